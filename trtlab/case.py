@@ -1,0 +1,181 @@
+"""The one description of a case, behind flags, YAML, notebook parameters and Python."""
+
+from __future__ import annotations
+
+import difflib
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import Field, dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any
+
+from trtlab import settings as parse
+from trtlab.errors import InputError
+from trtlab.settings import Source
+from trtlab.tensors import Shapes
+
+# Flags that are given once for each value have a singular name.
+SINGULAR = {"inputs": "input", "plugins": "plugin", "model_args": "model_arg"}
+
+
+def _setting(parser: Callable[[Any], Any], about: str, default: Any = None, many: bool = False) -> Any:
+    metadata = {"parse": parser, "about": about, "many": many}
+    return field(default_factory=lambda: default.copy() if isinstance(default, dict) else default, metadata=metadata)
+
+
+def _model(value: Any) -> Any:
+    if isinstance(value, str | os.PathLike):
+        return str(value)
+    if not hasattr(value, "state_dict"):
+        raise ValueError("give an .onnx, .pt2 or TorchScript file, file.py:factory, or an nn.Module")
+    return value
+
+
+@dataclass(frozen=True)
+class Case:
+    """Build one with `Case.of`, which validates."""
+
+    model: Any = _setting(_model, ".onnx, .pt2, TorchScript or file.py:factory")
+    inputs: tuple[Source, ...] = _setting(parse.sources, "[NAME=]FILE or folder of samples; random if absent", (), True)
+    observed: tuple[Source, ...] = _setting(parse.sources, "[NAME=]FILE with outputs from your deployment", (), True)
+    engine: str | None = _setting(parse.text, "your saved engine, to compare with a fresh build")
+    precision: str | None = _setting(parse.choice("fp32", "fp16", "bf16"), "fp32, fp16 or bf16; default: the model's")
+    fix: bool = _setting(parse.boolean, "search for a verified workaround", False)
+    target: str | None = _setting(parse.target, "what a fix must reach: iou=0.99, top1=1 or max-error=0.01")
+    name: str | None = _setting(parse.text, "the report's title")
+    private: bool = _setting(parse.boolean, "keep your data and names out of the page and the reproducer", False)
+
+    model_args: dict[str, Any] = _setting(parse.arguments, "NAME=VALUE for the factory", {}, True)
+    weights: str | None = _setting(parse.text, "a state dict for the factory's module")
+    exporter: str = _setting(parse.choice("auto", "dynamo", "legacy"), "dynamo, legacy, or auto to try both", "auto")
+    exporter_optimizer: bool = _setting(parse.boolean, "let the exporter optimise the graph", True)
+    opset: int | None = _setting(parse.number(7, 99, whole=True), "ONNX opset to export")
+    dynamic_axes: dict[str, tuple[int, ...]] = _setting(parse.axes, "NAME:AXIS,AXIS to export as dynamic", {}, True)
+
+    tf32: bool = _setting(parse.boolean, "let TensorRT use TF32, as it does by default", True)
+    workspace: int | None = _setting(parse.number(1, 2**30, whole=True), "builder workspace in MiB")
+    optimization_level: int | None = _setting(parse.number(0, 5, whole=True), "builder optimisation level, 0 to 5")
+    min_shapes: Shapes = _setting(parse.shapes, "smallest shapes of the profile, as in image:1x3x64x64", {})
+    opt_shapes: Shapes = _setting(parse.shapes, "shapes that the engine is tuned for", {})
+    max_shapes: Shapes = _setting(parse.shapes, "largest shapes of the profile", {})
+    plugins: tuple[str, ...] = _setting(parse.paths, "a plugin library to load", (), True)
+    allow_host_code: bool = _setting(parse.boolean, "let your engine file run the host code it holds", False)
+    library: str | None = _setting(parse.choice("tensorrt", "tensorrt_rtx"), "tensorrt or tensorrt_rtx, if you have both")
+    gpu_memory: str | None = _setting(parse.choice("pycuda", "torch"), "pycuda or torch, if you have both")
+
+    shapes: Shapes = _setting(parse.shapes, "shapes for raw, image or random inputs where the model leaves them open", {})
+    image_scale: float | None = _setting(parse.number(1e-9), "divide 0-255 pixels by this; default 255 for float inputs")
+    image_mean: tuple[float, ...] = _setting(parse.numbers, "then subtract this, as in 0.485,0.456,0.406", ())
+    image_std: tuple[float, ...] = _setting(parse.numbers, "then divide by this", ())
+    image_order: str = _setting(parse.choice("rgb", "bgr"), "the channel order that the model expects", "rgb")
+    seed: int = _setting(parse.number(0, 2**32 - 1, whole=True), "seed of random inputs", 0)
+
+    task: str | None = _setting(
+        parse.choice("mask", "keypoints", "scores", "tensor"), "mask, keypoints, scores or tensor; default: by shape"
+    )
+    atol: float | None = _setting(parse.number(0), "judge by this absolute tolerance in place of the band")
+    rtol: float | None = _setting(parse.number(0), "judge by this relative tolerance in place of the band")
+    budget: int = _setting(parse.number(1, whole=True), "most engine builds for the search, and again for the fix", 80)
+    timeout: float = _setting(parse.number(0.1, 1e6), "seconds for one build or run before it counts as hung", 600.0)
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any], base: Path | None = None) -> Case:
+        """Validates `values`. None means "not given"; relative paths start at `base`."""
+        known = {item.name: item for item in fields(cls)}
+        parsed: dict[str, Any] = {}
+        for key, value in values.items():
+            name = setting_name(key)
+            if value is None or (isinstance(value, str | list | tuple | dict) and not value):
+                continue
+            try:
+                parsed[name] = known[name].metadata["parse"](value)
+            except ValueError as error:
+                raise InputError(f"{name} cannot be {repr(value)[:80]}: {error}.") from None
+        if "model" not in parsed:
+            raise InputError("No model was given. Name an .onnx, .pt2 or TorchScript file, or file.py:factory.")
+        case = cls(**parsed)._anchored(base or Path())
+        case._check()
+        return case
+
+    @property
+    def model_file(self) -> Path | None:
+        if not isinstance(self.model, str):
+            return None
+        return Path(self.model.rpartition(":")[0] if self.factory else self.model)
+
+    @property
+    def factory(self) -> str | None:
+        file, _, name = self.model.rpartition(":") if isinstance(self.model, str) else ("", "", "")
+        return name if file.lower().endswith(".py") else None
+
+    @property
+    def is_onnx(self) -> bool:
+        return self.model_file is not None and self.model_file.suffix.lower() == ".onnx"
+
+    @property
+    def title(self) -> str:
+        return self.name or (self.model_file.name if self.model_file else type(self.model).__name__)
+
+    def files(self) -> list[Path]:
+        """Every file and folder that the case names."""
+        named = [self.model_file, self.engine, self.weights, *self.plugins]
+        named += [source.value for source in self.inputs + self.observed if isinstance(source.value, str)]
+        return [Path(path) for path in named if path]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The settings that differ from their defaults, as plain data that `of` reads back."""
+        blank = Case()
+        changed = [item for item in fields(self) if getattr(self, item.name) != getattr(blank, item.name)]
+        return {item.name: _plain(item, getattr(self, item.name)) for item in changed}
+
+    def _anchored(self, base: Path) -> Case:
+        def anchor(path: Any) -> Any:
+            return str(base / Path(path).expanduser()) if isinstance(path, str) else path
+
+        return replace(
+            self,
+            model=anchor(self.model),
+            engine=anchor(self.engine),
+            weights=anchor(self.weights),
+            plugins=tuple(str(Path(anchor(path)).absolute()) for path in self.plugins),
+            inputs=tuple(Source(source.name, anchor(source.value)) for source in self.inputs),
+            observed=tuple(Source(source.name, anchor(source.value)) for source in self.observed),
+        )
+
+    def _check(self) -> None:
+        for path in self.files():
+            if not path.exists():
+                raise InputError(f"{path} does not exist. Check the path and its spelling.")
+        if self.model_file and self.model_file.suffix.lower() == ".py" and not self.factory:
+            raise InputError(f"{self.model} names no function. Write {self.model}:build, where build returns the module.")
+        if self.model_args and not self.factory:
+            raise InputError("model_args are for a file.py:factory model. Remove them, or name a factory.")
+        for name in ("weights", "opset", "dynamic_axes"):
+            if self.is_onnx and getattr(self, name):
+                raise InputError(f"{name} applies to export, and {self.model} is already ONNX. Remove {name}.")
+        if 0 in self.image_std:
+            raise InputError("image_std holds a zero, which pixels cannot be divided by. Correct it.")
+
+
+def setting_name(key: Any) -> str:
+    """The field that a flag, YAML key or parameter stands for."""
+    name = str(key).strip().lstrip("-").replace("-", "_")
+    name = {singular: plural for plural, singular in SINGULAR.items()}.get(name, name)
+    known = [item.name for item in fields(Case)]
+    if name not in known:
+        close = difflib.get_close_matches(name.lower(), known, 1)
+        remedy = f"Did you mean {close[0]}?" if close else f"The settings are {', '.join(known)}."
+        raise InputError(f"There is no setting named {key}. {remedy}")
+    return name
+
+
+def _plain(item: Field[Any], value: Any) -> Any:
+    if item.name == "model":
+        return value if isinstance(value, str) else f"({type(value).__name__} in memory)"
+    if item.metadata["parse"] is parse.shapes:
+        return parse.shapes_text(value)
+    if item.metadata["parse"] is parse.axes:
+        return {name: list(dims) for name, dims in value.items()}
+    if isinstance(value, tuple):
+        return [str(entry) if isinstance(entry, Source) else entry for entry in value]
+    return value

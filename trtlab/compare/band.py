@@ -1,0 +1,184 @@
+"""The rounding band: how far a correct engine's outputs may lie from the reference, for one graph and input."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from trtlab.compare import measure
+from trtlab.compare.emulation import Emulation, GraphEmulation, GraphFacts
+from trtlab.compare.noise import Arithmetic
+from trtlab.compare.ties import Hull
+from trtlab.result import LEVELS, Comparison, Level
+from trtlab.tensors import Tensors, is_float
+
+# Healthy outputs fit after a few draws. An alarm has to survive all of them, unless it is far beyond doubt.
+_DRAWS = (2, 6, 16)
+_BEYOND_DOUBT = 30.0
+# Before any draw is made, an output may differ by this share of itself and count as equal.
+_FP32_FLOOR = 2.0**-21
+# An error this far inside a narrower format's band is worth holding against FP32's.
+_PERHAPS_FP32 = 0.1
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    atol: float
+    rtol: float
+
+
+@dataclass(frozen=True)
+class Judgement:
+    comparisons: list[Comparison]
+
+    @property
+    def level(self) -> Level:
+        return max((item.level for item in self.comparisons), key=LEVELS.index, default="match")
+
+    @property
+    def ratio(self) -> float:
+        return max((item.ratio for item in self.comparisons), default=0.0)
+
+    @property
+    def error(self) -> float:
+        return max((item.relative_error for item in self.comparisons), default=0.0)
+
+    @property
+    def inside(self) -> bool:
+        return self.level != "outside"
+
+
+class Band:
+    def __init__(self, emulation: Emulation, tolerance: Tolerance | None = None) -> None:
+        self.emulation, self.facts, self._tolerance = emulation, emulation.facts, tolerance
+        self._envelopes: dict[Arithmetic, _Envelope] = {}
+
+    @classmethod
+    def of(cls, model: ir.Model, feeds: Tensors) -> Band:
+        return cls(GraphEmulation(GraphFacts(model), feeds))
+
+    @property
+    def expected(self) -> Tensors:
+        return {name: self.emulation.expected[name] for name in self.facts.dtypes}
+
+    def arithmetic(self, tf32: bool, halves: bool = True) -> Arithmetic:
+        """The part of what is allowed that this graph can use."""
+        return Arithmetic(tf32 and self.facts.has_products, halves and self.facts.precision != "fp32")
+
+    def judge(self, observed: Tensors, tf32: bool, halves: bool = True, slack: Tensors | None = None) -> Judgement:
+        """Judges the outputs that `observed` holds. `slack` is what printing them may have lost."""
+        arithmetic = self.arithmetic(tf32, halves)
+        names = [name for name in self.facts.dtypes if name in observed]
+        return Judgement([self._compare(n, observed[n], arithmetic, (slack or {}).get(n, 0.0)) for n in names])
+
+    def allowed(self, tf32: bool) -> Tensors:
+        """The error that each element may have."""
+        envelope = self._envelope(self.arithmetic(tf32))
+        envelope.grow(_DRAWS[0])
+        spreads = {n: self._stated(n) if self._tolerance else envelope.spread(n) for n in self.facts.dtypes}
+        return {name: spread * np.float32(measure.ELEMENT_FACTOR) for name, spread in spreads.items()}
+
+    def _compare(self, name: str, values: np.ndarray, arithmetic: Arithmetic, slack: np.ndarray | float) -> Comparison:
+        expected = self.emulation.expected[name]
+        envelope = self._envelope(arithmetic)
+        if problem := measure.incomparable(values, expected):
+            if name in self.facts.listed and not self._tolerance and envelope.hull(name).ratio(values, slack) <= 1:
+                return Comparison(name, "tie", 1.0, problem)
+            return Comparison(name, "outside", math.inf, problem, math.inf)
+        error = measure.deviation(values, expected)
+        if self._tolerance:
+            return self._by_tolerance(name, values, error)
+        slack = np.asarray(slack, np.float32) / 2
+        exact = self._envelope(Arithmetic())
+        ratio = envelope.ratio(name, error, slack)
+        level: Level = "match" if envelope is exact else "rounding"
+        if ratio > 1:
+            tied = envelope.hull(name).ratio(values, slack) if name in self.facts.decided else math.inf
+            level, ratio = ("tie", tied) if tied <= 1 else ("outside", ratio)
+        elif ratio < _PERHAPS_FP32 and (envelope is exact or exact.ratio(name, error, slack, _DRAWS[0]) <= 1):
+            level = "match"
+        del error
+        return measure.describe(name, level, ratio, values, expected, envelope.spread(name) + slack)
+
+    def _by_tolerance(self, name: str, values: np.ndarray, error: np.ndarray) -> Comparison:
+        spread = self._stated(name)
+        with np.errstate(all="ignore"):
+            ratio = float(np.max(error / spread, initial=0)) / measure.ELEMENT_FACTOR
+        level: Level = "match" if ratio <= 1 else "outside"
+        return measure.describe(name, level, ratio, values, self.emulation.expected[name], spread)
+
+    def _stated(self, name: str) -> np.ndarray:
+        assert self._tolerance is not None
+        size = np.nan_to_num(np.abs(self.emulation.expected[name].astype(np.float32)), posinf=0)
+        allowed = self._tolerance.atol + self._tolerance.rtol * size + 1e-37
+        return np.asarray(allowed / measure.ELEMENT_FACTOR, np.float32)
+
+    def _envelope(self, arithmetic: Arithmetic) -> _Envelope:
+        if arithmetic not in self._envelopes:
+            self._envelopes[arithmetic] = _Envelope(self.emulation, arithmetic)
+        return self._envelopes[arithmetic]
+
+
+class _Envelope:
+    """The largest error of each element over the draws made so far."""
+
+    def __init__(self, emulation: Emulation, arithmetic: Arithmetic) -> None:
+        self._emulation, self._arithmetic = emulation, arithmetic
+        self._peaks: Tensors = {}
+        self._spreads: Tensors = {}
+        self._hulls: dict[str, Hull] | None = None
+        self._draws = 0
+
+    def grow(self, draws: int) -> None:
+        expected = self._emulation.expected
+        for index in range(self._draws, draws):
+            self._spreads.clear()
+            for name, values in self._emulation.draw(self._arithmetic, index).items():
+                if is_float(values) and values.shape == expected[name].shape:
+                    error = measure.deviation(values, expected[name])
+                    self._peaks[name] = np.maximum(error, self._peaks.get(name, 0), out=error)
+            self._draws = index + 1
+
+    def spread(self, name: str) -> np.ndarray:
+        if name not in self._spreads:
+            expected = self._emulation.expected[name]
+            if not is_float(expected):
+                return np.full(expected.shape, 1e-9, np.float32)
+            floor = np.nan_to_num(np.abs(expected, dtype=np.float32) * np.float32(_FP32_FLOOR), posinf=0)
+            peak = np.asarray(np.maximum(self._peaks.get(name, 0), floor))
+            del floor
+            dtype = self._emulation.facts.dtypes.get(name) if self._arithmetic.halves else None
+            self._spreads[name] = measure.spread_of(peak, expected, dtype)
+        return self._spreads[name]
+
+    def ratio(self, name: str, error: np.ndarray, slack: np.ndarray, most_draws: int = _DRAWS[-1]) -> float:
+        """Makes no more draws than it takes to decide."""
+        if not error.any():
+            return 0.0
+        least = 0 if self._arithmetic == Arithmetic() else _DRAWS[0]
+        for draws in [count for count in (0, *_DRAWS) if least <= count <= most_draws]:
+            self.grow(draws)
+            ratio = measure.ratio_of(error, self.spread(name) + slack if slack.any() else self.spread(name))
+            if ratio <= 1 or (draws >= _DRAWS[1] and ratio > _BEYOND_DOUBT):
+                break
+        return ratio
+
+    def hull(self, name: str) -> Hull:
+        if self._hulls is None:
+            self.grow(_DRAWS[1])
+            facts, expected = self._emulation.facts, self._emulation.expected
+            self._hulls = {
+                output: Hull(expected[output], self.spread(output), output in facts.listed, output in facts.blended)
+                for output in facts.dtypes
+                if output in facts.decided
+            }
+            # Scores that no draw moved are exact, and leave no doubt about the choice.
+            moved = [score for score, peak in self._peaks.items() if peak.any()]
+            play = {score: np.nan_to_num(self.spread(score), posinf=0) * measure.WHOLE_FACTOR for score in moved}
+            for other in self._emulation.alternatives(self._arithmetic, play):
+                for output in self._hulls.keys() & other.keys():
+                    self._hulls[output].add(other[output])
+        return self._hulls[name]

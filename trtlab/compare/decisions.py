@@ -1,0 +1,99 @@
+"""Nodes that turn scores into a choice, where the least rounding can change the answer by a lot."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from trtlab.graph import walk
+from trtlab.runners.reference import Compute
+
+RANKINGS = {"TopK", "ArgMax", "ArgMin"}
+THRESHOLDS = {"Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal", "Floor", "Ceil", "Round", "Sign"}
+THRESHOLDS |= {"NonZero", "NonMaxSuppression", "Hardmax", "QuantizeLinear"}
+# Their outputs are lists of rows, whose number and order can change.
+SELECTIONS = {"NonZero", "NonMaxSuppression", "Compress", "Unique", "TopK"}
+_IOU_NUDGE = 0.005
+_MOST_RIVALS = 48
+
+
+def is_decision(node: ir.Node) -> bool:
+    scores = walk.operand(node, 0)
+    if scores is None or (scores.dtype is not None and not scores.dtype.is_floating_point()):
+        return False
+    if node.op_type == "Cast":
+        return not ir.DataType(walk.attribute(node, "to")).is_floating_point()
+    return node.op_type in RANKINGS | THRESHOLDS or (node.op_type == "MaxPool" and len(walk.writes(node)) > 1)
+
+
+def score_names(node: ir.Node) -> list[str]:
+    count = 1 if node.op_type in RANKINGS or node.op_type == "QuantizeLinear" else 2
+    return [walk.name_of(value) for value in node.inputs[:count] if value is not None]
+
+
+def pinned(node: ir.Node, arguments: list[Any], compute: Compute, choice: list[Any]) -> list[Any]:
+    """The reference's choice, applied to these scores."""
+    if node.op_type == "TopK" and len(choice) > 1 and choice[1] is not None:
+        return [np.take_along_axis(arguments[0], choice[1], walk.attribute(node, "axis", -1)), choice[1]]
+    if node.op_type == "MaxPool":
+        return [compute(arguments)[0], choice[1]]
+    # Noise that survives quantisation is part of the band, not a tie.
+    return compute(arguments) if node.op_type in ("QuantizeLinear", "TopK") else choice
+
+
+def rival_count(node: ir.Node, scores: np.ndarray, play: list[Any], choice: list[Any]) -> int:
+    """How many nudged runs it takes to show every choice that the scores' play admits."""
+    if node.op_type not in RANKINGS:
+        return 2
+    _, low, high = _rival_ranks(node, scores, play[0], choice)
+    return int(min((high - low).max(initial=0) + 1, _MOST_RIVALS))
+
+
+def nudged(node: ir.Node, arguments: list[Any], compute: Compute, play: list[Any], turn: int) -> list[Any]:
+    """The `turn`-th other choice that scores moved by at most `play` could give."""
+    if node.op_type in RANKINGS:
+        return _other_ranking(node, arguments[0], play[0], compute(arguments), turn)
+    sign = 1 if turn % 2 else -1
+    moved = list(arguments)
+    if node.op_type == "Equal":
+        return [np.asarray(np.abs(arguments[0] - arguments[1]) <= sum(play))] if sign > 0 else compute(arguments)
+    if node.op_type == "NonMaxSuppression":
+        moved[1] = arguments[1] + sign * play[1]
+        if len(moved) > 3 and moved[3] is not None:
+            moved[3] = np.asarray(np.clip(moved[3] * np.float32(1 + sign * _IOU_NUDGE), 0, 1))
+    elif node.op_type not in ("NonZero", "MaxPool", "Hardmax"):
+        moved[0] = np.asarray(arguments[0] + sign * sum(play), arguments[0].dtype)
+    return compute(moved)
+
+
+def _axis(node: ir.Node) -> int:
+    return walk.attribute(node, "axis", -1 if node.op_type == "TopK" else 0)
+
+
+def _rival_ranks(node: ir.Node, scores: np.ndarray, play: Any, choice: list[Any]) -> tuple[np.ndarray, ...]:
+    """The order along the last axis, and for each chosen place the first and last rank that could take it."""
+    ascending = node.op_type == "ArgMin" or not walk.attribute(node, "largest", 1)
+    keys = np.moveaxis(scores if ascending else -scores, _axis(node), -1)
+    order = np.argsort(keys, axis=-1, kind="stable")
+    ranked = np.take_along_axis(keys, order, -1)
+    slack = np.take_along_axis(np.moveaxis(np.broadcast_to(play, scores.shape), _axis(node), -1), order, -1)
+    places = choice[0].shape[_axis(node)] if node.op_type == "TopK" else 1
+    low, high = (np.empty((*keys.shape[:-1], places), np.int64) for _ in range(2))
+    for place in range(places):
+        close = np.abs(ranked - ranked[..., place, None]) <= slack + slack[..., place, None]
+        close[..., place] = True
+        low[..., place] = close.argmax(-1)
+        high[..., place] = close.shape[-1] - 1 - close[..., ::-1].argmax(-1)
+    return order, low, high
+
+
+def _other_ranking(node: ir.Node, scores: np.ndarray, play: Any, choice: list[Any], turn: int) -> list[Any]:
+    order, low, high = _rival_ranks(node, scores, play, choice)
+    step = np.maximum(1, (high - low) / (_MOST_RIVALS - 1))
+    ranks = np.minimum(low + np.rint(turn * step).astype(np.int64), high)
+    indices = np.moveaxis(np.take_along_axis(order, ranks, -1), -1, _axis(node))
+    if node.op_type == "TopK":
+        return [np.take_along_axis(scores, indices, _axis(node)), indices]
+    return [indices.reshape(choice[0].shape)]

@@ -1,0 +1,136 @@
+"""Runs a graph on one input as the reference does, and as a rounding engine might."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Set
+from typing import Any, Protocol
+
+import numpy as np
+import onnx_ir as ir
+
+from trtlab.compare import decisions
+from trtlab.compare.noise import COMPOUND, PRODUCTS, Arithmetic, Noise
+from trtlab.errors import InputError
+from trtlab.graph import walk
+from trtlab.graph.retype import precision_of
+from trtlab.runners.reference import Compute, Hook, Interpreter
+from trtlab.tensors import Tensors
+
+# Runs in which choices may flip are noisier than an engine, so that a few of them show every flip.
+_FREE_RUNS, _FREE_GAIN = 12, 3.0
+
+
+class Facts:
+    """What a band needs to know of a model's outputs."""
+
+    dtypes: dict[str, str | None]
+    precision = "fp32"
+    has_products = True
+    # Outputs that depend on a choice; of those, the ones that list chosen rows, and that sum over choices.
+    decided: Set[str] = frozenset()
+    listed: Set[str] = frozenset()
+    blended: Set[str] = frozenset()
+
+
+class Emulation(Protocol):
+    @property
+    def expected(self) -> Tensors:
+        """The outputs, and the scores that enter each decision."""
+
+    @property
+    def facts(self) -> Facts: ...
+
+    def draw(self, arithmetic: Arithmetic, index: int) -> Tensors:
+        """The same tensors under one draw of rounding, with every choice as the reference made it."""
+
+    def alternatives(self, arithmetic: Arithmetic, play: Tensors) -> Iterator[Tensors]:
+        """The outputs under other choices that scores moved by `play` could lead to."""
+
+
+class GraphFacts(Facts):
+    """What emulation needs to know of a graph, worked out once for all inputs.
+
+    `reference` is the model that `model` was converted from, where it was.
+    """
+
+    def __init__(self, model: ir.Model, reference: ir.Model | None = None) -> None:
+        graph = model.graph
+        self.engine = Interpreter(model)
+        self.reference = self.engine if reference is None or reference is model else Interpreter(reference)
+        random = walk.downstream(graph, walk.is_random)
+        self.random = [name for name in self.engine.output_names if name in random]
+        self.dtypes = {spec.name: spec.dtype for spec in walk.output_specs(model) if spec.name not in random}
+        self.precision = precision_of(model)
+        self.has_products = any(node.op_type in PRODUCTS for node in graph.all_nodes())
+        varying = walk.data_dependent(graph)
+        self.folded = set(walk.values_by_name(graph)) - varying
+        live = walk.ancestors(graph, self.dtypes)
+        self.decisions = [n for n in live if decisions.is_decision(n) and varying & set(decisions.score_names(n))]
+        chosen = set(self.decisions)
+        self.decided = walk.downstream(graph, chosen.__contains__)
+        self.listed = walk.downstream(graph, lambda node: node.op_type in decisions.SELECTIONS) & self.decided
+        flipped = walk.downstream(graph, lambda node: node in chosen and node.op_type != "QuantizeLinear")
+        summing = {node for node in graph if node.op_type in COMPOUND or node.op_type in PRODUCTS}
+        self.blended = walk.downstream(graph, lambda n: n in summing and any(v.name in flipped for v in walk.reads(n)))
+
+
+class GraphEmulation:
+    def __init__(self, facts: GraphFacts, feeds: Tensors) -> None:
+        self.facts, self.feeds = facts, feeds
+        self._outputs = list(facts.dtypes)
+        self._scores = [name for node in facts.decisions for name in decisions.score_names(node)]
+        self._choices: dict[ir.Node, list[Any]] = {}
+
+    @functools.cached_property
+    def expected(self) -> Tensors:
+        # By name, since converting a model's precision keeps its nodes' names but not its tensors'.
+        deciding = {node.name: node for node in self.facts.decisions}
+        scores: Tensors = {}
+
+        def record(node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
+            results = compute(arguments)
+            if twin := deciding.get(node.name):
+                self._choices[twin] = results
+                scores.update(zip(decisions.score_names(twin), arguments, strict=False))
+            return results
+
+        outputs = self.facts.reference.run(self.feeds, self._outputs, record)
+        return {**scores, **outputs}
+
+    def draw(self, arithmetic: Arithmetic, index: int) -> Tensors:
+        noise = Noise(arithmetic, index, self.facts.folded)
+
+        def hook(node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
+            if node in self._choices:
+                return decisions.pinned(node, arguments, compute, self._choices[node])
+            return noise(node, arguments, compute)
+
+        return self._attempt(self.feeds, list(self.expected), hook)
+
+    def alternatives(self, arithmetic: Arithmetic, play: Tensors) -> Iterator[Tensors]:
+        plays = {n: [play.get(name, 0) for name in decisions.score_names(n)] for n in self.facts.decisions}
+        plays = {node: amounts for node, amounts in plays.items() if any(np.any(amount) for amount in amounts)}
+        if not plays:
+            return
+        scores = {node: self.expected[decisions.score_names(node)[0]] for node in plays}
+        turns = max(decisions.rival_count(node, scores[node], plays[node], self._choices[node]) for node in plays)
+        settled = {name: self.expected[name] for name in self._scores if name not in self.facts.decided}
+        for turn in range(turns):
+
+            def nudge(node: ir.Node, arguments: list[Any], compute: Compute, turn: int = turn) -> list[Any]:
+                if node in plays and arguments[0].shape == scores[node].shape:
+                    return decisions.nudged(node, arguments, compute, plays[node], turn)
+                return compute(arguments)
+
+            yield self._attempt({**self.feeds, **settled}, self._outputs, nudge)
+        for index in range(1, _FREE_RUNS + 1):
+            noise = Noise(arithmetic, index, self.facts.folded, _FREE_GAIN)
+            yield self._attempt(self.feeds, self._outputs, noise)
+
+    def _attempt(self, given: Tensors, wanted: list[str], hook: Hook) -> Tensors:
+        """A disturbed run may fail where the reference did not, say on an index past the end."""
+        try:
+            return self.facts.engine.run(given, wanted, hook)
+        except (InputError, IndexError, ValueError):
+            return {}

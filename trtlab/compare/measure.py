@@ -1,0 +1,137 @@
+"""Holds one tensor's error against the emulated error: element by element, slice by slice, and as a whole."""
+
+from __future__ import annotations
+
+import math
+
+import ml_dtypes
+import numpy as np
+
+from trtlab.result import Comparison, Level
+from trtlab.tensors import cast, is_float, shape_text
+
+# How many times the largest emulated error is allowed: to one element, to the root mean square of one
+# channel, row or column, and to that of a whole large tensor.
+ELEMENT_FACTOR, SLICE_FACTOR, WHOLE_FACTOR = 6.0, 4.0, 2.5
+_SLICE_ELEMENTS = 8
+# No part of a tensor is held to less than this share of the tensor's usual error.
+_QUIETEST_SHARE = 0.05
+
+
+def deviation(values: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """Absolute difference: zero where both hold the same NaN or infinity, infinite where only one does."""
+    if not (is_float(values) or is_float(expected)):
+        return np.asarray(values != expected, np.float32)
+    with np.errstate(all="ignore"):
+        error = np.subtract(cast(values, np.float32), cast(expected, np.float32), out=np.empty(values.shape, np.float32))
+    np.abs(error, out=error)
+    if (undefined := np.isnan(error)).any():
+        same = (values == expected) | (np.isnan(cast(values, np.float32)) & np.isnan(cast(expected, np.float32)))
+        error[undefined] = np.where(same, 0, np.inf)[undefined]
+    return error
+
+
+def spread_of(peak: np.ndarray, expected: np.ndarray, dtype: str | None) -> np.ndarray:
+    """The unit of error for each element, from the largest error that the draws showed there.
+
+    A few draws can miss by chance, so an element gets at least the usual error of its quietest slice. That
+    keeps small scores beside large box coordinates to their own scale.
+    """
+    spread = np.nan_to_num(peak, posinf=0)
+    usual = float(spread.sum(dtype=np.float64)) / max(1, np.count_nonzero(spread))
+    floor = np.full(peak.shape, usual, np.float32)
+    for others in _slicings(peak.shape):
+        np.minimum(floor, spread.mean(others, keepdims=True), out=floor)
+    np.maximum(floor, np.float32(_QUIETEST_SHARE * usual), out=floor)
+    floor[expected == 0] = usual  # clamped by a ReLU, which an engine may just clear
+    np.maximum(peak, floor, out=floor)
+    number = ml_dtypes.finfo(dtype if dtype in ("float16", "bfloat16") else "float32")
+    np.abs(cast(expected, np.float32), out=spread)
+    spread = np.nan_to_num(spread, copy=False, posinf=0)
+    spread *= np.float32(float(number.eps) / 4)
+    floor += spread
+    floor += np.float32(max(float(number.smallest_subnormal), 1e-37))
+    return floor
+
+
+def ratio_of(error: np.ndarray, spread: np.ndarray) -> float:
+    """The worst of the three tests; above 1 is outside the band."""
+    if not error.size:
+        return 0.0
+    scaled = _scaled(error, spread)
+    worst = float(scaled.max()) / ELEMENT_FACTOR
+    if worst > 1e12:
+        return worst
+    np.square(scaled, out=scaled)
+    for others in _slicings(error.shape):
+        worst = max(worst, math.sqrt(scaled.mean(others).max()) / SLICE_FACTOR)
+    whole = WHOLE_FACTOR + (ELEMENT_FACTOR - WHOLE_FACTOR) / math.sqrt(error.size)
+    return max(worst, math.sqrt(scaled.mean()) / whole)
+
+
+def relative_norm(error: np.ndarray, expected: np.ndarray) -> float:
+    if not is_float(expected):
+        return float(np.count_nonzero(error) / max(1, error.size))
+    size = _norm(np.nan_to_num(cast(expected, np.float32), posinf=0, neginf=0))
+    return _norm(error) / size if size else (math.inf if error.any() else 0.0)
+
+
+def incomparable(values: np.ndarray, expected: np.ndarray) -> str | None:
+    if values.shape != expected.shape:
+        return f"has the shape {shape_text(values.shape)} where {shape_text(expected.shape)} is right"
+    if is_float(expected) and values.dtype.kind in "iub":
+        return f"holds {values.dtype} where the model gives floating point"
+    return None
+
+
+def describe(
+    name: str, level: Level, ratio: float, values: np.ndarray, expected: np.ndarray, spread: np.ndarray
+) -> Comparison:
+    if not values.size:
+        return Comparison(name, level, ratio)
+    error = deviation(values, expected)
+    scaled = _scaled(error, spread)
+    worst = np.unravel_index(int(scaled.argmax()), error.shape)
+    outside = int(np.count_nonzero(scaled > ELEMENT_FACTOR))
+    del scaled
+    return Comparison(
+        name,
+        level,
+        ratio,
+        _not_finite(values, error) if level == "outside" else None,
+        relative_error=relative_norm(error, expected),
+        relative_band=WHOLE_FACTOR * relative_norm(np.nan_to_num(spread, posinf=0), expected) * is_float(expected),
+        outside=outside,
+        size=error.size,
+        worst_index=[int(position) for position in worst],
+        worst_error=float(error[worst]) if is_float(expected) else abs(float(values[worst]) - float(expected[worst])),
+        worst_allowed=ELEMENT_FACTOR * float(spread[worst]),
+    )
+
+
+def _not_finite(values: np.ndarray, error: np.ndarray) -> str | None:
+    if not (count := np.count_nonzero(np.isinf(error))):
+        return None
+    # Output buffers are filled with set bits, a NaN that no arithmetic produces.
+    bits = np.ascontiguousarray(values).view(f"u{values.itemsize}")
+    if unwritten := np.count_nonzero(bits == np.iinfo(bits.dtype).max):
+        return f"has {unwritten:,} values that were never written"
+    return f"has {count:,} values that are NaN or infinite on one side only"
+
+
+def _scaled(error: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        scaled = np.divide(error, spread, out=np.empty(error.shape, np.float32))
+    return np.nan_to_num(scaled, copy=False, nan=0, posinf=np.inf)
+
+
+def _slicings(shape: tuple[int, ...]) -> list[tuple[int, ...]]:
+    """For each axis whose slices are large enough to average, the other axes."""
+    size = math.prod(shape)
+    axes = [axis for axis, length in enumerate(shape) if length > 1 and size // length >= _SLICE_ELEMENTS]
+    return [tuple(other for other in range(len(shape)) if other != axis) for axis in axes]
+
+
+def _norm(array: np.ndarray) -> float:
+    flat = array.reshape(-1)
+    return math.sqrt(float(np.einsum("i,i->", flat, flat, dtype=np.float64)))

@@ -1,0 +1,123 @@
+"""One emulated run's rounding: a hook that rounds where an engine of a given number format would."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from trtlab.compare.rounding import MANTISSA_BITS, round_mantissa
+from trtlab.graph import walk
+from trtlab.runners.reference import Compute
+from trtlab.tensors import is_float
+
+# Operators that run on tensor cores, and how many of their operands do.
+PRODUCTS = {"Conv": 2, "ConvTranspose": 2, "MatMul": 2, "Gemm": 2, "DeformConv": 2, "Einsum": 9}
+PRODUCTS |= {"Attention": 3, "LSTM": 3, "GRU": 3, "RNN": 3, "STFT": 1, "DFT": 1}
+# They round inside, where sums cancel or an operand is magnified; rounding the operands stands in for that.
+COMPOUND = {"AveragePool", "GlobalAveragePool", "LpPool", "GlobalLpPool", "CumSum", "Softmax", "LogSoftmax", "LRN"}
+COMPOUND |= {"BatchNormalization", "InstanceNormalization", "LayerNormalization", "GroupNormalization", "Scan"}
+COMPOUND |= {"RMSNormalization", "LpNormalization", "MeanVarianceNormalization", "GridSample", "RoiAlign", "Sum"}
+COMPOUND |= {"ReduceSum", "ReduceMean", "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceProd", "ReduceLogSum"}
+COMPOUND |= {"ReduceLogSumExp", "Mean", "RotaryEmbedding", "Det"}
+# They move or select values and compute none.
+EXACT = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Concat", "Split", "Slice", "Pad"}
+EXACT |= {"Gather", "GatherElements", "GatherND", "Expand", "Tile", "Where", "Relu", "Clip", "Abs", "Neg", "Sign"}
+EXACT |= {"Max", "Min", "MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin", "TopK", "Floor", "Ceil", "Round"}
+EXACT |= {"DepthToSpace", "SpaceToDepth", "Trilu", "Dropout", "Constant", "ConstantOfShape", "Compress", "OneHot"}
+EXACT |= {"Hardmax", "EyeLike", "ReverseSequence", "Unique", "MaxUnpool", "SequenceAt"}
+
+_HALF_FORMATS = {ir.DataType.FLOAT16: "fp16", ir.DataType.BFLOAT16: "bf16"}
+# GPU kernels reorder sums and approximate functions, which costs FP32 its last few bits.
+_FP32_BITS = 19
+# FP16 tensor cores may keep the running sum in FP16, rounding it after every 16 products. That error equals
+# the operands' own rounding at this many terms, and grows with the square root.
+_FP16_SUM_TERMS = 64
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """What an engine may do. With neither, it is plain FP32."""
+
+    tf32: bool = False
+    halves: bool = False
+
+
+class Noise:
+    """Draw 0 truncates to TF32 and rounds the rest to nearest, as measured hardware does; later ones vary that."""
+
+    def __init__(self, arithmetic: Arithmetic, draw: int, folded: Container[str], gain: float = 1.0) -> None:
+        self.arithmetic, self.draw, self.gain = arithmetic, draw, gain
+        self._folded = folded
+        self._random = np.random.default_rng(draw)
+
+    def __call__(self, node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
+        half = self._half_format(node)
+        if _is_exact(node, half) or not (half or self._varies(node)):
+            return compute(arguments)
+        bits = MANTISSA_BITS[half] if half else _FP32_BITS
+        if node.op_type in PRODUCTS:
+            arguments = self._product_operands(node, arguments, half)
+        elif node.op_type in COMPOUND:
+            arguments = [self._round(value, bits) for value in arguments]
+        sums = node.op_type in PRODUCTS or node.op_type in COMPOUND
+        # Whole numbers are indices or counts. A format too narrow for them is a range fault, not rounding.
+        return [r if not sums and is_whole(r) else self._round(r, bits) for r in compute(arguments)]
+
+    def _product_operands(self, node: ir.Node, arguments: list[Any], half: str | None) -> list[Any]:
+        terms, truncate = _terms(node, arguments), False
+        if half:
+            bits, gain = MANTISSA_BITS[half], max(1, math.sqrt(terms / _FP16_SUM_TERMS)) if half == "fp16" else 1
+        elif self.arithmetic.tf32:
+            bits, gain = MANTISSA_BITS["tf32"], 1
+            truncate = self.draw == 0 or (self.draw % 2 == 0 and self._random.random() < 0.8)
+        else:
+            bits, gain = _FP32_BITS, max(1, math.sqrt(terms) / 16)
+        count = PRODUCTS[node.op_type]
+        return [self._round(value, bits, truncate, gain) for value in arguments[:count]] + arguments[count:]
+
+    def _round(self, value: Any, bits: int, truncate: bool = False, gain: float = 1.0) -> Any:
+        if not is_float(value):
+            return value
+        scale = 1.0 if self.draw == 0 else float(self._random.uniform(0.5, 1))
+        return round_mantissa(value, bits, truncate, scale, gain * self.gain)
+
+    def _half_format(self, node: ir.Node) -> str | None:
+        if not self.arithmetic.halves:
+            return None
+        typed = [value.dtype for value in [*node.outputs[:1], *node.inputs] if value is not None and value.dtype]
+        return _HALF_FORMATS.get(typed[0]) if typed else None
+
+    def _varies(self, node: ir.Node) -> bool:
+        """FP32 arithmetic on shapes and constants is folded on the host, as exactly as the reference does it."""
+        return not any(value.name in self._folded for value in node.outputs)
+
+
+def is_whole(value: Any) -> bool:
+    if not is_float(value):
+        return False
+    head = value.flat[:64]
+    return bool(np.array_equal(head, np.rint(head)) and np.array_equal(value, np.rint(value)))
+
+
+def _is_exact(node: ir.Node, half: str | None) -> bool:
+    if node.op_type in ("Cast", "CastLike"):
+        return half is None and not any(value is not None and value.dtype == ir.DataType.DOUBLE for value in node.inputs)
+    if node.op_type in ("Resize", "Upsample"):
+        return walk.attribute(node, "mode", "nearest") == "nearest"
+    if node.op_type in ("ScatterND", "ScatterElements"):
+        return walk.attribute(node, "reduction", "none") not in ("add", "mul")
+    return node.op_type in EXACT
+
+
+def _terms(node: ir.Node, arguments: list[Any]) -> int:
+    """How many products each result sums."""
+    first = arguments[0]
+    if node.op_type in ("Conv", "ConvTranspose", "DeformConv"):
+        weights = arguments[1]
+        return weights.size // max(1, weights.shape[node.op_type == "ConvTranspose"])
+    return first.shape[0 if walk.attribute(node, "transA") else -1] if first.ndim else 1

@@ -1,0 +1,78 @@
+"""The outputs that near-ties make possible, and whether an observed output is one of them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from trtlab.compare.measure import ELEMENT_FACTOR, deviation, ratio_of
+from trtlab.tensors import cast, is_float
+
+
+class Hull:
+    """For one output: the span of each element over the other choices, and their rows if it is a list."""
+
+    def __init__(self, expected: np.ndarray, spread: np.ndarray, listed: bool, blended: bool) -> None:
+        self._expected, self._spread, self._blended = expected, spread, blended
+        self._low, self._high = (np.array(expected, np.float32 if is_float(expected) else np.int64) for _ in range(2))
+        self._lists: list[np.ndarray] | None = [] if listed else None
+        self._flips = False
+
+    def add(self, other: np.ndarray) -> None:
+        if self._lists is not None:
+            self._lists.append(other)
+        if other.shape != self._expected.shape:
+            self._flips = True
+            return
+        jumped = deviation(other, self._expected) > ELEMENT_FACTOR * self._spread
+        self._flips |= bool(jumped.any())
+        np.fmin(self._low, other, out=self._low, where=jumped, casting="unsafe")
+        np.fmax(self._high, other, out=self._high, where=jumped, casting="unsafe")
+
+    def ratio(self, values: np.ndarray, slack: np.ndarray | float = 0.0) -> float:
+        if not self._flips:
+            return np.inf
+        ratio = np.inf
+        if values.shape == self._expected.shape:
+            nearest = np.clip(cast(values, self._low.dtype), self._low, self._high)
+            nearest = np.where(np.isnan(cast(nearest, np.float32)), self._expected, nearest)
+            # Where flips are summed, other sets of them reach past the ones that were tried.
+            reach = (self._high - self._low) / ELEMENT_FACTOR if self._blended else 0
+            ratio = ratio_of(deviation(values, nearest), np.asarray(self._spread + slack + reach, np.float32))
+        if ratio > 1 and any(self._same_rows(values, axis, slack) for axis in self._list_axes(values)):
+            return 1.0
+        return ratio
+
+    def _list_axes(self, values: np.ndarray) -> list[int]:
+        expected = self._expected
+        if not self._lists or values.ndim != expected.ndim:
+            return []
+        return [a for a in range(values.ndim) if np.array_equal(np.delete(values.shape, a), np.delete(expected.shape, a))]
+
+    def _same_rows(self, values: np.ndarray, axis: int, slack: np.ndarray | float) -> bool:
+        """Every row is one that some choice gives, every row that all choices give is there, and rows that no
+        choice moves are in their place.
+        """
+        from scipy.spatial import KDTree
+
+        def rows(array: np.ndarray) -> np.ndarray:
+            width = int(np.prod(np.delete(array.shape, axis)))
+            return np.moveaxis(cast(array, np.float64), axis, 0).reshape(array.shape[axis], width)
+
+        lists = [self._expected, *(other for other in self._lists or [] if axis in self._list_axes(other))]
+        lengths = [other.shape[axis] for other in lists]
+        if not (values.size and self._expected.size):
+            return min(lengths) <= values.shape[axis] <= max(lengths)
+        unit = ELEMENT_FACTOR * (rows(self._spread).max(0) + np.max(slack)) + 1e-9
+        seen, *possible = (rows(array) / unit for array in [values, *lists])
+        if not min(lengths) <= len(seen) <= max(lengths) or not all(np.isfinite(a).all() for a in [seen, *possible]):
+            return False
+
+        def among(needles: np.ndarray, haystack: np.ndarray) -> np.ndarray:
+            return KDTree(haystack).query(needles, p=np.inf)[0] <= 1
+
+        certain = np.logical_and.reduce([among(possible[0], other) for other in possible])
+        shared = min(lengths)
+        moved = np.logical_or.reduce([np.abs(o[:shared] - possible[0][:shared]).max(1) > 1 for o in possible])
+        settled = int(np.argmax(moved)) if moved.any() else shared
+        in_place = np.all(np.abs(seen[:settled] - possible[0][:settled]) <= 1)
+        return bool(in_place and among(seen, np.concatenate(possible)).all() and among(possible[0][certain], seen).all())

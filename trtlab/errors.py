@@ -1,0 +1,19 @@
+"""The errors that trtlab raises on purpose."""
+
+
+class InputError(Exception):
+    """Something the user gave cannot be used. The message names the cause and the remedy."""
+
+
+class NoReference(Exception):
+    """The CPU has no implementation of an operator, so the graph's right answer is unknown."""
+
+
+class ExportError(Exception):
+    """PyTorch could not export the model."""
+
+
+def first_line(error: BaseException | str, limit: int = 400) -> str:
+    """The start of another library's message, which may run to pages."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    return (lines[0] if lines else type(error).__name__)[:limit]

@@ -1,0 +1,34 @@
+"""Image files, upright and on a scale of 0 to 255 whatever their mode."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from trtlab import limits
+from trtlab.errors import InputError
+from trtlab.formats.loaded import Loaded, Record
+
+SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".gif")
+
+
+def read(path: Path) -> list[Record]:
+    """Height x width x RGBA, as float32."""
+    try:
+        with Image.open(path) as opened:
+            if opened.width * opened.height > limits.IMAGE_PIXELS:
+                raise Image.DecompressionBombError
+            return [[Loaded(None, _pixels(ImageOps.exif_transpose(opened), path), "image")]]
+    except Image.DecompressionBombError:
+        raise InputError(f"{path} has more than {limits.IMAGE_PIXELS:,} pixels. Crop or shrink it.") from None
+    except (OSError, ValueError, SyntaxError):
+        raise InputError(f"{path} is cut short or is not an image. Save it again as PNG.") from None
+
+
+def _pixels(image: Image.Image, path: Path) -> np.ndarray:
+    if not image.mode.startswith(("I", "F")):
+        return np.asarray(image.convert("RGBA"), np.float32)
+    grey = np.asarray(image, np.float32)
+    if image.mode == "F" or grey.min() < 0 or grey.max() > 65535:
+        raise InputError(f"{path} has 32-bit pixels with no fixed scale. Preprocess it and save it with numpy.save.")
+    return np.stack([grey / 257] * 3 + [np.full_like(grey, 255)], axis=-1)

@@ -1,0 +1,58 @@
+"""What every tensor reader returns, and the checks they share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from trtlab import limits
+from trtlab.errors import InputError
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A tensor as a file holds it, before the model gives it a shape and a type.
+
+    `form` says what the file knew: `typed` (dtype and shape), `text` (values), `bytes` (neither) or `image`.
+    """
+
+    name: str | None
+    array: np.ndarray
+    form: Literal["typed", "text", "bytes", "image"] = "typed"
+    # How far printing may have moved each value.
+    slack: np.ndarray | None = None
+    role: Literal["input", "output"] | None = None
+
+
+# One set of tensors that belong together. A file holds one or, like Polygraphy's, several.
+Record = list[Loaded]
+
+
+def check_file(path: Path, limit: int | None = limits.TENSOR_FILE_BYTES) -> bytes:
+    """Refuses what no reader could use, and returns the file's first bytes."""
+    try:
+        if not path.is_file():
+            raise InputError(f"{path} is not a file. Name the file itself.")
+        size = path.stat().st_size
+        with path.open("rb") as file:
+            head = file.read(4096)
+    except OSError as error:
+        raise InputError(f"{path} cannot be read ({error.strerror}). Check its permissions.") from None
+    if not head:
+        raise InputError(f"{path} is empty. Save or copy it again.")
+    if head.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
+    if limit:
+        check_size(path, size, limit)
+    return head
+
+
+def check_size(what: object, size: int, limit: int = limits.TENSOR_FILE_BYTES) -> None:
+    if size > limit:
+        raise InputError(
+            f"{what} takes {size / limits.MIB:,.0f} MiB, past the limit of {limit // limits.MIB:,} MiB. "
+            "Use a smaller one."
+        )

@@ -1,0 +1,57 @@
+"""Numbers printed to text or CSV, with any common separator and either decimal mark."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from trtlab.errors import InputError
+from trtlab.formats.loaded import Loaded, Record
+from trtlab.formats.printed import is_number, parse_numbers
+
+_WRAPPERS = re.compile(r"\b(?:tensor|array)\(|,\s*(?:dtype|device|grad_fn)=[^)]*\)|[\[\]{}\"']|(?<=\])\)")
+_COMMA_DECIMAL = re.compile(r"[+-]?\d+(,\d+)?([eE][+-]?\d+)?")
+
+
+def parse(text: str, path: Path) -> list[Record]:
+    if "..." in text or "…" in text:
+        raise InputError(f"{path} was shortened with '...' when it was printed. Save it with numpy.save instead.")
+    lines = _data_lines(text)
+    if not lines:
+        raise InputError(f"{path} holds no numbers. Print the tensor's values into it, or save it with numpy.save.")
+    decimal_comma = _has_decimal_commas([line for _, line in lines])
+    tokens: list[str] = []
+    for number, line in lines:
+        if re.search(r"[^\s,;]\s*(,\s*,|;\s*;)[\s,;]*[^\s,;]", line):
+            raise InputError(f"{path}, line {number}, has an empty cell between values. Fill it in or save it again.")
+        row = _cells(line.replace(",", ".") if decimal_comma else line)
+        if bad := next((cell for cell in row if not is_number(cell)), None):
+            raise InputError(f"{path}, line {number}: {bad[:40]!r} is not a number. Keep only the tensor's values.")
+        tokens += row
+    values, slack = parse_numbers(tokens)
+    return [[Loaded(None, values, "text", slack)]]
+
+
+def _cells(line: str) -> list[str]:
+    return [cell for cell in re.split(r"[\s,;|]+", line) if cell]
+
+
+def _data_lines(text: str) -> list[tuple[int, str]]:
+    """Numbered lines, less blanks, comments, and the titles and column names above the first value."""
+    lines: list[tuple[int, str]] = []
+    for number, line in enumerate(text.replace("\u2212", "-").split("\n"), 1):
+        # Quotes are all that tells a decimal comma from a separating one.
+        line = re.sub(r'"([+-]?\d+),(\d+(?:[eE][+-]?\d+)?)"', r"\1.\2", line)
+        line = _WRAPPERS.sub(" ", line).strip()
+        cells = _cells(line)
+        if cells and not line.startswith(("#", "//")) and (lines or is_number(cells[0])):
+            lines.append((number, line))
+    return lines
+
+
+def _has_decimal_commas(lines: list[str]) -> bool:
+    """If this guesses wrong, the count of values is wrong too, and the model's shape refuses them."""
+    cells = [cell for line in lines for cell in re.split(r"[\s;|]+", line) if cell]
+    return any("," in cell for cell in cells) and all(
+        _COMMA_DECIMAL.fullmatch(cell) or (is_number(cell) and "." not in cell) for cell in cells
+    )

@@ -1,0 +1,79 @@
+"""ONNX model files, with their external data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import onnx_ir as ir
+from google.protobuf.message import DecodeError
+
+from trtlab import limits
+from trtlab.errors import InputError, first_line
+from trtlab.formats.loaded import check_file, check_size
+
+# Protobuf cannot hold 2 GiB; weights move to a second file well before that.
+_INLINE_BYTES = limits.GIB
+
+
+def read_model(path: Path) -> ir.Model:
+    check_file(path, limit=None)
+    try:
+        model = ir.load(path.absolute(), format="protobuf")
+    except (DecodeError, ir.serde.SerdeError, ValueError, RecursionError) as error:
+        raise InputError(
+            f"{path} is cut short or is not an ONNX model ({first_line(error, 120)}). Export or copy it again."
+        ) from None
+    if not model.graph.outputs or not model.opset_imports:
+        raise InputError(f"{path} has no outputs or no opset, so it is cut short or not ONNX. Export or copy it again.")
+    if len(model.graph) > limits.GRAPH_NODES:
+        raise InputError(f"{path} has more than {limits.GRAPH_NODES:,} nodes. Export a part of the model.")
+    for tensor in _tensors(model):
+        _check_tensor(tensor, path)
+    return model
+
+
+def write_model(model: ir.Model, path: Path) -> None:
+    """Writes `path`, and for a large model `path`.data beside it."""
+    if sum(tensor.nbytes for tensor in _tensors(model)) > _INLINE_BYTES:
+        ir.save(model, path, format="protobuf", external_data=f"{path.name}.data", size_threshold_bytes=1024)
+    else:
+        ir.save(self_contained(model), path, format="protobuf")
+
+
+def self_contained(model: ir.Model) -> ir.Model:
+    if any(isinstance(tensor, ir.ExternalTensor) for tensor in _tensors(model)):
+        return ir.external_data.load_to_model(model.clone())
+    return model
+
+
+def external_files(model: ir.Model) -> list[Path]:
+    return sorted({Path(tensor.path) for tensor in _tensors(model) if isinstance(tensor, ir.ExternalTensor)})
+
+
+def _tensors(model: ir.Model) -> Iterator[ir.TensorProtocol]:
+    for graph in model.graphs():
+        yield from (value.const_value for value in graph.initializers.values() if value.const_value is not None)
+    for holder in (model.graph, *model.functions.values()):
+        for node in holder.all_nodes():
+            attributes = [item for item in node.attributes.values() if not item.is_ref()]
+            yield from (item.as_tensor() for item in attributes if item.type == ir.AttributeType.TENSOR)
+
+
+def _check_tensor(tensor: ir.TensorProtocol, path: Path) -> None:
+    if not isinstance(tensor, ir.ExternalTensor):
+        if tensor.dtype != ir.DataType.STRING:
+            check_size(f"A weight in {path}", tensor.nbytes)
+        return
+    folder = path.absolute().parent
+    data = folder / tensor.location
+    # A model hub's cache links the model and its data into one shared folder.
+    if not any(data.resolve().is_relative_to(home) for home in (folder.resolve(), path.resolve().parent)):
+        raise InputError(f"{path} takes weights from {tensor.location}, outside its folder. Save them beside the model.")
+    if not data.is_file():
+        raise InputError(f"{path} keeps its weights in {tensor.location}, which is missing. Copy it beside the model.")
+    check_file(data, limit=None)
+    if data.stat().st_size < (tensor.offset or 0) + tensor.nbytes:
+        raise InputError(f"{data} is shorter than {path} says. Copy it again.")
+    if data.is_symlink():
+        tensor.base_dir = folder

@@ -1,0 +1,41 @@
+"""Saved engines: what the header says, bare or wrapped by Ultralytics."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from trtlab.errors import InputError
+from trtlab.formats.loaded import check_file
+
+_PRODUCTS = {b"ftrt": "TensorRT", b"vtrt": "TensorRT-RTX", b"ptrt": "TensorRT"}
+
+
+@dataclass(frozen=True)
+class Plan:
+    data: bytes
+    product: str
+    # None for the header of releases before 8.6, which is laid out differently.
+    version: str | None
+    wrapped: bool
+
+    def describe(self) -> str:
+        return f"{self.product} {self.version or 'older than 8.6'}" + ", wrapped by Ultralytics" * self.wrapped
+
+
+def read_plan(path: Path) -> Plan:
+    check_file(path, limit=None)
+    return parse_plan(path.read_bytes(), path)
+
+
+def parse_plan(data: bytes, path: Path) -> Plan:
+    wrapped = data[:4] not in _PRODUCTS and data[4:5] == b"{"
+    if wrapped:
+        data = data[4 + int.from_bytes(data[:4], "little") :]
+    if data[:4] not in _PRODUCTS or len(data) < 32:
+        raise InputError(
+            f"{path} does not start as a TensorRT engine does. Give the file that trtexec --saveEngine or "
+            "build_serialized_network wrote, saved in binary mode."
+        )
+    version = None if data[:4] == b"ptrt" else ".".join(map(str, data[24:28]))
+    return Plan(data, _PRODUCTS[data[:4]], version, wrapped)

@@ -1,0 +1,79 @@
+"""Polygraphy's --save-inputs and --save-outputs JSON, which wraps base64 .npy data."""
+
+from __future__ import annotations
+
+import base64
+import io
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trtlab.errors import InputError
+from trtlab.formats.loaded import Loaded, Record
+from trtlab.formats.npy import read_array
+from trtlab.tensors import Tensors
+
+
+def is_polygraphy(text: str) -> bool:
+    return '"polygraphy_class"' in text or '"polygraphy_serialized_json_' in text
+
+
+def from_json(data: Any, path: Path) -> list[Record]:
+    try:
+        if isinstance(data, list):
+            return [_record(feeds, path) for feeds in data]
+        return [_record(iteration["outputs"], path) for iteration in _tensorrt_iterations(dict(data["lst"]), path)]
+    except (KeyError, TypeError, ValueError, AttributeError):
+        raise InputError(
+            f"{path} is not what Polygraphy's --save-inputs or --save-outputs writes. Save it again."
+        ) from None
+
+
+def write_inputs(path: Path, samples: Sequence[Tensors]) -> None:
+    path.write_text(json.dumps([{name: _encode(array) for name, array in feeds.items()} for feeds in samples]))
+
+
+def write_outputs(path: Path, runner: str, samples: Sequence[Tensors]) -> None:
+    iterations = [
+        {
+            "outputs": {name: {"values": _encode(a), "polygraphy_class": "LazyArray"} for name, a in outputs.items()},
+            "runtime": None,
+            "runner_name": runner,
+            "polygraphy_class": "IterationResult",
+        }
+        for outputs in samples
+    ]
+    path.write_text(json.dumps({"lst": [[runner, iterations]], "polygraphy_class": "RunResults"}))
+
+
+def _tensorrt_iterations(runners: dict[str, Any], path: Path) -> list[Any]:
+    names = [name for name in runners if name.startswith("trt")] or list(runners)
+    if len(names) != 1 or names[0].startswith(("onnxrt", "tf-", "pluginref")):
+        raise InputError(
+            f"{path} holds the runs of {', '.join(runners) or 'no runner'}, not one TensorRT run. "
+            "Save it with `polygraphy run --trt --save-outputs`."
+        )
+    return runners[names[0]]
+
+
+def _record(tensors: dict[str, Any], path: Path) -> Record:
+    return [Loaded(name, _decode(entry, path)) for name, entry in tensors.items()]
+
+
+def _decode(entry: dict[str, Any], path: Path) -> np.ndarray:
+    entry = entry.get("values", entry)
+    if "tensor" in entry:
+        from trtlab.formats.torch_file import read_tensor
+
+        return read_tensor(io.BytesIO(base64.b64decode(entry["tensor"])), path)
+    data = base64.b64decode(entry["array"])
+    return read_array(io.BytesIO(data), len(data), path)
+
+
+def _encode(array: np.ndarray) -> dict[str, str]:
+    buffer = io.BytesIO()
+    np.save(buffer, array, allow_pickle=False)
+    return {"array": base64.b64encode(buffer.getvalue()).decode(), "polygraphy_class": "ndarray"}

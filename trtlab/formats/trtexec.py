@@ -1,0 +1,88 @@
+"""trtexec's --exportOutput JSON, --dumpOutput log and --dumpRawBindingsToFile dumps."""
+
+from __future__ import annotations
+
+import math
+import re
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from trtlab.errors import InputError
+from trtlab.formats.loaded import Loaded, Record
+from trtlab.formats.printed import parse_numbers
+
+_DIGITS = 6
+_LOG_PREFIX = re.compile(r"^\s*(\[[\d/:. -]{8,}\]\s*)?\[[IVWE]\] ?")
+_LOG_HEADER = re.compile(r"(.+): \(((?:\d+(?:x\d+)*)?|scalar)\)")
+_RAW_NAME = re.compile(r"(?i)(.+)\.(input|output)\.((?:\d+\.)*)\.?([a-z]+\d*)\.raw")
+_RAW_TYPES = {"fp32": "float32", "float": "float32", "fp16": "float16", "half": "float16", "bf16": "bfloat16"}
+
+
+def is_export(data: Any) -> bool:
+    return isinstance(data, list) and bool(data) and all(isinstance(e, dict) and "values" in e for e in data)
+
+
+def from_export(data: list[dict[str, Any]], path: Path) -> list[Record]:
+    """`data` holds its numbers as text, as they were printed."""
+    if not all(isinstance(entry["values"], list) and "name" in entry for entry in data):
+        raise InputError(f"{path} lacks a tensor's name or values. Export it again with trtexec --exportOutput.")
+    return [[_tensor(str(e["name"]), str(e.get("dimensions", "")), list(map(str, e["values"])), path) for e in data]]
+
+
+def is_log(text: str) -> bool:
+    return "Output Tensors:" in text or "&&&& RUNNING" in text
+
+
+def from_log(text: str, path: Path) -> list[Record]:
+    blocks: list[tuple[str, str, list[str]]] = []
+    open_block = False
+    for raw_line in text.rpartition("Output Tensors:")[2].split("\n"):
+        line = _LOG_PREFIX.sub("", raw_line).strip()
+        if header := _LOG_HEADER.fullmatch(line):
+            blocks.append((header[1], header[2], []))
+            open_block = True
+        elif open_block and line and not line.startswith(("&&&&", "[TRT]")):
+            # PowerShell wraps long lines, so values run on until the tensor is full.
+            blocks[-1][2].extend(line.split())
+            open_block = len(blocks[-1][2]) < math.prod(_dims(blocks[-1][1]))
+    if not blocks:
+        raise InputError(f"{path} is a trtexec log without output values. Run trtexec again with --dumpOutput.")
+    return [[_tensor(name, dims, tokens, path) for name, dims, tokens in blocks]]
+
+
+def from_raw(path: Path) -> list[Record] | None:
+    """None unless the file is named as trtexec names its dumps."""
+    found = _RAW_NAME.fullmatch(path.name)
+    if not found:
+        return None
+    try:
+        dtype = np.dtype(_RAW_TYPES.get(found[4].lower(), found[4].lower()))
+    except TypeError:
+        return None
+    shape, size = _dims(found[3]), path.stat().st_size
+    if size != math.prod(shape) * dtype.itemsize:
+        raise InputError(
+            f"{path} holds {size} bytes, but its name promises {math.prod(shape) * dtype.itemsize}. Copy it again."
+        )
+    role: Literal["input", "output"] = "input" if found[2].lower() == "input" else "output"
+    return [[Loaded(found[1], np.fromfile(path, dtype).reshape(shape), role=role)]]
+
+
+def _dims(text: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d{1,18}", text)))
+
+
+def _tensor(name: str, dims: str, tokens: list[str], path: Path) -> Loaded:
+    shape = _dims(dims) or (len(tokens),)
+    if math.prod(shape) != len(tokens):
+        raise InputError(
+            f"{path} has {len(tokens)} values for {name}, whose shape {dims} needs {math.prod(shape)}. "
+            "It is cut short or edited; export it again."
+        )
+    try:
+        values, slack = parse_numbers(tokens, _DIGITS)
+        return Loaded(name, values.reshape(shape), "text", slack.reshape(shape), "output")
+    except ValueError as error:
+        raise InputError(f"{path}: {name} holds {error}, which is not a number. Export it again.") from None

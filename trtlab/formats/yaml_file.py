@@ -1,0 +1,59 @@
+"""YAML as plain data: no tags, no repeated keys, and no aliases that expand without bound."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from trtlab import limits
+from trtlab.errors import InputError
+from trtlab.formats.text import read_text
+
+
+def read_yaml(path: Path) -> Any:
+    return parse_yaml(read_text(path, limits.YAML_FILE_BYTES), path)
+
+
+def parse_yaml(text: str, path: Path) -> Any:
+    try:
+        _check_tokens(text, path)
+        _check_tree(yaml.compose(text, yaml.SafeLoader), path)
+        return yaml.safe_load(text)
+    except (yaml.YAMLError, ValueError, OverflowError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f", line {mark.line + 1}," if mark else ""
+        raise InputError(
+            f"{path}{where} is not valid YAML: {getattr(error, 'problem', None) or error}. "
+            "Indent with spaces, and put paths with backslashes in single quotes."
+        ) from None
+
+
+def _check_tokens(text: str, path: Path) -> None:
+    depth = 0
+    for event in yaml.parse(text, yaml.SafeLoader):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth > limits.NESTING:
+            raise InputError(f"{path} is nested more than {limits.NESTING} deep. Flatten it.")
+        if tag := getattr(event, "tag", None):
+            raise InputError(f"{path}, line {event.start_mark.line + 1}, has the tag {tag}. Use plain values.")
+
+
+def _check_tree(root: yaml.Node | None, path: Path) -> None:
+    pending, seen = [root], 0
+    while pending:
+        node = pending.pop()
+        seen += 1
+        if seen + len(pending) > limits.YAML_VALUES:
+            raise InputError(f"{path} expands to more than {limits.YAML_VALUES:,} values. Use fewer aliases.")
+        if isinstance(node, yaml.SequenceNode):
+            pending += node.value
+        elif isinstance(node, yaml.MappingNode):
+            keys = set()
+            for key, value in node.value:
+                if isinstance(key, yaml.ScalarNode):
+                    if key.value in keys:
+                        raise InputError(f"{path}, line {key.start_mark.line + 1}, repeats {key.value}. Keep one.")
+                    keys.add(key.value)
+                pending += [key, value]

@@ -1,0 +1,130 @@
+"""Replaces a node by other nodes."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from trtlab.graph import walk
+from trtlab.graph.prepare import infer_types
+
+
+class Builder:
+    """Collects the nodes that will stand in for `node`. Operands may be values, or numbers and arrays."""
+
+    def __init__(self, model: ir.Model, node: ir.Node, shapes: dict[str, tuple[int, ...]] | None = None) -> None:
+        self.node = node
+        self.opset = walk.opset(model)
+        self.nodes: list[ir.Node] = []
+        self._graph = model.graph
+        self._shapes = shapes or {}
+        taken = {*walk.values_by_name(model.graph), *map(walk.name_of, model.graph)}
+        self._names = (name for count in itertools.count() if (name := f"{node.name}_fix{count}") not in taken)
+
+    @property
+    def dtype(self) -> ir.DataType:
+        """The type of the node's first operand."""
+        return self.input(0).dtype or ir.DataType.FLOAT
+
+    def input(self, position: int) -> ir.Value:
+        value = self.node.inputs[position]
+        assert value is not None
+        return value
+
+    def shape(self, value: ir.Value) -> list[int | None] | None:
+        """Sizes that hold for every input, with None for dynamic ones; None if even the rank is unknown."""
+        if value.name in self._shapes:
+            return list(self._shapes[walk.name_of(value)])
+        return None if value.shape is None else [size if isinstance(size, int) else None for size in value.shape]
+
+    def fresh_name(self) -> str:
+        return next(self._names)
+
+    def weight(self, array: np.ndarray) -> ir.Value:
+        name = self.fresh_name()
+        tensor = ir.tensor(array, name=name)
+        value = ir.val(name, tensor.dtype, array.shape, const_value=tensor)
+        self._graph.register_initializer(value)
+        return value
+
+    def floats(self, values: Any) -> ir.Value:
+        return self.weight(np.asarray(values).astype(self.dtype.numpy()))
+
+    def ints(self, values: Any) -> ir.Value:
+        return self.weight(np.asarray(values, np.int64))
+
+    def op(self, op_type: str, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
+        return self.multi(op_type, inputs, attributes, 1)[0]
+
+    def multi(
+        self, op_type: str, inputs: Sequence[ir.Value | None], attributes: dict[str, Any], count: int, domain: str = ""
+    ) -> list[ir.Value]:
+        outputs = [ir.val(self.fresh_name()) for _ in range(count)]
+        given = {name: value for name, value in attributes.items() if value is not None}
+        node = ir.node(op_type, inputs, given, outputs=outputs, name=outputs[0].name, domain=domain)
+        node.metadata_props.update(self.node.metadata_props)
+        self.nodes.append(node)
+        return outputs
+
+    def again(self, inputs: Sequence[ir.Value | None] | None = None, **changes: Any) -> list[ir.Value]:
+        """The node itself with other operands or attributes. An attribute set to None is left out."""
+        operands = self.node.inputs if inputs is None else inputs
+        attributes = {**self.node.attributes, **changes}
+        return self.multi(self.node.op_type, operands, attributes, len(self.node.outputs), self.node.domain)
+
+    def reduce(self, op_type: str, value: ir.Value, axes: Sequence[int], keepdims: int = 1) -> ir.Value:
+        if self.opset >= (13 if op_type == "ReduceSum" else 18):
+            return self.op(op_type, value, self.ints(axes), keepdims=keepdims)
+        return self.op(op_type, value, axes=list(axes), keepdims=keepdims)
+
+    def slice(self, value: ir.Value, axis: int, start: int, end: int, step: int = 1) -> ir.Value:
+        return self.op("Slice", value, *(self.ints([part]) for part in (start, end, axis, step)))
+
+    def pad(self, value: ir.Value, pads: Sequence[int], fill: float = 0.0) -> ir.Value:
+        """Pads the spatial axes; `pads` is all the beginnings and then all the ends."""
+        half = len(pads) // 2
+        everywhere = [0, 0, *pads[:half], 0, 0, *pads[half:]]
+        return self.op("Pad", value, self.ints(everywhere), self.floats(fill)) if any(pads) else value
+
+
+# Returns the values that replace the node's outputs, or None where it does not apply.
+Rewrite = Callable[[Builder], Sequence[ir.Value] | None]
+
+
+def rewrite(
+    model: ir.Model,
+    names: Collection[str],
+    rule: Rewrite,
+    shapes: dict[str, tuple[int, ...]] | None = None,
+    infer: bool = True,
+) -> ir.Model | None:
+    """A copy with `rule` applied to the named nodes, or None if it applies to none of them."""
+    copy = model.clone()
+    changed = False
+    for node in [node for node in copy.graph if node.name in names]:
+        builder = Builder(copy, node, shapes)
+        if (results := rule(builder)) is None:
+            continue
+        # A result that is an existing tensor, or stands twice, cannot take over the old name.
+        results = [
+            value if value.producer() in builder.nodes and results.count(value) == 1 else builder.op("Identity", value)
+            for value in results
+        ]
+        old = [value for value in node.outputs[: len(results)] if value.name]
+        new = [result for result, value in zip(results, node.outputs, strict=False) if value.name]
+        ir.convenience.replace_nodes_and_values(copy.graph, node, [node], builder.nodes, old, new)
+        changed = True
+    if not changed:
+        return None
+    drop_unused_weights(copy)
+    return infer_types(copy) if infer else copy
+
+
+def drop_unused_weights(model: ir.Model) -> None:
+    for name, value in list(model.graph.initializers.items()):
+        if not value.uses() and not value.is_graph_output():
+            del model.graph.initializers[name]

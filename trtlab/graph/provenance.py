@@ -1,0 +1,48 @@
+"""Where in the user's PyTorch code an ONNX node came from."""
+
+from __future__ import annotations
+
+import ast
+import re
+from pathlib import PureWindowsPath
+
+import onnx_ir as ir
+
+_FRAME = re.compile(r'File "([^"]+)", line (\d+), in \S+\n(?!\s*File )\s*(.*)')
+_TORCH_ITSELF = re.compile(r"[\\/]torch[\\/]")
+
+
+def module_of(node: ir.Node) -> str | None:
+    """The path that `get_submodule` takes."""
+    if scopes := node.metadata_props.get("pkg.torch.onnx.name_scopes"):
+        try:
+            return str(ast.literal_eval(scopes)[-2]) or None
+        except (ValueError, SyntaxError, IndexError, TypeError, KeyError):
+            return None
+    # The legacy exporter names a node /encoder/layers.0/layers.0.1/Conv, repeating a container's name.
+    name = node.name or ""
+    parts = name.split("/")[1:-1] if name.startswith("/") else []
+    kept = [part for part, after in zip(parts, [*parts[1:], ""], strict=False) if not after.startswith(f"{part}.")]
+    return ".".join(kept) or None
+
+
+def source_of(node: ir.Node) -> str | None:
+    """The innermost line outside PyTorch, with the file's name alone: its folders would show the user's home."""
+    frames = _FRAME.findall(node.metadata_props.get("pkg.torch.onnx.stack_trace", ""))
+    own = [frame for frame in frames if not _TORCH_ITSELF.search(frame[0])]
+    if not own:
+        return None
+    path, line, code = own[-1]
+    return f"{PureWindowsPath(path).name}:{line}: {code.strip()}"
+
+
+def attributes_of(node: ir.Node) -> dict[str, str]:
+    shown = {}
+    for name, item in node.attributes.items():
+        if item.type in (ir.AttributeType.GRAPH, ir.AttributeType.TENSOR, ir.AttributeType.GRAPHS):
+            shown[name] = f"({item.type.name.lower()})"
+        elif isinstance(item.value, float):
+            shown[name] = f"{item.value:.6g}"
+        else:
+            shown[name] = str(list(item.value) if isinstance(item.value, tuple) else item.value)[:120]
+    return shown

@@ -1,0 +1,143 @@
+"""Sets the precision of nodes with Casts, which is the only way under strong typing."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection
+
+import ml_dtypes
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from trtlab.graph import walk
+from trtlab.graph.edit import drop_unused_weights
+from trtlab.tensors import cast
+
+PRECISIONS = {"fp32": ir.DataType.FLOAT, "fp16": ir.DataType.FLOAT16, "bf16": ir.DataType.BFLOAT16}
+_FLOATS = set(PRECISIONS.values())
+_ONNX_NAMES = {ir.DataType.FLOAT: "float", ir.DataType.FLOAT16: "float16", ir.DataType.BFLOAT16: "bfloat16"}
+# Their output type is set by an attribute, a body or a quantisation scale, and not by an operand.
+_KEPT = {"Constant", "ConstantOfShape", "Cast", "CastLike", "Shape", "Size", "EyeLike", "Range", "If", "Loop", "Scan"}
+_KEPT |= {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", *walk.RANDOM_OPS}
+# Constants this large stand for "minus infinity" in masks, and any large value serves.
+_SENTINEL = 1e9
+
+
+def precision_of(model: ir.Model) -> str:
+    """The narrowest format that the graph holds a tensor in."""
+    types = {value.dtype for node in model.graph.all_nodes() for value in [*node.outputs, *walk.reads(node)]}
+    return next((name for name in ("bf16", "fp16") if PRECISIONS[name] in types), "fp32")
+
+
+def is_half(node: ir.Node) -> bool:
+    return any(value.dtype in (ir.DataType.FLOAT16, ir.DataType.BFLOAT16) for value in node.outputs)
+
+
+def retype(model: ir.Model, precision: str, only: Collection[str] | None = None) -> ir.Model:
+    """A copy whose nodes, or the named ones, compute in `precision`. Inputs and outputs keep their types."""
+    copy = model.clone()
+    retyper = _Retyper(copy, PRECISIONS[precision])
+    for node in list(copy.graph):
+        retyper.visit(node, chosen=only is None or node.name in only)
+    retyper.restore_outputs()
+    drop_unused_weights(copy)
+    return copy
+
+
+class _Retyper:
+    def __init__(self, model: ir.Model, target: ir.DataType) -> None:
+        self.graph, self.target, self.opset = model.graph, target, walk.opset(model)
+        self.declared = {value: value.dtype for value in walk.values_by_name(self.graph).values()}
+        self.conversions: dict[tuple[ir.Value, ir.DataType], ir.Value] = {}
+        self.taken = {*walk.values_by_name(self.graph), *map(walk.name_of, self.graph)}
+
+    def visit(self, node: ir.Node, chosen: bool) -> None:
+        inputs, outputs = self._flexible(node) if chosen else ((), ())
+        for position, value in enumerate(node.inputs):
+            if value is not None and (was := self.declared[value]) in _FLOATS and was is not None:
+                node.replace_input_with(position, self._as(value, self.target if position in inputs else was, node))
+        for value in walk.captured(node):
+            if (was := self.declared[value]) is not None and was != value.dtype:
+                restored = self._as(value, was, node)
+                for user, position in list(value.uses()):
+                    if user.graph is not self.graph:
+                        user.replace_input_with(position, restored)
+        if chosen and node.op_type == "Cast" and self.target == ir.DataType.FLOAT and is_half(node):
+            node.attributes["to"], outputs = ir.AttrInt64("to", self.target), (0,)
+        for position in outputs:
+            node.outputs[position].type = ir.TensorType(self.target)
+
+    def restore_outputs(self) -> None:
+        for position, value in enumerate(list(self.graph.outputs)):
+            if (was := self.declared[value]) is not None and was != value.dtype:
+                name = value.name
+                value.name = self._fresh(f"{name}_{_ONNX_NAMES[self.target]}")
+                restored = ir.val(name, was, value.shape)
+                self.graph.append(ir.node("Cast", [value], {"to": was}, outputs=[restored], name=self._fresh("Cast")))
+                self.graph.outputs[position] = restored
+
+    def _flexible(self, node: ir.Node) -> tuple[Collection[int], Collection[int]]:
+        """The float operands and results whose type the operator lets us choose."""
+        if node.op_type in _KEPT or node.domain or "Sequence" in node.op_type or "Optional" in node.op_type:
+            return (), ()
+        inputs, outputs = _type_variables(node.op_type, self.opset)
+        floats = {
+            position: inputs[min(position, len(inputs) - 1)]
+            for position, value in enumerate(node.inputs)
+            if inputs and value is not None and self.declared[value] in _FLOATS
+        }
+        free = {position: variable for position, variable in floats.items() if variable}
+        results = [p for p in range(len(node.outputs)) if outputs and outputs[min(p, len(outputs) - 1)] in free.values()]
+        return free, results
+
+    def _as(self, value: ir.Value, dtype: ir.DataType, before: ir.Node) -> ir.Value:
+        if value.dtype == dtype:
+            return value
+        if (value, dtype) not in self.conversions:
+            converted = ir.val(self._fresh(f"{value.name}_{_ONNX_NAMES[dtype]}"), dtype, value.shape)
+            if (weights := _converted_weights(value, dtype)) is not None:
+                converted.const_value = ir.tensor(weights, name=converted.name)
+                self.graph.register_initializer(converted)
+            else:
+                self.graph.insert_before(
+                    before, ir.node("Cast", [value], {"to": dtype}, outputs=[converted], name=converted.name)
+                )
+            self.conversions[value, dtype] = converted
+        return self.conversions[value, dtype]
+
+    def _fresh(self, name: str) -> str:
+        while name in self.taken:
+            name += "_"
+        self.taken.add(name)
+        return name
+
+
+def _converted_weights(value: ir.Value, dtype: ir.DataType) -> np.ndarray | None:
+    """None if `value` is no constant or does not fit: behind a Cast, the loss is found as a range fault."""
+    if (weights := walk.constant(value)) is None:
+        return None
+    weights = cast(weights, np.float32)
+    largest = float(ml_dtypes.finfo(dtype.numpy()).max)
+    size = np.abs(weights)
+    if size.size and size.max() > largest:
+        if np.any((size > largest) & (size < _SENTINEL)):
+            return None
+        weights = np.where(np.isfinite(weights), np.clip(weights, -largest, largest), weights)
+    converted = cast(weights, dtype.numpy())
+    return None if weights.any() and not converted.any() else converted
+
+
+@functools.cache
+def _type_variables(op_type: str, opset: int) -> tuple[list[str | None], list[str | None]]:
+    """For each formal input and output, the type variable it has if that admits FP16."""
+    try:
+        schema = onnx.defs.get_schema(op_type, opset)
+    except onnx.defs.SchemaError:
+        return [], []
+    # TensorRT takes BF16 wherever it takes FP16, also at opsets whose schemas predate BF16.
+    free = {item.type_param_str for item in schema.type_constraints if "tensor(float16)" in item.allowed_type_strs}
+    inputs, outputs = (
+        [item.type_str if item.type_str in free else None for item in side] for side in (schema.inputs, schema.outputs)
+    )
+    return inputs, outputs

@@ -1,0 +1,120 @@
+"""Questions about a graph's structure."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Iterable, Iterator
+from typing import Any
+
+import onnx_ir as ir
+
+from trtlab.tensors import Spec
+
+RANDOM_OPS = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
+
+
+def name_of(item: ir.Value | ir.Node) -> str:
+    return item.name or ""
+
+
+def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
+    for attribute in node.attributes.values():
+        if attribute.type == ir.AttributeType.GRAPH:
+            yield attribute.as_graph()
+        elif attribute.type == ir.AttributeType.GRAPHS:
+            yield from attribute.as_graphs()
+
+
+def captured(node: ir.Node) -> list[ir.Value]:
+    """What the bodies of an If, Loop or Scan read from the graph around them."""
+    found: dict[ir.Value, None] = {}
+    for graph in subgraphs(node):
+        own = {*graph.inputs, *graph.initializers.values(), *(value for inner in graph for value in inner.outputs)}
+        used = [value for inner in graph for value in reads(inner)] + list(graph.outputs)
+        found.update(dict.fromkeys(value for value in used if value not in own))
+    return list(found)
+
+
+def reads(node: ir.Node) -> list[ir.Value]:
+    return [value for value in node.inputs if value is not None] + captured(node)
+
+
+def writes(node: ir.Node) -> list[ir.Value]:
+    return [value for value in node.outputs if value.name]
+
+
+def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
+    return node.attributes[name].value if name in node.attributes else default
+
+
+def operand(node: ir.Node, position: int) -> ir.Value | None:
+    return node.inputs[position] if position < len(node.inputs) else None
+
+
+def constant(value: ir.Value | None) -> Any:
+    """The array behind an initializer or a Constant node, or None."""
+    tensor = None if value is None else ir.convenience.get_const_tensor(value)
+    return None if tensor is None else tensor.numpy()
+
+
+def node_named(model: ir.Model, name: str) -> ir.Node:
+    return next(node for node in model.graph if node.name == name)
+
+
+def values_by_name(graph: ir.Graph) -> dict[str, ir.Value]:
+    values = [*graph.inputs, *graph.initializers.values(), *(value for node in graph for value in writes(node))]
+    return {name_of(value): value for value in values}
+
+
+def ancestors(graph: ir.Graph, wanted: Iterable[str], known: Container[str] = ()) -> list[ir.Node]:
+    """The nodes that compute `wanted` from `known`, in order."""
+    needed = {name for name in wanted if name not in known}
+    nodes = []
+    for node in reversed(graph):
+        if any(value.name in needed for value in node.outputs):
+            nodes.append(node)
+            needed.update(name_of(value) for value in reads(node) if value.name not in known)
+    return nodes[::-1]
+
+
+def downstream(graph: ir.Graph, is_start: Callable[[ir.Node], bool]) -> set[str]:
+    """The tensors that some starting node writes or feeds."""
+    reached: set[str] = set()
+    for node in graph:
+        if is_start(node) or any(value.name in reached for value in reads(node)):
+            reached.update(map(name_of, writes(node)))
+    return reached
+
+
+def data_dependent(graph: ir.Graph, through_shapes: bool = False) -> set[str]:
+    """The tensors that change with the inputs' values, or with their shapes too."""
+    reached = {name_of(value) for value in graph.inputs}
+    for node in graph:
+        passes = through_shapes or node.op_type not in ("Shape", "Size")
+        if passes and any(value.name in reached for value in reads(node)):
+            reached.update(map(name_of, writes(node)))
+    return reached
+
+
+def is_random(node: ir.Node) -> bool:
+    if node.op_type == "Dropout" and (training := operand(node, 2)) is not None:
+        flag, ratio = constant(training), constant(operand(node, 1))
+        return (flag is None or bool(flag)) and (ratio is None or bool(ratio))
+    return node.op_type in RANDOM_OPS or any(is_random(inner) for graph in subgraphs(node) for inner in graph)
+
+
+def spec(value: ir.Value) -> Spec:
+    dims = None if value.shape is None else [d if isinstance(d, int) and d >= 0 else str(d) for d in value.shape]
+    shape = dims and ["?" if size in ("None", "-1") else size for size in dims]
+    return Spec(name_of(value), None if value.dtype is None else value.dtype.numpy().name, shape)
+
+
+def input_specs(model: ir.Model) -> list[Spec]:
+    return [spec(value) for value in model.graph.inputs]
+
+
+def output_specs(model: ir.Model) -> list[Spec]:
+    return [spec(value) for value in model.graph.outputs]
+
+
+def opset(model: ir.Model) -> int:
+    return model.opset_imports.get("", 0)

@@ -1,0 +1,19 @@
+"""Sizes past which input is refused, and what trtlab allows itself to keep."""
+
+MIB = 2**20
+GIB = 2**30
+
+TENSOR_FILE_BYTES = 8 * GIB
+TEXT_FILE_BYTES = GIB
+YAML_FILE_BYTES = 4 * MIB
+YAML_VALUES = 200_000
+IMAGE_PIXELS = 150_000_000
+NESTING = 32
+GRAPH_NODES = 500_000
+LOOP_TRIPS = 100_000
+BATCH_CASES = 10_000
+
+# Intermediate tensors held at one time while searching a graph.
+KEPT_ACTIVATION_BYTES = GIB
+# Samples beyond the worst are stored for the explorer while they fit in this.
+STORED_SAMPLE_BYTES = 256 * MIB

@@ -1,0 +1,130 @@
+"""Runs one ONNX node on the CPU: with ONNX Runtime's kernel, or ONNX's reference where it has none."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import warnings
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from onnx import helper
+
+from trtlab.errors import InputError, NoReference, first_line
+from trtlab.graph import walk
+from trtlab.runners.ort import import_onnxruntime
+from trtlab.tensors import widen
+
+_HALF_TYPES = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
+_TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
+# Threads cost more than they gain on anything lighter.
+_THREADED = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "Attention", "MaxPool", "Resize"}
+_THREADED_ELEMENTS = 2**17
+_LACKS_KERNEL = re.compile(r"(?i)not.?(implemented|supported)|unsupported|only support")
+
+
+class Kernel:
+    """FP16 and BF16 are computed in FP32 and not rounded."""
+
+    def __init__(self, node: ir.Node, opsets: dict[str, int]) -> None:
+        self.node = node
+        self.opsets = tuple(sorted(opsets.items()))
+        self.proto = _anonymous(node)
+        self.signature = self.proto.SerializeToString()
+        self.names = [*self.proto.input, *map(walk.name_of, walk.captured(node))]
+
+    def __call__(self, arguments: list[Any]) -> list[Any]:
+        """`arguments` are the node's inputs, None where absent, and then what its bodies capture."""
+        feeds = {name: value for name, value in zip(self.names, arguments, strict=True) if name}
+        session = None
+        if all(map(_is_plain, feeds.values())):
+            kinds = tuple((name, _kind(value)) for name, value in feeds.items())
+            threaded = self.node.op_type in _THREADED and sum(a.size for a in feeds.values()) > _THREADED_ELEMENTS
+            session = _session(self.signature, self.opsets, kinds, threaded)
+        if session is not None:
+            try:
+                return self._aligned(session.run(None, feeds))
+            except Exception as error:
+                if not _LACKS_KERNEL.search(str(error)):
+                    reason = first_line(str(error).rpartition("Status Message:")[2])
+                    raise InputError(
+                        f"The model cannot run on this input: {self.node.op_type} node {self.node.name} fails with "
+                        f"'{reason}'. Check the inputs' shapes and values."
+                    ) from None
+        return self.by_specification(arguments)
+
+    def by_specification(self, arguments: list[Any]) -> list[Any]:
+        """With the onnx package's own implementation, which is slow and independent of ONNX Runtime."""
+        from onnx.reference import ReferenceEvaluator
+
+        feeds = {name: value for name, value in zip(self.names, arguments, strict=True) if name}
+        try:
+            kinds = tuple((name, _kind(value)) for name, value in feeds.items())
+            with warnings.catch_warnings(), np.errstate(all="ignore"):
+                warnings.simplefilter("ignore")
+                evaluator = ReferenceEvaluator(_model(self.proto, self.opsets, kinds))
+                return self._aligned(evaluator.run(None, feeds))
+        except Exception:
+            operator = f"{self.node.domain}::{self.node.op_type}".lstrip(":")
+            raise NoReference(f"Neither ONNX Runtime nor ONNX can compute this {operator} on the CPU.") from None
+
+    def _aligned(self, results: Any) -> list[Any]:
+        remaining = iter(results)
+        return [widen(next(remaining)) if name else None for name in self.proto.output]
+
+
+def _anonymous(node: ir.Node) -> onnx.NodeProto:
+    """Without names, so that alike nodes share one session."""
+    proto = helper.make_node(
+        node.op_type,
+        ["" if value is None else f"trtlab/in{position}" for position, value in enumerate(node.inputs)],
+        [f"trtlab/out{position}" if value.name else "" for position, value in enumerate(node.outputs)],
+        domain=node.domain,
+    )
+    for item in node.attributes.values():
+        serialized = ir.serde.serialize_attribute(item)
+        if item.name in _TYPE_ATTRIBUTES and serialized.i in _HALF_TYPES:
+            serialized.i = onnx.TensorProto.FLOAT
+        elif serialized.t.data_type in _HALF_TYPES:
+            serialized.t.CopyFrom(onnx.numpy_helper.from_array(widen(item.as_tensor().numpy())))
+        proto.attribute.append(serialized)
+    return proto
+
+
+def _is_plain(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind in "fiub" and value.dtype.isbuiltin == 1
+
+
+def _kind(value: Any) -> tuple[int, int] | None:
+    return (helper.np_dtype_to_tensor_dtype(value.dtype), value.ndim) if isinstance(value, np.ndarray) else None
+
+
+def _model(node: onnx.NodeProto, opsets: tuple[tuple[str, int], ...], kinds: tuple[Any, ...]) -> onnx.ModelProto:
+    inputs = [
+        helper.make_tensor_value_info(name, kind[0], [None] * kind[1]) if kind else onnx.ValueInfoProto(name=name)
+        for name, kind in kinds
+    ]
+    graph = helper.make_graph([node], "node", inputs, [onnx.ValueInfoProto(name=name) for name in node.output if name])
+    return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid(*entry) for entry in opsets])
+
+
+@functools.lru_cache(maxsize=512)
+def _session(signature: bytes, opsets: tuple[tuple[str, int], ...], kinds: tuple[Any, ...], threaded: bool) -> Any:
+    ort = import_onnxruntime()
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    options.enable_cpu_mem_arena = False
+    options.intra_op_num_threads = min(8, os.cpu_count() or 1) if threaded else 1
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    try:
+        model = _model(onnx.NodeProto.FromString(signature), opsets, kinds)
+        session = ort.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+    except Exception:
+        return None
+    # Its Python interface hands these back as raw bytes.
+    narrow = any(re.search(r"float[468]|int[24]\)|bfloat", output.type) for output in session.get_outputs())
+    return None if narrow else session

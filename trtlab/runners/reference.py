@@ -1,0 +1,101 @@
+"""The reference: a graph run node by node, with no optimisation and nothing narrower than FP32.
+
+Going node by node lets a hook round, nudge or record any tensor, and lets any tensor be given or asked for.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import ChainMap
+from collections.abc import Callable, MutableMapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from trtlab import limits
+from trtlab.errors import InputError
+from trtlab.graph import walk
+from trtlab.runners.kernels import Kernel
+from trtlab.tensors import Tensors, widen
+
+Compute = Callable[[list[Any]], list[Any]]
+# Called in place of each node, with its arguments and the function that computes it.
+Hook = Callable[[ir.Node, list[Any], Compute], list[Any]]
+_Scope = MutableMapping[str, Any]
+
+
+class Interpreter:
+    def __init__(self, model: ir.Model) -> None:
+        self.model = model
+        self.output_names = [walk.name_of(value) for value in model.graph.outputs]
+        self.kernel: Callable[[ir.Node], Kernel] = functools.cache(lambda node: Kernel(node, model.opset_imports))
+
+    def run(self, given: Tensors, wanted: Sequence[str] | None = None, hook: Hook | None = None) -> Tensors:
+        """Computes `wanted` (the outputs by default) from `given`, which may hold intermediate tensors too."""
+        graph = self.model.graph
+        wanted = self.output_names if wanted is None else wanted
+        nodes = walk.ancestors(graph, wanted, given)
+        last_reader = {walk.name_of(value): node for node in nodes for value in walk.reads(node)}
+        kept = set(wanted)
+        scope: _Scope = {name: widen(value) for name, value in given.items() if name in last_reader or name in kept}
+        with np.errstate(all="ignore"):
+            for node in nodes:
+                self._step(node, scope, hook, protected=given)
+                for name in map(walk.name_of, [*walk.reads(node), *node.outputs]):
+                    if name not in kept and last_reader.get(name, node) is node:
+                        scope.pop(name, None)
+        return {name: scope[name] if name in scope else _weight(graph.initializers[name]) for name in wanted}
+
+    def _step(self, node: ir.Node, scope: _Scope, hook: Hook | None, protected: Any = ()) -> None:
+        if node.op_type == "If":
+            branch = "then_branch" if _fetch(node.inputs[0], scope).item() else "else_branch"
+            results = self._body(node.attributes[branch].as_graph(), [], scope, hook)
+        elif node.op_type == "Loop":
+            results = self._loop(node, scope, hook)
+        elif node.op_type == "Constant" and "value" in node.attributes:
+            results = [widen(node.attributes["value"].as_tensor().numpy())]
+        else:
+            arguments = [_fetch(value, scope) for value in [*node.inputs, *walk.captured(node)]]
+            results = hook(node, arguments, self.kernel(node)) if hook else self.kernel(node)(arguments)
+        for value, result in zip(node.outputs, results, strict=False):
+            if value.name and value.name not in protected:
+                scope[value.name] = result
+
+    def _body(self, graph: ir.Graph, arguments: list[Any], outer: _Scope, hook: Hook | None) -> list[Any]:
+        scope = ChainMap(dict(zip(map(walk.name_of, graph.inputs), arguments, strict=False)), outer)
+        for node in graph:
+            self._step(node, scope, hook)
+        return [_fetch(value, scope) for value in graph.outputs]
+
+    def _loop(self, node: ir.Node, scope: _Scope, hook: Hook | None) -> list[Any]:
+        trips, condition, *carried = (_fetch(walk.operand(node, p), scope) for p in range(max(2, len(node.inputs))))
+        body = node.attributes["body"].as_graph()
+        scanned: list[list[Any]] = [[] for _ in body.outputs[1 + len(carried) :]]
+        going, trip = np.asarray(True) if condition is None else condition, 0
+        while (condition is None or going.item()) and (trips is None or trip < trips.item()):
+            if trip >= limits.LOOP_TRIPS:
+                raise InputError(f"Loop {node.name} runs more than {limits.LOOP_TRIPS:,} times. Use a shorter input.")
+            going, *results = self._body(body, [np.asarray(trip, np.int64), going, *carried], scope, hook)
+            carried = results[: len(carried)]
+            for stack, item in zip(scanned, results[len(carried) :], strict=True):
+                stack.append(item)
+            trip += 1
+        empty = [_empty_stack(value) for value in body.outputs[1 + len(carried) :]]
+        return [*carried, *(np.stack(stack) if stack else none for stack, none in zip(scanned, empty, strict=True))]
+
+
+def _fetch(value: ir.Value | None, scope: _Scope) -> Any:
+    if value is None:
+        return None
+    return scope[value.name] if value.name and value.name in scope else _weight(value)
+
+
+def _weight(value: ir.Value) -> Any:
+    assert value.const_value is not None, f"nothing computes {value.name}"
+    return widen(value.const_value.numpy())
+
+
+def _empty_stack(value: ir.Value) -> np.ndarray:
+    shape = [size if isinstance(size, int) else 0 for size in value.shape or ()]
+    return widen(np.zeros((0, *shape), (value.dtype or ir.DataType.FLOAT).numpy()))

@@ -1,0 +1,75 @@
+"""Tensors by name, and what a model says about them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+Tensors = dict[str, np.ndarray]
+Shapes = dict[str, tuple[int, ...]]
+
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+HALVES = (np.dtype(np.float16), BFLOAT16)
+
+
+@dataclass(frozen=True)
+class Spec:
+    """An input or output. A text dimension is dynamic; None stands for what the model does not say."""
+
+    name: str
+    dtype: str | None = None
+    shape: list[int | str] | None = None
+
+    @property
+    def is_dynamic(self) -> bool:
+        return self.shape is None or any(isinstance(size, str) for size in self.shape)
+
+    def admits(self, shape: Sequence[int]) -> bool:
+        if self.shape is None:
+            return True
+        return len(shape) == len(self.shape) and all(
+            isinstance(want, str) or want == got for want, got in zip(self.shape, shape, strict=True)
+        )
+
+
+def spec_of(name: str, array: np.ndarray) -> Spec:
+    return Spec(name, array.dtype.name, list(array.shape))
+
+
+def shape_text(shape: Sequence[int | str] | None) -> str:
+    return "any shape" if shape is None else "x".join(map(str, shape)) or "scalar"
+
+
+def is_float(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.name in ("float16", "bfloat16", "float32", "float64")
+
+
+def widen(value: Any) -> Any:
+    """FP16 and BF16 arrays as FP32, which holds them exactly; anything else as it is."""
+    if isinstance(value, np.generic):
+        value = np.asarray(value)
+    return value.astype(np.float32) if isinstance(value, np.ndarray) and value.dtype in HALVES else value
+
+
+def cast(array: np.ndarray, dtype: Any) -> np.ndarray:
+    """A conversion in which overflow is an expected outcome and not worth a warning."""
+    with np.errstate(all="ignore"):
+        return np.asarray(array).astype(dtype, copy=False)
+
+
+def to_numpy(value: Any) -> np.ndarray:
+    """An array from an array, a number or a PyTorch tensor, without importing PyTorch."""
+    if not hasattr(value, "detach"):
+        return np.asarray(value)
+    tensor = value.detach().cpu()
+    if str(tensor.dtype) == "torch.bfloat16":
+        return tensor.float().numpy().astype(BFLOAT16)
+    return tensor.numpy()
+
+
+def total_bytes(tensors: Tensors) -> int:
+    return sum(getattr(array, "nbytes", 0) for array in tensors.values())
