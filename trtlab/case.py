@@ -60,11 +60,17 @@ class Case:
     max_shapes: Shapes = _setting(parse.shapes, "largest shapes of the profile", {})
     plugins: tuple[str, ...] = _setting(parse.paths, "a plugin library to load", (), True)
     allow_host_code: bool = _setting(parse.boolean, "let your engine file run the host code it holds", False)
-    library: str | None = _setting(parse.choice("tensorrt", "tensorrt_rtx"), "tensorrt or tensorrt_rtx, if you have both")
+    library: str | None = _setting(
+        parse.choice("tensorrt", "tensorrt_rtx"), "tensorrt or tensorrt_rtx, if you have both"
+    )
     gpu_memory: str | None = _setting(parse.choice("pycuda", "torch"), "pycuda or torch, if you have both")
 
-    shapes: Shapes = _setting(parse.shapes, "shapes for raw, image or random inputs where the model leaves them open", {})
-    image_scale: float | None = _setting(parse.number(1e-9), "divide 0-255 pixels by this; default 255 for float inputs")
+    shapes: Shapes = _setting(
+        parse.shapes, "shapes for raw, image or random inputs where the model leaves them open", {}
+    )
+    image_scale: float | None = _setting(
+        parse.number(1e-9), "divide 0-255 pixels by this; default 255 for float inputs"
+    )
     image_mean: tuple[float, ...] = _setting(parse.numbers, "then subtract this, as in 0.485,0.456,0.406", ())
     image_std: tuple[float, ...] = _setting(parse.numbers, "then divide by this", ())
     image_order: str = _setting(parse.choice("rgb", "bgr"), "the channel order that the model expects", "rgb")
@@ -147,7 +153,9 @@ class Case:
             if not path.exists():
                 raise InputError(f"{path} does not exist. Check the path and its spelling.")
         if self.model_file and self.model_file.suffix.lower() == ".py" and not self.factory:
-            raise InputError(f"{self.model} names no function. Write {self.model}:build, where build returns the module.")
+            raise InputError(
+                f"{self.model} names no function. Write {self.model}:build, where build returns the module."
+            )
         if self.model_args and not self.factory:
             raise InputError("model_args are for a file.py:factory model. Remove them, or name a factory.")
         for name in ("weights", "opset", "dynamic_axes"):

@@ -130,6 +130,8 @@ class Link:
     stage: Stage
     state: Literal["match", "rounding", "tie", "outside", "failed", "skipped"]
     note: str | None = None
+    # Shown for comparison, but never the reason for a verdict.
+    advisory: bool = False
     sample: int = 0
     comparisons: list[Comparison] = field(default_factory=list)
     effects: list[Effect] = field(default_factory=list)
@@ -139,7 +141,7 @@ class Link:
 
     @property
     def broken(self) -> bool:
-        return self.state in ("outside", "failed")
+        return self.state in ("outside", "failed") and not self.advisory
 
 
 @dataclass(frozen=True)
@@ -209,6 +211,17 @@ class ShapeTrial:
     note: str | None = None
 
 
+@dataclass(frozen=True)
+class QuantizationLoss:
+    """Relative errors: of the Q/DQ graph against the float graph, of the engine against the Q/DQ graph, and of
+    the costliest pairs alone, by DequantizeLinear node.
+    """
+
+    own: float
+    engine: float | None
+    pairs: dict[str, float]
+
+
 @dataclass
 class Reproducer:
     addressee: str
@@ -245,6 +258,7 @@ class Result:
     engine: EngineSummary | None = None
     node_errors: list[NodeError] = field(default_factory=list)
     shape_trials: list[ShapeTrial] = field(default_factory=list)
+    quantization: QuantizationLoss | None = None
     experiments: list[str] = field(default_factory=list)
     reproducer: Reproducer | None = None
     case: dict[str, Any] = field(default_factory=dict)
@@ -263,8 +277,14 @@ class Result:
     @property
     def decisive(self) -> Link | None:
         """The link that the verdict rests on: the first broken one, else the last that was compared."""
-        compared = [link for link in self.links if link.comparisons and link.backend != "strict"]
+        compared = [link for link in self.links if link.comparisons and not link.advisory]
         return next((link for link in self.links if link.broken), compared[-1] if compared else None)
+
+    @property
+    def open_hazards(self) -> list[Hazard]:
+        """Those that no run has already convicted."""
+        guilty = {culprit.op for culprit in [*self.culprits, *(c for item in self.further for c in item.culprits)]}
+        return [hazard for hazard in self.hazards if hazard.op not in guilty]
 
     def link(self, backend: str) -> Link | None:
         return next((link for link in self.links if link.backend == backend), None)

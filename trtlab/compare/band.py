@@ -64,13 +64,13 @@ class Band:
     def expected(self) -> Tensors:
         return {name: self.emulation.expected[name] for name in self.facts.dtypes}
 
-    def arithmetic(self, tf32: bool, halves: bool = True) -> Arithmetic:
+    def arithmetic(self, tf32: bool) -> Arithmetic:
         """The part of what is allowed that this graph can use."""
-        return Arithmetic(tf32 and self.facts.has_products, halves and self.facts.precision != "fp32")
+        return Arithmetic(tf32 and self.facts.has_products, self.facts.precision != "fp32")
 
-    def judge(self, observed: Tensors, tf32: bool, halves: bool = True, slack: Tensors | None = None) -> Judgement:
+    def judge(self, observed: Tensors, tf32: bool, slack: Tensors | None = None) -> Judgement:
         """Judges the outputs that `observed` holds. `slack` is what printing them may have lost."""
-        arithmetic = self.arithmetic(tf32, halves)
+        arithmetic = self.arithmetic(tf32)
         names = [name for name in self.facts.dtypes if name in observed]
         return Judgement([self._compare(n, observed[n], arithmetic, (slack or {}).get(n, 0.0)) for n in names])
 
@@ -98,8 +98,8 @@ class Band:
         if ratio > 1:
             tied = envelope.hull(name).ratio(values, slack) if name in self.facts.decided else math.inf
             level, ratio = ("tie", tied) if tied <= 1 else ("outside", ratio)
-        elif ratio < _PERHAPS_FP32 and (envelope is exact or exact.ratio(name, error, slack, _DRAWS[0]) <= 1):
-            level = "match"
+        elif level == "rounding" and ratio < _PERHAPS_FP32:
+            level = "match" if exact.ratio(name, error, slack, 0 if self.facts.converted else _DRAWS[0]) <= 1 else level
         del error
         return measure.describe(name, level, ratio, values, expected, envelope.spread(name) + slack)
 

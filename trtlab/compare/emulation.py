@@ -17,8 +17,8 @@ from trtlab.graph.retype import precision_of
 from trtlab.runners.reference import Compute, Hook, Interpreter
 from trtlab.tensors import Tensors
 
-# Runs in which choices may flip are noisier than an engine, so that a few of them show every flip.
-_FREE_RUNS, _FREE_GAIN = 12, 3.0
+# Runs in which choices may flip lose up to two bits more than an engine, so that a few of them show every flip.
+_FREE_RUNS = 15
 
 
 class Facts:
@@ -27,6 +27,8 @@ class Facts:
     dtypes: dict[str, str | None]
     precision = "fp32"
     has_products = True
+    # The engine's weights are rounded copies of the reference's.
+    converted = False
     # Outputs that depend on a choice; of those, the ones that list chosen rows, and that sum over choices.
     decided: Set[str] = frozenset()
     listed: Set[str] = frozenset()
@@ -58,6 +60,7 @@ class GraphFacts(Facts):
         graph = model.graph
         self.engine = Interpreter(model)
         self.reference = self.engine if reference is None or reference is model else Interpreter(reference)
+        self.converted = self.reference is not self.engine
         random = walk.downstream(graph, walk.is_random)
         self.random = [name for name in self.engine.output_names if name in random]
         self.dtypes = {spec.name: spec.dtype for spec in walk.output_specs(model) if spec.name not in random}
@@ -76,8 +79,10 @@ class GraphFacts(Facts):
 
 
 class GraphEmulation:
-    def __init__(self, facts: GraphFacts, feeds: Tensors) -> None:
-        self.facts, self.feeds = facts, feeds
+    """`fault` wraps each node in every run, so as to emulate an engine that has that fault."""
+
+    def __init__(self, facts: GraphFacts, feeds: Tensors, fault: Hook | None = None) -> None:
+        self.facts, self.feeds, self._fault = facts, feeds, fault
         self._outputs = list(facts.dtypes)
         self._scores = [name for node in facts.decisions for name in decisions.score_names(node)]
         self._choices: dict[ir.Node, list[Any]] = {}
@@ -95,7 +100,8 @@ class GraphEmulation:
                 scores.update(zip(decisions.score_names(twin), arguments, strict=False))
             return results
 
-        outputs = self.facts.reference.run(self.feeds, self._outputs, record)
+        interpreter = self.facts.engine if self._fault else self.facts.reference
+        outputs = interpreter.run(self.feeds, self._outputs, self._faulty(record))
         return {**scores, **outputs}
 
     def draw(self, arithmetic: Arithmetic, index: int) -> Tensors:
@@ -110,7 +116,11 @@ class GraphEmulation:
 
     def alternatives(self, arithmetic: Arithmetic, play: Tensors) -> Iterator[Tensors]:
         plays = {n: [play.get(name, 0) for name in decisions.score_names(n)] for n in self.facts.decisions}
-        plays = {node: amounts for node, amounts in plays.items() if any(np.any(amount) for amount in amounts)}
+        # TopK may put exactly equal scores in any order.
+        plays = {node: amounts for node, amounts in plays.items() if node in self._choices}
+        plays = {
+            node: amounts for node, amounts in plays.items() if node.op_type == "TopK" or any(map(np.any, amounts))
+        }
         if not plays:
             return
         scores = {node: self.expected[decisions.score_names(node)[0]] for node in plays}
@@ -125,12 +135,17 @@ class GraphEmulation:
 
             yield self._attempt({**self.feeds, **settled}, self._outputs, nudge)
         for index in range(1, _FREE_RUNS + 1):
-            noise = Noise(arithmetic, index, self.facts.folded, _FREE_GAIN)
+            noise = Noise(arithmetic, index, self.facts.folded, fewer_bits=index % 3)
             yield self._attempt(self.feeds, self._outputs, noise)
 
     def _attempt(self, given: Tensors, wanted: list[str], hook: Hook) -> Tensors:
         """A disturbed run may fail where the reference did not, say on an index past the end."""
         try:
-            return self.facts.engine.run(given, wanted, hook)
+            return self.facts.engine.run(given, wanted, self._faulty(hook))
         except (InputError, IndexError, ValueError):
             return {}
+
+    def _faulty(self, hook: Hook) -> Hook:
+        if (fault := self._fault) is None:
+            return hook
+        return lambda node, arguments, compute: fault(node, arguments, lambda given: hook(node, given, compute))

@@ -23,7 +23,9 @@ def deviation(values: np.ndarray, expected: np.ndarray) -> np.ndarray:
     if not (is_float(values) or is_float(expected)):
         return np.asarray(values != expected, np.float32)
     with np.errstate(all="ignore"):
-        error = np.subtract(cast(values, np.float32), cast(expected, np.float32), out=np.empty(values.shape, np.float32))
+        error = np.subtract(
+            cast(values, np.float32), cast(expected, np.float32), out=np.empty(values.shape, np.float32)
+        )
     np.abs(error, out=error)
     if (undefined := np.isnan(error)).any():
         same = (values == expected) | (np.isnan(cast(values, np.float32)) & np.isnan(cast(expected, np.float32)))
@@ -37,7 +39,7 @@ def spread_of(peak: np.ndarray, expected: np.ndarray, dtype: str | None) -> np.n
     A few draws can miss by chance, so an element gets at least the usual error of its quietest slice. That
     keeps small scores beside large box coordinates to their own scale.
     """
-    spread = np.nan_to_num(peak, posinf=0)
+    spread = np.asarray(np.nan_to_num(peak, posinf=0))
     usual = float(spread.sum(dtype=np.float64)) / max(1, np.count_nonzero(spread))
     floor = np.full(peak.shape, usual, np.float32)
     for others in _slicings(peak.shape):
@@ -47,7 +49,7 @@ def spread_of(peak: np.ndarray, expected: np.ndarray, dtype: str | None) -> np.n
     np.maximum(peak, floor, out=floor)
     number = ml_dtypes.finfo(dtype if dtype in ("float16", "bfloat16") else "float32")
     np.abs(cast(expected, np.float32), out=spread)
-    spread = np.nan_to_num(spread, copy=False, posinf=0)
+    np.nan_to_num(spread, copy=False, posinf=0)
     spread *= np.float32(float(number.eps) / 4)
     floor += spread
     floor += np.float32(max(float(number.smallest_subnormal), 1e-37))
@@ -122,7 +124,8 @@ def _not_finite(values: np.ndarray, error: np.ndarray) -> str | None:
 def _scaled(error: np.ndarray, spread: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):
         scaled = np.divide(error, spread, out=np.empty(error.shape, np.float32))
-    return np.nan_to_num(scaled, copy=False, nan=0, posinf=np.inf)
+    scaled[np.isnan(scaled)] = 0
+    return scaled
 
 
 def _slicings(shape: tuple[int, ...]) -> list[tuple[int, ...]]:
@@ -133,5 +136,5 @@ def _slicings(shape: tuple[int, ...]) -> list[tuple[int, ...]]:
 
 
 def _norm(array: np.ndarray) -> float:
-    flat = array.reshape(-1)
+    flat = np.reshape(array, -1)
     return math.sqrt(float(np.einsum("i,i->", flat, flat, dtype=np.float64)))

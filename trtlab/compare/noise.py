@@ -20,7 +20,7 @@ PRODUCTS = {"Conv": 2, "ConvTranspose": 2, "MatMul": 2, "Gemm": 2, "DeformConv":
 PRODUCTS |= {"Attention": 3, "LSTM": 3, "GRU": 3, "RNN": 3, "STFT": 1, "DFT": 1}
 # They round inside, where sums cancel or an operand is magnified; rounding the operands stands in for that.
 COMPOUND = {"AveragePool", "GlobalAveragePool", "LpPool", "GlobalLpPool", "CumSum", "Softmax", "LogSoftmax", "LRN"}
-COMPOUND |= {"BatchNormalization", "InstanceNormalization", "LayerNormalization", "GroupNormalization", "Scan"}
+COMPOUND |= {"BatchNormalization", "InstanceNormalization", "LayerNormalization", "GroupNormalization"}
 COMPOUND |= {"RMSNormalization", "LpNormalization", "MeanVarianceNormalization", "GridSample", "RoiAlign", "Sum"}
 COMPOUND |= {"ReduceSum", "ReduceMean", "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceProd", "ReduceLogSum"}
 COMPOUND |= {"ReduceLogSumExp", "Mean", "RotaryEmbedding", "Det"}
@@ -34,6 +34,10 @@ EXACT |= {"Hardmax", "EyeLike", "ReverseSequence", "Unique", "MaxUnpool", "Seque
 _HALF_FORMATS = {ir.DataType.FLOAT16: "fp16", ir.DataType.BFLOAT16: "bf16"}
 # GPU kernels reorder sums and approximate functions, which costs FP32 its last few bits.
 _FP32_BITS = 19
+_APPROXIMATED = {"Tanh", "Selu", "Gelu", "Mish", "Softplus", "Erf"}
+_APPROXIMATED_BITS = 14
+# Even without TF32, products are summed on tensor cores, which truncate: the error grows with every term.
+_FP32_SUM_TERMS = 150
 # FP16 tensor cores may keep the running sum in FP16, rounding it after every 16 products. That error equals
 # the operands' own rounding at this many terms, and grows with the square root.
 _FP16_SUM_TERMS = 64
@@ -50,8 +54,8 @@ class Arithmetic:
 class Noise:
     """Draw 0 truncates to TF32 and rounds the rest to nearest, as measured hardware does; later ones vary that."""
 
-    def __init__(self, arithmetic: Arithmetic, draw: int, folded: Container[str], gain: float = 1.0) -> None:
-        self.arithmetic, self.draw, self.gain = arithmetic, draw, gain
+    def __init__(self, arithmetic: Arithmetic, draw: int, folded: Container[str], fewer_bits: int = 0) -> None:
+        self.arithmetic, self.draw, self.fewer_bits = arithmetic, draw, fewer_bits
         self._folded = folded
         self._random = np.random.default_rng(draw)
 
@@ -59,24 +63,26 @@ class Noise:
         half = self._half_format(node)
         if _is_exact(node, half) or not (half or self._varies(node)):
             return compute(arguments)
-        bits = MANTISSA_BITS[half] if half else _FP32_BITS
+        bits = MANTISSA_BITS[half] if half else _APPROXIMATED_BITS if node.op_type in _APPROXIMATED else _FP32_BITS
         if node.op_type in PRODUCTS:
             arguments = self._product_operands(node, arguments, half)
         elif node.op_type in COMPOUND:
-            arguments = [self._round(value, bits) for value in arguments]
+            # A running sum is rounded at every step.
+            gain = math.sqrt(arguments[0].shape[arguments[1].item()]) / 2 if node.op_type == "CumSum" else 1
+            arguments = [self._round(value, bits, gain=max(1, gain)) for value in arguments]
         sums = node.op_type in PRODUCTS or node.op_type in COMPOUND
         # Whole numbers are indices or counts. A format too narrow for them is a range fault, not rounding.
         return [r if not sums and is_whole(r) else self._round(r, bits) for r in compute(arguments)]
 
     def _product_operands(self, node: ir.Node, arguments: list[Any], half: str | None) -> list[Any]:
-        terms, truncate = _terms(node, arguments), False
+        terms = _terms(node, arguments)
+        truncate = not half and (self.draw == 0 or (self.draw % 2 == 0 and self._random.random() < 0.8))
         if half:
             bits, gain = MANTISSA_BITS[half], max(1, math.sqrt(terms / _FP16_SUM_TERMS)) if half == "fp16" else 1
         elif self.arithmetic.tf32:
             bits, gain = MANTISSA_BITS["tf32"], 1
-            truncate = self.draw == 0 or (self.draw % 2 == 0 and self._random.random() < 0.8)
         else:
-            bits, gain = _FP32_BITS, max(1, math.sqrt(terms) / 16)
+            bits, gain = _FP32_BITS, max(1, terms / _FP32_SUM_TERMS)
         count = PRODUCTS[node.op_type]
         return [self._round(value, bits, truncate, gain) for value in arguments[:count]] + arguments[count:]
 
@@ -84,7 +90,7 @@ class Noise:
         if not is_float(value):
             return value
         scale = 1.0 if self.draw == 0 else float(self._random.uniform(0.5, 1))
-        return round_mantissa(value, bits, truncate, scale, gain * self.gain)
+        return round_mantissa(value, bits - self.fewer_bits, truncate, scale, gain)
 
     def _half_format(self, node: ir.Node) -> str | None:
         if not self.arithmetic.halves:
@@ -106,7 +112,9 @@ def is_whole(value: Any) -> bool:
 
 def _is_exact(node: ir.Node, half: str | None) -> bool:
     if node.op_type in ("Cast", "CastLike"):
-        return half is None and not any(value is not None and value.dtype == ir.DataType.DOUBLE for value in node.inputs)
+        return half is None and not any(
+            value is not None and value.dtype == ir.DataType.DOUBLE for value in node.inputs
+        )
     if node.op_type in ("Resize", "Upsample"):
         return walk.attribute(node, "mode", "nearest") == "nearest"
     if node.op_type in ("ScatterND", "ScatterElements"):

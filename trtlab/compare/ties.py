@@ -46,7 +46,9 @@ class Hull:
         expected = self._expected
         if not self._lists or values.ndim != expected.ndim:
             return []
-        return [a for a in range(values.ndim) if np.array_equal(np.delete(values.shape, a), np.delete(expected.shape, a))]
+        return [
+            a for a in range(values.ndim) if np.array_equal(np.delete(values.shape, a), np.delete(expected.shape, a))
+        ]
 
     def _same_rows(self, values: np.ndarray, axis: int, slack: np.ndarray | float) -> bool:
         """Every row is one that some choice gives, every row that all choices give is there, and rows that no
@@ -75,4 +77,6 @@ class Hull:
         moved = np.logical_or.reduce([np.abs(o[:shared] - possible[0][:shared]).max(1) > 1 for o in possible])
         settled = int(np.argmax(moved)) if moved.any() else shared
         in_place = np.all(np.abs(seen[:settled] - possible[0][:settled]) <= 1)
-        return bool(in_place and among(seen, np.concatenate(possible)).all() and among(possible[0][certain], seen).all())
+        return bool(
+            in_place and among(seen, np.concatenate(possible)).all() and among(possible[0][certain], seen).all()
+        )

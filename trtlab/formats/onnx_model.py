@@ -69,7 +69,9 @@ def _check_tensor(tensor: ir.TensorProtocol, path: Path) -> None:
     data = folder / tensor.location
     # A model hub's cache links the model and its data into one shared folder.
     if not any(data.resolve().is_relative_to(home) for home in (folder.resolve(), path.resolve().parent)):
-        raise InputError(f"{path} takes weights from {tensor.location}, outside its folder. Save them beside the model.")
+        raise InputError(
+            f"{path} takes weights from {tensor.location}, outside its folder. Save them beside the model."
+        )
     if not data.is_file():
         raise InputError(f"{path} keeps its weights in {tensor.location}, which is missing. Copy it beside the model.")
     check_file(data, limit=None)

@@ -52,6 +52,10 @@ def from_log(text: str, path: Path) -> list[Record]:
     return [[_tensor(name, dims, tokens, path) for name, dims, tokens in blocks]]
 
 
+def is_raw_dump(path: Path) -> bool:
+    return bool(_RAW_NAME.fullmatch(path.name))
+
+
 def from_raw(path: Path) -> list[Record] | None:
     """None unless the file is named as trtexec names its dumps."""
     found = _RAW_NAME.fullmatch(path.name)

@@ -43,7 +43,30 @@ def name_nodes(model: ir.Model) -> None:
 
 def infer_types(model: ir.Model) -> ir.Model:
     passes.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(model)
+    # Inference stops at an operator that has no rule for it, such as GroupNormalization.
+    for node in model.graph.all_nodes():
+        for position, value in enumerate(node.outputs):
+            if value.name and value.dtype is None and (dtype := _result_type(node, position, walk.opset(model))):
+                value.type = ir.TensorType(dtype)
     return model
+
+
+def _result_type(node: ir.Node, position: int, opset: int) -> ir.DataType | None:
+    if node.op_type == "Cast":
+        return ir.DataType(walk.attribute(node, "to"))
+    if (schema := walk.schema(node, opset)) is None:
+        return None
+    variable = walk.formal(schema.outputs, position).type_str
+    for index, value in enumerate(node.inputs):
+        if (
+            value is not None
+            and walk.formal(schema.inputs, index).type_str == variable
+            and not any(walk.subgraphs(node))
+        ):
+            return value.dtype
+    allowed = next((item.allowed_type_strs for item in schema.type_constraints if item.type_param_str == variable), [])
+    fixed = {"tensor(bool)": ir.DataType.BOOL, "tensor(int64)": ir.DataType.INT64}
+    return fixed.get(allowed[0] if len(allowed) == 1 else variable)
 
 
 def _check_connected(graph: ir.Graph) -> None:

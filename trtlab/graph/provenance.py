@@ -9,11 +9,14 @@ from pathlib import PureWindowsPath
 import onnx_ir as ir
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+), in \S+\n(?!\s*File )\s*(.*)')
-_TORCH_ITSELF = re.compile(r"[\\/]torch[\\/]")
+_NOT_THE_USERS = re.compile(r"[\\/](torch|trtlab[\\/](export|runners))[\\/]")
+_MODULE, _SOURCE = "trtlab.module", "trtlab.source"
 
 
 def module_of(node: ir.Node) -> str | None:
     """The path that `get_submodule` takes."""
+    if _MODULE in node.metadata_props:
+        return node.metadata_props[_MODULE] or None
     if scopes := node.metadata_props.get("pkg.torch.onnx.name_scopes"):
         try:
             return str(ast.literal_eval(scopes)[-2]) or None
@@ -28,12 +31,24 @@ def module_of(node: ir.Node) -> str | None:
 
 def source_of(node: ir.Node) -> str | None:
     """The innermost line outside PyTorch, with the file's name alone: its folders would show the user's home."""
+    if _SOURCE in node.metadata_props:
+        return node.metadata_props[_SOURCE] or None
     frames = _FRAME.findall(node.metadata_props.get("pkg.torch.onnx.stack_trace", ""))
-    own = [frame for frame in frames if not _TORCH_ITSELF.search(frame[0])]
+    own = [frame for frame in frames if not _NOT_THE_USERS.search(frame[0])]
     if not own:
         return None
     path, line, code = own[-1]
     return f"{PureWindowsPath(path).name}:{line}: {code.strip()}"
+
+
+def condense(model: ir.Model, wrapper: str) -> None:
+    """In place: keeps module and source line, less the `wrapper` module's name, and drops the exporter's paths."""
+    for node in model.graph.all_nodes():
+        path = (module_of(node) or "").split(".")
+        kept = {_MODULE: ".".join(path[path[0] == wrapper :]), _SOURCE: source_of(node) or ""}
+        node.metadata_props.clear()
+        node.metadata_props.update(kept)
+    model.graph.metadata_props.clear()
 
 
 def attributes_of(node: ir.Node) -> dict[str, str]:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Collection
 
 import ml_dtypes
 import numpy as np
-import onnx
 import onnx_ir as ir
 
 from trtlab.graph import walk
@@ -81,15 +79,15 @@ class _Retyper:
         """The float operands and results whose type the operator lets us choose."""
         if node.op_type in _KEPT or node.domain or "Sequence" in node.op_type or "Optional" in node.op_type:
             return (), ()
-        inputs, outputs = _type_variables(node.op_type, self.opset)
-        floats = {
-            position: inputs[min(position, len(inputs) - 1)]
-            for position, value in enumerate(node.inputs)
-            if inputs and value is not None and self.declared[value] in _FLOATS
-        }
-        free = {position: variable for position, variable in floats.items() if variable}
-        results = [p for p in range(len(node.outputs)) if outputs and outputs[min(p, len(outputs) - 1)] in free.values()]
-        return free, results
+        if (schema := walk.schema(node, self.opset)) is None:
+            return (), ()
+        # TensorRT takes BF16 wherever it takes FP16, also at opsets whose schemas predate BF16.
+        free = {item.type_param_str for item in schema.type_constraints if "tensor(float16)" in item.allowed_type_strs}
+        floats = [p for p, value in enumerate(node.inputs) if value is not None and self.declared[value] in _FLOATS]
+        chosen = {p: variable for p in floats if (variable := walk.formal(schema.inputs, p).type_str) in free}
+        return chosen, [
+            p for p in range(len(node.outputs)) if walk.formal(schema.outputs, p).type_str in chosen.values()
+        ]
 
     def _as(self, value: ir.Value, dtype: ir.DataType, before: ir.Node) -> ir.Value:
         if value.dtype == dtype:
@@ -126,18 +124,3 @@ def _converted_weights(value: ir.Value, dtype: ir.DataType) -> np.ndarray | None
         weights = np.where(np.isfinite(weights), np.clip(weights, -largest, largest), weights)
     converted = cast(weights, dtype.numpy())
     return None if weights.any() and not converted.any() else converted
-
-
-@functools.cache
-def _type_variables(op_type: str, opset: int) -> tuple[list[str | None], list[str | None]]:
-    """For each formal input and output, the type variable it has if that admits FP16."""
-    try:
-        schema = onnx.defs.get_schema(op_type, opset)
-    except onnx.defs.SchemaError:
-        return [], []
-    # TensorRT takes BF16 wherever it takes FP16, also at opsets whose schemas predate BF16.
-    free = {item.type_param_str for item in schema.type_constraints if "tensor(float16)" in item.allowed_type_strs}
-    inputs, outputs = (
-        [item.type_str if item.type_str in free else None for item in side] for side in (schema.inputs, schema.outputs)
-    )
-    return inputs, outputs

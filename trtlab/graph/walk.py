@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import Any
 
+import onnx
 import onnx_ir as ir
 
 from trtlab.tensors import Spec
@@ -114,6 +115,23 @@ def input_specs(model: ir.Model) -> list[Spec]:
 
 def output_specs(model: ir.Model) -> list[Spec]:
     return [spec(value) for value in model.graph.outputs]
+
+
+def schema(node: ir.Node, version: int) -> onnx.defs.OpSchema | None:
+    try:
+        return onnx.defs.get_schema(node.op_type, version, node.domain)
+    except onnx.defs.SchemaError:
+        return None
+
+
+def formal(parameters: Sequence[Any], position: int) -> Any:
+    """A schema's input or output at `position`; the last may stand for any number."""
+    return parameters[min(position, len(parameters) - 1)]
+
+
+def signature(node: ir.Node) -> tuple[str, str]:
+    """Equal for nodes that do the same thing to their operands."""
+    return node.op_type, repr(sorted((name, repr(item.value)) for name, item in node.attributes.items()))
 
 
 def opset(model: ir.Model) -> int:

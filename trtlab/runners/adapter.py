@@ -63,7 +63,7 @@ class Adapter:
         parser = trt.OnnxParser(network, self._logger)
         if not parser.parse_from_file(path):
             errors = [parser.get_error(index) for index in range(parser.num_errors)]
-            message = "; ".join(dict.fromkeys(error.desc() for error in errors[:3])) or "The parser refused the model."
+            message = "; ".join(dict.fromkeys(map(_refusal, errors[:3]))) or "The parser refused the model."
             raise EngineFailure("unsupported", message, tuple(e.node_name() for e in errors if e.node_name()))
         plan = self._builder.build_serialized_network(network, self._config(network, options))
         if plan is None:
@@ -140,6 +140,11 @@ class Adapter:
         asks = hasattr(library, "getCreators") or hasattr(library, "getPluginCreators")
         if asks and not self._trt.get_plugin_registry().load_library(path):
             raise EngineFailure("unavailable", "The plugin registry refused a plugin library.")
+
+
+def _refusal(error: Any) -> str:
+    reason = error.desc() if error.desc() != "false" else "no reason given"
+    return f"The parser refused {error.node_operator() or 'the model'}: {reason}"
 
 
 def _import(library: str | None) -> Any:

@@ -2,7 +2,8 @@
 
 import re
 
-from trtlab.result import BuilderMessage
+from trtlab.result import BuilderMessage, EngineSummary
+from trtlab.runners.contract import EngineFailure
 
 _LINE = re.compile(r"\[TRT\] \[([WEF])\] (.*)")
 _LAST_GASP = re.compile(r"(?im)^.*(?:what\(\):|assert|terminate called).*$")
@@ -31,6 +32,11 @@ def messages(log: str) -> list[BuilderMessage]:
         BuilderMessage("warning" if letter == "W" else "error", text.strip()[:600], meaning(text))
         for letter, text in list(dict.fromkeys(_LINE.findall(log)))[:40]
     ]
+
+
+def summary_of_failure(failure: EngineFailure) -> EngineSummary:
+    warnings = [message for message in messages(failure.log) if message.severity == "warning"]
+    return EngineSummary(messages=[BuilderMessage("error", failure.message), *warnings])
 
 
 def meaning(text: str) -> str | None:

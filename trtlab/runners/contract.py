@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, Protocol
 
@@ -38,17 +39,25 @@ class BuildOptions:
     timeout: float = 600.0
 
 
-class Engine(Protocol):
+class Runnable(Protocol):
+    def run(self, feeds: Tensors) -> Tensors: ...
+
+    def close(self) -> None: ...
+
+
+class Builder(Protocol):
+    """All that the search needs, so that it can also search ONNX Runtime's or the exporter's optimiser."""
+
+    def build(self, model: ir.Model, options: BuildOptions) -> Runnable: ...
+
+
+class Engine(Runnable, Protocol):
     summary: EngineSummary
     log: str
-
-    def run(self, feeds: Tensors) -> Tensors: ...
 
     def latency_ms(self, feeds: Tensors) -> float: ...
 
     def plan(self) -> bytes: ...
-
-    def close(self) -> None: ...
 
 
 class Runner(Protocol):
@@ -60,6 +69,12 @@ class Runner(Protocol):
     @property
     def can_run(self) -> bool: ...
 
+    @property
+    def lack(self) -> str | None:
+        """Why engines cannot run here."""
+
+    def warm_up(self, tf32: bool) -> None: ...
+
     def environment(self) -> dict[str, str]: ...
 
     def build(self, model: ir.Model, options: BuildOptions) -> Engine: ...
@@ -67,3 +82,8 @@ class Runner(Protocol):
     def load(self, plan: bytes, options: BuildOptions, new_process: bool = False) -> Engine: ...
 
     def close(self) -> None: ...
+
+
+def run_once(runner: Builder, model: ir.Model, options: BuildOptions, feeds: Tensors) -> Tensors:
+    with closing(runner.build(model, options)) as engine:
+        return engine.run(feeds)

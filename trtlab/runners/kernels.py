@@ -34,6 +34,8 @@ class Kernel:
         self.opsets = tuple(sorted(opsets.items()))
         self.proto = _anonymous(node)
         self.signature = self.proto.SerializeToString()
+        # Set once ONNX's own implementation has had to stand in.
+        self.fell_back = False
         self.names = [*self.proto.input, *map(walk.name_of, walk.captured(node))]
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
@@ -54,6 +56,7 @@ class Kernel:
                         f"The model cannot run on this input: {self.node.op_type} node {self.node.name} fails with "
                         f"'{reason}'. Check the inputs' shapes and values."
                     ) from None
+        self.fell_back = True
         return self.by_specification(arguments)
 
     def by_specification(self, arguments: list[Any]) -> list[Any]:
@@ -95,7 +98,7 @@ def _anonymous(node: ir.Node) -> onnx.NodeProto:
 
 
 def _is_plain(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype.kind in "fiub" and value.dtype.isbuiltin == 1
+    return isinstance(value, np.ndarray) and value.dtype.type.__module__ == "numpy" and value.dtype.kind in "fiub"
 
 
 def _kind(value: Any) -> tuple[int, int] | None:

@@ -11,13 +11,10 @@ import onnx_ir as ir
 
 from trtlab.errors import InputError, first_line
 from trtlab.formats.onnx_model import write_model
+from trtlab.runners.contract import BuildOptions, EngineFailure
 from trtlab.tensors import Tensors
 
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
-
-
-class OrtRefusal(Exception):
-    """ONNX Runtime would not load or run the model."""
 
 
 def import_onnxruntime() -> Any:
@@ -31,21 +28,13 @@ def import_onnxruntime() -> Any:
 class Session:
     """`level` is an ORT_* optimisation level; `disabled` names optimiser passes to leave out."""
 
-    def __init__(
-        self,
-        model: ir.Model,
-        level: str = "ORT_ENABLE_ALL",
-        disabled: Collection[str] = (),
-        save_optimized: Path | None = None,
-    ) -> None:
+    def __init__(self, model: ir.Model, level: str = "ORT_ENABLE_ALL", disabled: Collection[str] = ()) -> None:
         ort = import_onnxruntime()
         options = ort.SessionOptions()
         options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, level)
         options.log_severity_level = 4
         options.enable_cpu_mem_arena = False
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        if save_optimized:
-            options.optimized_model_filepath = str(save_optimized)
         wants_cuda = _CUDA in ort.get_available_providers()
         if wants_cuda and hasattr(ort, "preload_dlls"):
             ort.preload_dlls()
@@ -57,13 +46,22 @@ class Session:
                     str(path), options, providers=[_CUDA] * wants_cuda + [_CPU], disabled_optimizers=set(disabled)
                 )
             except Exception as error:
-                raise OrtRefusal(first_line(error).replace(str(path), "the model")) from None
+                raise EngineFailure("unavailable", first_line(error).replace(str(path), "the model")) from None
         self.on_cuda = _CUDA in self._session.get_providers()
         self.fell_back = wants_cuda and not self.on_cuda
 
     def run(self, feeds: Tensors) -> Tensors:
         try:
             names = [output.name for output in self._session.get_outputs()]
-            return dict(zip(names, self._session.run(names, feeds), strict=True))
+            taken = {item.name: feeds[item.name] for item in self._session.get_inputs()}
+            return dict(zip(names, self._session.run(names, taken), strict=True))
         except Exception as error:
-            raise OrtRefusal(first_line(error)) from None
+            raise EngineFailure("run", first_line(error)) from None
+
+    def close(self) -> None:
+        del self._session
+
+
+class OrtBuilder:
+    def build(self, model: ir.Model, options: BuildOptions) -> Session:
+        return Session(model)

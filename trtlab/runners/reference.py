@@ -5,9 +5,8 @@ Going node by node lets a hook round, nudge or record any tensor, and lets any t
 
 from __future__ import annotations
 
-import functools
 from collections import ChainMap
-from collections.abc import Callable, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,7 +28,10 @@ class Interpreter:
     def __init__(self, model: ir.Model) -> None:
         self.model = model
         self.output_names = [walk.name_of(value) for value in model.graph.outputs]
-        self.kernel: Callable[[ir.Node], Kernel] = functools.cache(lambda node: Kernel(node, model.opset_imports))
+        self._kernels: dict[ir.Node, Kernel] = {}
+
+    def fell_back(self, node: ir.Node) -> bool:
+        return node in self._kernels and self._kernels[node].fell_back
 
     def run(self, given: Tensors, wanted: Sequence[str] | None = None, hook: Hook | None = None) -> Tensors:
         """Computes `wanted` (the outputs by default) from `given`, which may hold intermediate tensors too."""
@@ -53,11 +55,15 @@ class Interpreter:
             results = self._body(node.attributes[branch].as_graph(), [], scope, hook)
         elif node.op_type == "Loop":
             results = self._loop(node, scope, hook)
+        elif node.op_type == "Scan" and walk.opset(self.model) >= 9:
+            results = self._scan(node, scope, hook)
         elif node.op_type == "Constant" and "value" in node.attributes:
             results = [widen(node.attributes["value"].as_tensor().numpy())]
         else:
             arguments = [_fetch(value, scope) for value in [*node.inputs, *walk.captured(node)]]
-            results = hook(node, arguments, self.kernel(node)) if hook else self.kernel(node)(arguments)
+            if node not in self._kernels:
+                self._kernels[node] = Kernel(node, self.model.opset_imports)
+            results = hook(node, arguments, self._kernels[node]) if hook else self._kernels[node](arguments)
         for value, result in zip(node.outputs, results, strict=False):
             if value.name and value.name not in protected:
                 scope[value.name] = result
@@ -83,6 +89,22 @@ class Interpreter:
             trip += 1
         empty = [_empty_stack(value) for value in body.outputs[1 + len(carried) :]]
         return [*carried, *(np.stack(stack) if stack else none for stack, none in zip(scanned, empty, strict=True))]
+
+    def _scan(self, node: ir.Node, scope: _Scope, hook: Hook | None) -> list[Any]:
+        def oriented(side: str, count: int) -> Iterator[tuple[int, int]]:
+            axes, backward = (walk.attribute(node, f"scan_{side}_{key}", [0] * count) for key in ("axes", "directions"))
+            return zip(axes, (-1 if flag else 1 for flag in backward), strict=True)
+
+        body, given = node.attributes["body"].as_graph(), [_fetch(value, scope) for value in node.inputs]
+        kept = len(given) - walk.attribute(node, "num_scan_inputs")
+        state, scanned, rounds = given[:kept], given[kept:], []
+        layouts = zip(scanned, oriented("input", len(scanned)), strict=True)
+        for items in zip(*(np.moveaxis(array, axis, 0)[::step] for array, (axis, step) in layouts), strict=True):
+            results = self._body(body, [*state, *map(np.asarray, items)], scope, hook)
+            state = results[:kept]
+            rounds.append(results[kept:])
+        stacks = zip(zip(*rounds, strict=True), oriented("output", len(body.outputs) - kept), strict=False)
+        return [*state, *(np.stack(stack[::step], axis) for stack, (axis, step) in stacks)]
 
 
 def _fetch(value: ir.Value | None, scope: _Scope) -> Any:

@@ -1,0 +1,216 @@
+"""The work behind an investigation's steps: the subject, its engine and the chain, filling in one result."""
+
+from __future__ import annotations
+
+import functools
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from trtlab import crosscheck, verdict
+from trtlab.backends import backends_of
+from trtlab.chain import Chain, Trial
+from trtlab.diagnose.hazards import hazards_in
+from trtlab.diagnose.retrace import check_other_inputs
+from trtlab.errors import InputError, NoReference, first_line
+from trtlab.formats.onnx_model import write_model
+from trtlab.privacy import scrub
+from trtlab.progress import say
+from trtlab.result import Finding, Link, Result
+from trtlab.runners import builder_log
+from trtlab.runners.contract import Engine, EngineFailure, Runner
+from trtlab.studies import shapes
+from trtlab.subject import Subject
+
+if TYPE_CHECKING:
+    from trtlab.diagnose.evidence import Evidence
+
+
+class Bench:
+    def __init__(self, subject: Subject, runner: Runner, result: Result, folder: Path) -> None:
+        self.subject, self._runner, self._result, self._folder = subject, runner, result, folder
+        self._chain = Chain(subject, result)
+        self._evidence: Evidence | None = None
+        self._failure: EngineFailure | None = None
+
+    @functools.cached_property
+    def _built(self) -> Engine | EngineFailure:
+        if self._failure is None:
+            try:
+                return self._runner.build(self.subject.engine_graph, self.subject.options)
+            except EngineFailure as failure:
+                self._failure = failure
+        return self._failure
+
+    def forget_engine(self) -> None:
+        vars(self).pop("_built", None)
+
+    def describe_model(self) -> None:
+        subject, result = self.subject, self._result
+        result.model, result.hazards = subject.summary(), hazards_in(subject.graph)
+        result.samples = list(subject.samples.labels)
+        result.tensors[0, "input"] = subject.samples.first
+        if subject.torch:
+            write_model(subject.graph, self._folder / "exported.onnx")
+        for note in [*subject.samples.notes, *filter(None, [subject.torch and subject.torch.exported.note])]:
+            result.note(note)
+
+    def describe_engine(self) -> None:
+        result, narrow = self._result, self.subject.case.tf32 and self.subject.facts.has_products
+        say("building the engine")
+        if self._runner.can_run and (narrow or self.subject.facts.precision != "fp32"):
+            self._runner.warm_up(tf32=False)
+        built = self._built
+        result.environment |= self._runner.environment()
+        result.labels["tensorrt"] = self._runner.label
+        result.engine = builder_log.summary_of_failure(built) if isinstance(built, EngineFailure) else built.summary
+        if built.log:
+            (self._folder / "build.log").write_text(scrub(built.log), encoding="utf-8")
+
+    def sweep_shapes(self) -> None:
+        """The first shape at which the engine is wrong joins the samples, so that it is diagnosed like any other."""
+        subject, result = self.subject, self._result
+        trials = shapes.sweep(subject, self._runner)
+        result.shape_trials = [trial for trial, _ in trials]
+        wrong = next(((trial, feeds) for trial, feeds in trials if trial.state in ("outside", "failed")), None)
+        if wrong and (subject.case.observed or subject.case.engine or not shapes.has_profile(subject)):
+            result.note(
+                f"The engine is wrong at another shape ({wrong[0].label}). Run that shape as a case of its own."
+            )
+        elif wrong:
+            subject.samples.add(f"the input at {wrong[0].label}", wrong[1])
+            result.samples = list(subject.samples.labels)
+            self.forget_engine()
+
+    def run_chain(self) -> None:
+        subject, result = self.subject, self._result
+        if not (lack := self._settle_reference()):
+            if shapes.has_profile(subject) and self._runner.can_run and not result.shape_trials:
+                self.sweep_shapes()
+            say("running each backend against the reference")
+            self._chain.run(backends_of(subject, self._runner, self._built, result))
+            crosscheck.settle_pytorch(result, subject)
+            check_other_inputs(subject, result, self._chain)
+            crosscheck.settle_engine(result, subject, self._chain, self._runner)
+            for backend in ("engine-file", "observed"):
+                crosscheck.settle_precision(result, subject, self._chain, backend)
+        precision = subject.facts.precision
+        verdict.decide(result, precision if precision != "fp32" else "tf32", [lack] if lack else self._gaps())
+        if link := result.decisive:
+            result.focus = link.sample
+            self._chain.store(link.sample, self._chain.worst[link.backend].siblings)
+        self._note_reference()
+
+    def diagnose(self) -> None:
+        result = self._result
+        broken = [link for link in result.links if link.broken]
+        if not broken:
+            return
+        from trtlab.diagnose.causes.same_as_engine import INHERITED
+        from trtlab.diagnose.evidence import explain
+
+        findings: list[Finding] = []
+        for link in broken:
+            with self._optional("diagnosis"):
+                say(f"diagnosing {result.labels[link.backend]}")
+                evidence = self._evidence_for(link)
+                self._evidence = self._evidence if link is not broken[0] else evidence
+                findings.append(explain(evidence))
+                if link is broken[0]:
+                    verdict.attribute(result, findings.pop())
+        result.further = [finding for finding in findings if finding.cause.id != INHERITED]
+        with self._optional("reproducer"):
+            self._write_reproducer()
+
+    def cure(self) -> None:
+        from trtlab.fix.triage import treat
+
+        link = self._result.decisive or self._result.link("tensorrt")
+        if link and link.backend in self._chain.worst:
+            evidence = self._evidence or self._evidence_for(self._result.link("tensorrt") or link)
+            evidence.engine = self._engine()
+            with self._optional("search for a fix"):
+                self._result.fix = treat(evidence, self._folder)
+
+    def _engine(self) -> Engine | None:
+        return None if isinstance(self._built, EngineFailure) else self._built
+
+    def _evidence_for(self, link: Link) -> Evidence:
+        from trtlab.diagnose.evidence import Evidence
+
+        return Evidence(self.subject, self._result, self._chain, self._runner, link, self._engine())
+
+    def _settle_reference(self) -> str | None:
+        """Returns why there is no reference, after running what can still be run."""
+        subject, result, feeds = self.subject, self._result, self.subject.samples.first
+        result.labels["reference"] = "ONNX Runtime, unoptimised"
+        try:
+            self._chain.prime(subject.band(feeds))
+        except NoReference as lack:
+            if subject.torch:
+                subject.torch_is_reference, result.labels["reference"] = True, "PyTorch"
+                result.note(f"{lack} PyTorch is the reference, so the export is not checked apart from the engine.")
+                return None
+            trial = Trial(0, feeds, subject.band(feeds), subject.case.tf32, siblings={"input": feeds})
+            try:
+                if isinstance(self._built, EngineFailure):
+                    raise self._built
+                self._built.run(feeds)
+                raise EngineFailure("unavailable", "It runs, but there is nothing to compare it with.")
+            except EngineFailure as failure:
+                trial.failure = failure
+            result.links.append(Link("tensorrt", "tensorrt", "skipped"))
+            self._chain.describe(result.links[-1], trial)
+            return f"{lack} Give the PyTorch model, which then serves as the reference."
+        return None
+
+    def _gaps(self) -> list[str]:
+        facts, result, gaps = self.subject.facts, self._result, []
+        if facts.random:
+            gaps.append(
+                f"{len(facts.random)} outputs depend on random numbers; if that is dropout, export in eval mode."
+            )
+        observed, saved = result.link("observed"), result.link("engine-file")
+        if observed and (missing := len(facts.dtypes) - len(observed.comparisons)) > 0:
+            gaps.append(f"Your recorded outputs lack {missing} of the model's {len(facts.dtypes)}; record them all.")
+        if saved and saved.state == "skipped" and not observed:
+            gaps.append(f"Your engine file was not run. {saved.note}")
+        return gaps
+
+    def _note_reference(self) -> None:
+        interpreter = self.subject.facts.reference
+        nodes = [] if self.subject.torch_is_reference else interpreter.model.graph
+        if ops := sorted({node.op_type for node in nodes if interpreter.fell_back(node)}):
+            self._result.note(
+                f"ONNX Runtime has no kernel for this {', '.join(ops)}, so the onnx package's own stood in."
+            )
+
+    def _write_reproducer(self) -> None:
+        from trtlab.report.ticket import write_ticket
+        from trtlab.repro.bundle import write_bundle
+
+        folder = self._folder / "repro"
+        shutil.rmtree(folder, ignore_errors=True)
+        if self._evidence and (self._evidence.faults or self._evidence.call):
+            say("writing the reproducer")
+            self._result.reproducer = write_bundle(self._evidence, folder)
+        if self._result.reproducer:
+            write_ticket(self._result, folder / "ticket.md")
+            shutil.make_archive(str(folder), "zip", self._folder, "repro")
+
+    @contextmanager
+    def _optional(self, what: str) -> Iterator[None]:
+        """A defect in a later step must not cost the user the verdict."""
+        try:
+            yield
+        except (OSError, InputError):
+            raise
+        except Exception as error:
+            if os.environ.get("TRTLAB_DEBUG"):
+                raise
+            self._result.note(
+                f"The {what} stopped on a defect in trtlab ({type(error).__name__}). It said: {first_line(error)}"
+            )

@@ -1,0 +1,1 @@
+"""Finds where a broken link goes wrong, and why. A cause is named only by an experiment."""

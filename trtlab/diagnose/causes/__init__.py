@@ -1,0 +1,3 @@
+"""A module for each cause. It has `BACKENDS`, the links it can explain; `ORDER`, its turn; and
+`explain(evidence)`, which returns a Finding, or None to let the next one try.
+"""

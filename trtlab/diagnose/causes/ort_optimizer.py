@@ -1,0 +1,69 @@
+"""A pass of ONNX Runtime's optimiser changes the result."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from contextlib import suppress
+
+from trtlab.diagnose.evidence import Evidence
+from trtlab.diagnose.minimize import minimize
+from trtlab.diagnose.probe import Prober
+from trtlab.diagnose.search import Search
+from trtlab.result import Cause, Finding
+from trtlab.runners.contract import BuildOptions, EngineFailure
+from trtlab.runners.ort import OrtBuilder, Session
+
+BACKENDS = ("ort",)
+ORDER = 10
+LEVELS = ("ORT_ENABLE_EXTENDED", "ORT_ENABLE_BASIC", "ORT_DISABLE_ALL")
+# ONNX Runtime has no way to list its passes, and ignores names that it does not know.
+PASSES = """
+    LayerNormFusion LayerNormFusionL1 LayerNormFusionL2 SimplifiedLayerNormFusion SkipLayerNormFusion
+    EmbedLayerNormFusion AttentionFusion GroupQueryAttentionFusion GeluFusion GeluFusionL1 GeluFusionL2 BiasGeluFusion
+    FastGeluFusion QuickGeluFusion GeluApproximation BiasSoftmaxFusion BiasDropoutFusion MatMulAddFusion
+    MatMulScaleFusion MatmulTransposeFusion MatMulActivationFusion MatMul_BatchNormalization_Fusion
+    MatMulIntegerToFloatFusion DynamicQuantizeMatMulFusion GemmActivationFusion GemmSumFusion GemmTransposeFusion
+    ConvActivationFusion ConvAddActivationFusion ConvAddFusion ConvMulFusion ConvBNFusion Pad_Fusion ReshapeFusion
+    GatherToSliceFusion GatherSliceToSplitFusion DivMulFusion NotWhereFusion FuseReluClip ReluQuantRewrite
+    ClipQuantRewrite LabelEncoderFusion NoopElimination EliminateIdentity EliminateSlice EliminateDropout
+    UnsqueezeElimination ExpandElimination CastElimination CastChainElimination PreShapeNodeElimination
+    CommonSubexpressionElimination ConstantSharing ConstantFolding DoubleQDQPairsRemover QDQPropagationTransformer
+    QDQSelectorActionTransformer QDQFinalCleanupTransformer QDQS8ToU8Transformer WeightBiasQuantization
+    TransposeOptimizer TransposeOptimizer_CPUExecutionProvider NchwcTransformer NhwcTransformer
+    FuseFp16InitializerToFp32NodeTransformer Level1_RuleBasedTransformer Level2_RuleBasedTransformer
+""".split()  # noqa: SIM905
+
+
+def explain(evidence: Evidence) -> Finding | None:
+    subject, trial = evidence.subject, evidence.trial
+
+    def right(level: str = "ORT_ENABLE_ALL", disabled: Collection[str] = ()) -> bool:
+        with suppress(EngineFailure):
+            return trial.band.judge(Session(subject.graph, level, disabled).run(trial.feeds), trial.tf32).inside
+        return False
+
+    if right(disabled=PASSES):
+        evidence.passes = minimize(PASSES, lambda some: right(disabled=some))
+        blamed = f"ONNX Runtime's {' and '.join(evidence.passes)} pass"
+        python = f"ort.InferenceSession(path, disabled_optimizers={evidence.passes})"
+    elif level := next(filter(right, LEVELS), None):
+        evidence.passes = [level]
+        blamed, python = (
+            f"A pass of ONNX Runtime above {level}",
+            f"options.graph_optimization_level = ort.GraphOptimizationLevel.{level}",
+        )
+    else:
+        evidence.log("ONNX Runtime is also wrong with its optimiser off.")
+        summary = "ONNX Runtime's run of the whole graph differs from its CPU kernels run one by one."
+        return Finding("onnxruntime", Cause("unknown", "suspected", summary))
+    evidence.log(
+        f"With {' and '.join(evidence.passes)} {'set' if evidence.passes[0] in LEVELS else 'off'}, ONNX Runtime is right."
+    )
+    evidence.prober = Prober(
+        OrtBuilder(), subject.graph, trial.feeds, BuildOptions(trial.tf32), 10 * subject.case.budget
+    )
+    evidence.faults = Search(evidence.prober, expose=False).run()
+    nodes = [node for fault in evidence.faults for node in fault.nodes]
+    summary = f"{blamed} rewrites the graph into one that computes something else. That is no fault of TensorRT's."
+    cause = Cause("ort-optimizer", "cured", summary, {"Python": python})
+    return Finding("onnxruntime", cause, [evidence.culprit(node, cause=cause.id) for node in nodes[:3]])

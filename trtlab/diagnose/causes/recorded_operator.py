@@ -1,0 +1,62 @@
+"""An engine that cannot be searched here computed a variant of one operator."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from trtlab.compare.emulation import GraphFacts
+from trtlab.diagnose import replay
+from trtlab.diagnose.evidence import Evidence
+from trtlab.diagnose.hazards import hazards_in
+from trtlab.diagnose.probe import Prober
+from trtlab.diagnose.variants import Variant, variants_of
+from trtlab.graph import walk
+from trtlab.graph.edit import rewrite
+from trtlab.progress import say
+from trtlab.result import Cause, Finding
+
+BACKENDS = ("engine-file", "observed")
+ORDER = 60
+_MOST_REPLAYS, _TRIED_ALONE = 300, 6
+
+
+def explain(evidence: Evidence) -> Finding | None:
+    subject, trial = evidence.subject, evidence.trial
+    if trial.failure or subject.torch_is_reference:
+        return None
+    say("replaying variants of each operator")
+    graph, tried = subject.engine_graph, 0
+    shapes = Prober(evidence.runner, graph, trial.feeds, subject.options, budget=0).shapes
+    for nodes, variant in itertools.islice(_candidates(graph, shapes), _MOST_REPLAYS):
+        tried += 1
+        changed = rewrite(graph, [walk.name_of(node) for node in nodes], variant.rule, infer=False)
+        band = subject.band(trial.feeds, GraphFacts(changed)) if changed else None
+        if band and replay.recreates(band, trial.outputs, trial.band.expected, trial.tf32, trial.slack):
+            op = nodes[0].op_type
+            evidence.log(f"Replayed on the reference, {op} with {variant.words} gives your output within the band.")
+            summary = f"Your engine computes {op} wrongly: it gives the result with {variant.words}."
+            culprits = [evidence.culprit(node, cause="operator", computed=variant.words) for node in nodes[:3]]
+            return Finding("tensorrt", Cause("operator", "reproduced", summary), culprits)
+    evidence.log(f"None of {tried} variants of an operator recreates your output.")
+    return None
+
+
+def _candidates(graph: ir.Model, shapes: dict[str, tuple[int, ...]]) -> Iterator[tuple[list[ir.Node], Variant]]:
+    """A faulty kernel serves all the nodes that are alike, so those go together first, and rare kinds before common."""
+    groups: dict[tuple[str, str], list[ir.Node]] = {}
+    for node in graph.graph:
+        groups.setdefault(walk.signature(node), []).append(node)
+    suspicious = {hazard.node for hazard in hazards_in(graph)}
+    ordered = sorted(
+        groups.values(), key=lambda nodes: (nodes[0].name not in suspicious, nodes[0].op_type == "Conv", len(nodes))
+    )
+    alone = [[node] for nodes in ordered if 1 < len(nodes) <= _TRIED_ALONE for node in nodes]
+    for nodes in ordered + alone:
+        first = walk.operand(nodes[0], 0)
+        for variant in variants_of(
+            nodes[0], walk.opset(graph), None if first is None else shapes.get(walk.name_of(first))
+        ):
+            yield nodes, variant

@@ -1,0 +1,34 @@
+"""Shrinks a list while some property of it holds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def minimize(items: Sequence[T], holds: Callable[[list[T]], bool]) -> list[T]:
+    """Delta debugging: `holds(items)` is taken as true, and no single item of the answer can be dropped.
+
+    Later items are dropped first, so of two that would each serve, the earlier stays.
+    """
+    kept, size = list(items), len(items)
+    while size > 1 and len(kept) > 1:
+        size = (min(size, len(kept)) + 1) // 2
+        end = len(kept)
+        while end > 0:
+            rest = kept[: max(0, end - size)] + kept[end:]
+            if rest and holds(rest):
+                kept = rest
+            end -= size
+    return kept
+
+
+def shortest_prefix(items: Sequence[T], holds: Callable[[list[T]], bool]) -> list[T]:
+    """By bisection: a prefix for which `holds`, where one item fewer does not."""
+    low, high = 0, len(items)
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (low, middle) if holds(list(items[:middle])) else (middle, high)
+    return list(items[:high])

@@ -1,0 +1,68 @@
+"""A mistake in calling code, in a form that can be replayed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from trtlab.case import Case
+from trtlab.tensors import Tensors
+
+Change = Callable[[Tensors], Tensors]
+
+
+@dataclass(frozen=True)
+class Mistake:
+    """`feed` turns the right inputs into what the network got; `undo` turns what was read into what it wrote."""
+
+    id: str
+    words: str
+    python: str
+    cpp: str
+    feed: Change | None = None
+    undo: Change | None = None
+    # Common enough to be tried in pairs. Within a pair, the lower step happens first.
+    step: int | None = None
+
+
+@dataclass(frozen=True)
+class Scene:
+    case: Case
+    feeds: Tensors
+    expected: Tensors
+    observed: Tensors
+
+    def targets(self, suits: Callable[[np.ndarray], object] = lambda array: True) -> Iterator[tuple[str, list[str]]]:
+        """The suitable inputs all together, and then each alone, with words for them."""
+        names = [name for name, array in self.feeds.items() if array.size > 1 and suits(array)]
+        if names:
+            yield (
+                "the input" if len(self.feeds) == 1 else "the inputs" if len(names) > 1 else self._ordinal(names[0]),
+                names,
+            )
+        if len(names) > 1:
+            yield from ((self._ordinal(name), [name]) for name in names)
+
+    def _ordinal(self, name: str) -> str:
+        return f"input {list(self.feeds).index(name) + 1}"
+
+
+def each(names: list[str], change: Callable[[np.ndarray], np.ndarray]) -> Change:
+    return lambda tensors: {name: change(array) if name in names else array for name, array in tensors.items()}
+
+
+def channel_axis(array: np.ndarray) -> int | None:
+    """Where an image has its three or four colours."""
+    candidates = (1, array.ndim - 1, 0) if array.ndim == 3 else (1, array.ndim - 1)
+    return next((axis for axis in candidates if array.ndim >= 3 and array.shape[axis] in (3, 4)), None)
+
+
+def into_buffer(data: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """What a tensor like `like` holds once the bytes of `data` are copied into its zeroed memory."""
+    buffer = np.zeros(math.prod(like.shape) * like.itemsize, np.uint8)
+    raw = np.ascontiguousarray(data).reshape(-1).view(np.uint8)[: buffer.size]
+    buffer[: raw.size] = raw
+    return buffer.view(like.dtype).reshape(like.shape)

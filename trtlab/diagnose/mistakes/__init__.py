@@ -1,0 +1,1 @@
+"""A module for each kind of mistake in calling code. It has `ORDER`, and `mistakes(scene)`, which yields them."""

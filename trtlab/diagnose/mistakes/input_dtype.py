@@ -1,0 +1,33 @@
+"""Bytes of one type copied into an input of another."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from trtlab.diagnose.mistake import Mistake, Scene, each, into_buffer
+from trtlab.tensors import cast, is_float
+
+ORDER = 50
+C_TYPES = {"float64": "double", "float32": "float", "float16": "__half", "bfloat16": "__nv_bfloat16", "bool": "bool"}
+C_TYPES |= {name: f"{name}_t" for name in ("int64", "int32", "int8", "uint8")}
+
+
+def mistakes(scene: Scene) -> Iterator[Mistake]:
+    for right in dict.fromkeys(array.dtype.name for array in scene.feeds.values()):
+        python = f"x = np.ascontiguousarray(x, dtype='{right}')"
+        cpp = f"std::vector<{C_TYPES.get(right, right)}> buffer(values.begin(), values.end());"
+        for which, names in scene.targets(lambda array, right=right: array.dtype.name == right):
+            for wrong in [name for name in C_TYPES if name not in (right, "bool")]:
+                for scale in (1, 255) if wrong == "uint8" else (1,):
+
+                    def as_bytes(array: np.ndarray, wrong: str = wrong, scale: int = scale) -> np.ndarray:
+                        return into_buffer(cast(array * scale if scale > 1 else array, wrong), array)
+
+                    words = f"the bytes of {wrong} values were copied into {which}, which is {right}"
+                    step = 4 if wrong in ("float64", "uint8") else None
+                    yield Mistake("input-dtype", words, python, cpp, each(names, as_bytes), step=step)
+            if is_float(scene.feeds[names[0]]):
+                feed = each(names, lambda array: cast(np.trunc(cast(array, np.float32)), array.dtype))
+                yield Mistake(
+                    "input-dtype", f"{which} went through an integer type and lost its fractions", python, cpp, feed
+                )

@@ -1,0 +1,106 @@
+"""The right values in the wrong order in memory."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from trtlab.diagnose.mistake import Mistake, Scene, channel_axis, each, into_buffer
+
+ORDER = 40
+_CONTIGUOUS = "x = np.ascontiguousarray(x)  # after every transpose, slice or flip"
+_PLANAR = "buffer[(c * H + y) * W + x] = pixel(y, x, c);"
+_PITCH_BYTES = (64, 256, 512)
+
+
+def mistakes(scene: Scene) -> Iterator[Mistake]:
+    for rank in sorted({array.ndim for array in scene.feeds.values()} & {2, 3, 4, 5}):
+        for which, names in scene.targets(lambda array, rank=rank: array.ndim == rank):
+            yield from _orders(which, names, rank)
+            yield from _views(which, names, scene.feeds[names[0]])
+
+
+def axis_orders(rank: int) -> dict[tuple[int, ...], str]:
+    """Orders in which a tensor's axes may lie in memory, the usual mistakes first."""
+    axes = tuple(range(rank))
+    orders = {order: f"with its axes in the order {order}" for order in itertools.permutations(axes) if order != axes}
+    usual = {axes[::-1]: "in Fortran (column-major) order"}
+    if rank >= 3:
+        usual = {
+            (0, *axes[2:], 1): "channels-last (HWC) where the model has channels first",
+            (0, rank - 1, *axes[1:-1]): "channels-first (CHW) where the model has channels last",
+            (*axes[:-2], rank - 1, rank - 2): "with height and width transposed",
+            **usual,
+        }
+    return {
+        **usual,
+        **{order: words for order, words in orders.items() if order not in usual and (rank < 5 or order[0] == 0)},
+    }
+
+
+def _orders(which: str, names: list[str], rank: int) -> Iterator[Mistake]:
+    for index, (order, words) in enumerate(axis_orders(rank).items()):
+        feed = each(names, lambda array, order=order: into_buffer(array.transpose(order), array))
+        back = tuple(np.argsort(order).tolist())
+        python = f"x = np.ascontiguousarray(x.transpose{back})  # a transpose alone moves no bytes"
+        yield Mistake(
+            "input-layout", f"{which} lay in memory {words}", python, _PLANAR, feed, step=3 if index < 2 else None
+        )
+
+
+def _views(which: str, names: list[str], first: np.ndarray) -> Iterator[Mistake]:
+    if first.ndim < 3:
+        return
+    colours = channel_axis(first)
+    rows, columns = (-3, -2) if colours == first.ndim - 1 else (-2, -1)
+    flips = {"upside down": ((rows,), 0), "mirrored": ((columns,), 1), "turned by 180 degrees": ((rows, columns), -1)}
+    for words, (axes, code) in flips.items():
+        feed = each(names, lambda array, axes=axes: np.flip(array, axes).copy())
+        yield Mistake(
+            "input-layout",
+            f"{which} was {words}",
+            f"x = np.flip(x, {axes}).copy()",
+            f"cv::flip(image, image, {code});",
+            feed,
+        )
+    for turns in (1, -1):
+        feed = each(names, lambda a, turns=turns: into_buffer(np.rot90(a, turns, (rows, columns)), a))
+        yield Mistake(
+            "input-layout",
+            f"{which} was turned by 90 degrees",
+            "image = ImageOps.exif_transpose(image)",
+            "cv::rotate(image, image, code);",
+            feed,
+        )
+    feed = each(names, lambda array: into_buffer(np.swapaxes(array, rows, columns), array))
+    yield Mistake("input-layout", f"{which} had height and width transposed", _CONTIGUOUS, _PLANAR, feed)
+    for pitch in _PITCH_BYTES:
+
+        def pitched(array: np.ndarray, pitch: int = pitch) -> np.ndarray:
+            lines = array.reshape(-1, int(np.prod(array.shape[columns:])))
+            return into_buffer(np.pad(lines, ((0, 0), (0, -lines.shape[1] % (pitch // array.itemsize)))), array)
+
+        words = f"{which} was a strided view whose rows are padded to {pitch} bytes"
+        yield Mistake(
+            "input-layout",
+            words,
+            _CONTIGUOUS,
+            "cudaMemcpy2D(dst, rowBytes, src, pitch, rowBytes, rows, kind);",
+            each(names, pitched),
+        )
+    if colours is not None and first.shape[colours] == 3:
+
+        def with_alpha(array: np.ndarray) -> np.ndarray:
+            pixels = np.moveaxis(array, channel_axis(array) or 0, -1)
+            return into_buffer(
+                np.concatenate([pixels, np.full_like(pixels[..., :1], 255 if array.max() > 16 else 1)], -1), array
+            )
+
+        words = f"{which} was a view of three channels of an RGBA image"
+        yield Mistake(
+            "input-layout",
+            words,
+            _CONTIGUOUS,
+            "cv::cvtColor(image, image, cv::COLOR_RGBA2RGB);",
+            each(names, with_alpha),
+        )

@@ -1,0 +1,72 @@
+"""Pixels on another scale, or normalised otherwise, than the model was trained for."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from trtlab.diagnose.mistake import Mistake, Scene, channel_axis, each
+from trtlab.tensors import cast, is_float
+
+ORDER = 30
+IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+_CLIP = ((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711))
+_HALF = ((0.5,), (0.5,))
+_Change = Callable[[np.ndarray], np.ndarray]
+
+
+def mistakes(scene: Scene) -> Iterator[Mistake]:
+    for which, names in scene.targets(lambda array: is_float(array) or array.ndim >= 3):
+        for words, correction, change, common in _changes(scene):
+            feed = each(names, lambda array, change=change: cast(change(cast(array, np.float32)), array.dtype))
+            yield Mistake(
+                "input-scale", f"{which} {words}", correction, f"{correction};", feed, step=2 if common else None
+            )
+
+
+def per_channel(array: np.ndarray, values: Sequence[float]) -> np.ndarray:
+    axis = channel_axis(array)
+    if axis is None or len(values) != array.shape[axis]:
+        return np.asarray(np.mean(values), np.float32)
+    return np.array(values, np.float32).reshape([-1 if other == axis else 1 for other in range(array.ndim)])
+
+
+def _changes(scene: Scene) -> Iterator[tuple[str, str, _Change, bool]]:
+    yield "was on a scale of 0 to 255, not 0 to 1", "x = x / 255.0", lambda x: x * 255, True
+    yield "was divided by 255 once too often", "x = x * 255.0", lambda x: x / 255, True
+    known = {
+        "ImageNet's mean and deviation": IMAGENET,
+        "0.5 and 0.5, to -1 to 1": _HALF,
+        "CLIP's mean and deviation": _CLIP,
+    }
+    if scene.case.image_mean or scene.case.image_std:
+        known = {
+            "the stated mean and deviation": (scene.case.image_mean or (0.0,), scene.case.image_std or (1.0,)),
+            **known,
+        }
+    for name, (mean, std) in known.items():
+        yield from _normalisations(name, mean, std)
+
+
+def _normalisations(name: str, mean: Sequence[float], std: Sequence[float]) -> Iterator[tuple[str, str, _Change, bool]]:
+    def apply(x: np.ndarray) -> np.ndarray:
+        return (x - per_channel(x, mean)) / per_channel(x, std)
+
+    def undo(x: np.ndarray) -> np.ndarray:
+        return x * per_channel(x, std) + per_channel(x, mean)
+
+    common = (mean, std) != _CLIP
+    full = "x = (pixel / 255.0 - mean) / std"
+    yield f"was not normalised with {name}", "x = (x - mean) / std", undo, common
+    yield f"was normalised once too often, with {name}", "x = x * std + mean", apply, common
+    yield f"held pixels of 0 to 255, not normalised with {name}", full, lambda x: undo(x) * 255, common
+    yield f"was normalised with {name} but not divided by 255 first", full, lambda x: apply(undo(x) * 255), common
+    yield f"was 0 to 255 and normalised with {name}", "x = pixel / 255.0", lambda x: apply(x * 255), False
+    yield f"lacked the division of {name}", "x = x / std", lambda x: x * per_channel(x, std), False
+    yield (
+        f"lacked the subtraction of {name}",
+        "x = x - mean / std",
+        lambda x: x + per_channel(x, mean) / per_channel(x, std),
+        False,
+    )
+    yield f"had the mean of {name} taken off", "x = x + mean", lambda x: x - per_channel(x, mean), False
+    yield f"was -1 to 1, not normalised with {name}", full, lambda x: undo(x) * 2 - 1, False

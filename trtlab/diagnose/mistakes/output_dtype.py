@@ -1,0 +1,46 @@
+"""An output's bytes read as another type."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from trtlab.diagnose.mistake import Mistake, Scene
+from trtlab.diagnose.mistakes.input_dtype import C_TYPES
+from trtlab.tensors import Tensors, cast, is_float
+
+ORDER = 6
+_WRITTEN = ("float32", "float16", "bfloat16", "int32", "int64")
+_READ = ("float32", "float16", "float64", "int32", "int64")
+_FEWEST_VALUES = 4
+
+
+def mistakes(scene: Scene) -> Iterator[Mistake]:
+    groups = [list(scene.observed), *([name] for name in scene.observed if len(scene.observed) > 1)]
+    for names, written, read in itertools.product(groups, _WRITTEN, _READ):
+        if written == read or any(is_float(scene.expected[name]) != ("float" in written) for name in names):
+            continue
+
+        def undo(observed: Tensors, names: list[str] = names, written: str = written, read: str = read) -> Tensors:
+            return {
+                **observed,
+                **{name: _rewritten(observed[name], scene.expected[name], written, read) for name in names},
+            }
+
+        python = "y = np.empty(shape, trt.nptype(engine.get_tensor_dtype(name)))"
+        cpp = f"auto* values = static_cast<{C_TYPES[written]}*>(buffer);"
+        yield Mistake(
+            "output-dtype", f"the engine wrote {written}, and its bytes were read as {read}", python, cpp, undo=undo
+        )
+
+
+def _rewritten(observed: np.ndarray, expected: np.ndarray, written: str, read: str) -> np.ndarray:
+    """A narrower read saw only the start of the buffer; the rest is taken as right."""
+    data = np.ascontiguousarray(cast(observed, read)).reshape(-1).view(np.uint8)
+    width = np.dtype(written).itemsize
+    values = data[: data.size // width * width].view(written)[: expected.size]
+    if values.size < min(_FEWEST_VALUES, expected.size):
+        return observed
+    whole = cast(expected, written).flatten()
+    whole[: values.size] = values
+    return whole.reshape(expected.shape)

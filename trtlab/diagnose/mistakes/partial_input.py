@@ -1,0 +1,27 @@
+"""An input buffer that was filled only in part, or not at all."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from trtlab.diagnose.mistake import Mistake, Scene, each, into_buffer
+
+ORDER = 60
+_PYTHON, _CPP = (
+    "cuda.memcpy_htod(device, x)  # all x.nbytes, before every run",
+    "cudaMemcpy(device, host, count * sizeof(float), kind);",
+)
+
+
+def mistakes(scene: Scene) -> Iterator[Mistake]:
+    parts = {
+        "was never filled": lambda array: 0,
+        "was copied with its count of values as its count of bytes": lambda array: array.size // array.itemsize,
+        "was copied only half": lambda array: array.size // 2,
+        "held only the first row of the batch": lambda array: array.size // len(array),
+        "held only the first channel": lambda array: int(np.prod(array.shape[2:])),
+    }
+    for which, names in scene.targets():
+        for words, count in parts.items():
+            feed = each(names, lambda array, count=count: into_buffer(array.reshape(-1)[: count(array)], array))
+            yield Mistake("stale-buffer", f"the buffer of {which} {words}", _PYTHON, _CPP, feed)

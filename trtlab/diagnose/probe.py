@@ -1,0 +1,159 @@
+"""Runs pieces of a graph on the reference's tensors, within a budget of builds."""
+
+from __future__ import annotations
+
+import functools
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import onnx_ir as ir
+
+from trtlab import limits
+from trtlab.compare.band import Band, Judgement
+from trtlab.errors import InputError, NoReference
+from trtlab.feed.synthetic import resized
+from trtlab.graph import cut, walk
+from trtlab.runners.contract import Builder, BuildOptions, EngineFailure, run_once
+from trtlab.runners.profile import ranges_of
+from trtlab.runners.reference import Compute, Interpreter
+from trtlab.tensors import Tensors
+
+# A piece gets this many times as long as any that finished, so that a hang costs seconds and not the whole deadline.
+_PATIENCE, _LEAST_SECONDS = 10, 20.0
+
+
+class BudgetSpent(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Piece:
+    model: ir.Model
+    feeds: Tensors
+    options: BuildOptions
+
+    @functools.cached_property
+    def band(self) -> Band:
+        return Band.of(self.model, self.feeds)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    piece: Piece
+    outputs: Tensors = field(default_factory=dict)
+    judgement: Judgement = field(default_factory=lambda: Judgement([]))
+    failure: EngineFailure | None = None
+
+    @property
+    def symptom(self) -> str | None:
+        """`wrong`, a kind of failure, or None for a healthy run."""
+        if self.failure:
+            return None if self.failure.kind == "unavailable" else self.failure.kind
+        return None if self.judgement.inside else "wrong"
+
+
+class Prober:
+    """With `dynamic`, pieces keep dynamic shapes and a profile; otherwise they are cut at the feeds' shapes."""
+
+    def __init__(
+        self,
+        runner: Builder,
+        model: ir.Model,
+        feeds: Tensors,
+        options: BuildOptions,
+        budget: int,
+        dynamic: bool = False,
+    ) -> None:
+        self.runner, self.model, self.feeds, self.options, self.dynamic = runner, model, feeds, options, dynamic
+        self.builds, self.budget = 0, budget
+        self.interpreter = Interpreter(model)
+        self.nodes = walk.ancestors(model.graph, self.interpreter.output_names)
+        self._varying = walk.data_dependent(model.graph, through_shapes=dynamic)
+        self._data = walk.data_dependent(model.graph)
+        self._slowest = 0.0
+        self.expects_hang = False
+
+    @functools.cached_property
+    def _trace(self) -> tuple[Tensors, dict[str, tuple[int, ...]], dict[str, int]]:
+        """The reference's tensors as far as they fit the budget, and the shapes and sizes of all."""
+        kept, shapes, sizes = dict(self.feeds), {name: array.shape for name, array in self.feeds.items()}, {}
+        room = limits.KEPT_ACTIVATION_BYTES // 2
+
+        def record(node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
+            nonlocal room
+            results = compute(arguments)
+            for value, array in zip(node.outputs, results, strict=False):
+                if node.graph is self.model.graph and value.name and hasattr(array, "shape"):
+                    shapes[value.name], sizes[value.name] = array.shape, array.nbytes
+                    if array.nbytes <= room:
+                        kept[value.name], room = array, room - array.nbytes
+            return results
+
+        self.interpreter.run(self.feeds, hook=record)
+        return kept, shapes, sizes
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return self._trace[1]
+
+    def bytes_of(self, node: ir.Node) -> int:
+        return sum(self._trace[2].get(walk.name_of(value), 0) for value in node.outputs)
+
+    def values(self, names: Sequence[str]) -> Tensors:
+        return self.interpreter.run(self._trace[0], names)
+
+    def piece(self, nodes: Sequence[ir.Node], outputs: Sequence[ir.Value] | None = None) -> Piece:
+        outputs = cut.ends(nodes) if outputs is None else outputs
+        members = self._with_helpers(nodes)
+        names = [walk.name_of(value) for value in cut.boundary(members)]
+        values = self.values(names)
+        frozen = [name for name in names if name not in self._varying]
+        if len(frozen) == len(names):  # an engine needs an input, and a graph without one would only be folded
+            frozen = frozen[1:]
+        shapes, numbers = ranges_of([values, *self._at_profile_ends(names)])
+        dims = {
+            name: [
+                low if low == high else f"{name}_{axis}" for axis, (low, _, high) in enumerate(zip(*span, strict=True))
+            ]
+            for name, span in shapes.items()
+        }
+        model, feeds = cut.cut(self.model, members, outputs, values, frozen, dims)
+        return Piece(model, feeds, replace(self.options, shapes=shapes, values=numbers))
+
+    def run(self, piece: Piece, judge: bool = True) -> Outcome:
+        if self.builds >= self.budget:
+            raise BudgetSpent
+        self.builds += 1
+        deadline = min(piece.options.timeout, max(_LEAST_SECONDS, _PATIENCE * self._slowest))
+        options = replace(piece.options, timeout=deadline) if self.expects_hang else piece.options
+        started = time.monotonic()
+        try:
+            outputs = run_once(self.runner, piece.model, options, piece.feeds)
+        except EngineFailure as failure:
+            return Outcome(piece, failure=failure)
+        self._slowest = max(self._slowest, time.monotonic() - started)
+        return Outcome(piece, outputs, piece.band.judge(outputs, piece.options.tf32) if judge else Judgement([]))
+
+    def _with_helpers(self, nodes: Sequence[ir.Node]) -> list[ir.Node]:
+        """Adds the producers that a tensor cannot be cut from: dequantised weights, and live shape arithmetic."""
+        members, pending = set(nodes), list(nodes)
+        while pending:
+            for value in walk.reads(pending.pop()):
+                producer = value.producer()
+                if producer is None or producer in members or value.name in self._data:
+                    continue
+                if value.name in self._varying or producer.op_type in ("DequantizeLinear", "QuantizeLinear"):
+                    members.add(producer)
+                    pending.append(producer)
+        return [node for node in self.model.graph if node in members]
+
+    def _at_profile_ends(self, names: list[str]) -> list[Tensors]:
+        found = []
+        for end in (0, 2) if self.dynamic else ():
+            with suppress(InputError, NoReference):
+                feeds = resized(self.feeds, {name: span[end] for name, span in self.options.shapes.items()})
+                found.append(self.interpreter.run(feeds, names))
+        return found

@@ -1,0 +1,46 @@
+"""Decides whether an experiment on the CPU recreates a wrong output."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+import numpy as np
+
+from trtlab.compare.band import Band
+from trtlab.errors import InputError, NoReference
+from trtlab.tensors import Tensors, cast
+
+# A replay must close most of the distance, or a wide band alone would let any guess pass.
+CLOSER = 0.35
+_LOOKED_AT = 50_000
+
+
+def distance(observed: Tensors, other: Tensors) -> float:
+    """A quick relative distance that a few huge or undefined values cannot dominate."""
+    total = 0.0
+    for name in observed.keys() & other.keys():
+        if observed[name].shape != other[name].shape:
+            total += 1.0
+        elif observed[name].size:
+            step = (observed[name].size // _LOOKED_AT) | 1
+            a, b = (cast(side[name].reshape(-1)[::step], np.float64) for side in (observed, other))
+            with np.errstate(all="ignore"):
+                apart = np.abs(a - b) / (np.abs(a) + np.abs(b) + _typical(a, b))
+            same = (a == b) | (np.isnan(a) & np.isnan(b))
+            total += float(np.mean(np.where(same, 0, np.nan_to_num(apart, nan=1)) ** 2))
+    return total**0.5
+
+
+def recreates(band: Band, wrong: Tensors, right: Tensors, tf32: bool, slack: Tensors | None = None) -> bool:
+    """Whether `wrong` is what `band`'s graph and input give, and far more like that than like `right`."""
+    with suppress(InputError, NoReference):
+        gap = distance(wrong, right)
+        near = distance(wrong, band.expected) <= CLOSER * gap and distance(band.expected, right) > 0
+        return near and band.judge(wrong, tf32, slack).inside
+    return False
+
+
+def _typical(a: np.ndarray, b: np.ndarray) -> float:
+    sizes = np.abs(np.concatenate([a, b]))
+    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+    return float(np.median(sizes)) if sizes.size else 1.0

@@ -1,0 +1,117 @@
+"""Other things that a runtime might compute in a node's place."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from trtlab.graph import walk
+from trtlab.graph.edit import Builder, Rewrite
+
+_COORDINATES = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric", "half_pixel_symmetric")
+_WORDS: dict[str, Sequence[str]] = {
+    "Resize.mode": ("nearest", "linear", "cubic"),
+    "Resize.coordinate_transformation_mode": _COORDINATES,
+    "Resize.nearest_mode": ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"),
+    "GridSample.mode": ("nearest", "linear", "bilinear", "cubic", "bicubic"),
+    "GridSample.padding_mode": ("zeros", "border", "reflection"),
+    "Pad.mode": ("constant", "reflect", "edge", "wrap"),
+    "DepthToSpace.mode": ("DCR", "CRD"),
+    "SpaceToDepth.mode": ("DCR", "CRD"),
+    "RoiAlign.mode": ("avg", "max"),
+    "RoiAlign.coordinate_transformation_mode": ("half_pixel", "output_half_pixel"),
+    "Gelu.approximate": ("none", "tanh"),
+    "ScatterND.reduction": ("none", "add", "mul", "max", "min"),
+    "ScatterElements.reduction": ("none", "add", "mul", "max", "min"),
+}
+_SWITCHES = {"ceil_mode", "count_include_pad", "align_corners", "antialias", "exclude_outside", "upper", "largest"}
+_SWITCHES |= {"select_last_index", "exclusive", "reverse", "fmod", "transA", "transB", "is_causal", "interleaved"}
+_SWITCHES |= {"noop_with_empty_axes", "layout", "linear_before_reset", "input_forget", "periodic", "storage_order"}
+_NUMBERS: dict[str, Sequence[float]] = {
+    "epsilon": (0.0, 1e-12, 1e-6, 1e-5, 1e-4, 1e-3),
+    "cubic_coeff_a": (-0.5, -0.75),
+    "p": (1, 2),
+}
+
+
+@dataclass(frozen=True)
+class Variant:
+    words: str
+    rule: Rewrite
+
+
+def variants_of(node: ir.Node, opset: int, shape: Sequence[int] | None) -> Iterator[Variant]:
+    """`shape` is that of the node's first operand."""
+    if (schema := walk.schema(node, opset)) is None:
+        return
+    yield from _structural(node, shape)
+    for name, declared in schema.attributes.items():
+        default = onnx.helper.get_attribute_value(declared.default_value) if declared.default_value.type else None
+        default = default.decode() if isinstance(default, bytes) else default
+        own = walk.attribute(node, name, default)
+        others = _others(node, name, own, len(shape or ()))
+        for other in others:
+            if other != own and not (isinstance(own, float) and np.isclose(other, own, rtol=1e-6, atol=0)):
+                yield _changed(
+                    f"{name}={other} in place of {own:.6g}"
+                    if isinstance(own, float)
+                    else f"{name}={other} in place of {own}",
+                    name,
+                    other,
+                )
+        if name in node.attributes and not declared.required and own != default and not _is_neutral(name, own):
+            yield _changed(f"{name} ignored", name, None)
+
+
+def _others(node: ir.Node, name: str, own: Any, rank: int) -> Sequence[Any]:
+    if name in _SWITCHES:
+        return (0, 1)
+    if name == "axis" and node.op_type in ("Softmax", "LogSoftmax", "Hardmax", "LpNormalization", "LayerNormalization"):
+        return [axis for axis in range(rank) if own is None or axis != own % rank]
+    if name == "auto_pad" and str(own).startswith("SAME"):
+        return ("SAME_UPPER", "SAME_LOWER")
+    if name == "pads" and own and (swapped := (*own[len(own) // 2 :], *own[: len(own) // 2])) != tuple(own):
+        return (swapped,)
+    return _WORDS.get(f"{node.op_type}.{name}") or _NUMBERS.get(name, ())
+
+
+def _is_neutral(name: str, value: Any) -> bool:
+    """Leaving these out changes nothing, or only the output's shape."""
+    if name == "dilations":
+        return set(value) == {1}
+    return name in ("kernel_shape", "pads", "strides", "group", "output_padding", "keepdims", "perm", "stash_type")
+
+
+def _changed(words: str, name: str, value: Any) -> Variant:
+    return Variant(words, lambda builder: builder.again(**{name: value}))
+
+
+def _structural(node: ir.Node, shape: Sequence[int] | None) -> Iterator[Variant]:
+    if node.op_type == "AveragePool" and walk.attribute(node, "ceil_mode"):
+        yield Variant("the overhang of the last window counted as zeros", _overhang_counted)
+    if node.op_type == "GroupNormalization" and shape:
+        channels = shape[1]
+        for groups in sorted({1, channels} - {walk.attribute(node, "num_groups")}):
+            yield _changed(
+                f"num_groups={groups}" + ", as InstanceNormalization" * (groups == channels), "num_groups", groups
+            )
+    if node.op_type in ("Conv", "ConvTranspose", "Gemm", "LayerNormalization") and walk.operand(node, 2) is not None:
+        yield Variant("its bias left out", lambda builder: builder.again(builder.node.inputs[:2]))
+    if node.op_type == "LogSoftmax":
+        yield Variant(
+            "Log of Softmax, which underflows",
+            lambda b: [b.op("Log", b.op("Softmax", b.input(0), axis=walk.attribute(b.node, "axis")))],
+        )
+
+
+def _overhang_counted(builder: Builder) -> list[ir.Value]:
+    rank = len(walk.attribute(builder.node, "kernel_shape"))
+    pads = list(walk.attribute(builder.node, "pads", [0] * 2 * rank))
+    strides = walk.attribute(builder.node, "strides", [1] * rank)
+    ends = [end + stride - 1 for end, stride in zip(pads[rank:], strides, strict=True)]
+    return builder.again([builder.pad(builder.input(0), pads[:rank] + ends)], ceil_mode=0, pads=None)

@@ -1,0 +1,47 @@
+"""Looks for a model's weights in the bytes of an engine, which needs no GPU."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx_ir as ir
+
+from trtlab.tensors import cast
+
+_FEWEST_VALUES, _SAMPLED = 16, 64
+_PRESENT, _ABSENT = 0.9, 0.5
+_CHUNK_WORDS = 2**22
+
+
+def weights_missing(model: ir.Model, theirs: bytes, fresh: bytes) -> tuple[int, int]:
+    """Of the FP32 weights that a `fresh` engine holds unchanged: how many `theirs` lacks, and how many there are.
+
+    Builders reorder weights, so values are looked for one by one. FP16 values are too few to tell apart, so an
+    engine that holds none of the FP32 values but is much smaller is taken for another precision, and says nothing.
+    """
+    samples = []
+    for value in model.graph.initializers.values():
+        if value.const_value is not None and value.dtype == ir.DataType.FLOAT:
+            flat = value.const_value.numpy().reshape(-1)
+            distinct = np.unique(cast(flat[:: max(1, flat.size // _SAMPLED)], np.float32))
+            if distinct.size >= _FEWEST_VALUES:
+                samples.append(distinct.view(np.uint32))
+    if not samples:
+        return 0, 0
+    ours, found = (_shares(samples, plan) for plan in (fresh, theirs))
+    kept = ours >= _PRESENT
+    missing = int(np.sum(kept & (found < _ABSENT)))
+    return (0, 0) if missing == kept.sum() and len(theirs) < 0.75 * len(fresh) else (missing, int(kept.sum()))
+
+
+def _shares(samples: list[np.ndarray], plan: bytes) -> np.ndarray:
+    wanted = np.unique(np.concatenate(samples))
+    seen = np.zeros(wanted.size, bool)
+    # A table of the low bits spares nearly every word the search.
+    table = np.zeros(2**24, bool)
+    table[wanted & 0xFFFFFF] = True
+    for offset in range(4):
+        words = np.frombuffer(plan, np.uint32, (len(plan) - offset) // 4, offset)
+        for start in range(0, words.size, _CHUNK_WORDS):
+            chunk = words[start : start + _CHUNK_WORDS]
+            seen |= np.isin(wanted, chunk[table[chunk & 0xFFFFFF]])
+    return np.array([seen[np.searchsorted(wanted, sample)].mean() for sample in samples])

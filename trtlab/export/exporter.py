@@ -1,0 +1,126 @@
+"""Runs torch.onnx.export, with the dynamo or the legacy exporter."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import logging
+import re
+import tempfile
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+import torch
+
+from trtlab.case import Case
+from trtlab.errors import ExportError, InputError, first_line
+from trtlab.formats.onnx_model import read_model
+from trtlab.graph import provenance
+from trtlab.graph.prepare import prepare
+from trtlab.runners.pytorch import TorchModel, to_torch
+from trtlab.tensors import Tensors
+
+
+@dataclass(frozen=True)
+class Exported:
+    model: ir.Model
+    exporter: str
+    # The graph before the exporter's optimiser, and the program it was lowered from (dynamo only).
+    unoptimized: ir.Model | None = None
+    program: Any = None
+    note: str | None = None
+
+
+def export(model: TorchModel, feeds: Tensors, case: Case) -> Exported:
+    for name, axes in case.dynamic_axes.items():
+        if name not in feeds or not all(0 <= axis < feeds[name].ndim for axis in axes):
+            inputs = ", ".join(f"{key} (axes 0 to {array.ndim - 1})" for key, array in feeds.items())
+            raise InputError(f"dynamic_axes names {name}:{axes}, but the inputs are {inputs}. Correct it.")
+    only = "legacy" if model.is_script else "dynamo" if model.program is not None else None
+    if only and case.exporter not in ("auto", only):
+        raise InputError(f"This kind of model needs the {only} exporter. Leave the exporter setting out.")
+    names = list(model.run(feeds))
+    if (only or case.exporter) != "auto":
+        return _export_with(only or case.exporter, model, feeds, names, case)
+    try:
+        return _export_with("dynamo", model, feeds, names, case)
+    except ExportError as error:
+        with contextlib.suppress(ExportError):
+            note = f"The dynamo exporter failed, so the legacy exporter was used. It said: {error}"
+            return replace(_export_with("legacy", model, feeds, names, case), note=note)
+        raise
+
+
+def _export_with(exporter: str, model: TorchModel, feeds: Tensors, outputs: list[str], case: Case) -> Exported:
+    tensors = tuple(to_torch(array) for array in feeds.values())
+    names = {"input_names": list(feeds), "output_names": outputs, "opset_version": case.opset}
+    try:
+        with _quiet(), torch.no_grad():
+            return (_dynamo if exporter == "dynamo" else _legacy)(model, tensors, names, case)
+    except InputError:
+        raise
+    except Exception as error:
+        while error.__cause__ is not None and isinstance(error.__cause__, Exception):
+            error = error.__cause__
+        raise ExportError(re.sub(r"\x1b\[[0-9;]*m", "", f"{type(error).__name__}: {first_line(error)}")) from None
+
+
+def _dynamo(model: TorchModel, tensors: tuple[Any, ...], names: dict[str, Any], case: Case) -> Exported:
+    subject, dynamic = model.program or model.flat(names["input_names"]), None
+    if case.dynamic_axes and model.program is None:
+        axes = [case.dynamic_axes.get(name, ()) for name in names["input_names"]]
+        dynamic = (tuple(dict.fromkeys(own, torch.export.Dim.DYNAMIC) for own in axes),)
+        # torch.export fixes any size that is 1 in the example.
+        repeats = [
+            [1 + (a in own and t.shape[a] == 1) for a in range(t.ndim)] for t, own in zip(tensors, axes, strict=True)
+        ]
+        tensors = tuple(
+            tensor.repeat(times) if times else tensor for tensor, times in zip(tensors, repeats, strict=True)
+        )
+    program = torch.onnx.export(
+        subject, tensors, dynamo=True, optimize=False, dynamic_shapes=dynamic, verbose=False, **names
+    )
+    plain = _finished(program.model.clone())
+    if not case.exporter_optimizer:
+        return Exported(plain, "dynamo", None, program.exported_program)
+    program.optimize()
+    return Exported(_finished(program.model), "dynamo", plain, program.exported_program)
+
+
+def _legacy(model: TorchModel, tensors: tuple[Any, ...], names: dict[str, Any], case: Case) -> Exported:
+    subject = model.module if model.is_script else model.flat(names["input_names"])
+    dynamic = {name: {axis: f"{name}_{axis}" for axis in axes} for name, axes in case.dynamic_axes.items()}
+    with tempfile.TemporaryDirectory(prefix="trtlab-", ignore_cleanup_errors=True) as folder:
+        path = Path(folder, "model.onnx")
+        torch.onnx.export(
+            subject, tensors, str(path), dynamo=False, dynamic_axes=dynamic or None,
+            do_constant_folding=case.exporter_optimizer, **names,
+        )  # fmt: skip
+        return Exported(_finished(ir.external_data.load_to_model(read_model(path))), "legacy")
+
+
+def _finished(model: ir.Model) -> ir.Model:
+    prepare(model)
+    provenance.condense(model, wrapper="model")
+    return model
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporters print pages of advice, with the user's paths in it."""
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with (
+            warnings.catch_warnings(),
+            contextlib.redirect_stdout(io.StringIO()),
+            contextlib.redirect_stderr(io.StringIO()),
+        ):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(before)

@@ -1,0 +1,154 @@
+"""A model's input samples."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from trtlab.case import Case
+from trtlab.errors import InputError
+from trtlab.feed import picture, synthetic
+from trtlab.feed.records import Entry, dumped_name, gather
+from trtlab.tensors import BFLOAT16, Spec, Tensors, cast, is_float, shape_text
+
+
+class Samples:
+    """Reads each sample when it is asked for, so that a large folder need not fit in memory.
+
+    `optional` inputs may be left out. `float_type` is for inputs whose type neither the model nor the file says.
+    With `loose_names`, the names in a file need not be the model's.
+    """
+
+    def __init__(
+        self,
+        case: Case,
+        specs: Sequence[Spec],
+        optional: Collection[str] = (),
+        float_type: str = "float32",
+        loose_names: bool = False,
+    ) -> None:
+        self._case, self._optional, self._loose_names = case, optional, loose_names
+        self._specs = {spec.name: spec for spec in specs}
+        self._float_type = float_type
+        self._required = [name for name in self._specs if name not in optional]
+        self._added: dict[int, Tensors] = {}
+        self.notes: dict[str, None] = {}
+        for name, shape in case.shapes.items():
+            if name not in self._specs or not self._specs[name].admits(shape):
+                raise InputError(f"shapes gives {name}:{shape_text(shape)}, but the model takes {self._takes()}.")
+        if case.inputs:
+            in_series = len(self._specs) == 1
+            self._samples = gather(case.inputs, "input", in_series)
+            self.labels = [sample.label for sample in self._samples]
+            self.first = self._read(0)
+        else:
+            self.labels = [f"random, seed {case.seed}"]
+            names = [name for name in self._specs if name in self._required or name in case.shapes]
+            self.first = synthetic.random_feeds([self._narrowed(name, True) for name in names], case.seed)
+            if names:
+                self.notes[
+                    "No input was given, so seeded random data was used. A fault may need real data to show."
+                ] = None
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, index: int) -> Tensors:
+        return self.first if index == 0 else self._added.get(index) or self._read(index)
+
+    def add(self, label: str, feeds: Tensors) -> None:
+        if label not in self.labels:
+            self._added[len(self)] = feeds
+            self.labels.append(label)
+
+    def __iter__(self) -> Iterator[Tensors]:
+        return (self[index] for index in range(len(self)))
+
+    def _read(self, index: int) -> Tensors:
+        entries = self._assign(self._samples[index].read())
+        if missing := [name for name in self._required if name not in entries]:
+            raise InputError(f"No input was given for {', '.join(missing)}. Add --input {missing[0]}=FILE.")
+        return {name: self._fit(entries[name], name) for name in self._specs if name in entries}
+
+    def _assign(self, entries: list[Entry]) -> dict[str, Entry]:
+        """By name, and those without one in the model's order."""
+        known = {**{dumped_name(name): name for name in self._specs}, **{name: name for name in self._specs}}
+        assigned: dict[str, Entry] = {}
+        nameless = []
+        for entry in entries:
+            name = known.get(entry.loaded.name or "")
+            if name in assigned:
+                raise InputError(f"{name} was given twice. For several samples, give a folder.")
+            if name:
+                assigned[name] = entry
+            elif entry.loaded.name is None or (self._loose_names and not entry.named):
+                nameless.append(entry)
+            else:
+                raise InputError(
+                    f"{entry.origin} is for an input named {entry.loaded.name}, but the model takes {self._takes()}. "
+                    f"Name it, as in --input {next(iter(self._specs), 'NAME')}=FILE."
+                )
+        free = [name for name in self._specs if name not in assigned]
+        if len(nameless) > len(free):
+            raise InputError(f"{len(entries)} inputs were given, but the model takes {self._takes()}. Remove the rest.")
+        if len(nameless) > 1:
+            self.notes["Inputs without the model's names were paired with its inputs in the order given."] = None
+        return assigned | dict(zip(free, nameless, strict=False))
+
+    def _narrowed(self, name: str, invent: bool = False) -> Spec:
+        """The input's spec with the shape that the case states for it, if any."""
+        case = self._case
+        stated = case.shapes.get(name) or ((case.opt_shapes.get(name) or case.max_shapes.get(name)) if invent else None)
+        spec = self._specs[name]
+        return replace(spec, shape=list(stated) if stated else spec.shape, dtype=spec.dtype or self._float_type)
+
+    def _fit(self, entry: Entry, name: str) -> np.ndarray:
+        spec, array, form = self._narrowed(name), entry.loaded.array, entry.loaded.form
+        dtype = np.dtype(spec.dtype)
+        if form == "image":
+            array, note = picture.preprocess(array, spec, self._case, entry.origin)
+            self.notes[note] = None
+        elif form == "bytes":
+            array = array.view(dtype) if array.size % dtype.itemsize == 0 else array[:0].view(dtype)
+            array = array.reshape(_shape_for(array.size, spec, entry))
+        elif form == "text":
+            if not is_float(np.empty(0, dtype)) and not np.array_equal(cast(array, dtype), array):
+                raise InputError(f"{entry.origin} holds values that {name}, of type {dtype}, cannot. Correct them.")
+            flat = array.ndim == 1
+            array = cast(array, dtype).reshape(_shape_for(array.size, spec, entry) if flat else array.shape)
+        elif dtype == BFLOAT16 and array.dtype == np.float32:  # NumPy files have no BF16
+            array = cast(array, dtype)
+        elif self._specs[name].dtype and array.dtype != dtype:
+            raise InputError(
+                f"{entry.origin} holds {array.dtype}, but {name} takes {dtype}. Save it with .astype('{dtype}'), "
+                "and check that your own code does the same before it copies the bytes."
+            )
+        if not spec.admits(array.shape):
+            raise InputError(
+                f"{entry.origin} has the shape {shape_text(array.shape)}, but {name} takes {shape_text(spec.shape)}. "
+                "Transpose or resize it, or add the batch axis."
+            )
+        return np.asarray(array, order="C")
+
+    def _takes(self) -> str:
+        return ", ".join(f"{name} ({shape_text(spec.shape)})" for name, spec in self._specs.items()) or "no input"
+
+
+def _shape_for(count: int, spec: Spec, entry: Entry) -> list[int]:
+    if spec.shape is None or sum(isinstance(size, str) for size in spec.shape) > 1:
+        raise InputError(
+            f"{entry.origin} has no shape, and the model leaves it open. Add --shapes {spec.name}:1x3x224x224."
+        )
+    fixed = math.prod(size for size in spec.shape if isinstance(size, int))
+    if count and fixed and (count % fixed == 0 if spec.is_dynamic else count == fixed):
+        return [count // fixed if isinstance(size, str) else size for size in spec.shape]
+    itemsize, unit = (np.dtype(spec.dtype).itemsize, "bytes") if entry.loaded.form == "bytes" else (1, "values")
+    held, needed = entry.loaded.array.size, fixed * itemsize
+    hint = " That is twice as many: was it saved as a 64-bit type?" if held == 2 * needed and unit == "bytes" else ""
+    raise InputError(
+        f"{entry.origin} holds {held:,} {unit}, but {spec.name} ({shape_text(spec.shape)}, {spec.dtype}) "
+        f"needs {'a multiple of ' * spec.is_dynamic}{needed:,}.{hint} Save exactly the tensor's values."
+    )

@@ -1,0 +1,114 @@
+"""Outputs that the user recorded elsewhere, paired with the model's."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from trtlab.case import Case
+from trtlab.errors import InputError
+from trtlab.feed.records import Entry, dumped_name, gather
+from trtlab.tensors import Tensors, cast, is_float, shape_text
+
+_BY_WIDTH = {True: {2: "float16", 4: "float32", 8: "float64"}, False: {1: "uint8", 4: "int32", 8: "int64"}}
+
+
+@dataclass
+class Recorded:
+    outputs: Tensors = field(default_factory=dict)
+    slack: Tensors = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+class Observed:
+    def __init__(self, case: Case, output_count: int, sample_count: int) -> None:
+        self._samples = gather(case.observed, "output", in_series=output_count == 1 and sample_count > 1)
+        if len(self._samples) != sample_count:
+            raise InputError(
+                f"There are {sample_count} input samples but {len(self._samples)} observed. Give one for each input."
+            )
+
+    def read(self, index: int, expected: Tensors, dtypes: dict[str, str | None]) -> Recorded:
+        return fit_outputs(self._samples[index].read(), expected, dtypes)
+
+
+def fit_outputs(entries: list[Entry], expected: Tensors, dtypes: dict[str, str | None]) -> Recorded:
+    recorded = Recorded()
+    for name, entry in _pair(entries, expected, dtypes, recorded.notes).items():
+        array = _typed(entry, name, expected[name], dtypes[name], recorded.notes)
+        shape = _shape(entry, array, name, expected[name])
+        recorded.outputs[name] = array.reshape(shape)
+        if entry.loaded.slack is not None:
+            recorded.slack[name] = cast(entry.loaded.slack, np.float32).reshape(shape)
+    return recorded
+
+
+def _pair(entries: list[Entry], expected: Tensors, dtypes: dict[str, str | None], notes: list[str]) -> dict[str, Entry]:
+    known = {**{dumped_name(name): name for name in expected}, **{name: name for name in expected}}
+    outputs = ", ".join(f"{name} ({shape_text(array.shape)})" for name, array in expected.items())
+    paired: dict[str, Entry] = {}
+    for entry in entries:
+        name = known.get(entry.loaded.name or "")
+        if name in paired or (entry.named and not name):
+            problem = "twice" if name else f"but the model's outputs are {outputs}"
+            raise InputError(f"{entry.loaded.name} was given as observed, {problem}. Name each output once.")
+        if name:
+            paired[name] = entry
+    strangers = [entry for entry in entries if (entry.loaded.name or "") not in known]
+    free = [name for name in expected if name not in paired]
+    fits = [[name for name in free if _fits(entry, expected[name], dtypes[name])] for entry in strangers]
+    for entry, names in zip(strangers, fits, strict=True):
+        if len(strangers) == len(free) == 1:
+            names = free
+        elif not names and paired and entry.loaded.name:
+            notes.append("The observed file holds tensors that are not outputs of the model; they were left out.")
+            continue
+        elif len(names) != 1 or fits.count(names) > 1:
+            raise InputError(
+                f"{entry.origin} cannot be told to be one of the model's outputs, {outputs}, by name or shape. "
+                f"Name it, as in --observed {(names or free or list(expected))[0]}=FILE."
+            )
+        paired[names[0]] = entry
+    return paired
+
+
+def _fits(entry: Entry, expected: np.ndarray, dtype: str | None) -> bool:
+    array = entry.loaded.array
+    if entry.loaded.form == "bytes":
+        return array.size == expected.size * np.dtype(dtype or "float32").itemsize
+    return array.size == expected.size if array.ndim <= 1 else array.squeeze().shape == expected.squeeze().shape
+
+
+def _typed(entry: Entry, name: str, expected: np.ndarray, dtype: str | None, notes: list[str]) -> np.ndarray:
+    array, form = entry.loaded.array, entry.loaded.form
+    if form == "image":
+        raise InputError(f"{entry.origin} is a picture, which has lost the output's values. Save them with numpy.save.")
+    if form == "text":
+        return cast(array, np.float32) if is_float(expected) else array
+    if form == "typed":
+        return array
+    own = np.dtype(dtype or expected.dtype)
+    width, rest = divmod(array.size, max(1, expected.size))
+    if not rest and width == own.itemsize:
+        return array.view(own)
+    if not rest and (other := _BY_WIDTH[is_float(expected)].get(width)):
+        notes.append(f"An observed file's size fits {other} and not the model's {own}, so it was read as {other}.")
+        return array.view(other)
+    raise InputError(
+        f"{entry.origin} holds {array.size:,} bytes, but {name} ({shape_text(expected.shape)}, {own}) takes "
+        f"{expected.size * own.itemsize:,}. Dump exactly the output's buffer."
+    )
+
+
+def _shape(entry: Entry, array: np.ndarray, name: str, expected: np.ndarray) -> tuple[int, ...]:
+    """A stated shape that is not the model's is kept, as a finding."""
+    flat = array.squeeze().ndim <= 1
+    if array.size == expected.size and (flat or array.squeeze().shape == expected.squeeze().shape):
+        return expected.shape
+    if array.ndim <= 1 < expected.ndim:
+        raise InputError(
+            f"{entry.origin} holds {array.size:,} values, but {name} ({shape_text(expected.shape)}) has "
+            f"{expected.size:,}. Save the whole output and nothing else, for the same input."
+        )
+    return array.shape

@@ -1,0 +1,64 @@
+"""Inputs that trtlab makes up: random ones, and relatives of the user's."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from trtlab.errors import InputError
+from trtlab.formats.loaded import check_size
+from trtlab.tensors import Spec, Tensors, cast, is_float
+
+_BATCH, _SIDE = 1, 64
+
+
+def random_feeds(specs: Sequence[Spec], seed: int) -> Tensors:
+    random = np.random.default_rng(seed)
+    feeds = {}
+    for spec in specs:
+        if spec.shape is None:
+            raise InputError(f"The shape of {spec.name} is unknown. Give --input, or --shapes {spec.name}:1x3x224x224.")
+        shape = [size if isinstance(size, int) else _SIDE if axis else _BATCH for axis, size in enumerate(spec.shape)]
+        dtype = np.dtype(spec.dtype)
+        check_size(f"Input {spec.name}", math.prod(shape) * dtype.itemsize)
+        # Integers of image shape are pixels. Others are indices or masks, for which 0 and 1 are always valid.
+        values = random.random(shape, np.float32)
+        if not is_float(np.empty(0, dtype)):
+            values = np.floor(values * (128 if len(shape) >= 4 and dtype.kind != "b" else 2))
+        feeds[spec.name] = cast(values, dtype)
+    return feeds
+
+
+def relatives(feeds: Tensors, count: int, seed: int = 1) -> list[Tensors]:
+    """Inputs like `feeds` and within their range, but not the same: shifted, mirrored and with a little noise."""
+    random = np.random.default_rng(seed)
+    return [{name: _relative(array, random) for name, array in feeds.items()} for _ in range(count)]
+
+
+def resized(feeds: Tensors, shapes: Mapping[str, Sequence[int]]) -> Tensors:
+    """Cropped, or continued by repeating."""
+    result = dict(feeds)
+    for name in shapes.keys() & feeds.keys():
+        for axis, size in enumerate(shapes[name]):
+            if result[name].shape[axis] != size:
+                result[name] = np.take(result[name], np.arange(size), axis, mode="wrap")
+    return result
+
+
+def _relative(array: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    # Small tensors are sizes, boxes or switches, which stop being valid when disturbed.
+    if not isinstance(array, np.ndarray) or array.size <= 8:
+        return array
+    axes = [axis for axis, size in enumerate(array.shape) if size > 4] or [array.ndim - 1] * is_float(array)
+    moved = array
+    for axis in axes:
+        moved = np.roll(
+            moved[(slice(None),) * axis + (slice(None, None, random.choice([1, -1])),)], random.integers(1, 64), axis
+        )
+    values = cast(moved, np.float32)
+    if is_float(array) and np.isfinite(values).all() and not np.array_equal(values, np.rint(values)):
+        noisy = values + 0.05 * values.std() * random.standard_normal(values.shape, np.float32)
+        moved = cast(np.clip(noisy, values.min(), values.max()), array.dtype)
+    return np.ascontiguousarray(moved)

@@ -1,0 +1,60 @@
+"""Exports again: in eval mode, without the optimiser, with the other exporter, or at another opset."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from trtlab.errors import ExportError, InputError
+from trtlab.fix.patient import Candidate, Patient
+from trtlab.graph import walk
+
+ORDER = 10
+_OPSETS = (18, 21, 17)
+
+
+def propose(patient: Patient) -> Iterator[Candidate]:
+    torch_side = patient.subject.torch
+    if torch_side is None or patient.stage not in ("pytorch", "export"):
+        return
+    if patient.cause == "train-mode":
+        yield Candidate(
+            "Put the model in eval mode before exporting.", torch_side.exported.model, pytorch="model.eval()"
+        )
+    if patient.stage == "pytorch":
+        return
+    if torch_side.exported.unoptimized and patient.cause != "exporter-lowering":
+        yield Candidate(
+            "Export with the exporter's optimiser off.",
+            torch_side.exported.unoptimized,
+            settings={"exporter_optimizer": False},
+            pytorch="torch.onnx.export(..., dynamo=True, optimize=False)",
+        )
+    yield from other_exports(patient)
+
+
+def other_exports(patient: Patient) -> Iterator[Candidate]:
+    from trtlab.export.exporter import export
+
+    subject = patient.subject
+    assert subject.torch is not None
+    used = subject.torch.exported.exporter
+    other = "legacy" if used == "dynamo" else "dynamo"
+    changes: list[tuple[str, dict[str, Any], str]] = [
+        (f"with the {other} exporter", {"exporter": other}, f"dynamo={other == 'dynamo'}")
+    ]
+    if used == "legacy":
+        changes.insert(0, ("without constant folding", {"exporter_optimizer": False}, "do_constant_folding=False"))
+    changes += [
+        (f"at opset {n}", {"opset": n}, f"opset_version={n}") for n in _OPSETS if n != walk.opset(subject.graph)
+    ]
+    for words, settings, argument in changes:
+        try:
+            graph = export(
+                subject.torch.model, subject.samples.first, replace(subject.case, **{"exporter": used, **settings})
+            ).model
+        except (ExportError, InputError):
+            patient.tried.append(f"Export {words}. Rejected: the export fails.")
+            continue
+        yield Candidate(f"Export {words}.", graph, settings=settings, pytorch=f"torch.onnx.export(..., {argument})")

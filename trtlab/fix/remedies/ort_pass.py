@@ -1,0 +1,21 @@
+"""Switches off the guilty pass of ONNX Runtime's optimiser."""
+
+from collections.abc import Iterator
+
+from trtlab.fix.patient import Candidate, Patient
+
+ORDER = 10
+
+
+def propose(patient: Patient) -> Iterator[Candidate]:
+    passes = patient.evidence.passes
+    if patient.cause != "ort-optimizer":
+        return
+    if passes[0].startswith("ORT_"):
+        level = passes[0]
+        yield Candidate(
+            f"Run ONNX Runtime at {level}.", session={"level": level}, settings={"graph_optimization_level": level}
+        )
+    else:
+        words = f"Switch off ONNX Runtime's {' and '.join(passes)}."
+        yield Candidate(words, session={"disabled": passes}, settings={"disabled_optimizers": passes})

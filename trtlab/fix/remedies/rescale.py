@@ -1,0 +1,32 @@
+"""Where the exporter lost a constant factor, such as a divisor or a scale, puts it back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from trtlab.fix.patient import Candidate, Patient
+from trtlab.graph import walk
+from trtlab.graph.edit import rewrite
+from trtlab.runners.reference import Interpreter
+
+ORDER = 15
+
+
+def propose(patient: Patient) -> Iterator[Candidate]:
+    from_torch, call = patient.subject.torch, patient.evidence.call
+    if from_torch is None or call is None:
+        return
+    from trtlab.export.intermediates import intermediates
+
+    exported = from_torch.exported
+    graph = exported.unoptimized or exported.model
+    right = intermediates(from_torch.model, exported.program, graph, patient.feeds)[0][call.result].astype(np.float64)
+    wrong = Interpreter(graph).run(patient.feeds, [call.result])[call.result].astype(np.float64)
+    node = walk.values_by_name(graph.graph)[call.result].producer()
+    if node is None or len(node.outputs) > 1 or right.shape != wrong.shape or not wrong.any():
+        return
+    factor = float(f"{np.vdot(wrong, right) / np.vdot(wrong, wrong):.7g}")
+    scaled = rewrite(graph, [walk.name_of(node)], lambda b: [b.op("Mul", b.again()[0], b.floats(factor))])
+    yield Candidate(f"Multiply the result of {node.op_type} by {factor:g}, the factor that the exporter lost.", scaled)

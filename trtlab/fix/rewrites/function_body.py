@@ -1,0 +1,62 @@
+"""Replaces a node by the simpler operators that ONNX defines it with."""
+
+from __future__ import annotations
+
+import onnx
+import onnx_ir as ir
+
+from trtlab.fix.recipe import node_recipe
+from trtlab.graph import walk
+from trtlab.graph.edit import Builder
+
+ORDER = 20
+
+
+def inlined(builder: Builder) -> list[ir.Value] | None:
+    node, schema = builder.node, walk.schema(builder.node, builder.opset)
+    if schema is None or (body := _body(builder, schema)) is None:
+        return None
+    function = ir.serde.deserialize_function(body)
+    if any(any(walk.subgraphs(inner)) for inner in function):
+        return None
+    defaults = {
+        n: ir.serde.deserialize_attribute(a.default_value) for n, a in schema.attributes.items() if a.default_value.type
+    }
+    given = {**defaults, **node.attributes}
+    values: dict[ir.Value | None, ir.Value | None] = dict(zip(function.inputs, node.inputs, strict=False))
+    for inner in function:
+        attributes = {}
+        for name, item in inner.attributes.items():
+            if source := given.get(item.ref_attr_name or "") if item.is_ref() else item:
+                attributes[name] = ir.Attr(name, source.type, source.value)
+        results = builder.multi(
+            inner.op_type, [values.get(value) for value in inner.inputs], attributes, len(inner.outputs)
+        )
+        values.update(zip(inner.outputs, results, strict=True))
+    outputs = [values.get(value) for value in function.outputs[: len(node.outputs)]]
+    return None if None in outputs else [value for value in outputs if value is not None]
+
+
+def _body(builder: Builder, schema: onnx.defs.OpSchema) -> onnx.FunctionProto | None:
+    """The newest definition that the model's opset allows."""
+    fixed = [v for v in schema.function_opset_versions if v <= builder.opset]  # type: ignore[attr-defined]
+    typed = [v for v in schema.context_dependent_function_opset_versions if v <= builder.opset]  # type: ignore[attr-defined]
+    if fixed:
+        data = schema.get_function_with_opset_version(max(fixed))  # type: ignore[attr-defined]
+    elif typed:
+        types = [_type(builder, value).SerializeToString() for value in builder.node.inputs]
+        node = ir.serde.serialize_node(builder.node).SerializeToString()
+        data = schema.get_context_dependent_function_with_opset_version(max(typed), node, types)  # type: ignore[attr-defined]
+    else:
+        return None
+    body = onnx.FunctionProto.FromString(data)
+    return body if body.node else None
+
+
+def _type(builder: Builder, value: ir.Value | None) -> onnx.TypeProto:
+    if value is None or value.dtype is None:
+        return onnx.TypeProto()
+    return onnx.helper.make_tensor_type_proto(value.dtype, builder.shape(value))
+
+
+RECIPES = [node_recipe("Replace {op} by its ONNX function body.", inlined)]

@@ -1,0 +1,79 @@
+"""GridSample from its coordinates, corner by corner."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+
+import numpy as np
+import onnx_ir as ir
+
+from trtlab.fix.recipe import node_recipe
+from trtlab.graph import walk
+from trtlab.graph.edit import Builder
+
+ORDER = 150
+# A whole position along one axis, and its weight.
+Tap = tuple[ir.Value, ir.Value]
+
+
+def by_gathers(builder: Builder) -> list[ir.Value] | None:
+    node, shape = builder.node, builder.shape(builder.input(0))
+    sizes = [size for size in (shape or [])[2:] if size is not None]
+    if not shape or len(sizes) != len(shape) - 2 or "cubic" in walk.attribute(node, "mode", "linear"):
+        return None
+    op, rank = builder.op, len(sizes)
+    # Positions are worked out in FP32, since FP16 cannot count past 2,048.
+    points = op("Reshape", op("Cast", builder.input(1), to=ir.DataType.FLOAT), builder.ints([0, 1, -1, rank]))
+    taps = [
+        _taps(builder, op("Gather", points, builder.ints(rank - 1 - axis), axis=3), size)
+        for axis, size in enumerate(sizes)
+    ]
+    flat = op("Reshape", builder.input(0), builder.ints([0, 0, -1]))
+    leading = builder.slice(op("Shape", flat), 0, 0, 2)
+    for_all_channels = op("Concat", leading, builder.ints([1]), axis=0)
+    parts = []
+    for corner in itertools.product(*taps):
+        offsets = [
+            op("Mul", index, builder.ints(math.prod(sizes[axis + 1 :]))) for axis, (index, _) in enumerate(corner)
+        ]
+        index = op("Expand", functools.reduce(functools.partial(op, "Add"), offsets), for_all_channels)
+        weight = functools.reduce(functools.partial(op, "Mul"), [weight for _, weight in corner])
+        parts.append(op("Mul", op("GatherElements", flat, index, axis=2), op("Cast", weight, to=builder.dtype)))
+    final = op("Concat", leading, builder.slice(op("Shape", builder.input(1)), 0, 1, 1 + rank), axis=0)
+    return [op("Reshape", functools.reduce(functools.partial(op, "Add"), parts), final)]
+
+
+def _taps(builder: Builder, coordinate: ir.Value, size: int) -> list[Tap]:
+    node, op = builder.node, builder.op
+
+    def number(value: float) -> ir.Value:
+        return builder.weight(np.asarray(value, np.float32))
+
+    def clipped(value: ir.Value) -> ir.Value:
+        return op("Min", op("Max", value, number(0)), number(size - 1))
+
+    aligned, padding = walk.attribute(node, "align_corners", 0), walk.attribute(node, "padding_mode", "zeros")
+    low, span = (0.0, size - 1) if aligned else (-0.5, size)
+    offset = op("Mul", op("Add", coordinate, number(1)), number(span / 2))
+    if padding == "reflection" and span:
+        periods = op("Round", op("Div", offset, number(2 * span)))
+        offset = op("Abs", op("Sub", offset, op("Mul", periods, number(2 * span))))
+    position = op("Add", offset, number(low))
+    position = position if padding == "zeros" else clipped(position)
+    if walk.attribute(node, "mode") == "nearest":
+        places = [(op("Round", position), number(1))]
+    else:
+        below = op("Floor", position)
+        fraction = op("Sub", position, below)
+        places = [(below, op("Sub", number(1), fraction)), (op("Add", below, number(1)), fraction)]
+    taps = []
+    for place, weight in places:
+        nearest = clipped(place)
+        inside = op("Sub", number(1), op("Min", op("Abs", op("Sub", place, nearest)), number(1)))
+        taps.append((op("Cast", nearest, to=ir.DataType.INT64), op("Mul", weight, inside)))
+    return taps
+
+
+RECIPES = [node_recipe("Compute {op} with GatherElements.", by_gathers, ("GridSample",))]

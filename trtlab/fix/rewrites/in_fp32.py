@@ -1,0 +1,18 @@
+"""Computes a half-precision node in FP32."""
+
+from collections.abc import Collection
+
+import onnx_ir as ir
+
+from trtlab.fix.recipe import Recipe
+from trtlab.graph.retype import is_half, retype
+from trtlab.tensors import Shapes
+
+ORDER = 40
+
+
+def widened(model: ir.Model, names: Collection[str], shapes: Shapes) -> ir.Model | None:
+    return retype(model, "fp32", names) if any(node.name in names and is_half(node) for node in model.graph) else None
+
+
+RECIPES = [Recipe("Compute {op} in FP32.", widened, pytorch="y = layer(x.float()).to(x.dtype)")]

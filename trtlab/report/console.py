@@ -1,0 +1,34 @@
+"""The verdict as a terminal shows it."""
+
+import re
+
+from trtlab.result import Result
+
+_SHOWN_CULPRITS = 4
+
+
+def describe(result: Result) -> str:
+    lines = [f"{result.verdict.upper()}: {result.summary}"]
+    rows = [("failed", link.note) for link in result.links if link.state == "failed"]
+    if result.stage:
+        rows.append(("stage", result.stage))
+    if cause := result.cause:
+        rows.append(("cause", f"{cause.id} ({cause.proof}). {cause.summary}"))
+        rows += [(language, code.replace("\n", "; ")) for language, code in cause.correction.items()]
+    for culprit in result.culprits[:_SHOWN_CULPRITS]:
+        rows.append(
+            ("culprit", ", ".join(filter(None, [f"{culprit.op} {culprit.node}", culprit.module, culprit.source])))
+        )
+    rows += [("also", finding.cause.summary) for finding in result.further]
+    if result.fix:
+        rows.append(("fix", f"{result.fix.summary} ({'verified' if result.fix.verified else 'not verified'})"))
+    rows += [("warning", f"{hazard.summary} (suspected)") for hazard in result.open_hazards]
+    rows += [("note", caveat) for caveat in result.caveats]
+    products = ("report.html", "result.json", "repro.zip", "fixed.onnx")
+    if result.folder:
+        rows.append(
+            ("files", ", ".join(str(result.folder / name) for name in products if (result.folder / name).exists()))
+        )
+    lines += [f"  {label:8} {text}" for label, text in rows]
+    # Names come from the model file, and must not steer the terminal.
+    return "\n".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", line) for line in lines)

@@ -1,0 +1,43 @@
+"""ticket.md: the bug report, in the form that its addressee asks for."""
+
+import re
+from pathlib import Path
+
+import jinja2
+
+from trtlab.privacy import scrub, shareable
+from trtlab.result import Result
+
+TRACKERS = {
+    "NVIDIA": "https://github.com/NVIDIA/TensorRT/issues",
+    "ONNX Runtime": "https://github.com/microsoft/onnxruntime/issues",
+    "PyTorch": "https://github.com/pytorch/pytorch/issues",
+}
+
+
+def write_ticket(result: Result, path: Path) -> None:
+    assert result.reproducer is not None
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("trtlab.report"),
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.filters |= {"code": _code, "text": _text}
+    # The ticket goes out with the anonymous reproducer, so it never holds the user's names.
+    anonymous = shareable(result, always=True)
+    ticket = environment.get_template("ticket.md").render(
+        result=anonymous, tracker=TRACKERS[result.reproducer.addressee]
+    )
+    result.reproducer.ticket = scrub(ticket)
+    path.write_text(result.reproducer.ticket + "\n", encoding="utf-8")
+
+
+def _code(value: object) -> str:
+    text = " ".join(str(value).split())
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
+
+
+def _text(value: object) -> str:
+    return re.sub(r"([\\`*\[\]<>|#&@~]|(?<!\w)_|_(?!\w))", r"\\\1", " ".join(str(value).split()))

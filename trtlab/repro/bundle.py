@@ -1,0 +1,143 @@
+"""Writes repro/: the model, its data, a script and the commands."""
+
+from __future__ import annotations
+
+import json
+import math
+import shutil
+import subprocess
+import sys
+from contextlib import closing, suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import numpy as np
+
+from trtlab.compare.measure import deviation
+from trtlab.diagnose.evidence import Evidence
+from trtlab.diagnose.probe import BudgetSpent, Outcome, Piece
+from trtlab.errors import InputError, NoReference
+from trtlab.formats import polygraphy
+from trtlab.formats.onnx_model import write_model
+from trtlab.graph.cut import declare_outputs
+from trtlab.privacy import scrub
+from trtlab.repro import commands, disguise, lowering
+from trtlab.repro.shrink import shrink
+from trtlab.result import Reproducer
+from trtlab.runners.contract import EngineFailure
+
+_SCRIPTS = Path(__file__).with_name("scripts")
+_ADDRESSEES = {"tensorrt": "NVIDIA", "onnxruntime": "ONNX Runtime", "export": "PyTorch"}
+_SHRINKING_BUILDS = 20
+_SCRIPT_SECONDS = 120
+
+
+def write_bundle(evidence: Evidence, folder: Path) -> Reproducer | None:
+    """None where there is nothing to hand over."""
+    if evidence.call is not None:
+        folder.mkdir()
+        discloses = lowering.write_script(evidence.call, evidence.subject.summary().opset, folder / "repro.py")
+        return Reproducer("PyTorch", 1, 0, _shows_fault(folder), discloses, {"Python": "python repro.py"})
+    if not evidence.faults or (found := _smallest(evidence)) is None:
+        return None
+    outcome, discloses = found
+    piece, stage = outcome.piece, evidence.link.stage
+    folder.mkdir()
+    expected, atol = piece.band.expected, _tolerance(outcome)
+    declare_outputs(piece.model, expected)
+    write_model(piece.model, folder / "model.onnx")
+    np.savez(folder / "inputs.npz", **piece.feeds)  # type: ignore[arg-type]
+    np.savez(folder / "expected.npz", **expected)  # type: ignore[arg-type]
+    rtx = "RTX" in evidence.runner.label
+    settings = {**asdict(piece.options), "atol": atol, "stage": stage, "library": "tensorrt_rtx" if rtx else "tensorrt"}
+    settings["timeout"] = (
+        min(piece.options.timeout, _SCRIPT_SECONDS / 2) if outcome.symptom == "hang" else piece.options.timeout
+    )
+    (folder / "settings.json").write_text(json.dumps(settings, indent=1))
+    shutil.copyfile(_SCRIPTS / ("engine.py" if stage == "tensorrt" else "optimizer.py"), folder / "repro.py")
+    lines = {"Python": "python repro.py"}
+    if stage == "tensorrt":
+        _write_engine_files(evidence, piece, folder)
+        lines |= {
+            "Polygraphy": commands.polygraphy_command(piece, atol, rtx),
+            "trtexec": commands.trtexec_command(piece, rtx),
+        }
+    size = sum(file.stat().st_size for file in folder.glob("model.onnx*"))
+    return Reproducer(_ADDRESSEES[stage], len(piece.model.graph), size, _shows_fault(folder), discloses, lines)
+
+
+def _smallest(evidence: Evidence) -> tuple[Outcome, list[str]] | None:
+    prober = evidence.prober
+    assert prober is not None
+    first = next((fault for fault in evidence.faults if fault.outcome.failure), evidence.faults[0])
+    prober.budget = prober.builds + _SHRINKING_BUILDS
+    outcome = first.outcome
+
+    def still_fails(piece: Piece) -> bool:
+        nonlocal outcome
+        with suppress(InputError, NoReference, BudgetSpent):
+            if (
+                all(array.size for array in piece.band.expected.values())
+                and (tried := prober.run(piece)).symptom == outcome.symptom
+            ):
+                outcome = tried
+                return True
+        return False
+
+    # Each try of a hang costs a deadline.
+    piece = outcome.piece if outcome.symptom == "hang" else shrink(outcome.piece, still_fails)
+    prober.budget = prober.builds + 4
+    piece = disguise.anonymous(piece)
+    both = disguise.with_random_inputs(disguise.with_random_weights(piece))
+    options = [(both, False, False), (disguise.with_random_weights(piece), False, True)]
+    options += [(disguise.with_random_inputs(piece), True, False), (piece, True, True)] * disguise.has_weights(piece)
+    for disguised, own_weights, own_inputs in options[:1] if evidence.subject.case.private else options:
+        if still_fails(disguised):
+            return outcome, disguise.disclosed(disguised, own_weights, own_inputs)
+    why = (
+        "needs your weights or input, which --private leaves out"
+        if evidence.subject.case.private
+        else "did not show again"
+    )
+    evidence.result.note(f"There is no reproducer: the fault {why}.")
+    return None
+
+
+def _tolerance(outcome: Outcome) -> float:
+    """One number for the script and Polygraphy: above the band, and below the fault."""
+    band = outcome.piece.band
+    allowed = max(
+        float(np.nan_to_num(a, posinf=0).max(initial=0)) for a in band.allowed(outcome.piece.options.tf32).values()
+    )
+    alike = [
+        name
+        for name, array in band.expected.items()
+        if name in outcome.outputs and outcome.outputs[name].shape == array.shape
+    ]
+    worst = max(
+        (float(deviation(outcome.outputs[name], band.expected[name]).max(initial=0)) for name in alike), default=0.0
+    )
+    return float(f"{min(math.sqrt(allowed * worst), worst / 2) if 0 < worst < math.inf else allowed:.2g}")
+
+
+def _write_engine_files(evidence: Evidence, piece: Piece, folder: Path) -> None:
+    polygraphy.write_inputs(folder / "inputs.json", [piece.feeds])
+    polygraphy.write_outputs(folder / "expected.json", "reference", [piece.band.expected])
+    for name, array in piece.feeds.items():
+        array.tofile(folder / f"{name}.raw")
+    try:
+        options = replace(piece.options, verbose=True, timeout=min(piece.options.timeout, _SCRIPT_SECONDS))
+        with closing(evidence.runner.build(piece.model, options)) as engine:
+            log = engine.log
+    except EngineFailure as failure:
+        log = f"{failure.log}\n{failure.message}\n"
+    (folder / "verbose.log").write_text(scrub(log), encoding="utf-8")
+
+
+def _shows_fault(folder: Path) -> bool | None:
+    with suppress(subprocess.TimeoutExpired):
+        done = subprocess.run(
+            [sys.executable, "-B", str(folder / "repro.py")], capture_output=True, timeout=_SCRIPT_SECONDS
+        )
+        return {0: False, 1: b"FAULT" in done.stdout or None}.get(done.returncode)
+    return None

@@ -1,0 +1,109 @@
+"""Takes the user's names, weights and inputs out of a piece."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes.common import LiftConstantsToInitializersPass
+
+from trtlab.diagnose.probe import Piece
+from trtlab.graph import walk
+from trtlab.tensors import cast, is_float
+
+# Their float operands say what the operator does, and are not learned.
+_CONFIGURED = {"Resize", "Upsample", "Pow", "Clip", "Range", "Pad", "NonMaxSuppression", "OneHot", "Dropout"}
+_SETTING_SIZE = 8
+
+
+def anonymous(piece: Piece) -> Piece:
+    model = piece.model.clone()
+    LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
+    inputs = {walk.name_of(value): f"input{index}" for index, value in enumerate(model.graph.inputs)}
+    values = list(dict.fromkeys(value for graph in model.graphs() for value in walk.values_by_name(graph).values()))
+    names = {value: f"{'weight' if value.is_initializer() else 'tensor'}{index}" for index, value in enumerate(values)}
+    names |= {value: f"output{index}" for index, value in enumerate(model.graph.outputs)}
+    names |= {value: inputs[walk.name_of(value)] for value in model.graph.inputs}
+    for value in values:
+        value.metadata_props.clear()
+        value.doc_string = None
+        if value.const_value is not None:  # tensors are shared with the user's model, and carry a name
+            value.const_value = ir.tensor(value.const_value.numpy())
+        if value.shape is not None:
+            value.shape = ir.Shape([size if isinstance(size, int) else None for size in value.shape])
+    ir.convenience.rename_values(list(names), list(names.values()))
+    for index, node in enumerate(model.graph.all_nodes()):
+        node.name, node.doc_string = f"{node.op_type}{index}", None
+        node.metadata_props.clear()
+    for graph in model.graphs():
+        graph.name, graph.doc_string = "repro", None
+
+    def renamed(by_name: dict) -> dict:
+        return {inputs[name]: item for name, item in by_name.items() if name in inputs}
+
+    options = replace(piece.options, shapes=renamed(piece.options.shapes), values=renamed(piece.options.values))
+    return Piece(model, renamed(piece.feeds), options)
+
+
+def with_random_weights(piece: Piece) -> Piece:
+    model, random = piece.model.clone(), np.random.default_rng(0)
+    for value in _weights(model):
+        value.const_value = ir.tensor(_like(walk.constant(value), random), name=value.name)
+    return Piece(model, piece.feeds, piece.options)
+
+
+def with_random_inputs(piece: Piece) -> Piece:
+    random = np.random.default_rng(1)
+    feeds = {name: array if _is_setting(array) else _like(array, random) for name, array in piece.feeds.items()}
+    return Piece(piece.model, feeds, piece.options)
+
+
+def disclosed(piece: Piece, own_weights: bool, own_inputs: bool) -> list[str]:
+    """Exactly what of the user's a piece still holds."""
+    ops = ", ".join(dict.fromkeys(node.op_type for node in piece.model.graph.all_nodes()))
+    weights = list(_weights(piece.model))
+    constants = [v for graph in piece.model.graphs() for v in graph.initializers.values() if v not in weights]
+    settings = sum(walk.constant(value).size for value in constants)
+    settings += sum(array.size for array in piece.feeds.values() if _is_setting(array) and not own_inputs)
+    found = [f"the operators {ops} with their attributes and how they are connected"]
+    if settings:
+        found.append(f"{settings:,} constants that configure them (axes, sizes, scales, scalars)")
+    if weights:
+        count = sum(walk.constant(value).size for value in weights)
+        found.append(f"{count:,} of your weights" if own_weights else "the order of magnitude of their weights")
+    values = sum(array.size for array in piece.feeds.values())
+    return [
+        *found,
+        f"{values:,} values of your input or computed from it"
+        if own_inputs
+        else "the order of magnitude of their inputs",
+    ]
+
+
+def has_weights(piece: Piece) -> bool:
+    return any(True for _ in _weights(piece.model))
+
+
+def _weights(model: ir.Model) -> Iterator[ir.Value]:
+    for graph in model.graphs():
+        for value in graph.initializers.values():
+            array = walk.constant(value)
+            configures = array.size <= _SETTING_SIZE and all(user.op_type in _CONFIGURED for user, _ in value.uses())
+            if not (configures or _is_setting(array) or array.size <= 1):
+                yield value
+
+
+def _is_setting(array: np.ndarray) -> bool:
+    return not array.size or (not is_float(array) and array.size <= _SETTING_SIZE)
+
+
+def _like(array: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Random values that keep only the sign and the order of magnitude, or the range of integers."""
+    values = np.nan_to_num(cast(array, np.float64), posinf=0, neginf=0)
+    if not is_float(array):
+        return cast(random.integers(int(values.min()), int(values.max()), array.shape, endpoint=True), array.dtype)
+    scale = 2.0 ** np.round(np.log2(np.sqrt(np.mean(values**2)) or 1.0))
+    noise = random.standard_normal(array.shape) * scale
+    return cast(np.abs(noise) if values.min() >= 0 else noise, array.dtype)

@@ -1,0 +1,82 @@
+"""Makes a failing piece's batch, channels and size as small as the fault allows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from trtlab.diagnose.probe import Piece
+from trtlab.feed.synthetic import resized
+from trtlab.graph import walk
+from trtlab.runners.profile import ranges_of
+from trtlab.tensors import Shapes, is_float
+
+
+def shrink(piece: Piece, still_fails: Callable[[Piece], bool]) -> Piece:
+    if any(spec.is_dynamic for spec in walk.input_specs(piece.model)):
+        return piece  # its fault is bound up with its profile
+    piece = next(filter(still_fails, _smaller_space(piece)), piece)
+    piece = next(filter(still_fails, _smaller_batch(piece)), piece)
+    for count in sorted({size for shape in _shapes(piece).values() for size in _channels(shape)}, reverse=True)[:4]:
+        piece = next(filter(still_fails, _fewer_channels(piece, count)), piece)
+    return piece
+
+
+def _shapes(piece: Piece) -> Shapes:
+    """Of the inputs and the float weights."""
+    weights = {name: walk.constant(value) for name, value in piece.model.graph.initializers.items()}
+    return {
+        name: array.shape
+        for name, array in {**weights, **piece.feeds}.items()
+        if name in piece.feeds or is_float(array)
+    }
+
+
+def _channels(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The sizes that may be channels: an image's last axes are space, and a kernel's are its extent."""
+    return shape[:2] if len(shape) > 3 else shape
+
+
+def _smaller_space(piece: Piece) -> Iterator[Piece]:
+    # The remainder stays, since faults of strides and borders depend on it.
+    for unit in (4, 8, 32):
+        shapes = {n: (*a.shape[:2], *(min(s, s % unit + unit) for s in a.shape[2:])) for n, a in piece.feeds.items()}
+        yield from _reshaped(piece, shapes)
+
+
+def _smaller_batch(piece: Piece) -> Iterator[Piece]:
+    for rows in (1, 2):
+        yield from _reshaped(
+            piece, {n: (min(rows, len(a)), *a.shape[1:]) for n, a in piece.feeds.items() if a.ndim > 1}
+        )
+
+
+def _fewer_channels(piece: Piece, count: int) -> Iterator[Piece]:
+    for fewer in [size for size in (1, 2, 8) if size < count]:
+        shapes = {
+            name: (*(fewer if size == count else size for size in _channels(shape)), *shape[len(_channels(shape)) :])
+            for name, shape in _shapes(piece).items()
+        }
+        for smaller in _reshaped(piece, shapes):
+            for node in smaller.model.graph:
+                for name in ("group", "num_groups"):
+                    if walk.attribute(node, name) == count:
+                        node.attributes[name] = ir.AttrInt64(name, fewer)
+            yield smaller
+
+
+def _reshaped(piece: Piece, shapes: Shapes) -> Iterator[Piece]:
+    """The piece at those shapes, unless it has them already."""
+    own = _shapes(piece)
+    if not (shapes := {name: shape for name, shape in shapes.items() if shape != own[name]}):
+        return
+    model, feeds = piece.model.clone(), resized(piece.feeds, shapes)
+    for name, value in walk.values_by_name(model.graph).items():
+        if name in shapes:
+            if value.is_initializer():
+                value.const_value = ir.tensor(resized({name: walk.constant(value)}, shapes)[name], name=name)
+            value.shape = ir.Shape(shapes[name])
+    spans, values = ranges_of([feeds])
+    yield Piece(model, feeds, replace(piece.options, shapes=spans, values=values))

@@ -1,0 +1,1 @@
+"""Experiments on a whole engine, for questions that one input cannot answer."""
