@@ -93,6 +93,7 @@ class Bench:
             say("running each backend against the reference")
             self._chain.run(backends_of(subject, self._runner, self._built, result))
             crosscheck.settle_pytorch(result, subject)
+            crosscheck.settle_onnxruntime(result, subject, self._chain)
             check_other_inputs(subject, result, self._chain)
             crosscheck.settle_engine(result, subject, self._chain, self._runner)
             for backend in ("engine-file", "observed"):

@@ -99,7 +99,7 @@ class Case:
                 raise InputError(f"{name} cannot be {repr(value)[:80]}: {error}.") from None
         if "model" not in parsed:
             raise InputError("No model was given. Name an .onnx, .pt2 or TorchScript file, or file.py:factory.")
-        case = cls(**parsed)._anchored(base or Path())
+        case = cls(**parsed).relative_to(base or Path())
         case._check()
         return case
 
@@ -134,7 +134,9 @@ class Case:
         changed = [item for item in fields(self) if getattr(self, item.name) != getattr(blank, item.name)]
         return {item.name: _plain(item, getattr(self, item.name)) for item in changed}
 
-    def _anchored(self, base: Path) -> Case:
+    def relative_to(self, base: Path) -> Case:
+        """The same case with its relative paths starting at `base`."""
+
         def anchor(path: Any) -> Any:
             return str(base / Path(path).expanduser()) if isinstance(path, str) else path
 

@@ -137,6 +137,8 @@ def _render(options: argparse.Namespace) -> int:
     from trtlab.report.execute import report_stored
     from trtlab.report.page import render_notebook
 
+    if not options.source.exists():
+        raise InputError(f"{options.source} does not exist. Check the path and its spelling.")
     notebook = report_stored(options.source) if options.source.is_dir() else options.source
     print(render_notebook(notebook, options.out))
     return 0
@@ -149,7 +151,7 @@ def _lab(options: argparse.Namespace) -> int:
 
 
 def _demo(options: argparse.Namespace) -> int:
-    from trtlab.lab import run_demo
+    from trtlab.demo import run_demo
 
     return run_demo(options.out, options.jobs)
 

@@ -10,6 +10,7 @@ from trtlab.chain import Chain, Trial
 from trtlab.compare import decisions
 from trtlab.compare.band import Band, Judgement
 from trtlab.compare.emulation import GraphEmulation, GraphFacts
+from trtlab.diagnose import number_range
 from trtlab.graph import cut
 from trtlab.graph.retype import retype
 from trtlab.progress import say
@@ -31,6 +32,17 @@ def settle_pytorch(result: Result, subject: Subject) -> None:
             result.note("PyTorch in FP32 differs from PyTorch in FP64, which the export agrees with.")
         else:
             own.stage = "pytorch"
+
+
+def settle_onnxruntime(result: Result, subject: Subject, chain: Chain) -> None:
+    """What a half-precision graph loses to its range, it loses in any runtime."""
+    link, facts = result.link("ort"), subject.native_facts
+    if link and link.state == "outside" and facts.precision != "fp32":
+        trial = chain.worst["ort"]
+        nodes = [item.node for item in number_range.excursions(facts, trial.feeds)]
+        if nodes and number_range.matters(facts, trial.band, trial.feeds, nodes):
+            link.advisory = True
+            result.note("Values leave the range of half precision, which also spoils ONNX Runtime's output.")
 
 
 def settle_engine(result: Result, subject: Subject, chain: Chain, runner: Runner) -> None:

@@ -79,6 +79,8 @@ def _broken_summary(result: Result, link: Link) -> str:
     if link.state == "failed":
         return f"{'Your engine file' if link.stage == 'engine-file' else 'TensorRT'} failed to give an output."
     who = _SUBJECTS[link.stage]
+    if not link.comparisons:
+        return "The ONNX export cannot run on an input that PyTorch takes."
     if problem := next((item.problem for item in link.comparisons if item.level == "outside" and item.problem), None):
         return f"{who} a wrong result: an output {problem}."
     beyond = "your tolerance" if "atol" in result.case or "rtol" in result.case else "what rounding explains"

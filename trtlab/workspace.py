@@ -14,7 +14,17 @@ import psutil
 from trtlab.errors import InputError
 from trtlab.store import RESULT, TENSORS
 
-PRODUCTS = (RESULT, TENSORS, "report.html", "report.ipynb", "repro", "repro.zip", "build.log")
+PRODUCTS = (
+    RESULT,
+    TENSORS,
+    "report.html",
+    "report.ipynb",
+    "repro",
+    "repro.zip",
+    "build.log",
+    "failed.html",
+    "failed.ipynb",
+)
 PRODUCTS += tuple(f"{name}.onnx{data}" for name in ("exported", "fixed") for data in ("", ".data"))
 # Says that a folder's products are trtlab's own, also when a run was killed before it wrote its result.
 _MARK = ".trtlab"
@@ -33,6 +43,11 @@ def claim(out: Path, keep: Iterable[Path]) -> None:
         (out / _MARK).touch()
     except OSError as error:
         raise InputError(f"{out} cannot be written to ({error.strerror}). Choose another --out.") from None
+    remove_leftovers(out)
+
+
+def remove_leftovers(out: Path) -> None:
+    """What processes that are gone had not finished writing."""
     for leftover in out.glob(".partial-*-*"):
         owner = leftover.name.split("-")[1]
         if owner.isdigit() and not psutil.pid_exists(int(owner)):

@@ -75,8 +75,7 @@ class Hull:
         certain = np.logical_and.reduce([among(possible[0], other) for other in possible])
         shared = min(lengths)
         moved = np.logical_or.reduce([np.abs(o[:shared] - possible[0][:shared]).max(1) > 1 for o in possible])
-        settled = int(np.argmax(moved)) if moved.any() else shared
-        in_place = np.all(np.abs(seen[:settled] - possible[0][:settled]) <= 1)
+        in_place = np.all(np.abs(seen[:shared] - possible[0][:shared])[~moved] <= 1)
         return bool(
             in_place and among(seen, np.concatenate(possible)).all() and among(possible[0][certain], seen).all()
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import onnx_ir as ir
 
@@ -15,10 +16,14 @@ from trtlab.diagnose.evidence import Evidence
 from trtlab.diagnose.probe import BudgetSpent, Outcome
 from trtlab.diagnose.search import Fault
 from trtlab.diagnose.variants import variants_of
+from trtlab.errors import NoReference
 from trtlab.graph import walk
 from trtlab.graph.edit import rewrite
 from trtlab.graph.retype import retype
 from trtlab.result import Cause, Culprit, Finding
+from trtlab.runners.kernels import Kernel
+from trtlab.runners.reference import Compute, Interpreter
+from trtlab.tensors import total_bytes
 
 _FAILURES = {
     "unsupported": ("unsupported", "TensorRT's parser refuses {}"),
@@ -28,6 +33,7 @@ _FAILURES = {
     "hang": ("hang", "TensorRT hangs at {}"),
 }
 _MOST_NAMED, _MOST_FAULTS = 8, 24
+_SLOW_REFERENCE_BYTES = 2**16
 
 
 def indict(evidence: Evidence) -> Finding | None:
@@ -87,8 +93,25 @@ def _charge(evidence: Evidence, fault: Fault) -> tuple[Cause, list[Culprit]]:
         summary = f"TensorRT computes {ops} wrongly, also on its own" + (
             f": it gives the result with {computed}." if computed else "."
         )
+        if _specification_agrees(outcome):
+            summary += " The onnx package's reference implementation does the same, unlike ONNX Runtime."
         cause = Cause("operator", "reproduced", summary)
     return cause, [evidence.culprit(n, cause=cause.id, pattern=pattern, computed=computed) for n in nodes[:_MOST_NAMED]]
+
+
+def _specification_agrees(outcome: Outcome) -> bool:
+    """A maintainer will ask: the standard may be read two ways, or ONNX Runtime may be the one that is wrong."""
+    piece = outcome.piece
+    if total_bytes(piece.feeds) > _SLOW_REFERENCE_BYTES:
+        return False
+
+    def by_specification(node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
+        return Kernel(node, piece.model.opset_imports).by_specification(arguments)
+
+    with suppress(NoReference):
+        second = Interpreter(piece.model).run(piece.feeds, hook=by_specification)
+        return replay.distance(outcome.outputs, second) < 0.05 * replay.distance(outcome.outputs, piece.band.expected)
+    return False
 
 
 def _pattern(outcome: Outcome) -> str:

@@ -16,7 +16,7 @@ def preprocess(rgba: np.ndarray, spec: Spec, case: Case, origin: str) -> tuple[n
     shape = spec.shape or [1, 3, "?", "?"]
     if len(shape) not in (3, 4):
         raise InputError(f"{origin} is an image, but {spec.name} takes {shape_text(shape)}. Give an .npy file.")
-    channels_last = shape[-3] not in (1, 3, 4) and shape[-1] in (1, 3, 4)
+    channels_last = any(shape[-1] in usual and shape[-3] not in usual for usual in ((1, 3), (1, 3, 4)))
     channels, height, width = (shape[-1], *shape[-3:-1]) if channels_last else shape[-3:]
     channels = 3 if isinstance(channels, str) else channels
     if channels not in (1, 3, 4):

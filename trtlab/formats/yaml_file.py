@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,23 @@ from trtlab.errors import InputError
 from trtlab.formats.text import read_text
 
 
+class _Loader(yaml.SafeLoader):
+    """Reads numbers as people mean them: in YAML 1.1, 1e-5 is text, 017 is 15 and 1:30 is 90."""
+
+
+_INT, _FLOAT, _DATE = (f"tag:yaml.org,2002:{kind}" for kind in ("int", "float", "timestamp"))
+_Loader.yaml_implicit_resolvers = {
+    start: [entry for entry in entries if entry[0] not in (_INT, _FLOAT, _DATE)]
+    for start, entries in yaml.SafeLoader.yaml_implicit_resolvers.items()
+}
+_Loader.add_implicit_resolver(_INT, re.compile(r"[-+]?(0|[1-9][0-9]*)$"), list("-+0123456789"))
+_Loader.add_implicit_resolver(
+    _FLOAT,
+    re.compile(r"[-+]?(([0-9]+\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+)$"),
+    list("-+.0123456789"),
+)
+
+
 def read_yaml(path: Path) -> Any:
     return parse_yaml(read_text(path, limits.YAML_FILE_BYTES), path)
 
@@ -19,8 +37,8 @@ def read_yaml(path: Path) -> Any:
 def parse_yaml(text: str, path: Path) -> Any:
     try:
         _check_tokens(text, path)
-        _check_tree(yaml.compose(text, yaml.SafeLoader), path)
-        return yaml.safe_load(text)
+        _check_tree(yaml.compose(text, _Loader), path)
+        return yaml.load(text, _Loader)
     except (yaml.YAMLError, ValueError, OverflowError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f", line {mark.line + 1}," if mark else ""

@@ -41,23 +41,27 @@ class Kernel:
     def __call__(self, arguments: list[Any]) -> list[Any]:
         """`arguments` are the node's inputs, None where absent, and then what its bodies capture."""
         feeds = {name: value for name, value in zip(self.names, arguments, strict=True) if name}
-        session = None
+        refusal = None
         if all(map(_is_plain, feeds.values())):
-            kinds = tuple((name, _kind(value)) for name, value in feeds.items())
             threaded = self.node.op_type in _THREADED and sum(a.size for a in feeds.values()) > _THREADED_ELEMENTS
-            session = _session(self.signature, self.opsets, kinds, threaded)
-        if session is not None:
-            try:
-                return self._aligned(session.run(None, feeds))
-            except Exception as error:
-                if not _LACKS_KERNEL.search(str(error)):
-                    reason = first_line(str(error).rpartition("Status Message:")[2])
-                    raise InputError(
-                        f"The model cannot run on this input: {self.node.op_type} node {self.node.name} fails with "
-                        f"'{reason}'. Check the inputs' shapes and values."
-                    ) from None
+            # Some operators' shape inference fails when it is told ranks without sizes, and others' without ranks.
+            sessions = (_session(self.signature, self.opsets, _kinds(feeds, r), threaded) for r in (False, True))
+            if (session := next(filter(None, sessions), None)) is not None:
+                try:
+                    return self._aligned(session.run(None, feeds))
+                except Exception as error:
+                    refusal = first_line(str(error).rpartition("Status Message:")[2])
+        try:
+            results = self.by_specification(arguments)
+        except NoReference:
+            if refusal is None or _LACKS_KERNEL.search(refusal):
+                raise
+            raise InputError(
+                f"The model cannot run on this input: {self.node.op_type} node {self.node.name} fails with "
+                f"'{refusal}'. Check the inputs' shapes and values."
+            ) from None
         self.fell_back = True
-        return self.by_specification(arguments)
+        return results
 
     def by_specification(self, arguments: list[Any]) -> list[Any]:
         """With the onnx package's own implementation, which is slow and independent of ONNX Runtime."""
@@ -65,10 +69,9 @@ class Kernel:
 
         feeds = {name: value for name, value in zip(self.names, arguments, strict=True) if name}
         try:
-            kinds = tuple((name, _kind(value)) for name, value in feeds.items())
             with warnings.catch_warnings(), np.errstate(all="ignore"):
                 warnings.simplefilter("ignore")
-                evaluator = ReferenceEvaluator(_model(self.proto, self.opsets, kinds))
+                evaluator = ReferenceEvaluator(_model(self.proto, self.opsets, _kinds(feeds, ranks=True)))
                 return self._aligned(evaluator.run(None, feeds))
         except Exception:
             operator = f"{self.node.domain}::{self.node.op_type}".lstrip(":")
@@ -101,14 +104,20 @@ def _is_plain(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.type.__module__ == "numpy" and value.dtype.kind in "fiub"
 
 
-def _kind(value: Any) -> tuple[int, int] | None:
-    return (helper.np_dtype_to_tensor_dtype(value.dtype), value.ndim) if isinstance(value, np.ndarray) else None
+def _kinds(feeds: dict[str, Any], ranks: bool) -> tuple[Any, ...]:
+    """For each operand its name, its type if it is a tensor, and perhaps its rank."""
+    return tuple(
+        (name, helper.np_dtype_to_tensor_dtype(value.dtype), (None,) * value.ndim if ranks else None)
+        if isinstance(value, np.ndarray)
+        else (name, None, None)
+        for name, value in feeds.items()
+    )
 
 
 def _model(node: onnx.NodeProto, opsets: tuple[tuple[str, int], ...], kinds: tuple[Any, ...]) -> onnx.ModelProto:
     inputs = [
-        helper.make_tensor_value_info(name, kind[0], [None] * kind[1]) if kind else onnx.ValueInfoProto(name=name)
-        for name, kind in kinds
+        helper.make_tensor_value_info(name, dtype, shape) if dtype else onnx.ValueInfoProto(name=name)
+        for name, dtype, shape in kinds
     ]
     graph = helper.make_graph([node], "node", inputs, [onnx.ValueInfoProto(name=name) for name in node.output if name])
     return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid(*entry) for entry in opsets])

@@ -50,6 +50,8 @@ def _body(builder: Builder, schema: onnx.defs.OpSchema) -> onnx.FunctionProto | 
     else:
         return None
     body = onnx.FunctionProto.FromString(data)
+    written = {name for inner in body.node for name in inner.output}
+    body.output[:] = [name for name in body.output if name in written]
     return body if body.node else None
 
 

@@ -1,0 +1,63 @@
+"""Small models of the kinds that are most often reported, with seeded weights."""
+
+import numpy as np
+import torch
+from torch import nn
+
+
+def seeded(model: nn.Module) -> nn.Module:
+    """NumPy's generator gives the same weights in every PyTorch release, so recorded outputs stay valid."""
+    random = np.random.default_rng(0)
+    for weight in model.parameters():
+        spread = (2 / weight[0].numel()) ** 0.5 if weight.ndim > 1 else 0.1
+        weight.data = torch.tensor(random.normal(0, spread, weight.shape), dtype=torch.float32)
+    return model.eval()
+
+
+def strided_conv(stride: int = 2) -> nn.Module:
+    return seeded(nn.Conv2d(64, 4, 3, stride=stride, padding=1))
+
+
+def conv3d() -> nn.Module:
+    layers = [
+        nn.Conv3d(1, 8, 3, padding=1),
+        nn.ReLU(),
+        nn.Conv3d(8, 8, 3, 2, 1),
+        nn.ReLU(),
+        nn.ConvTranspose3d(8, 3, 2, 2),
+    ]
+    return seeded(nn.Sequential(*layers))
+
+
+class Keypoints(nn.Module):
+    """Takes int32 pixels, channels last and of any size, and gives x, y and score of the best points."""
+
+    def __init__(self, points: int = 60) -> None:
+        super().__init__()
+        self.points = points
+        self.heat = nn.Sequential(
+            nn.Conv2d(3, 16, 5, padding=2), nn.ReLU(), nn.Conv2d(16, 1, 5, padding=2), nn.Sigmoid()
+        )
+
+    def forward(self, image: torch.Tensor) -> dict[str, torch.Tensor]:
+        heat = self.heat(image.permute(0, 3, 1, 2).float() / 255 - 0.5)
+        scores, places = heat.flatten(1).topk(self.points)
+        width = image.shape[2]
+        return {"keypoints": torch.stack([(places % width).float(), (places // width).float(), scores], -1)}
+
+
+def keypoints() -> nn.Module:
+    return seeded(Keypoints())
+
+
+class Warp(nn.Module):
+    def __init__(self, mode: str, padding: str) -> None:
+        super().__init__()
+        self.mode, self.padding = mode, padding
+
+    def forward(self, image: torch.Tensor, grid: torch.Tensor) -> torch.Tensor:
+        return nn.functional.grid_sample(image, grid * 2.4 - 1.2, self.mode, self.padding, align_corners=False)
+
+
+def warp(mode: str = "bilinear", padding: str = "zeros") -> nn.Module:
+    return Warp(mode, padding).eval()

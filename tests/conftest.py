@@ -1,0 +1,56 @@
+import functools
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from trtlab.runners.tensorrt import TensorRT
+
+os.environ["TRTLAB_DEBUG"] = "1"
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@functools.cache
+def has_gpu():
+    with closing(TensorRT()) as runner:
+        return runner.can_run
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_gpu():
+        pytest.skip("needs TensorRT and an NVIDIA GPU")
+
+
+@pytest.fixture
+def without_gpu(monkeypatch):
+    """For tests whose expected verdict is that of a machine with no GPU."""
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+
+
+@pytest.fixture
+def cli(tmp_path):
+    def run(*arguments):
+        command = [sys.executable, "-m", "trtlab", *map(str, arguments)]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=900)
+
+    return run
+
+
+@pytest.fixture
+def page():
+    chromium = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if chromium is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs Chromium on PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium)
+        yield browser.new_page(viewport={"width": 1400, "height": 1600})
+        browser.close()

@@ -1,0 +1,128 @@
+import numpy as np
+import pytest
+from graphs import branching, graph, normal, segmenter
+from planted import compute
+
+from trtlab.compare.band import Band, Tolerance
+from trtlab.compare.emulation import GraphEmulation, GraphFacts
+from trtlab.compare.rounding import round_mantissa
+from trtlab.graph.retype import retype
+from trtlab.tensors import BFLOAT16
+
+X = {"x": normal(1, 3, 16, 16)}
+
+
+def level(model, feeds, change, tf32=True):
+    band = Band.of(model, feeds)
+    outputs = {name: array.copy() for name, array in band.expected.items()}
+    return band.judge(change(outputs) or outputs, tf32).level
+
+
+@pytest.mark.parametrize(("bits", "dtype"), [(10, np.float16), (7, BFLOAT16)])
+def test_rounding_equals_the_real_formats_within_their_range(bits, dtype):
+    values = np.abs(normal(10_000)) + 0.01
+    np.testing.assert_array_equal(round_mantissa(values, bits), values.astype(dtype).astype(np.float32))
+
+
+def test_truncation_never_grows_and_special_values_survive():
+    values = np.array([1 + 2**-10 - 2**-20, -3.4e38, np.inf, np.nan, 0], np.float32)
+    np.testing.assert_array_equal(round_mantissa(values, 10, truncate=True)[[0, 2, 3, 4]], [1, np.inf, np.nan, 0])
+    assert np.isfinite(round_mantissa(values, 7, scale=0.7)[1])
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16"])
+@pytest.mark.parametrize("seed", range(8))
+def test_rounding_alone_is_never_a_mismatch(seed, precision):
+    model, feeds = branching(seed), {"x": normal(1, 4, 8, 8, seed=seed)}
+    engine = retype(model, precision) if precision != "fp32" else model
+    band = Band(GraphEmulation(GraphFacts(engine, model), feeds))
+    assert band.judge(compute(engine, [], feeds, tf32=True), tf32=True).level == "rounding"
+
+
+def test_fp32_rounding_is_a_match_and_tf32_is_outside_when_it_is_off():
+    model = segmenter()
+    assert Band.of(model, X).judge(compute(model, [], X, tf32=False), tf32=True).level == "match"
+    assert Band.of(model, X).judge(compute(model, [], X, tf32=True), tf32=False).level == "outside"
+
+
+@pytest.mark.parametrize("where", [np.s_[0, 0, 3, 3], np.s_[:, :, -1], np.s_[:, 1]], ids=["pixel", "border", "channel"])
+def test_a_local_error_is_not_averaged_away(where):
+    def spoil(outputs):
+        outputs["y"][where] += 0.03
+
+    assert level(segmenter(), X, spoil) == "outside"
+
+
+def test_small_scores_are_judged_apart_from_large_boxes():
+    weights = normal(16, 5) * np.array([300, 300, 300, 300, 0.1], np.float32)
+    model = graph("(float[200,16] x, float[16,5] w) => (float[200,5] y) { y = MatMul(x, w) }", w=weights)
+
+    def lower(outputs):
+        outputs["y"][:, 4] -= 0.2
+
+    assert level(model, {"x": normal(200, 16, seed=1)}, lower) == "outside"
+
+
+@pytest.mark.parametrize(
+    ("change", "problem"),
+    [
+        (lambda y: np.where(y == y.max(), np.nan, y), "NaN or infinite"),
+        (lambda y: np.where(y == y.max(), np.inf, y), "NaN or infinite"),
+        (lambda y: np.full(y.shape, 0xFFFFFFFF, np.uint32).view(np.float32), "never written"),
+        (lambda y: y[..., :-1], "shape"),
+        (lambda y: y.astype(np.int32), "int32"),
+    ],
+)
+def test_what_cannot_be_compared_is_named(change, problem):
+    band = Band.of(segmenter(), X)
+    (item,) = band.judge({"y": change(band.expected["y"])}, tf32=True).comparisons
+    assert item.level == "outside" and problem in item.problem
+
+
+def test_the_references_own_nan_must_be_met():
+    model, feeds = graph("(float[4] x) => (float[4] y) { y = Log(x) }"), {"x": np.array([-1, 0, 1, 2], np.float32)}
+    assert level(model, feeds, lambda outputs: None) == "match"
+    assert level(model, feeds, lambda outputs: {"y": np.nan_to_num(outputs["y"])}) == "outside"
+
+
+def ranked(tail, outputs):
+    weights = np.eye(6, dtype=np.float32) * np.float32(0.7)
+    model = graph(
+        f"(float[1,6] x, float[6,6] w, int64[1] k) => ({outputs}) {{ s = MatMul(x, w)  {tail} }}", w=weights, k=[3]
+    )
+    return Band.of(model, {"x": np.array([[1.3, 5.1, 5.1001, 0.1, 3.3, -2.1]], np.float32)})
+
+
+@pytest.mark.parametrize(
+    ("indices", "expected"), [([2, 1, 4], "match"), ([1, 2, 4], "tie"), ([2, 4, 1], "outside"), ([2, 1, 0], "outside")]
+)
+def test_topk_may_swap_near_ties_only(indices, expected):
+    assert ranked("v, i = TopK(s, k)", "int64[1,3] i").judge({"i": np.array([indices])}, tf32=True).level == expected
+
+
+@pytest.mark.parametrize(("index", "expected"), [(2, "match"), (1, "tie"), (4, "outside")])
+def test_argmax_may_take_a_near_tie_only(index, expected):
+    assert (
+        ranked("i = ArgMax<axis=1>(s)", "int64[1,1] i").judge({"i": np.array([[index]])}, tf32=True).level == expected
+    )
+
+
+@pytest.mark.parametrize(
+    ("kept", "expected"), [([0, 1], "match"), ([0, 1, 2], "tie"), ([0], "outside"), ([0, 1, 3], "outside")]
+)
+def test_nms_may_keep_a_box_at_the_threshold(kept, expected):
+    model = graph(
+        """(float[1,4,4] boxes, float[1,1,4] x, float[4,4] w, int64 most, float iou, float least) => (int64[K,3] y)
+        { s = MatMul(x, w)  y = NonMaxSuppression(boxes, s, most, iou, least) }""",
+        w=np.eye(4, dtype=np.float32) * np.float32(0.9), most=np.int64(9), iou=np.float32(0.5), least=np.float32(0.45),
+    )  # fmt: skip
+    boxes = np.array([[[i, i, i + 0.5, i + 0.5] for i in range(4)]], np.float32)
+    band = Band.of(model, {"boxes": boxes, "x": np.array([[[0.95, 0.8, 0.49999, 0.1]]], np.float32)})
+    assert band.judge({"y": np.array([[0, 0, box] for box in kept])}, tf32=True).level == expected
+
+
+def test_a_stated_tolerance_replaces_the_band():
+    emulation = GraphEmulation(GraphFacts(segmenter()), X)
+    off = {"y": emulation.expected["y"] + 0.05}
+    assert Band(emulation, Tolerance(0.06, 0)).judge(off, tf32=True).level == "match"
+    assert Band(emulation, Tolerance(0.04, 0)).judge(off, tf32=True).level == "outside"

@@ -1,0 +1,137 @@
+import numpy as np
+import pytest
+from graphs import graph, normal, overflowing, saved, segmenter
+from planted import NoGpu, Plant, compute, found, investigate
+
+MEAN, STD = (np.array(values, np.float32).reshape(3, 1, 1) for values in ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]))
+
+
+def reread(array, dtype):
+    """The array's bytes in a zeroed buffer of as many `dtype` values."""
+    size = array.size * np.dtype(dtype).itemsize
+    return np.frombuffer(array.tobytes()[:size].ljust(size, b"\0"), dtype).reshape(array.shape)
+
+
+def hwc(x):
+    return x.transpose(0, 2, 3, 1).reshape(x.shape)
+
+
+def zeroed_from(y, start):
+    return np.concatenate([y.reshape(-1)[:start], np.zeros(y.size - start, y.dtype)]).reshape(y.shape)
+
+
+# Each takes the network and the right input, and gives what the user would record.
+MISTAKES = {
+    "bgr": ("channel-order", lambda net, x: net(x[:, ::-1])),
+    "0-255": ("input-scale", lambda net, x: net(x * 255)),
+    "normalised": ("input-scale", lambda net, x: net((x - MEAN) / STD)),
+    "-1 to 1": ("input-scale", lambda net, x: net(2 * x - 1)),
+    "bgr and 0-255": ("channel-order", lambda net, x: net(x[:, ::-1] * 255)),
+    "bgr, 0-255 and hwc": ("channel-order", lambda net, x: net(hwc(x[:, ::-1] * 255))),
+    "hwc": ("input-layout", lambda net, x: net(hwc(x))),
+    "fortran": ("input-layout", lambda net, x: net(x.ravel("F").reshape(x.shape))),
+    "upside down": ("input-layout", lambda net, x: net(x[:, :, ::-1])),
+    "transposed": ("input-layout", lambda net, x: net(x.swapaxes(2, 3).reshape(x.shape))),
+    "fp16 input": ("input-dtype", lambda net, x: net(reread(x.astype(np.float16), np.float32))),
+    "float64 input": ("input-dtype", lambda net, x: net(reread(x.astype(np.float64), np.float32))),
+    "output as hwc": ("output-layout", lambda net, x: (y := net(x)).reshape(hwc_shape(y)).transpose(0, 3, 1, 2)),
+    "output saved as hwc": ("output-layout", lambda net, x: net(x).transpose(0, 2, 3, 1)),
+    "fp16 output as fp32": ("output-dtype", lambda net, x: reread(net(x).astype(np.float16), np.float32)),
+    "fp32 output as fp16": ("output-dtype", lambda net, x: reread(net(x), np.float16)),
+    "zeros": ("stale-buffer", lambda net, x: net(x) * 0),
+    "a quarter copied back": ("stale-buffer", lambda net, x: zeroed_from(y := net(x), y.size // 4)),
+    "one batch row": ("stale-buffer", lambda net, x: zeroed_from(y := net(x), y[0].size)),
+    "one batch row in": ("stale-buffer", lambda net, x: net(zeroed_from(x, x[0].size))),
+}
+
+
+def hwc_shape(y):
+    return (y.shape[0], *y.shape[2:], y.shape[1])
+
+
+def scene(seed, folder):
+    random = np.random.default_rng(seed)
+    shape = (int(random.integers(2, 4)), 3, *map(int, random.integers(8, 20, 2)))
+    model = segmenter(
+        shape, int(random.integers(2, 5)), str(random.choice(["Tanh(r)", "Softsign(r)", "Sigmoid(r)"])), seed
+    )
+    return (
+        saved(model, folder),
+        random.random(shape, np.float32),
+        lambda x: compute(model, [], {"x": np.ascontiguousarray(x)}, True)["y"],
+    )
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("mistake", MISTAKES)
+def test_each_mistake_gets_its_name_back(tmp_path, mistake, seed):
+    (path, x, net), (name, make) = scene(seed, tmp_path), MISTAKES[mistake]
+    result = investigate(path, x, NoGpu(), observed=make(net, x))
+    assert (*found(result), result.cause.proof) == ("mismatch", "caller", name, "reproduced")
+    assert set(result.cause.correction) == {"Python", "C++"}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_healthy_outputs_and_plain_noise_get_no_name(tmp_path, seed):
+    path, x, net = scene(seed, tmp_path)
+    y = net(x)
+    assert found(investigate(path, x, NoGpu(), observed=y)) == ("rounding", None, "tf32")
+    noisy = y + normal(*y.shape, seed=seed, scale=0.05) if seed % 2 else normal(*y.shape, seed=seed)
+    assert found(investigate(path, x, NoGpu(), observed=noisy)) == ("mismatch", None, "unknown")
+
+
+PAIR = "(float[2,6] a, float[2,6] b) => (float[2,6] p, float[2,6] q) { t = Tanh(a)  p = Sub(t, b)  q = Mul(t, b) }"
+
+
+@pytest.mark.parametrize("side", ["inputs", "outputs"])
+def test_swapped_bindings(tmp_path, side):
+    model, a, b = graph(PAIR), normal(2, 6), normal(2, 6, seed=1)
+    got = compute(model, [], {"a": b, "b": a} if side == "inputs" else {"a": a, "b": b}, True)
+    observed = got if side == "inputs" else {"p": got["q"], "q": got["p"]}
+    assert investigate(saved(model, tmp_path), {"a": a, "b": b}, NoGpu(), observed=observed).cause.id == "binding-order"
+
+
+def test_a_missing_output_is_never_a_pass(tmp_path):
+    model, feeds = graph(PAIR), {"a": normal(2, 6), "b": normal(2, 6, seed=1)}
+    result = investigate(saved(model, tmp_path), feeds, observed={"p": compute(model, [], feeds, True)["p"]})
+    assert result.verdict == "incomplete" and "lack 1" in result.summary
+
+
+def test_outputs_one_sample_late_are_a_stale_buffer(tmp_path):
+    model, samples = segmenter(), [{"x": normal(1, 3, 16, 16, seed=seed)} for seed in range(3)]
+    late = [compute(model, [], samples[max(0, index - 1)], True) for index in range(3)]
+    assert found(investigate(saved(model, tmp_path), samples, NoGpu(), observed=late)) == (
+        "mismatch",
+        "caller",
+        "stale-buffer",
+    )
+
+
+def test_an_operator_fault_is_replayed_without_a_gpu(tmp_path):
+    pool = "AveragePool<kernel_shape=[3,3], strides=[2,2], ceil_mode=1, count_include_pad=1>"
+    model, x = (
+        graph(f"(float[1,3,16,16] x) => (float[1,3,8,8] y) {{ t = Exp(x)  p = {pool}(t)  y = Tanh(p) }}"),
+        normal(1, 3, 16, 16),
+    )
+    observed = compute(model, [Plant("AveragePool", "overhang")], {"x": x}, True)
+    result = investigate(saved(model, tmp_path), x, NoGpu(), observed=observed, fix=True)
+    assert found(result) == ("mismatch", "tensorrt", "operator") and result.culprits[0].op == "AveragePool"
+    assert result.fix.file and not result.fix.verified and "no GPU" in result.fix.checks[-1]
+
+
+def test_overflow_is_replayed_without_a_gpu(tmp_path):
+    x = normal(1, 3, 16, 16).astype(np.float16)
+    result = investigate(
+        saved(overflowing(), tmp_path), x, NoGpu(), observed=compute(overflowing(), [], {"x": x}, True), fix=True
+    )
+    assert found(result) == ("mismatch", "tensorrt", "range") and not result.fix.verified
+    assert result.fix.fp32_nodes == ["Mul_2", "ReduceMean_3", "Sqrt_4"]
+
+
+def test_a_known_pattern_warns_and_leaves_the_verdict_alone(tmp_path):
+    result = investigate(
+        saved(graph("(float[4,4] x) => (float[4,4] y) { y = Trilu(x) }"), tmp_path), normal(4, 4), NoGpu()
+    )
+    assert result.verdict == "incomplete" and [(item.op, item.proof) for item in result.hazards] == [
+        ("Trilu", "suspected")
+    ]

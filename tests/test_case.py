@@ -1,0 +1,73 @@
+import json
+from dataclasses import fields
+from pathlib import Path
+
+import pytest
+
+from trtlab import Case, InputError
+from trtlab.bundled import NOTEBOOKS
+from trtlab.runners.builder_log import messages
+
+MODEL = __file__ + ":build"
+
+
+def test_papermills_strings_mean_what_they_say():
+    case = Case.of(
+        {"model": MODEL, "fix": "false", "tf32": "No", "inputs": str((__file__, f"b={__file__}")), "opset": "17"}
+    )
+    assert (case.fix, case.tf32, case.opset) == (False, False, 17)
+    assert [(source.name, source.value) for source in case.inputs] == [(None, __file__), ("b", __file__)]
+
+
+def test_flag_names_and_trtexec_shapes_round_trip():
+    case = Case.of(
+        {
+            "model": MODEL,
+            "min-shapes": "'input:0':1x3x8,b:2",
+            "model-arg": ["size=(1, 2)", "mode=same"],
+            "dynamic_axes": "x:0,2",
+        }
+    )
+    assert case.min_shapes == {"input:0": (1, 3, 8), "b": (2,)} and case.model_args == {"size": (1, 2), "mode": "same"}
+    assert Case.of(case.to_dict()) == case
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ({"precison": "fp16"}, "Did you mean precision"),
+        ({"precision": "int8"}, "fp32, fp16, bf16"),
+        ({"atol": -1}, "0 or more"),
+        ({"opset": 17.5}, "whole number"),
+        ({"fix": "maybe"}, "true or false"),
+        ({"max_shapes": "1x3"}, "as trtexec does"),
+        ({"target": "iou=99"}, "iou=0.99"),
+        ({"inputs": "missing.npy"}, "does not exist"),
+        ({"model": __file__}, "names no function"),
+        ({"model": None}, "No model"),
+    ],
+)
+def test_bad_settings_name_cause_and_remedy(values, words):
+    with pytest.raises(InputError, match=words):
+        Case.of({"model": MODEL, **values})
+
+
+def test_the_workbook_and_the_reference_list_every_setting():
+    cells = json.loads((NOTEBOOKS / "investigate.ipynb").read_text(encoding="utf-8"))["cells"]
+    (parameters,) = [
+        "\n" + "".join(cell["source"]) for cell in cells if "parameters" in cell["metadata"].get("tags", [])
+    ]
+    reference = (Path(__file__).parents[1] / "docs/reference.md").read_text(encoding="utf-8")
+    assert [
+        item.name for item in fields(Case) if f"\n{item.name} = " not in parameters or f"`{item.name}`" not in reference
+    ] == []
+
+
+def test_well_known_warnings_get_a_plain_sentence():
+    lines = [
+        "[W] Your ONNX model has been generated with INT64 weights",
+        "[W] Some tactics do not have sufficient workspace memory",
+    ]
+    lines += ["[W] TensorRT will only use linear formats for this 3D layer", "[W] Something new", "[V] chatter"]
+    meanings = [item.meaning for item in messages("".join(f"[12/25/2026] [TRT] {line}\n" for line in lines))]
+    assert [meaning and meaning.split()[0] for meaning in meanings] == ["Harmless", "Costs", "Costs", None]

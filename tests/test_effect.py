@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+from graphs import normal
+
+from trtlab.compare.effect import effect_of
+from trtlab.compare.pattern import pattern_of
+from trtlab.compare.task import read_as
+
+
+@pytest.mark.parametrize(
+    ("shape", "task", "last"),
+    [
+        ((1, 3, 32, 32), "mask", False),
+        ((1, 21, 16, 16), "mask", False),
+        ((1, 32, 32, 3), "mask", True),
+        ((1, 2, 8, 16, 16), "mask", False),
+        ((1, 17, 3), "keypoints", False),
+        ((4, 1000), "scores", False),
+        ((1, 197, 384), "tensor", False),
+        ((), "tensor", False),
+    ],
+)
+def test_outputs_are_read_by_their_shape(shape, task, last):
+    reading = read_as(np.asarray(normal(*shape)))
+    assert (reading.task, reading.channels_last) == (task, last)
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_blobs_have_their_size_and_place(channels_last):
+    right = np.zeros((1, 2, 20, 20), np.float32)
+    right[0, 0], right[0, 1, 2:8, 2:8] = 1, 2
+    wrong = right.copy()
+    wrong[0, 1, 12:15, 10:15], wrong[0, 1, 2:4, 2:8] = 2, 0
+    arrays = [
+        np.moveaxis(array, 1, -1) if channels_last else array for array in (wrong, right, np.full_like(right, 0.01))
+    ]
+    effect = effect_of("y", *arrays)
+    assert [(b.kind, b.pixels, b.low, b.high) for b in effect.blobs] == [
+        ("added", 15, [0, 12, 10], [0, 14, 14]),
+        ("missing", 12, [0, 2, 2], [0, 3, 7]),
+    ]
+    assert (effect.changed, effect.near_ties) == (27, 0)
+    assert (effect.classes[1].iou, effect.classes[1].dice) == pytest.approx((24 / 51, 48 / 75))
+
+
+def test_one_channel_of_probabilities_is_cut_at_a_half():
+    right = np.full((1, 1, 8, 8), 0.499, np.float32)
+    effect = effect_of("y", right + 0.002, right, np.full_like(right, 0.01))
+    assert (effect.changed, effect.near_ties) == (64, 64)
+
+
+@pytest.mark.parametrize(
+    ("where", "words"),
+    [
+        (np.s_[:, 2], "channel 2"),
+        (np.s_[1], "batch row 1"),
+        (np.s_[:, :, [0, -1]], "the border"),
+        (np.s_[:], "throughout"),
+    ],
+)
+def test_the_pattern_says_where_the_error_lies(where, words):
+    right = normal(2, 4, 8, 8)
+    wrong = right.copy()
+    wrong[where] += 1
+    assert words in pattern_of(wrong, right, np.full_like(right, 0.01))

@@ -1,0 +1,135 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+from graphs import normal
+from planted import NoGpu, PlantedRunner, found, investigate
+from torch import nn
+
+from trtlab import InputError
+
+X = normal(1, 3, 12, 12)
+
+
+class Net(nn.Module):
+    def __init__(self, after=None):
+        super().__init__()
+        torch.manual_seed(0)
+        self.conv, self.after = nn.Conv2d(3, 4, 3), after or nn.ReLU()
+
+    def forward(self, image):
+        return self.after(self.conv(image))
+
+
+class Pair(nn.Module):
+    def forward(self, left, unused=None, right=None):
+        return {"sum": left + right, "parts": (left.tanh(), right.exp())}
+
+
+@pytest.mark.parametrize("exporter", ["dynamo", "legacy"])
+def test_several_inputs_and_nested_outputs(exporter):
+    result = investigate(
+        Pair().eval(), {"left": X, "right": X * 2}, exporter=exporter, opset=18, dynamic_axes=["left:0", "right:0"]
+    )
+    assert result.verdict == "match" and [spec.name for spec in result.model.outputs] == ["sum", "parts_0", "parts_1"]
+    assert result.model.opset == 18 and result.model.inputs[0].is_dynamic
+
+
+@pytest.mark.parametrize("kind", ["pt2", "script", "factory"])
+def test_each_kind_of_model_file(tmp_path, kind):
+    model, settings = Net().eval(), {}
+    if kind == "pt2":
+        torch.export.save(torch.export.export(model, (torch.tensor(X),)), path := tmp_path / "net.pt2")
+    elif kind == "script":
+        torch.jit.trace(model, torch.tensor(X)).save(path := tmp_path / "net.ts")
+    else:
+        (tmp_path / "net.py").write_text("from torch import nn\ndef make(k):\n    return nn.Conv2d(3, 4, k).eval()\n")
+        torch.save({"state_dict": model.conv.state_dict()}, tmp_path / "weights.pt")
+        path, settings = f"{tmp_path / 'net.py'}:make", {"model_args": ["k=3"], "weights": tmp_path / "weights.pt"}
+    result = investigate(path, X, **settings)
+    assert result.verdict == "rounding"
+    np.testing.assert_allclose(
+        np.maximum(result.tensors[0, "reference"]["output"], 0), model(torch.tensor(X)).detach(), atol=1e-5
+    )
+
+
+def test_train_mode_is_found_and_the_users_module_is_left_alone():
+    model = Net(nn.Sequential(nn.BatchNorm2d(4), nn.Dropout(0.5)))
+    before = copy.deepcopy(model.state_dict())
+    result = investigate(model, X, NoGpu(), exporter="legacy", fix=True)
+    assert found(result) == ("mismatch", "pytorch", "train-mode") and result.fix.verified
+    assert [culprit.module for culprit in result.culprits] == ["after.0", "after.1"]
+    assert model.training and all(torch.equal(before[name], value) for name, value in model.state_dict().items())
+
+
+def test_train_mode_that_changes_nothing_is_no_fault():
+    assert investigate(Net(), X, exporter="legacy").verdict == "rounding"
+
+
+class Function(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+def test_functional_dropout_in_eval_mode_is_train_mode():
+    result = investigate(Net(Function(lambda x: nn.functional.dropout(x, 0.5))).eval(), X, NoGpu(), fix=True)
+    assert found(result) == ("mismatch", "pytorch", "train-mode") and result.fix.verified
+
+
+def test_a_frozen_branch_is_found_on_another_input():
+    result = investigate(Function(lambda x: x.tanh() if x.mean() > 0 else x * 2).eval(), np.abs(X), NoGpu())
+    assert found(result) == ("mismatch", "export", "baked-trace") and "legacy exporter was used" in result.caveats[0]
+
+
+def test_a_frozen_shape_is_found_at_another_size():
+    model = Function(lambda x: x.reshape(1, int(x.shape[2]) * 36).tanh()).eval()
+    result = investigate(model, X, NoGpu(), exporter="legacy", dynamic_axes="x:2")
+    assert found(result) == ("mismatch", "export", "baked-trace") and "a shape" in result.cause.summary
+
+
+def test_a_wrong_lowering_names_module_line_and_operator(tmp_path):
+    result = investigate(Net(nn.AvgPool2d(2, divisor_override=1)).eval(), X, NoGpu(), tmp_path, fix=True)
+    assert found(result) == ("mismatch", "export", "exporter-lowering") and result.fix.verified
+    (culprit,) = result.culprits
+    assert (culprit.op, culprit.module) == ("AveragePool", "after") and culprit.source.startswith("test_export.py:")
+    assert (result.reproducer.addressee, result.reproducer.confirmed) == ("PyTorch", True)
+    assert __file__.encode() not in (tmp_path / "exported.onnx").read_bytes()
+
+
+def test_the_exporters_optimizer_is_told_from_its_lowering(tmp_path):
+    result = investigate(Net(Function(lambda x: (x.relu() + 1e-8).log())).eval(), X, NoGpu(), tmp_path, fix=True)
+    assert found(result) == ("mismatch", "export", "exporter-optimizer") and result.culprits[0].op == "Add"
+    assert result.fix.verified and result.reproducer.confirmed
+
+
+def test_an_export_that_fails_is_a_failure_of_that_stage():
+    result = investigate(Function(lambda x: torch.linalg.eigvalsh(x)).eval(), X, NoGpu())
+    assert found(result) == ("failure", "export", "unsupported") and "eig" in result.links[0].note
+
+
+class Doubled(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return x * 2
+
+    @staticmethod
+    def symbolic(graph, x):
+        return graph.op("custom::Doubled", x).setType(x.type())
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "match"), (1.1, "mismatch")])
+def test_pytorch_is_the_reference_for_a_custom_operator(factor, verdict):
+    model = Net(Function(Doubled.apply)).eval()
+    observed = model(torch.tensor(X)).detach().numpy() * np.float32(factor)
+    result = investigate(model, X, NoGpu(), exporter="legacy", observed=observed)
+    assert (result.verdict, result.labels["reference"]) == (verdict, "PyTorch")
+
+
+def test_an_input_that_pytorch_refuses_is_bad_input():
+    with pytest.raises(InputError, match="does not run in PyTorch"):
+        investigate(Net().eval(), normal(1, 5, 12, 12), PlantedRunner())

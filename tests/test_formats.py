@@ -1,0 +1,298 @@
+import io
+import json
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import pytest
+from graphs import normal, segmenter
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+from trtlab import Case, InputError, limits
+from trtlab.feed.inputs import Samples
+from trtlab.feed.observed import Observed
+from trtlab.formats import polygraphy, tensor_file
+from trtlab.formats.onnx_model import read_model
+from trtlab.formats.plan import parse_plan
+from trtlab.formats.yaml_file import parse_yaml
+from trtlab.tensors import Spec
+
+Y = np.array([[[0.5, -1.25e-5, 3], [1234.56, 0, -0.333333]]], np.float32)
+NUMBERS = [f"{value:g}" for value in Y.flat]
+TEXTS = {
+    "y.txt": "\n".join(NUMBERS) + "\n",
+    "y.CSV": "Outputs\na,b,c\n" + ",".join(NUMBERS[:3]) + "\n\n" + ",".join(NUMBERS[3:]),
+    "semicolons.csv": ";".join(NUMBERS).replace(".", ","),
+    "quoted.csv": ",".join(f'"{number.replace(".", ",")}"' for number in NUMBERS),
+    "comma lines é.txt": "\n".join(NUMBERS).replace(".", ","),
+    "y.tsv": "# comment\n" + "\t".join(NUMBERS),
+    "printed.txt": f"tensor([[[{', '.join(NUMBERS[:3])}],\n [{', '.join(NUMBERS[3:])}]]], device='cuda:0')",
+    "trtexec.json": f'[\n{{ "name" : "y"\n, "dimensions" : "1x2x3"\n, "values" : [ {", ".join(NUMBERS)} ]\n}}\n]',
+    "plain.json": json.dumps({"y": Y.tolist()}),
+    "trtexec.log": "&&&& RUNNING TensorRT.trtexec\n[01/02/2026-10:00:00] [I] Output Tensors:\n"
+    f"[01/02/2026-10:00:00] [I] y: (1x2x3)\n[01/02/2026-10:00:00] [I] {' '.join(NUMBERS[:4])}\n{' '.join(NUMBERS[4:])}\n"
+    "[01/02/2026-10:00:01] [I] Latency: 1 ms\n&&&& PASSED\n",
+}
+
+
+def case(**values):
+    return Case.of({"model": __file__ + ":unused", **values})
+
+
+def observed(path, **expected):
+    expected = expected or {"y": Y}
+    return Observed(case(observed=path), len(expected), 1).read(0, expected, dict.fromkeys(expected, "float32"))
+
+
+def feeds(path, *specs, **values):
+    return Samples(case(inputs=path, **values), specs)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("name", TEXTS)
+def test_text_as_people_save_it(tmp_path, name, newline, encoding):
+    (tmp_path / name).write_bytes(TEXTS[name].replace("\n", newline).encode(encoding))
+    np.testing.assert_array_equal(observed(tmp_path / name).outputs["y"], Y, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("1 2 3 ... 6", "shortened"),
+        ("1,2,,4,5,6,7", "empty cell"),
+        ("1 2 3\n4 five 6", "line 2"),
+        ("1 2 3 4 5", "5 values"),
+        ("none", "no numbers"),
+    ],
+)
+def test_doubtful_text_is_refused_with_its_cause(tmp_path, text, words):
+    (tmp_path / "y.txt").write_text(text)
+    with pytest.raises(InputError, match=words):
+        observed(tmp_path / "y.txt")
+
+
+def test_lost_digits_are_allowed_for_and_bare_nan_is_read(tmp_path):
+    (tmp_path / "y.txt").write_text("0.50 0.00 3.00 1234.56 0.00 -0.33")
+    np.testing.assert_allclose(observed(tmp_path / "y.txt").slack["y"], 0.005, rtol=1e-5)
+    (tmp_path / "y.json").write_text(
+        '[{"name": "nan", "dimensions": "1x2x3", "values": [nan, -nan(ind), inf, -inf, 1, 2]}]'
+    )
+    np.testing.assert_array_equal(
+        observed(tmp_path / "y.json").outputs["y"].flat[:4], [np.nan, np.nan, np.inf, -np.inf]
+    )
+
+
+def save_torch(path):
+    import torch
+
+    torch.save({"y": torch.tensor(Y)}, path)
+
+
+BINARY = {
+    "y.NPY": lambda path: np.save(path.open("wb"), np.asfortranarray(Y).astype(">f4")),
+    "y.npz": lambda path: np.savez(path, other_name=Y),
+    "y.bin": lambda path: Y.tofile(path),
+    "y.output.1.2.3.FP32.raw": lambda path: Y.tofile(path),
+    "y.pb": lambda path: onnx.save_tensor(onnx.numpy_helper.from_array(Y, "y"), path),
+    "y.pt": save_torch,
+    "y.json": lambda path: polygraphy.write_outputs(path, "trt-runner", [{"y": Y}]),
+}
+
+
+@pytest.mark.parametrize("name", BINARY)
+def test_binary_formats(tmp_path, name):
+    BINARY[name](tmp_path / name)
+    np.testing.assert_array_equal(observed(tmp_path / name).outputs["y"], Y, strict=True)
+
+
+def test_polygraphy_reads_ours_and_we_read_its(tmp_path):
+    from polygraphy.comparator import RunResults
+    from polygraphy.json import load_json, save_json
+
+    polygraphy.write_inputs(tmp_path / "ours.json", [{"x": Y}])
+    polygraphy.write_outputs(tmp_path / "outputs.json", "reference", [{"y": Y}])
+    np.testing.assert_array_equal(load_json(str(tmp_path / "ours.json"))[0]["x"], Y)
+    np.testing.assert_array_equal(RunResults.load(str(tmp_path / "outputs.json"))["reference"][0]["y"], Y)
+    save_json([{"x": Y}, {"x": -Y}], str(tmp_path / "theirs.json"))
+    np.testing.assert_array_equal(feeds(tmp_path / "theirs.json", Spec("x", "float32", [1, 2, 3]))[1]["x"], -Y)
+    results = RunResults()
+    results.add([{"y": -Y}], runner_name="onnxrt-runner")
+    results.add([{"y": Y}], runner_name="trt-runner")
+    results.save(str(tmp_path / "results.json"))
+    np.testing.assert_array_equal(observed(tmp_path / "results.json").outputs["y"], Y)
+
+
+def test_outputs_pair_by_shape_only_where_that_is_unambiguous(tmp_path):
+    np.savez(tmp_path / "y.npz", a=Y[0, 0], b=Y)
+    assert observed(tmp_path / "y.npz", y=Y, z=Y[0, 0]).outputs["y"].shape == Y.shape
+    np.savez(tmp_path / "y.npz", a=Y, b=Y)
+    with pytest.raises(InputError, match="--observed y=FILE"):
+        observed(tmp_path / "y.npz", y=Y, z=Y)
+
+
+@pytest.mark.parametrize("form", ["RGB", "RGBA", "L", "P", "16-bit", "rotated"])
+def test_images_of_every_mode_give_the_same_input(tmp_path, form):
+    grey = np.random.default_rng(0).integers(0, 256, (6, 9), np.uint8)
+    image, exif = Image.fromarray(grey), Image.Exif()
+    if form == "rotated":
+        image, exif[0x0112] = image.transpose(Image.Transpose.ROTATE_90), 6
+    else:
+        image = Image.fromarray(grey.astype(np.uint16) * 257) if form == "16-bit" else image.convert(form)
+    image.save(tmp_path / "an image é.PNG", exif=exif)
+    samples = feeds(tmp_path / "an image é.PNG", Spec("x", "float32", ["N", 3, "H", "W"]), image_mean=0.5)
+    np.testing.assert_allclose(samples.first["x"], np.broadcast_to(grey / 255 - 0.5, (1, 3, 6, 9)), atol=1e-6)
+    assert "divided by 255, less 0.5" in next(iter(samples.notes))
+
+
+def test_an_integer_nhwc_input_keeps_its_pixels_and_a_folder_is_in_natural_order(tmp_path):
+    for number in (10, 2):
+        Image.new("RGB", (5, 4), (number, 0, 200)).save(tmp_path / f"frame{number}.png")
+    samples = feeds(tmp_path, Spec("x", "int32", [1, 4, 5, 3]), image_order="bgr")
+    assert [sample["x"][0, 0, 0].tolist() for sample in samples] == [[200, 0, 2], [200, 0, 10]]
+
+
+def bomb(path):
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("x.npy", bytes(100))
+        archive.infolist()[0].file_size = 10 * limits.TENSOR_FILE_BYTES
+
+
+def lying_header(path):
+    with path.open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (10**6, 10**6)})
+
+
+def pickled_module(path):
+    import torch
+
+    torch.save(torch.nn.ReLU(), path)
+
+
+@pytest.mark.parametrize(
+    ("name", "make", "words"),
+    [
+        ("x.npy", Path.touch, "empty"),
+        ("x.npy", lambda path: path.write_text("version https://git-lfs.github.com/spec/v1\n"), "git lfs pull"),
+        ("x.npy", lambda path: np.save(path, np.array([{}], object)), "pickled"),
+        ("x.pt", pickled_module, "pickled"),
+        ("x.npy", lying_header, "cut short"),
+        ("x.npz", bomb, "past the limit"),
+        ("x.npz", lambda path: path.write_bytes(b"PK\x03\x04 and no more"), "cut short"),
+        ("x.json", lambda path: path.write_text("[" * 100_000), "nested|not valid"),
+        ("x.npy", lambda path: np.save(path, Y.astype(np.float64)), "holds float64, but x takes float32"),
+        ("x.npy", lambda path: np.save(path, Y[0]), "2x3, but x takes 1x2x3"),
+        ("x.npz", lambda path: np.savez(path, image=Y), "named image"),
+        ("x.bin", lambda path: Y.astype(np.float64).tofile(path), "48 bytes.*needs 24.*twice"),
+        ("x.xlsx", lambda path: path.write_text("1"), "does not read"),
+    ],
+)
+def test_bad_inputs_are_refused_with_their_cause(tmp_path, name, make, words):
+    make(tmp_path / name)
+    with pytest.raises(InputError, match=words):
+        feeds(tmp_path / name, Spec("x", "float32", [1, 2, 3]))
+
+
+def test_broken_models_are_refused(tmp_path):
+    (tmp_path / "inner").mkdir()
+    path = tmp_path / "inner/model.onnx"
+    ir.save(segmenter(), path, external_data="weights.bin")
+    proto, data = onnx.load(path, load_external_data=False), path.read_bytes()
+    (tmp_path / "inner/weights.bin").rename(tmp_path / "weights.bin")
+    with pytest.raises(InputError, match="weights.bin, which is missing"):
+        read_model(path)
+    for entry in [
+        entry for tensor in proto.graph.initializer for entry in tensor.external_data if entry.key == "location"
+    ]:
+        entry.value = "../weights.bin"
+    path.write_bytes(proto.SerializeToString())
+    with pytest.raises(InputError, match="outside its folder"):
+        read_model(path)
+    path.write_bytes(data[: len(data) // 2])
+    with pytest.raises(InputError, match="cut short"):
+        read_model(path)
+
+
+LAUGHS = "a: &a [1,1,1,1,1,1,1,1,1]\n" + "".join(
+    f"{b}: &{b} [{', '.join([f'*{a}'] * 9)}]\n" for a, b in zip("abcdefgh", "bcdefghi", strict=True)
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("a: !!python/object/apply:print [1]", "tag"),
+        (LAUGHS, "expands"),
+        ("a: &a [*a]", "expands"),
+        ("[" * 99 + "]" * 99, "nested"),
+        ("a: 1\na: 2", "repeats"),
+        ("a:\n\tb: 1", "line 2"),
+    ],
+)
+def test_hostile_or_broken_yaml_is_refused(text, words):
+    with pytest.raises(InputError, match=words):
+        parse_yaml(text, Path("cases.yaml"))
+
+
+def test_yaml_numbers_mean_what_people_think():
+    assert parse_yaml("[1e-5, 017, 1:30, 17, 2026-01-02]", Path()) == [1e-5, "017", "1:30", 17, "2026-01-02"]
+
+
+def damaged(seeds):
+    def splice(seed, start, length, insert):
+        start %= len(seed) + 1
+        return seed[:start] + insert + seed[start + length :]
+
+    pieces = st.one_of(st.binary(max_size=6), st.text('0123456789,.;:[]{}"x-e \n&*!', max_size=6).map(str.encode))
+    return st.builds(splice, st.sampled_from(seeds), st.integers(0, 999), st.integers(0, 12), pieces)
+
+
+def bytes_of(write):
+    buffer = io.BytesIO()
+    write(buffer, Y)
+    return buffer.getvalue()
+
+
+SEEDS = {name: text.encode() for name, text in TEXTS.items()} | {
+    "y.npy": bytes_of(np.save),
+    "y.npz": bytes_of(np.savez_compressed),
+}
+SEEDS |= {"y.pb": onnx.numpy_helper.from_array(Y).SerializeToString()}
+SEEDS |= {"poly.json": json.dumps([{"x": polygraphy._encode(Y)}]).encode()}
+
+
+@settings(max_examples=1500)
+@given(st.sampled_from(list(SEEDS)).flatmap(lambda name: st.tuples(st.just(name), damaged([SEEDS[name]]))))
+def test_damaged_tensor_files_are_read_or_refused(tmp_path, named):
+    (path := tmp_path / named[0]).write_bytes(named[1])
+    try:
+        assert all(isinstance(item.array, np.ndarray) for record in tensor_file.read(path) for item in record)
+    except InputError as error:
+        assert path.name in str(error)
+
+
+@settings(max_examples=500)
+@given(
+    damaged(
+        [b"cases:\n  - {name: a, model: m.onnx, matrix: {opset: [17, 21]}}\n  - &b\n    shapes: x:1x3\n  - <<: *b\n"]
+    )
+)
+def test_damaged_yaml_and_plans_are_read_or_refused(data):
+    for parse in (
+        lambda: parse_yaml(data.decode(errors="replace"), Path("file")),
+        lambda: parse_plan(data, Path("file")),
+    ):
+        try:
+            parse()
+        except InputError as error:
+            assert str(error).startswith("file")
+
+
+def test_random_inputs_are_seeded_and_come_with_a_caveat():
+    first, second = (Samples(case(), [Spec("x", "float32", ["N", 3])]) for _ in range(2))
+    np.testing.assert_array_equal(first.first["x"], second.first["x"])
+    assert "random" in next(iter(first.notes)) and normal(1, 3).shape == first.first["x"].shape

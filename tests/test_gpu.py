@@ -1,0 +1,97 @@
+"""Live engines. Run with `pytest -m gpu` on a machine that has a GPU."""
+
+import os
+import subprocess
+import sys
+from contextlib import closing
+
+import numpy as np
+import pytest
+from graphs import graph, normal, overflowing, saved, segmenter
+from planted import found
+
+import trtlab
+from trtlab import selfcheck
+from trtlab.bundled import DATA
+from trtlab.runners.contract import BuildOptions
+from trtlab.runners.tensorrt import TensorRT
+
+pytestmark = pytest.mark.gpu
+X = normal(1, 3, 16, 16)
+
+
+@pytest.fixture(scope="module", params=["pycuda", "torch"])
+def runner(request):
+    pytest.importorskip(request.param)
+    with closing(TensorRT(memory=request.param)) as runner:
+        assert runner.environment()["GPU memory"] == request.param
+        yield runner
+
+
+@pytest.mark.parametrize("name", selfcheck.CHECKS)
+def test_the_adapter_with_each_memory_back_end(runner, name):
+    outcome = selfcheck.check(runner, name)
+    assert outcome.startswith("ok"), outcome
+
+
+@pytest.mark.parametrize("memory", ["pycuda", "torch"])
+@pytest.mark.parametrize(("precision", "cause"), [(None, "tf32"), ("fp16", "fp16"), ("bf16", "bf16")])
+def test_rounding_is_confirmed_in_plain_fp32(tmp_path, memory, precision, cause):
+    result = trtlab.investigate(saved(segmenter(), tmp_path), X, precision=precision, gpu_memory=memory)
+    assert (*found(result), result.cause.proof) == ("rounding", None, cause, "cured")
+
+
+def test_overflow_is_found_and_cured(tmp_path):
+    result = trtlab.investigate(saved(overflowing(), tmp_path), (X * 3).astype(np.float16), fix=True)
+    assert (
+        found(result) == ("mismatch", "tensorrt", "range") and result.fix.verified and result.fix.latency_after_ms > 0
+    )
+
+
+@pytest.mark.parametrize(("seed", "cause"), [(0, "tf32"), (9, "stale-engine")])
+def test_an_engine_from_other_weights_is_stale(tmp_path, seed, cause):
+    with closing(TensorRT()) as runner:
+        (tmp_path / "model.engine").write_bytes(runner.build(segmenter(seed=seed), BuildOptions()).plan())
+    result = trtlab.investigate(saved(segmenter(), tmp_path), X, engine=tmp_path / "model.engine")
+    assert result.cause.id == cause and (not seed or "other weights than" in result.cause.summary)
+
+
+def test_an_engine_of_another_release_is_explained(tmp_path):
+    (tmp_path / "old.engine").write_bytes(b"ftrt".ljust(24, b"\0") + bytes([8, 6, 1, 6]) + bytes(400))
+    result = trtlab.investigate(saved(segmenter(), tmp_path), X, engine=tmp_path / "old.engine")
+    assert result.verdict == "incomplete" and "TensorRT 8.6.1.6" in result.summary
+
+
+def polygraphy_environment():
+    with closing(TensorRT()) as runner:
+        return {**os.environ, "POLYGRAPHY_USE_TENSORRT_RTX": str(int("RTX" in runner.label))}
+
+
+def test_outputs_saved_by_real_polygraphy_are_read(tmp_path):
+    path = saved(segmenter(), tmp_path)
+    command = ["polygraphy", "run", path, "--trt", "--save-inputs", "in.json", "--save-outputs", "out.json"]
+    subprocess.run(command, cwd=tmp_path, env=polygraphy_environment(), check=True, capture_output=True)
+    result = trtlab.investigate(path, tmp_path / "in.json", observed=tmp_path / "out.json")
+    assert result.link("observed").state in ("match", "rounding")
+
+
+def test_a_real_fault_has_a_reproducer_that_shows_it_and_a_cure(tmp_path):
+    pool = "AveragePool<kernel_shape=[3,3], strides=[2,2], ceil_mode=1, count_include_pad=1>"
+    model = graph(f"(float[1,3,16,16] x) => (float[1,3,8,8] y) {{ t = Exp(x)  p = {pool}(t)  y = Tanh(p) }}")
+    result = trtlab.investigate(saved(model, tmp_path), X, out=tmp_path / "out", report=False, fix=True)
+    if result.verdict != "mismatch":
+        pytest.skip("this TensorRT computes AveragePool with ceil_mode rightly")
+    assert result.fix.verified and result.reproducer.confirmed and "avg" not in result.reproducer.ticket
+    assert subprocess.run([sys.executable, tmp_path / "out/repro/repro.py"], capture_output=True).returncode == 1
+    done = subprocess.run(
+        result.reproducer.commands["Polygraphy"], shell=True, cwd=tmp_path / "out/repro", capture_output=True, text=True
+    )
+    assert done.returncode == 1 and "Pass Rate: 0.00%" in done.stdout + done.stderr
+
+
+def test_saved_against_fresh_and_the_shape_sweep(tmp_path):
+    path = saved(segmenter(("N", 3, "H", "W")), tmp_path)
+    study = trtlab.compare_saved(path, DATA / "images")
+    assert study.cause is None and [len(series.scores) for series in study.series.values()] == [3] * 5
+    result = trtlab.investigate(path, X, min_shapes="x:1x3x8x8", max_shapes="x:3x3x40x40")
+    assert len(result.shape_trials) >= 6 and {trial.state for trial in result.shape_trials} <= {"match", "rounding"}

@@ -1,0 +1,76 @@
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import onnx
+from graphs import normal, saved, segmenter
+from planted import Plant, PlantedRunner, investigate
+
+from trtlab.graph import walk
+
+X = normal(2, 3, 30, 30)
+
+
+def secret_model(tmp_path):
+    model = segmenter((2, 3, 30, 30))
+    for name, value in walk.values_by_name(model.graph).items():
+        value.name = f"secret_{name}"
+    for node in model.graph:
+        node.name = f"secret_{node.name}"
+    return saved(model, tmp_path, "secret.onnx")
+
+
+def test_the_bundle_is_small_valid_and_holds_nothing_of_the_users(tmp_path):
+    result = investigate(secret_model(tmp_path), X, PlantedRunner(Plant("Conv", after="Softsign")), tmp_path / "out")
+    folder = tmp_path / "out/repro"
+    model = onnx.load(folder / "model.onnx")
+    onnx.checker.check_model(model, full_check=True)
+    assert [node.op_type for node in model.graph.node] == ["Softsign", "Conv"]
+    assert np.load(folder / "inputs.npz")["input0"].shape == (1, 1, 6, 6)
+    theirs = walk.constant(segmenter().graph.initializers["w2"])
+    assert not np.isin(onnx.numpy_helper.to_array(model.graph.initializer[0]), theirs).any()
+    with zipfile.ZipFile(tmp_path / "out/repro.zip") as archive:
+        assert {
+            "repro/repro.py",
+            "repro/ticket.md",
+            "repro/verbose.log",
+            "repro/inputs.json",
+            "repro/input0.raw",
+        } <= set(archive.namelist())
+        assert not any(b"secret" in archive.read(name) for name in archive.namelist())
+    assert not any("your" in line for line in result.reproducer.discloses)
+    assert all(
+        field in result.reproducer.ticket
+        for field in ("TensorRT Version", "Driver", "CUDNN", "latest release", "other frameworks")
+    )
+
+
+class NeedsTheData(PlantedRunner):
+    """Wrong only on negative zeros, which random data never has."""
+
+    def build(self, model, options):
+        engine, runner = super().build(model, options), self
+
+        def run(feeds, plain=engine.run):
+            marked = any(np.any(np.signbit(array) & (array == 0)) for array in feeds.values())
+            engine.plants = runner.plants if marked else ()
+            return plain(feeds)
+
+        engine.run = run
+        return engine
+
+
+def test_data_that_the_fault_needs_is_disclosed_or_left_out(tmp_path):
+    x, runner = X.copy(), NeedsTheData(Plant("secret_Conv_0"), Plant("Conv0"))
+    x[0, 0, 0, 0] = -0.0
+    shared = investigate(secret_model(tmp_path), x, runner, tmp_path / "out")
+    assert "values of your input" in shared.reproducer.discloses[-1]
+    private = investigate(secret_model(tmp_path), x, runner, tmp_path / "out", private=True)
+    assert private.reproducer is None and not (tmp_path / "out/repro").exists() and "--private" in private.caveats[-1]
+
+
+def test_the_script_says_when_it_cannot_run(tmp_path, without_gpu):
+    result = investigate(secret_model(tmp_path), X, PlantedRunner(Plant("Softsign")), tmp_path / "out")
+    assert result.reproducer.confirmed is None and "import trtlab" not in (tmp_path / "out/repro/repro.py").read_text()
+    assert subprocess.run([sys.executable, tmp_path / "out/repro/repro.py"], capture_output=True).returncode == 2

@@ -1,0 +1,218 @@
+"""Every rewrite computes what its node does, over attributes and shapes."""
+
+import numpy as np
+from graphs import dims, graph, normal
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+from trtlab.errors import InputError, NoReference
+from trtlab.fix.rewrites import (
+    barrier,
+    batch_first,
+    convolution,
+    default_attributes,
+    function_body,
+    grid_sample,
+    in_fp32,
+    normalization,
+    opset,
+    pooling,
+    reductions,
+    resize,
+)
+from trtlab.graph.retype import retype
+from trtlab.runners.reference import Interpreter
+
+quick = settings(max_examples=60)
+flag, pick = st.integers(0, 1), st.sampled_from
+
+
+def sizes(rank, low, high):
+    return st.lists(st.integers(low, high), min_size=rank, max_size=rank)
+
+
+def one_node(op, shape, version=19, operands=(), dynamic=False, outputs="y", **attributes):
+    weights = {f"w{index}": np.asarray(value) for index, value in enumerate(operands) if value is not None}
+    declared = "".join(
+        f", {'int64' if a.dtype.kind == 'i' else 'float'}[{dims(a.shape)}] {name}" for name, a in weights.items()
+    )
+    names = "".join(f", w{index}" if value is not None else ', ""' for index, value in enumerate(operands))
+    written = ", ".join(
+        f'{name}="{value}"' if isinstance(value, str) else f"{name}={value}" for name, value in attributes.items()
+    )
+    free = dims(f"d{axis}" if dynamic and axis != 1 else size for axis, size in enumerate(shape))
+    results = ", ".join(f"float[] {name}" for name in outputs.split(", "))
+    return graph(
+        f"(float[{free}] x{declared}) => ({results}) {{ {outputs} = {op}{f'<{written}>' if written else ''}(x{names}) }}",
+        version,
+        **weights,
+    )
+
+
+def assert_equal(recipe, model, shape, must_apply=True, atol=2e-5):
+    feeds = {"x": normal(*shape, seed=5)}
+    try:
+        expected = Interpreter(model).run(feeds)
+    except (InputError, NoReference):
+        assume(False)
+    assume(all(array.size and np.isfinite(array).all() for array in expected.values()))
+    changed = recipe.apply(model, [next(iter(model.graph)).name], {})
+    assert changed is not None or not must_apply
+    assume(changed is not None)
+    got = Interpreter(changed).run(feeds)
+    for name, array in expected.items():
+        np.testing.assert_allclose(got[name], array, rtol=1e-4, atol=atol, strict=True)
+    return changed
+
+
+@st.composite
+def windows(draw, ranks=(1, 2, 3)):
+    rank = draw(pick(ranks))
+    kernel = draw(sizes(rank, 1, 3))
+    attributes = {"kernel_shape": kernel, "strides": draw(sizes(rank, 1, 3))}
+    attributes["pads"] = [draw(st.integers(0, size - 1)) for size in kernel * 2]
+    return [draw(st.integers(1, 2)), 2, *draw(sizes(rank, 5, 9))], attributes
+
+
+@settings(max_examples=200)
+@given(windows(), pick(["AveragePool", "MaxPool"]), flag, flag, pick(pooling.RECIPES), st.booleans(), pick([1, 1, 2]))
+def test_pooling(window, op, ceil, include, recipe, dynamic, dilation):
+    shape, attributes = window
+    attributes |= (
+        {"count_include_pad": include} if op == "AveragePool" else {"dilations": [dilation] * (len(shape) - 2)}
+    )
+    changed = assert_equal(
+        recipe, one_node(op, shape, dynamic=dynamic, ceil_mode=ceil, **attributes), shape, must_apply=False
+    )
+    assert not any("ceil_mode" in node.attributes for node in changed.graph)
+
+
+@settings(max_examples=120)
+@given(
+    windows(),
+    pick(convolution.RECIPES),
+    pick([1, 2]),
+    pick([1, 2]),
+    st.booleans(),
+    pick([None, "SAME_UPPER", "SAME_LOWER"]),
+)
+def test_convolution(window, recipe, group, dilation, dynamic, auto):
+    shape, attributes = window
+    if auto:
+        del attributes["pads"]
+    attributes |= {"auto_pad": auto} if auto else {"dilations": [dilation] * (len(shape) - 2)}
+    operands = [normal(4, 2 // group, *attributes["kernel_shape"]), normal(4)]
+    assert_equal(
+        recipe, one_node("Conv", shape, 19, operands, dynamic, group=group, **attributes), shape, must_apply=False
+    )
+
+
+@settings(max_examples=150)
+@given(
+    sizes(2, 2, 9),
+    pick(["nearest", "linear", "cubic"]),
+    pick(["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"]),
+    pick(["round_prefer_floor", "floor", "ceil"]),
+    st.one_of(sizes(2, 2, 14), st.lists(pick([0.5, 1.0, 1.5, 2.0]), min_size=2, max_size=2)),
+)
+def test_resize(side, mode, rule, nearest, amount):
+    operands = (
+        [None, np.array([1, 1, *amount], np.float32)] if isinstance(amount[0], float) else [None, None, [1, 2, *amount]]
+    )
+    model = one_node(
+        "Resize", [1, 2, *side], 19, operands, mode=mode, coordinate_transformation_mode=rule, nearest_mode=nearest
+    )
+    assert "Resize" not in [node.op_type for node in assert_equal(resize.RECIPES[0], model, [1, 2, *side]).graph]
+
+
+@quick
+@given(
+    pick([2, 3]).flatmap(lambda rank: sizes(rank, 2, 6)),
+    pick(["linear", "nearest"]),
+    pick(["zeros", "border", "reflection"]),
+    flag,
+)
+def test_grid_sample(side, mode, padding, aligned):
+    grid = normal(2, *[3] * len(side), len(side), seed=sum(side), scale=1.2)
+    model = one_node("GridSample", [2, 3, *side], 20, [grid], mode=mode, padding_mode=padding, align_corners=aligned)
+    assert_equal(grid_sample.RECIPES[0], model, [2, 3, *side])
+
+
+@quick
+@given(
+    pick([0, 1, 2, 4]),
+    pick([1, 2, 3]).flatmap(lambda rank: sizes(rank, 2, 5)),
+    pick([1e-5, 0.1]),
+    st.booleans(),
+    pick([normalization.RECIPES[0], *function_body.RECIPES]),
+)
+def test_group_and_instance_norm(groups, side, epsilon, dynamic, recipe):
+    op, more = ("GroupNormalization", {"num_groups": groups}) if groups else ("InstanceNormalization", {})
+    model = one_node(op, [2, 4, *side], 21, [normal(4), normal(4, seed=1)], dynamic, epsilon=epsilon, **more)
+    assert_equal(recipe, model, [2, 4, *side], must_apply=bool(groups), atol=1e-3)
+
+
+@quick
+@given(sizes(3, 2, 5), pick([-1, -2, 1]), st.booleans(), pick([normalization.RECIPES[1], *function_body.RECIPES]))
+def test_layer_norm(shape, axis, biased, recipe):
+    operands = [normal(*shape[axis:])] + [normal(*shape[axis:], seed=1)] * biased
+    assert_equal(recipe, one_node("LayerNormalization", shape, 18, operands, axis=axis), shape, atol=1e-3)
+
+
+@quick
+@given(
+    sizes(3, 1, 5), pick(["ReduceL2", "ReduceMean", "ReduceLogSumExp"]), pick([[0], [-1], [1, 2]]), flag, pick([13, 18])
+)
+def test_reductions(shape, op, axes, keep, version):
+    model = (
+        one_node(op, shape, 18, [axes], keepdims=keep)
+        if version == 18
+        else one_node(op, shape, 13, axes=axes, keepdims=keep)
+    )
+    assert_equal(reductions.RECIPES[0], model, shape)
+
+
+@quick
+@given(sizes(3, 1, 5), st.integers(-3, 2), st.integers(1, 3))
+def test_log_softmax_and_lp_pool(shape, axis, power):
+    assert_equal(reductions.RECIPES[1], one_node("LogSoftmax", shape, axis=axis), shape)
+    assert_equal(reductions.RECIPES[2], one_node("GlobalLpPool", shape, p=power), shape)
+
+
+@quick
+@given(
+    sizes(3, 2, 4),
+    pick(["Trilu", "Selu", "Softmax", "HardSigmoid", "Gelu", "LeakyRelu"]),
+    pick([*default_attributes.RECIPES, *function_body.RECIPES]),
+)
+def test_general_moves(shape, op, recipe):
+    assert_equal(
+        recipe, one_node(op, shape, 20), shape, must_apply=recipe in default_attributes.RECIPES or op != "Trilu"
+    )
+
+
+@quick
+@given(sizes(3, 2, 4), pick(barrier.RECIPES))
+def test_barriers(shape, recipe):
+    assert_equal(recipe, graph(f"(float[{dims(shape)}] x) => (float[] y) {{ t = Tanh(x)  y = Exp(t) }}"), shape)
+
+
+@quick
+@given(sizes(3, 2, 4), pick([[0], [1, 2]]))
+def test_opset_and_fp32(shape, axes):
+    model = one_node("ReduceMean", shape, 13, axes=axes)
+    assert assert_equal(opset.RECIPES[0], model, shape).opset_imports[""] == 21
+    half = retype(model, "fp16")
+    widened = in_fp32.RECIPES[0].apply(half, ["ReduceMean_0"], {})
+    assert [node.outputs[0].dtype.name for node in widened.graph if node.op_type == "ReduceMean"] == ["FLOAT"]
+    feeds = {"x": normal(*shape)}
+    np.testing.assert_array_equal(Interpreter(widened).run(feeds)["y"], Interpreter(half).run(feeds)["y"])
+
+
+@settings(max_examples=15)
+@given(sizes(3, 1, 4), pick([("RNN", 1), ("LSTM", 4)]))
+def test_batch_first(shape, cell):
+    operands = [normal(1, 3 * cell[1], shape[2], scale=0.5), normal(1, 3 * cell[1], 3, seed=1, scale=0.5)]
+    assert_equal(
+        batch_first.RECIPES[0], one_node(cell[0], shape, 19, operands, outputs="y, h", hidden_size=3, layout=1), shape
+    )

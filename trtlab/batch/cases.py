@@ -1,0 +1,96 @@
+"""Reads CASES.yaml into jobs: defaults applied, and every matrix spread out."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from trtlab import limits, settings
+from trtlab.case import setting_name
+from trtlab.errors import InputError
+from trtlab.files import safe_name
+from trtlab.formats.yaml_file import read_yaml
+
+_ARGUMENT = "model_args."
+
+
+@dataclass(frozen=True)
+class Job:
+    """Its values are validated when it runs, so that one broken case costs no other its report."""
+
+    name: str
+    values: dict[str, Any]
+    # Where its relative paths start.
+    base: Path
+    group: str
+    axes: dict[str, str]
+
+    @property
+    def folder(self) -> str:
+        """Stable from batch to batch, and distinct even where names differ only in case or punctuation."""
+        plain = safe_name(self.name).lower()
+        is_own = plain == self.name and "." not in plain
+        return plain if is_own else f"{plain.replace('.', '_')}-{hashlib.sha256(self.name.encode()).hexdigest()[:6]}"
+
+
+def read_jobs(path: Path) -> list[Job]:
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Check the path and its spelling.")
+    document = read_yaml(path)
+    if not isinstance(document, dict) or not isinstance(document.get("cases"), list) or not document["cases"]:
+        raise InputError(f"{path} has no list under `cases:`. Give each case a `- name:` and a `model:`.")
+    if unknown := [key for key in document if key not in ("cases", "defaults", "matrix")]:
+        raise InputError(f"{path} has the key {unknown[0]}, and only cases, defaults and matrix belong there.")
+    defaults, matrix = (_mapping(document.get(key), f"{key} in {path}") for key in ("defaults", "matrix"))
+    jobs: list[Job] = []
+    for number, entry in enumerate(document["cases"], 1):
+        own = dict(_mapping(entry, f"Case {number} in {path}"))
+        axes = {**matrix, **_mapping(own.pop("matrix", None), f"The matrix of case {number} in {path}")}
+        if not all(isinstance(values, list) and values for values in axes.values()):
+            raise InputError(f"The matrix of case {number} in {path} needs a list for each key, as in opset: [17, 21].")
+        if len(jobs) + math.prod(map(len, axes.values())) > limits.BATCH_CASES:
+            raise InputError(f"{path} spreads out to more than {limits.BATCH_CASES:,} cases. Split it.")
+        jobs += _spread(_merged(defaults, own), axes, f"case-{number}", path.parent)
+    if repeated := [name for name, count in Counter(job.name for job in jobs).items() if count > 1]:
+        raise InputError(f"{path} has two cases named {repeated[0]}. Give each its own name.")
+    return jobs
+
+
+def _spread(values: dict[str, Any], matrix: dict[Any, Any], fallback: str, base: Path) -> Iterator[Job]:
+    group = str(values.get("name") or fallback)
+    for combination in itertools.product(*matrix.values()):
+        chosen, axes = values, {}
+        for key, value in zip(map(str, matrix), combination, strict=True):
+            argument = key.removeprefix(_ARGUMENT)
+            chosen = _merged(chosen, {"model_args": {argument: value}} if argument != key else {key: value})
+            axes[argument] = str(value)
+        name = " ".join([group, *(f"{key}={value}" for key, value in axes.items())])
+        yield Job(name, {**chosen, "name": name}, base, group, axes)
+
+
+def _merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    """Factory arguments merge one by one; any other setting is replaced whole."""
+    merged: dict[str, Any] = {}
+    for key, value in [*under.items(), *over.items()]:
+        try:
+            name = setting_name(key)
+            merged[name] = (
+                {**settings.arguments(merged[name]), **settings.arguments(value)}
+                if name == "model_args" and name in merged
+                else value
+            )
+        except (InputError, ValueError):
+            merged[key] = value  # the case reports it when it runs
+    return merged
+
+
+def _mapping(value: Any, what: str) -> dict[Any, Any]:
+    if value is not None and not isinstance(value, dict):
+        raise InputError(f"{what} is not a mapping. Write it as `key: value` lines.")
+    return value or {}

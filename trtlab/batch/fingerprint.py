@@ -1,0 +1,52 @@
+"""A digest of everything that a case's result depends on."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import json
+import sys
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+
+from trtlab.case import Case
+from trtlab.runners.gpu import describe_gpu
+
+_LIBRARIES = ("tensorrt", "torch", "onnx", "numpy", "trtlab", "pycuda")
+
+
+def fingerprint(case: Case, report: bool) -> str:
+    digest = hashlib.sha256(json.dumps([case.to_dict(), report, _machine()], sort_keys=True, default=repr).encode())
+    for path in _files(case):
+        with path.open("rb") as file:
+            digest.update(path.name.encode(errors="replace") + hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
+
+
+@functools.cache
+def _machine() -> list[object]:
+    installed = {(str(item.name).lower(), item.version) for item in metadata.distributions()}
+    gpu = describe_gpu()
+    return [
+        sorted(item for item in installed if item[0].startswith(_LIBRARIES)),
+        gpu.get("GPU"),
+        gpu.get("driver"),
+        sys.version,
+    ]
+
+
+def _files(case: Case) -> Iterator[Path]:
+    for path in case.files():
+        yield from sorted(file for file in path.iterdir() if file.is_file()) if path.is_dir() else [path]
+    if case.model_file and case.is_onnx:
+        from trtlab.formats.onnx_model import external_files, read_model
+
+        yield from external_files(read_model(case.model_file))
+    elif case.model_file and case.factory:
+        # A factory may import its neighbours, and load a checkpoint that lies beside it.
+        folder = case.model_file.parent
+        yield from sorted(
+            file for suffix in ("py", "pt", "pth", "safetensors", "ckpt") for file in folder.glob(f"*.{suffix}")
+        )
+        yield from sorted(file for package in folder.glob("*/__init__.py") for file in package.parent.rglob("*.py"))

@@ -1,0 +1,95 @@
+"""Runs one job in a process of its own, unless its result is already there and still holds."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from trtlab import store
+from trtlab.batch.cases import Job
+from trtlab.batch.fingerprint import fingerprint
+from trtlab.batch.summary import Row
+from trtlab.case import Case
+from trtlab.errors import InputError, first_line
+from trtlab.files import write_text
+from trtlab.runners.contract import EngineFailure
+from trtlab.runners.worker import Worker
+
+# Written last, so a folder that has it is whole.
+_STAMP = "stamp.json"
+_THUMBNAIL = "thumbnail.png"
+
+
+def waiting_row(job: Job) -> Row:
+    return Row(job.name, job.group, job.axes, job.folder)
+
+
+def run_job(job: Job, out: Path, report: bool, gpu: str | None = None) -> Row:
+    folder, started = out / job.folder, time.monotonic()
+    # The process ends when this one does, and takes its kernel and its TensorRT workers with it.
+    worker = Worker(
+        "trtlab.batch.job:Executor", (), {"TRTLAB_QUIET": "1", **({"CUDA_VISIBLE_DEVICES": gpu} if gpu else {})}
+    )
+    try:
+        case = Case.of(job.values, job.base.absolute())
+        digest = fingerprint(case, report)
+        if done := _finished(folder, digest):
+            return replace(done, resumed=True)
+        (folder / _STAMP).unlink(missing_ok=True)
+        row = worker.call("run", job, case, folder, report, timeout=float("inf"))
+        if row.verdict != "error":
+            row.fingerprint, row.seconds = digest, round(time.monotonic() - started, 1)
+            write_text(folder / _STAMP, json.dumps(store.to_json(row), indent=1))
+        return row
+    except (InputError, EngineFailure, OSError) as error:
+        return replace(waiting_row(job), verdict="error", summary=str(error))
+    finally:
+        worker.stop()
+
+
+class Executor:
+    def run(self, job: Job, case: Case, folder: Path, report: bool) -> Row:
+        from trtlab.investigation import Investigation
+        from trtlab.report.batch_files import write_thumbnail
+        from trtlab.report.execute import run_with_report
+
+        row = waiting_row(job)
+        try:
+            if report:
+                run_with_report(case, folder)
+            else:
+                with Investigation(case, folder) as investigation:
+                    investigation.finish()
+        except Exception as error:
+            return replace(
+                row, verdict="error", summary=str(error) if isinstance(error, InputError) else first_line(error)
+            )
+        result = store.load(folder)
+        link = result.decisive
+        return replace(
+            row,
+            verdict=result.verdict,
+            summary=result.summary,
+            stage=result.stage,
+            cause=result.cause and result.cause.id,
+            culprit=result.culprits[0].op if result.culprits else None,
+            error=max((item.relative_error for item in link.comparisons), default=None)
+            if link and result.verdict != "incomplete"
+            else None,
+            page=f"{job.folder}/report.html" if report else None,
+            thumbnail=f"{job.folder}/{_THUMBNAIL}" if write_thumbnail(result, folder / _THUMBNAIL) else None,
+            environment=result.environment,
+        )
+
+
+def _finished(folder: Path, digest: str) -> Row | None:
+    with suppress(OSError, ValueError, TypeError, InputError):
+        row: Row = store.from_json(Row, json.loads((folder / _STAMP).read_text(encoding="utf-8")))
+        files = [folder / store.TENSORS, *(folder.parent / name for name in (row.page, row.thumbnail) if name)]
+        if row.fingerprint == digest and all(map(os.path.exists, files)) and store.load(folder, tensors=False):
+            return row
+    return None

@@ -1,0 +1,114 @@
+"""Spreads a batch's jobs over threads or a Dask cluster, and keeps its index up to date."""
+
+from __future__ import annotations
+
+import json
+import os
+import queue
+import threading
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from trtlab.batch.cases import Job, read_jobs
+from trtlab.batch.job import run_job, waiting_row
+from trtlab.batch.summary import SUMMARY, Batch, Row, changes_since, read_batch
+from trtlab.errors import InputError, first_line
+from trtlab.files import write_text
+from trtlab.progress import say
+from trtlab.report.batch_files import write_index, write_junit
+from trtlab.runners.gpu import describe_gpu
+from trtlab.store import to_json
+
+_INDEX, _JUNIT = "index.html", "junit.xml"
+_MOST_BY_DEFAULT = 4
+
+
+def run_batch(
+    cases: Path | list[Job],
+    out: Path,
+    parallel: int | None = None,
+    baseline: Path | None = None,
+    scheduler: str | None = None,
+    report: bool = True,
+) -> Batch:
+    jobs = read_jobs(cases) if isinstance(cases, Path) else cases
+    title = f"trtlab: {cases.stem if isinstance(cases, Path) else out.name}"
+    if parallel is not None and parallel < 1:
+        raise InputError(f"--jobs cannot be {parallel}. Give 1 or more.")
+    if not (out / SUMMARY).exists() and (clash := next((n for n in (_INDEX, _JUNIT) if (out / n).exists()), None)):
+        raise InputError(f"{out} already holds a {clash} that trtlab did not write. Choose another --out.")
+    if baseline and baseline.resolve() == out.resolve():
+        raise InputError("The batch would replace its own baseline. Choose another --out.")
+    earlier = read_batch(baseline) if baseline else None
+    rows = {job.name: waiting_row(job) for job in jobs}
+    batch = _write(rows, earlier, title, out)
+    finished = _on_cluster(jobs, out, report, scheduler) if scheduler else _on_threads(jobs, out, report, parallel)
+    for count, row in enumerate(finished, 1):
+        rows[row.name] = row
+        say(
+            f"[{count}/{len(jobs)}] {row.name}: {row.state}{' (unchanged)' * row.resumed}"
+            + f". {row.summary}" * (row.verdict == "error")
+        )
+        batch = _write(rows, earlier, title, out)
+    for change in batch.changes or []:
+        print(f"{change.kind}: {change.name}: {change.before or '-'} -> {change.after or '-'}")
+    print(out / _INDEX)
+    return batch
+
+
+def _write(rows: dict[str, Row], earlier: Batch | None, title: str, out: Path) -> Batch:
+    batch = Batch(list(rows.values()))
+    if earlier:
+        batch.changes, batch.baseline_tensorrt = changes_since(earlier, batch), earlier.environment.get("TensorRT")
+    write_text(out / SUMMARY, json.dumps(to_json(batch), indent=1, allow_nan=False) + "\n")
+    write_index(batch, title, out / _INDEX)
+    write_junit(batch, title, out / _JUNIT)
+    return batch
+
+
+def lanes(parallel: int | None, gpu_count: int) -> list[str | None]:
+    """For each case that may run at a time, its GPU; None where there is no choice to make."""
+    if gpu_count < 2:
+        return [None] * (parallel or min(_MOST_BY_DEFAULT, max(1, (os.cpu_count() or 2) // 2)))
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    gpus = visible.split(",")[:gpu_count] if visible else [str(index) for index in range(gpu_count)]
+    return [gpus[index % len(gpus)] for index in range(parallel or len(gpus))]
+
+
+def _on_threads(jobs: list[Job], out: Path, report: bool, parallel: int | None) -> Iterator[Row]:
+    pending, done = iter(jobs), queue.SimpleQueue[Row]()
+
+    def work(gpu: str | None) -> None:
+        for job in pending:
+            try:
+                done.put(run_job(job, out, report, gpu))
+            except Exception as error:
+                done.put(_lost(job, error))
+
+    # Daemons, so that Ctrl-C ends the batch at once; each job's process follows when its pipe closes.
+    for gpu in lanes(parallel, int(describe_gpu().get("GPU count", 0))):
+        threading.Thread(target=work, args=(gpu,), daemon=True).start()
+    return (done.get() for _ in jobs)
+
+
+def _on_cluster(jobs: list[Job], out: Path, report: bool, scheduler: str) -> Iterator[Row]:
+    try:
+        from distributed import Client, as_completed
+    except ImportError:
+        raise InputError("--scheduler needs Dask. Run `pip install distributed` here and on the workers.") from None
+    try:
+        client = Client(scheduler, timeout=15, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"No Dask scheduler answers at {scheduler} ({first_line(error)}). Check the address."
+        ) from None
+    with client:
+        placed = [replace(job, base=job.base.absolute()) for job in jobs]
+        futures = {client.submit(run_job, job, out.absolute(), report, pure=False): job for job in placed}
+        for future in as_completed(futures, loop=client.loop):
+            yield future.result() if future.status == "finished" else _lost(futures[future], future.exception())
+
+
+def _lost(job: Job, error: BaseException) -> Row:
+    return replace(waiting_row(job), verdict="error", summary=f"{type(error).__name__}: {first_line(error)}")

@@ -1,0 +1,101 @@
+"""What a batch found, and how that differs from an earlier batch."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from trtlab.errors import InputError
+from trtlab.formats.text import read_text
+from trtlab.store import from_json
+
+SUMMARY = "batch.json"
+FORMAT = 1
+_WRONG = {"match": False, "rounding": False, "mismatch": True, "failure": True}
+
+
+@dataclass
+class Row:
+    name: str
+    group: str
+    axes: dict[str, str]
+    folder: str
+    # A verdict; or `error` for a case that could not be run, or `waiting`.
+    verdict: str = "waiting"
+    summary: str = ""
+    stage: str | None = None
+    cause: str | None = None
+    culprit: str | None = None
+    error: float | None = None
+    page: str | None = None
+    thumbnail: str | None = None
+    seconds: float = 0.0
+    environment: dict[str, str] = field(default_factory=dict)
+    fingerprint: str | None = None
+    resumed: bool = False
+
+    @property
+    def state(self) -> str:
+        return self.verdict + (f" ({self.cause})" if self.cause and _WRONG.get(self.verdict) else "")
+
+
+@dataclass(frozen=True)
+class Change:
+    name: str
+    # better, worse, changed, new or gone
+    kind: str
+    before: str | None
+    after: str | None
+
+
+@dataclass
+class Batch:
+    rows: list[Row]
+    changes: list[Change] | None = None
+    baseline_tensorrt: str | None = None
+    format: int = FORMAT
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return next((row.environment for row in self.rows if "TensorRT" in row.environment), {})
+
+    @property
+    def exit_status(self) -> int:
+        verdicts = {row.verdict for row in self.rows}
+        return (
+            1
+            if verdicts & {"mismatch", "failure"}
+            else 2
+            if "error" in verdicts
+            else 3
+            if "incomplete" in verdicts
+            else 0
+        )
+
+
+def read_batch(folder: Path) -> Batch:
+    if not (folder / SUMMARY).is_file():
+        raise InputError(f"{folder} holds no {SUMMARY}. Name the --out folder of an earlier batch.")
+    try:
+        batch: Batch = from_json(Batch, json.loads(read_text(folder / SUMMARY)))
+    except (ValueError, TypeError, KeyError, AttributeError):
+        raise InputError(f"{folder / SUMMARY} is damaged. Run that batch again.") from None
+    if batch.format > FORMAT:
+        raise InputError(f"{folder} was written by a newer trtlab. Upgrade trtlab.")
+    return batch
+
+
+def changes_since(baseline: Batch, batch: Batch) -> list[Change]:
+    """A case that has no verdict on either side is `changed`: it says nothing about better or worse."""
+    before, changes = {row.name: row for row in baseline.rows}, []
+    for row in batch.rows:
+        old = before.pop(row.name, None)
+        if old is None:
+            changes.append(Change(row.name, "new", None, row.state))
+        elif row.verdict != "waiting" and old.state != row.state:
+            sides = _WRONG.get(old.verdict), _WRONG.get(row.verdict)
+            if sides != (False, False):
+                kinds: dict[object, str] = {(True, False): "better", (False, True): "worse"}
+                changes.append(Change(row.name, kinds.get(sides, "changed"), old.state, row.state))
+    return changes + [Change(row.name, "gone", row.state, None) for row in before.values()]

@@ -1,0 +1,168 @@
+"""Plots. Each function returns PNG bytes, and leaves pyplot's global state alone."""
+
+from __future__ import annotations
+
+import io
+import itertools
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import wraps
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+
+from trtlab.compare.effect import position_columns
+from trtlab.report import pictures
+from trtlab.report.view import OutputView
+from trtlab.result import NodeError
+from trtlab.tensors import cast
+
+_STYLE = {
+    "text.parse_math": False,  # names from a model may hold dollar signs
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "figure.facecolor": "white",
+}
+_INK = ("#000000", "#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+_MARKERS = "ox+s^vD"
+_MOST_POINTS, _TOP_CLASSES = 4000, 6
+_LOWEST, _HIGHEST = 1e-3, 1e6
+
+
+def _plot(width: float, height: float) -> Callable[[Callable[..., None]], Callable[..., bytes]]:
+    def decorate(draw: Callable[..., None]) -> Callable[..., bytes]:
+        @wraps(draw)
+        def render(*arguments: Any) -> bytes:
+            with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+                warnings.simplefilter("ignore")
+                figure, buffer = Figure((width, height), dpi=110, layout="constrained"), io.BytesIO()
+                draw(figure.add_subplot(), *arguments)
+                figure.savefig(buffer, format="png", metadata={"Software": None})
+            return buffer.getvalue()
+
+        return render
+
+    return decorate
+
+
+@_plot(8.4, 2.9)
+def error_along_graph(axes: Any, errors: Sequence[NodeError], guilty: set[str]) -> None:
+    total, local = (np.clip([getattr(item, side) for item in errors], _LOWEST, _HIGHEST) for side in ("total", "local"))
+    axes.plot(total, color=_INK[2], linewidth=1.2, label="with what it inherits")
+    axes.plot(local, "o", color=_INK[1], markersize=3, label="the node's own")
+    for index in [index for index, item in enumerate(errors) if item.node in guilty][:4]:
+        axes.plot(index, local[index], "o", color="black", markersize=10, fillstyle="none")
+        side = "right" if index > len(errors) / 2 else "left"
+        offset = (-9 if side == "right" else 9, 5)
+        axes.annotate(
+            errors[index].op, (index, local[index]), offset, textcoords="offset points", ha=side, weight="bold"
+        )
+    _band_axis(axes)
+    axes.set_xlabel("node, in the order of the graph")
+    _legend(axes)
+
+
+@_plot(8.4, 2.9)
+def over_samples(axes: Any, series: Mapping[str, Sequence[float]], scores: bool = False) -> None:
+    for (label, values), (colour, marker) in zip(series.items(), _pens(), strict=False):
+        shown = values if scores else np.clip(values, _LOWEST, _HIGHEST)
+        axes.plot(
+            shown, marker=marker if len(values) <= 40 else "", color=colour, linewidth=1, fillstyle="none", label=label
+        )
+    if scores:
+        axes.set_ylabel("the reference's top score")
+    else:
+        _band_axis(axes)
+    axes.set_xlabel("sample")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    _legend(axes)
+
+
+@_plot(6.4, 4.2)
+def keypoints(axes: Any, view: OutputView, backends: Sequence[str]) -> None:
+    rows = {
+        key: cast(view.arrays[key], np.float64).reshape(-1, view.expected.shape[-1])[:_MOST_POINTS] for key in backends
+    }
+    columns = position_columns(next(iter(rows.values())))
+    feeds = view.result.tensors.get((view.sample, "input"), {})
+    if (image := pictures.image_in(feeds)) is not None:
+        source = next(array for array in feeds.values() if array.ndim in (4, 5))
+        height, width = source.shape[-3:-1] if source.shape[-1] <= 4 else source.shape[-2:]
+        normalised = np.nanmax(np.abs(next(iter(rows.values()))[:, columns])) <= 1.5
+        axes.imshow(image, extent=(0, 1, 1, 0) if normalised else (-0.5, width - 0.5, height - 0.5, -0.5), alpha=0.45)
+    for (key, points), (colour, marker) in zip(rows.items(), _pens(), strict=False):
+        axes.plot(*points[:, columns].T, marker, color=colour, fillstyle="none", markersize=6, label=view.label(key))
+    for start, end in (
+        zip(*(points[:, columns] for points in list(rows.values())[:2]), strict=False) if len(rows) > 1 else ()
+    ):
+        if not np.allclose(start, end, rtol=1e-2):
+            axes.plot(*zip(start, end, strict=True), color=_INK[1], linewidth=0.6)
+    axes.set(xlabel=f"column {columns[0]}, taken as x", ylabel=f"column {columns[1]}, taken as y")
+    _legend(axes)
+
+
+@_plot(8.4, 2.9)
+def class_scores(axes: Any, view: OutputView, backends: Sequence[str]) -> None:
+    width = view.expected.shape[-1]
+    row = int(view.ratio(view.suspect).reshape(-1, width).max(1).argmax())
+    scores = {
+        key: np.nan_to_num(cast(view.arrays[key], np.float32).reshape(-1, width)[row], posinf=0, neginf=0)
+        for key in backends
+    }
+    best = [*np.argsort(-next(iter(scores.values())))[:_TOP_CLASSES], *(values.argmax() for values in scores.values())]
+    classes, step = list(dict.fromkeys(map(int, best))), 0.8 / len(scores)
+    for index, ((key, values), hatch) in enumerate(
+        zip(scores.items(), itertools.cycle(["", "//", ".."]), strict=False)
+    ):
+        places = np.arange(len(classes)) + (index + 0.5) * step - 0.4
+        axes.bar(places, values[classes], step, color=pictures.colour_of(index + 1), hatch=hatch, label=view.label(key))
+    axes.set_xticks(range(len(classes)), [f"class {item}" for item in classes])
+    axes.set_ylabel(f"score in row {row}")
+    _legend(axes)
+
+
+@_plot(8.4, 2.9)
+def error_by_value(axes: Any, view: OutputView, backends: Sequence[str]) -> None:
+    for key, (colour, marker) in zip(backends[1:], itertools.islice(_pens(), 1, None), strict=False):
+        ratio = view.ratio(key, backends[0]).reshape(-1)
+        shown = np.append(np.arange(0, ratio.size, ratio.size // _MOST_POINTS + 1), ratio.argmax())
+        values = cast(view.arrays[backends[0]].reshape(-1)[shown], np.float64)
+        axes.plot(
+            values,
+            np.clip(ratio[shown], _LOWEST, _HIGHEST),
+            marker,
+            color=colour,
+            markersize=3,
+            alpha=0.6,
+            label=view.label(key),
+        )
+    _band_axis(axes)
+    axes.set_xlabel("the reference's value")
+    _legend(axes)
+
+
+def of_output(view: OutputView, backends: Sequence[str]) -> bytes:
+    """For anything but a mask. The first of `backends` is what the others are held against."""
+    return {"keypoints": keypoints, "scores": class_scores}.get(view.reading.task, error_by_value)(view, backends)
+
+
+def _pens() -> Iterator[tuple[str, str]]:
+    return itertools.cycle(zip(_INK, _MARKERS, strict=True))
+
+
+def _band_axis(axes: Any) -> None:
+    axes.set_yscale("log")
+    axes.set_ylim(_LOWEST / 2, max(5, axes.get_ylim()[1] * 3))
+    axes.axhspan(_LOWEST / 2, 1, color="#e8eef2", zorder=0, label="inside the band")
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axes.yaxis.set_minor_formatter(NullFormatter())
+    axes.set_ylabel("error ÷ band")
+
+
+def _legend(axes: Any) -> None:
+    axes.figure.legend(loc="outside upper left", ncols=3 if axes.figure.get_figwidth() > 7 else 2)

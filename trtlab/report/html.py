@@ -1,0 +1,61 @@
+"""Renders the HTML templates, with everything escaped."""
+
+from __future__ import annotations
+
+import functools
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from trtlab.report import pictures
+from trtlab.tensors import shape_text
+
+STYLE = Markup(f"<style>{(Path(__file__).with_name('templates') / 'style.css').read_text(encoding='utf-8')}</style>")
+
+
+@dataclass(frozen=True)
+class Section:
+    """A part of the page, which shows itself in a notebook. An empty one shows nothing."""
+
+    html: str = ""
+
+    def _repr_html_(self) -> str:
+        return self.html
+
+    def __repr__(self) -> str:
+        return ""
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(f"{template}.html").render(**values)
+
+
+def section(template: str, **values: Any) -> Section:
+    # The last two classes keep JupyterLab from reading dollar signs in names as mathematics.
+    return Section(f'{STYLE}<div class="trtlab tex2jax_ignore mathjax_ignore">{render(template, **values)}</div>')
+
+
+def _number(value: float | None, digits: int = 3) -> str:
+    if value is None:
+        return ""
+    if math.isinf(value) or math.isnan(value):
+        return str(value).replace("inf", "∞").replace("nan", "NaN")
+    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e7 else f"{value:.{digits}g}"
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("trtlab.report"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.filters |= {"number": _number, "shape": shape_text, "count": "{:,}".format, "uri": pictures.data_uri}
+    environment.globals |= {"pictures": pictures, "style": STYLE}
+    return environment

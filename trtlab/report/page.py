@@ -1,0 +1,83 @@
+"""Turns an executed notebook into one HTML file that works offline and shows no code."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Any
+
+import nbformat
+from markupsafe import Markup
+from nbconvert import HTMLExporter
+
+from trtlab.errors import InputError
+from trtlab.files import write_text
+from trtlab.formats.text import read_text
+from trtlab.privacy import scrub
+from trtlab.report.html import STYLE, render, section
+
+_WIDGET = "application/vnd.jupyter.widget-view+json"
+_DATA_URI = re.compile(r"(data:image/\w+;base64,[A-Za-z0-9+/=]+)")
+
+
+def render_notebook(path: Path, out: Path | None = None, stopped: str | None = None) -> Path:
+    """`stopped` says why the run ended early, where the notebook cannot."""
+    out = out or path.with_suffix(".html")
+    try:
+        notebook = nbformat.reads(read_text(path), as_version=4)
+    except (ValueError, AttributeError, TypeError, nbformat.ValidationError):
+        raise InputError(f"{path} is not a Jupyter notebook. Give the .ipynb that papermill wrote.") from None
+    if out.resolve() == path.resolve():
+        raise InputError(f"The page would replace {path}. Choose another --out.")
+    if not stopped and not any(cell.get("execution_count") for cell in notebook.cells):
+        raise InputError(f"{path} has not been run. Run it with papermill or in JupyterLab, and save it.")
+    private = str(notebook.metadata.get("papermill", {}).get("parameters", {}).get("private")).lower() in (
+        "true",
+        "1",
+        "yes",
+        "on",
+    )
+    errors = [output for cell in notebook.cells for output in cell.get("outputs", []) if output.output_type == "error"]
+    if errors:
+        stopped = (
+            errors[0].ename
+            if private
+            else errors[0].evalue
+            if errors[0].ename == "InputError"
+            else f"{errors[0].ename}: {errors[0].evalue}"
+        )
+    notebook.cells, notebook.metadata = _for_readers(notebook.cells), nbformat.NotebookNode()
+    exporter = HTMLExporter(
+        template_name="basic", exclude_input=True, exclude_output_prompt=True, exclude_input_prompt=True
+    )
+    body = (section("stopped", reason=stopped).html if stopped else "") + exporter.from_notebook_node(notebook)[0]
+    name = re.search(r"data-title[^>]*>([^<]*)<", body)
+    title = Markup(f"trtlab: {name[1]}" if name else "trtlab")
+    page = render("page", title=title, body=Markup(body.replace(STYLE, "")))
+    write_text(out, "".join(part if index % 2 else scrub(part) for index, part in enumerate(_DATA_URI.split(page))))
+    return out
+
+
+def _for_readers(cells: list[Any]) -> list[Any]:
+    """The verdict first, and no progress lines, live widgets, or headings with nothing under them."""
+    kept: list[Any] = []
+    waiting: list[Any] = []
+    for cell in cells:
+        tags = cell.metadata.get("tags", [])
+        if "not-in-page" in tags or any(tag.startswith("papermill-error") for tag in tags):
+            continue
+        if cell.cell_type == "markdown":
+            waiting = [cell] if cell.source.startswith("#") else [*waiting, cell]
+            continue
+        cell.outputs = [output for output in cell.get("outputs", []) if _is_visible(output)]
+        if cell.outputs:
+            kept = [cell, *kept] if "verdict" in tags else [*kept, *waiting, cell]
+            waiting = []
+    return kept
+
+
+def _is_visible(output: Any) -> bool:
+    data = output.get("data", {})
+    if data.pop(_WIDGET, None):
+        data.pop("text/plain", None)
+    return any(data.values())

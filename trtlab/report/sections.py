@@ -1,0 +1,176 @@
+"""The parts of the report, each made from a result. In a notebook they are `trtlab.show`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from trtlab.privacy import shareable
+from trtlab.report import figures, pictures
+from trtlab.report.html import Section, section
+from trtlab.report.view import OutputView
+from trtlab.result import Result
+
+if TYPE_CHECKING:
+    from trtlab.studies.saved import SavedStudy
+
+_PICTURED_OUTPUTS, _PICTURED_SLICES = 3, 3
+
+
+def verdict(result: Result) -> Section:
+    """The verdict, its cause and cure, and the right, wrong and cured masks."""
+    result = shareable(result)
+    view = next((view for view in OutputView.all_of(result) if view.reading.task == "mask"), None)
+    masks = view and _masks(view, view.worst_planes(view.suspect)[0], _principals(view))
+    return section("verdict", result=result, masks=masks)
+
+
+def overview(result: Result) -> Section:
+    """What a result shows of itself."""
+    return Section(verdict(result).html + chain(result).html)
+
+
+def export(result: Result) -> Section:
+    return section("export", result=shareable(result))
+
+
+def engine(result: Result) -> Section:
+    return section("engine", result=shareable(result)) if result.engine else Section()
+
+
+def chain(result: Result) -> Section:
+    """Each backend against the reference, the worst element in all of them, and the curve over samples."""
+    result = shareable(result)
+    if not result.links:
+        return Section()
+    series = {
+        result.labels[link.backend]: link.ratios for link in result.links if len(link.ratios) > 1 and not link.advisory
+    }
+    curve = figures.over_samples(series) if series else None
+    return section("chain", result=result, worst=_worst_element(result), curve=curve)
+
+
+def overlay(result: Result) -> Section:
+    """Masks over the image, or the picture that suits another kind of output."""
+    result = shareable(result)
+    views = OutputView.all_of(result)
+    if not views:
+        return (
+            section("note", text="This page is private, so it has no pictures.")
+            if result.case.get("private")
+            else Section()
+        )
+    outputs = [_pictured(view, first=view is views[0]) for view in views[:_PICTURED_OUTPUTS]]
+    return section("overlay", result=result, outputs=outputs, left_out=len(views) - len(outputs))
+
+
+def diagnosis(result: Result) -> Section:
+    result = shareable(result)
+    if result.verdict not in ("mismatch", "failure") or not result.cause:
+        return Section()
+    guilty = {culprit.node for culprit in result.culprits}
+    plot = figures.error_along_graph(result.node_errors, guilty) if len(result.node_errors) > 1 else None
+    maps = result.tensors.get((result.focus, "layer-error"), {})
+    heat = {name: pictures.heat_map(maps[name]) for name in guilty if name in maps}
+    return section("diagnosis", result=result, plot=plot, heat=heat, seen=_seen(result))
+
+
+def cure(result: Result) -> Section:
+    result = shareable(result)
+    if not result.fix and not result.quantization:
+        return Section()
+    view = next((view for view in OutputView.all_of(result) if "fixed" in view.arrays), None)
+    is_mask = view is not None and view.reading.task == "mask"
+    masks = _masks(view, view.worst_planes(view.suspect)[0], _principals(view)) if view and is_mask else None
+    figure = figures.of_output(view, _principals(view)) if view and not is_mask else None
+    return section("cure", result=result, masks=masks, figure=figure)
+
+
+def ticket(result: Result) -> Section:
+    """The reproducer, what is being shared, and the versions."""
+    return section("ticket", result=shareable(result))
+
+
+def shapes(result: Result) -> Section:
+    result = shareable(result)
+    return section("shapes", result=result) if result.shape_trials else Section()
+
+
+def saved_study(study: SavedStudy) -> Section:
+    scores = {series.label: series.scores for series in study.series.values() if series.scores}
+    return section("saved", study=study, curve=figures.over_samples(scores, True))
+
+
+def _principals(view: OutputView) -> list[str]:
+    """Right, wrong and cured. Where the export is wrong, PyTorch is the one that is right."""
+    order = [view.suspect, "reference"] if view.result.stage == "export" else ["reference", view.suspect]
+    return [backend for backend in dict.fromkeys([*order, "fixed"]) if backend in view.arrays]
+
+
+def _masks(view: OutputView, plane: int, backends: list[str]) -> dict[str, Any]:
+    right = view.labels("reference", plane)
+    return {
+        "place": view.plane_name(plane),
+        "photo": view.photo(plane),
+        "ratio": f"{right.shape[1]} / {right.shape[0]}",
+        "layers": {view.label(backend): pictures.mask_layer(view.labels(backend, plane)) for backend in backends},
+        "disagreement": pictures.disagreement_layer(view.labels(view.suspect, plane), right),
+    }
+
+
+def _pictured(view: OutputView, first: bool) -> dict[str, Any]:
+    link, planes = view.result.link(view.suspect), view.worst_planes(view.suspect)
+    effects = (
+        [effect for effect in link.effects if effect.output == view.output]
+        if link and link.sample == view.sample
+        else []
+    )
+    shown: dict[str, Any] = {
+        "view": view,
+        "effect": next(iter(effects), None),
+        "planes": [],
+        "figure": None,
+        "heat": None,
+    }
+    if view.reading.task == "mask":
+        for rank, plane in enumerate(planes[: _PICTURED_SLICES if first and len(view.planes) > 1 else 1]):
+            backends = _principals(view) if rank else list(view.arrays)
+            shown["planes"].append({**_masks(view, plane, backends), "heat": view.heat(view.suspect, plane)})
+        return shown
+    shown["figure"] = figures.of_output(view, _principals(view))
+    if view.reading.task == "tensor" and view.expected.ndim >= 2 and min(view.expected.shape[-2:]) >= 4:
+        shown["heat"] = (view.heat(view.suspect, planes[0]), view.plane_name(planes[0]))
+    return shown
+
+
+def _worst_element(result: Result) -> dict[str, Any] | None:
+    link = result.decisive
+    compared = [item for item in link.comparisons if item.size and item.worst_error] if link else []
+    if not compared or (result.focus, "reference") not in result.tensors:
+        return None
+    worst = max(compared, key=lambda item: item.ratio)
+    view = OutputView(result, result.focus, worst.output)
+    values = {view.label(backend): float(array[tuple(worst.worst_index)]) for backend, array in view.arrays.items()}
+    return {"comparison": worst, "by_backend": values}
+
+
+def _seen(result: Result) -> list[dict[str, Any]]:
+    """For each input that a replayed mistake changes: what was meant, and what the network got."""
+    meant, got = (result.tensors.get((result.focus, key), {}) for key in ("input", "seen"))
+    rows = []
+    for name in [name for name in got if got[name].tobytes() != meant[name].tobytes()][:2]:
+        for words, array in (("as you meant it", meant[name]), ("as the network got it", got[name])):
+            pixels, values = pictures.image_in({name: array}), array.astype(np.float64)
+            image = None if pixels is None else pictures.photo(pixels, pixels.shape[:2])
+            rows.append(
+                {
+                    "name": name,
+                    "words": words,
+                    "image": image,
+                    "low": np.nanmin(values),
+                    "high": np.nanmax(values),
+                    "head": values.flat[:6],
+                }
+            )
+    return rows
