@@ -119,7 +119,10 @@ def main():
                 )
                 page = Path(name, "out/report.html").stat().st_size / 1e6
             print(
-                f"{label:24}{ours[2]:11}{ours[0]:7.1f} s {ours[1]:6.0f} MiB (reference {plain[1]:.0f} MiB), page {page:.2f} MB",
+                (
+                    f"{label:24}{ours[2]:11}{ours[0]:7.1f} s {ours[1]:6.0f} MiB "
+                    f"(reference {plain[1]:.0f} MiB), page {page:.2f} MB"
+                ),
                 flush=True,
             )
 

@@ -18,6 +18,7 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 from trtlab.formats.polygraphy import write_inputs
 from trtlab.runners.tensorrt import TensorRT
@@ -66,38 +67,18 @@ def faulty(folder, tolerance, reduce):
     layerwise = ["run", "model.onnx", "--onnxrt", "--load-inputs", "inputs.json", "--onnx-outputs", "mark", "all"]
     timed([*POLYGRAPHY, *layerwise, "--save-outputs", "layers.json"], folder, {0})
     timed([*POLYGRAPHY, "data", "merge", "inputs.json", "layers.json", "-o", "all.json"], folder, {0})
-    check = [
-        *POLYGRAPHY,
-        "run",
-        "polygraphy_debug.onnx",
-        "--trt",
-        "--onnxrt",
-        "--load-inputs",
-        "all.json",
-        "--atol",
-        tolerance,
-        "--rtol",
-        tolerance,
-    ]
-    command = [
-        *POLYGRAPHY,
-        "debug",
-        "reduce",
-        "model.onnx",
-        "-o",
-        "reduced.onnx",
-        "--mode=bisect",
-        "--load-inputs",
-        "inputs.json",
-        "--check",
-        *check,
-    ]
+    # As in Polygraphy's own example of reducing an accuracy fault.
+    check = ["run", "polygraphy_debug.onnx", "--trt", "--load-inputs", "all.json", "--load-outputs", "layers.json"]
+    check += ["--atol", tolerance, "--rtol", tolerance]
+    reduction = ["debug", "reduce", "model.onnx", "-o", "reduced.onnx", "--mode=bisect", "--load-inputs", "all.json"]
+    command = [*POLYGRAPHY, *reduction, "--check", *POLYGRAPHY, *check]
     theirs = timed(command, folder, {0})
-    import onnx
-
     left = [node.op_type for node in onnx.load(Path(folder, "reduced.onnx")).graph.node]
     print(
-        f"faulty: polygraphy debug reduce alone: {theirs:.1f} s, {theirs / ours:.1f} times trtlab's; left {left[:8]} ({len(left)} nodes)"
+
+            f"faulty: polygraphy debug reduce alone: {theirs:.1f} s, {theirs / ours:.1f} "
+            f"times trtlab's; left {left[:8]} ({len(left)} nodes)"
+
     )
 
 

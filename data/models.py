@@ -4,6 +4,9 @@ import numpy as np
 import torch
 from torch import nn
 
+# What two unpadded 5x5 convolutions take off each side.
+MARGIN = 4
+
 
 def seeded(model: nn.Module) -> nn.Module:
     """NumPy's generator gives the same weights in every PyTorch release, so recorded outputs stay valid."""
@@ -35,15 +38,14 @@ class Keypoints(nn.Module):
     def __init__(self, points: int = 60) -> None:
         super().__init__()
         self.points = points
-        self.heat = nn.Sequential(
-            nn.Conv2d(3, 16, 5, padding=2), nn.ReLU(), nn.Conv2d(16, 1, 5, padding=2), nn.Sigmoid()
-        )
+        self.heat = nn.Sequential(nn.Conv2d(3, 16, 5), nn.ReLU(), nn.Conv2d(16, 1, 5), nn.Sigmoid())
 
     def forward(self, image: torch.Tensor) -> dict[str, torch.Tensor]:
         heat = self.heat(image.permute(0, 3, 1, 2).float() / 255 - 0.5)
         scores, places = heat.flatten(1).topk(self.points)
-        width = image.shape[2]
-        return {"keypoints": torch.stack([(places % width).float(), (places // width).float(), scores], -1)}
+        rows = places // heat.shape[3]
+        columns = places - rows * heat.shape[3]
+        return {"keypoints": torch.stack([columns.float() + MARGIN, rows.float() + MARGIN, scores], -1)}
 
 
 def keypoints() -> nn.Module:

@@ -29,7 +29,8 @@ def segmenter(shape=(1, 3, 16, 16), classes=3, middle="Softsign(r)", seed=0, ops
     """Two convolutions around `middle`."""
     out = dims([shape[0], classes, *shape[2:]])
     return graph(
-        f"""(float[{dims(shape)}] x, float[8,{shape[1]},3,3] w1, float[8] b1, float[{classes},8,3,3] w2) => (float[{out}] y) {{
+        f"""(float[{dims(shape)}] x, float[8,{shape[1]},3,3] w1, float[8] b1, float[{classes},8,3,3] w2)
+            => (float[{out}] y) {{
             c = Conv<pads=[1,1,1,1]>(x, w1, b1)  r = Relu(c)  m = {middle}  y = Conv<pads=[1,1,1,1]>(m, w2) }}""",
         opset,
         w1=normal(8, shape[1], 3, 3, seed=seed, scale=0.3),

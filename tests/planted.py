@@ -124,7 +124,7 @@ class PlantedRunner:
     def environment(self):
         return {}
 
-    def warm_up(self, tf32):
+    def warm_up(self):
         pass
 
     def close(self):

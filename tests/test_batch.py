@@ -37,7 +37,10 @@ def write(tmp_path):
 
 
 def test_defaults_and_matrices_spread_into_jobs(tmp_path):
-    text = "defaults: {model: m.py:f, model_args: {a: 1}}\nmatrix: {opset: [17]}\ncases:\n- name: c\n  matrix: {model_args.b: [2, 3]}\n"
+    text = (
+        "defaults: {model: m.py:f, model_args: {a: 1}}\nmatrix: {opset: "
+        "[17]}\ncases:\n- name: c\n  matrix: {model_args.b: [2, 3]}\n"
+    )
     (tmp_path / "cases.YAML").write_bytes(text.replace("\n", "\r\n").encode("utf-16"))
     jobs = read_jobs(tmp_path / "cases.YAML")
     assert [(job.name, job.values["model_args"]) for job in jobs] == [

@@ -89,7 +89,10 @@ def test_a_plugin_operator_without_a_gpu_is_incomplete(tmp_path):
 
 
 def test_an_onnx_case_does_not_import_torch(files):
-    code = "import sys, trtlab; trtlab.investigate('model.onnx', 'x.npy', observed='nan.npy'); sys.exit('torch' in sys.modules)"
+    code = (
+        "import sys, trtlab; trtlab.investigate('model.onnx', 'x.npy', "
+        "observed='nan.npy'); sys.exit('torch' in sys.modules)"
+    )
     assert subprocess.run([sys.executable, "-c", code], cwd=files).returncode == 0
 
 

@@ -13,8 +13,10 @@ from planted import found
 import trtlab
 from trtlab import selfcheck
 from trtlab.bundled import DATA
+from trtlab.runners.adapter import Adapter
 from trtlab.runners.contract import BuildOptions
 from trtlab.runners.tensorrt import TensorRT
+from trtlab.runners.worker import Worker
 
 pytestmark = pytest.mark.gpu
 X = normal(1, 3, 16, 16)
@@ -31,7 +33,24 @@ def runner(request):
 @pytest.mark.parametrize("name", selfcheck.CHECKS)
 def test_the_adapter_with_each_memory_back_end(runner, name):
     outcome = selfcheck.check(runner, name)
+    if name == "a data-dependent shape" and outcome.startswith("refused"):
+        pytest.skip("TensorRT-RTX has no NonZero on this GPU")
     assert outcome.startswith("ok"), outcome
+
+
+class ThroughTheAllocator(Adapter):
+    """Takes every output's shape as unknown until the engine has run, as it is after NonZero or NMS."""
+
+    def run(self, handle, feeds):
+        self._executions[handle]._output_shape = lambda name: (-1,)
+        return super().run(handle, feeds)
+
+
+@pytest.mark.parametrize("memory", ["pycuda", "torch"])
+def test_the_output_allocator_on_a_real_engine(memory):
+    with closing(TensorRT()) as runner:
+        runner._workers[True] = Worker("test_gpu:ThroughTheAllocator", (None, memory, (), False))
+        assert selfcheck.check(runner, "dynamic shapes").startswith("ok")
 
 
 @pytest.mark.parametrize("memory", ["pycuda", "torch"])

@@ -43,7 +43,10 @@ def one_node(op, shape, version=19, operands=(), dynamic=False, outputs="y", **a
     free = dims(f"d{axis}" if dynamic and axis != 1 else size for axis, size in enumerate(shape))
     results = ", ".join(f"float[] {name}" for name in outputs.split(", "))
     return graph(
-        f"(float[{free}] x{declared}) => ({results}) {{ {outputs} = {op}{f'<{written}>' if written else ''}(x{names}) }}",
+        (
+            f"(float[{free}] x{declared}) => ({results}) "
+            f"{{ {outputs} = {op}{f'<{written}>' if written else ''}(x{names}) }}"
+        ),
         version,
         **weights,
     )

@@ -62,7 +62,10 @@ def test_an_interrupt_ends_it(worker):
 
 
 def test_it_ends_when_its_parent_is_killed():
-    code = "from test_worker import *; w = Worker('test_worker:Server', ()); print(w.call('pid', timeout=60), flush=True); w.call('sleep', timeout=600)"
+    code = (
+        "from test_worker import *; w = Worker('test_worker:Server', ()); print(w.call('pid', "
+        "timeout=60), flush=True); w.call('sleep', timeout=600)"
+    )
     with subprocess.Popen([sys.executable, "-c", code], cwd=Path(__file__).parent, stdout=subprocess.PIPE) as parent:
         child = psutil.Process(int(parent.stdout.readline()))
         parent.kill()

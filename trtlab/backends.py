@@ -108,7 +108,10 @@ def engine_file_backend(subject: Subject, runner: Runner, path: Path) -> Backend
             else "An engine loads only on the kind of GPU it was built for, whole, and with its plugins (--plugin) "
             "and any host code (--allow-host-code)."
         )
-        message = f"{failure.message} {why if runner.can_run or not same else ''} Run it where it works and pass its outputs as --observed."
+        message = (
+            f"{failure.message} {why if runner.can_run or not same else ''} Run "
+            "it where it works and pass its outputs as --observed."
+        )
         run = _failing(EngineFailure(failure.kind, " ".join(message.split()), log=failure.log))
     return Backend("engine-file", "engine-file", f"your engine ({plan.describe()})", run, True, subject.case.tf32)
 

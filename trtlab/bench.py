@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import functools
+import importlib
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trtlab import crosscheck, verdict
 from trtlab.backends import backends_of
+from trtlab.builds import Builds, ready
 from trtlab.chain import Chain, Trial
 from trtlab.diagnose.hazards import hazards_in
 from trtlab.diagnose.retrace import check_other_inputs
@@ -34,36 +35,30 @@ class Bench:
         self.subject, self._runner, self._result, self._folder = subject, runner, result, folder
         self._chain = Chain(subject, result)
         self._evidence: Evidence | None = None
-        self._failure: EngineFailure | None = None
-
-    @functools.cached_property
-    def _built(self) -> Engine | EngineFailure:
-        if self._failure is None:
-            try:
-                return self._runner.build(self.subject.engine_graph, self.subject.options)
-            except EngineFailure as failure:
-                self._failure = failure
-        return self._failure
-
-    def forget_engine(self) -> None:
-        vars(self).pop("_built", None)
+        self.builds = Builds(subject, runner)
 
     def describe_model(self) -> None:
         subject, result = self.subject, self._result
         result.model, result.hazards = subject.summary(), hazards_in(subject.graph)
         result.samples = list(subject.samples.labels)
         result.tensors[0, "input"] = subject.samples.first
+        for note in subject.samples.notes:
+            result.note(note)
         if subject.torch:
             write_model(subject.graph, self._folder / "exported.onnx")
-        for note in [*subject.samples.notes, *filter(None, [subject.torch and subject.torch.exported.note])]:
-            result.note(note)
+            if subject.torch.exported.note:
+                result.note(subject.torch.exported.note)
 
     def describe_engine(self) -> None:
-        result, narrow = self._result, self.subject.case.tf32 and self.subject.facts.has_products
+        result = self._result
         say("building the engine")
-        if self._runner.can_run and (narrow or self.subject.facts.precision != "fp32"):
-            self._runner.warm_up(tf32=False)
-        built = self._built
+        self.builds.start()
+        # While TensorRT builds, this process does what would otherwise come after.
+        with suppress(NoReference):
+            self._chain.prime()
+        if self._runner.can_run:
+            importlib.import_module("scipy.ndimage")
+        built = self.builds.main
         result.environment |= self._runner.environment()
         result.labels["tensorrt"] = self._runner.label
         result.engine = builder_log.summary_of_failure(built) if isinstance(built, EngineFailure) else built.summary
@@ -83,7 +78,7 @@ class Bench:
         elif wrong:
             subject.samples.add(f"the input at {wrong[0].label}", wrong[1])
             result.samples = list(subject.samples.labels)
-            self.forget_engine()
+            self.builds.forget()
 
     def run_chain(self) -> None:
         subject, result = self.subject, self._result
@@ -91,11 +86,11 @@ class Bench:
             if shapes.has_profile(subject) and self._runner.can_run and not result.shape_trials:
                 self.sweep_shapes()
             say("running each backend against the reference")
-            self._chain.run(backends_of(subject, self._runner, self._built, result))
+            self._chain.run(backends_of(subject, self._runner, self.builds.main, result))
             crosscheck.settle_pytorch(result, subject)
             crosscheck.settle_onnxruntime(result, subject, self._chain)
             check_other_inputs(subject, result, self._chain)
-            crosscheck.settle_engine(result, subject, self._chain, self._runner)
+            crosscheck.settle_engine(result, subject, self._chain, self._runner, self.builds)
             for backend in ("engine-file", "observed"):
                 crosscheck.settle_precision(result, subject, self._chain, backend)
         precision = subject.facts.precision
@@ -137,7 +132,8 @@ class Bench:
                 self._result.fix = treat(evidence, self._folder)
 
     def _engine(self) -> Engine | None:
-        return None if isinstance(self._built, EngineFailure) else self._built
+        built = self.builds.main
+        return None if isinstance(built, EngineFailure) else built
 
     def _evidence_for(self, link: Link) -> Evidence:
         from trtlab.diagnose.evidence import Evidence
@@ -149,7 +145,7 @@ class Bench:
         subject, result, feeds = self.subject, self._result, self.subject.samples.first
         result.labels["reference"] = "ONNX Runtime, unoptimised"
         try:
-            self._chain.prime(subject.band(feeds))
+            self._chain.prime()
         except NoReference as lack:
             if subject.torch:
                 subject.torch_is_reference, result.labels["reference"] = True, "PyTorch"
@@ -157,9 +153,7 @@ class Bench:
                 return None
             trial = Trial(0, feeds, subject.band(feeds), subject.case.tf32, siblings={"input": feeds})
             try:
-                if isinstance(self._built, EngineFailure):
-                    raise self._built
-                self._built.run(feeds)
+                ready(self.builds.main).run(feeds)
                 raise EngineFailure("unavailable", "It runs, but there is nothing to compare it with.")
             except EngineFailure as failure:
                 trial.failure = failure

@@ -63,10 +63,12 @@ class Chain:
         self._stored_bytes = 0
         self._first_band: Band | None = None
 
-    def prime(self, band: Band) -> None:
-        """Runs the reference on the first sample, so that its lack shows before anything else is started."""
-        _ = band.expected
-        self._first_band = band
+    def prime(self) -> None:
+        """Works out the first sample's band ahead of the run. Raises NoReference if there can be none."""
+        if self._first_band is None:
+            band = self._subject.band(self._subject.samples.first)
+            band.prepare(self._subject.case.tf32)
+            self._first_band = band
 
     def run(self, backends: list[Backend]) -> None:
         subject, result = self._subject, self._result

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from trtlab.builds import Builds, ready
 from trtlab.chain import Chain, Trial
 from trtlab.compare import decisions
 from trtlab.compare.band import Band, Judgement
@@ -45,14 +46,14 @@ def settle_onnxruntime(result: Result, subject: Subject, chain: Chain) -> None:
             result.note("Values leave the range of half precision, which also spoils ONNX Runtime's output.")
 
 
-def settle_engine(result: Result, subject: Subject, chain: Chain, runner: Runner) -> None:
+def settle_engine(result: Result, subject: Subject, chain: Chain, runner: Runner, builds: Builds) -> None:
     """Runs TensorRT again in plain FP32. Rounding must vanish, and a fault hidden beneath it shows."""
     link, trial = result.link("tensorrt"), chain.worst["tensorrt"]
     narrow = trial.band.arithmetic(trial.tf32)
     if not link or trial.failure or link.state == "match" or subject.tolerance or not (narrow.tf32 or narrow.halves):
         return
     say("running TensorRT again in plain FP32")
-    strict = _strict_trial(subject, trial, runner)
+    strict = _strict_trial(subject, trial, builds)
     result.labels["strict"] = f"{runner.label}, plain FP32"
     second = Link("strict", "tensorrt", "skipped", advisory=True)
     result.links.insert(result.links.index(link) + 1, second)
@@ -99,12 +100,12 @@ def settle_precision(result: Result, subject: Subject, chain: Chain, backend: st
         return
 
 
-def _strict_trial(subject: Subject, trial: Trial, runner: Runner) -> Trial:
+def _strict_trial(subject: Subject, trial: Trial, builds: Builds) -> Trial:
     wide = subject.wide_graph
     band = trial.band if wide is subject.engine_graph else subject.band(trial.feeds, GraphFacts(wide))
     strict = Trial(trial.sample, trial.feeds, band, False, siblings=trial.siblings)
     try:
-        strict.outputs = run_once(runner, wide, replace(subject.options, tf32=False), trial.feeds)
+        strict.outputs = ready(builds.strict).run(trial.feeds)
     except EngineFailure as failure:
         strict.failure = failure
     else:
@@ -117,7 +118,7 @@ def _shares_error(trial: Trial, strict: Trial) -> bool:
 
     def distance(other: Tensors) -> float:
         pairs = [(cast(array, np.float64), other[name]) for name, array in trial.outputs.items() if name in other]
-        return sum(np.linalg.norm(a - cast(b, np.float64)) if a.shape == b.shape else np.inf for a, b in pairs)
+        return sum(float(np.linalg.norm(a - cast(b, np.float64))) if a.shape == b.shape else np.inf for a, b in pairs)
 
     return distance(strict.outputs) < distance(trial.band.expected)
 

@@ -78,8 +78,8 @@ class Investigation:
     @_step(after=None)
     def export(self) -> None:
         """Loads the model and its inputs, and exports it if it is not ONNX yet."""
-        # The worker starts up while this process imports and exports.
-        self._runner.warm_up(self.case.tf32)
+        # The workers start up while this process imports and exports.
+        self._runner.warm_up()
         say("reading the model" if self.case.is_onnx else "exporting the model")
         from trtlab.bench import Bench
         from trtlab.subject import Subject
@@ -156,7 +156,7 @@ class Investigation:
         """Ends the workers. A later step starts new ones."""
         self._runner.close()
         if self._bench:
-            self._bench.forget_engine()
+            self._bench.builds.forget()
 
     def __enter__(self) -> Investigation:
         return self

@@ -177,6 +177,8 @@ class EngineSummary:
     plan_bytes: int = 0
     seconds: float = 0.0
     profile: dict[str, list[list[int]]] = field(default_factory=dict)
+    # Inputs whose values are shapes.
+    shape_inputs: list[str] = field(default_factory=list)
 
 
 @dataclass

@@ -41,7 +41,9 @@ def spec_of(name: str, array: np.ndarray) -> Spec:
 
 
 def shape_text(shape: Sequence[int | str] | None) -> str:
-    return "any shape" if shape is None else "x".join(map(str, shape)) or "scalar"
+    if shape is None:
+        return "any shape"
+    return "x".join("?" if isinstance(size, str) else str(size) for size in shape) or "scalar"
 
 
 def is_float(value: Any) -> bool:

@@ -33,7 +33,7 @@ def decide(result: Result, narrowest: str, gaps: list[str]) -> None:
         remedy = [] if examined or gaps else ["Run this on a GPU, or pass your engine's outputs with --observed."]
         result.summary = " ".join([seen, *(gaps or lack), *remedy])
         return
-    worst = max(reversed(examined), key=lambda link: LEVELS.index(link.state))  # type: ignore[arg-type]
+    worst = max(reversed(examined), key=lambda link: LEVELS.index(link.state))
     who = {"observed": "Your recorded outputs", "engine-file": "Your engine's outputs"}.get(
         worst.backend, "TensorRT's outputs"
     )

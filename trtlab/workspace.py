@@ -14,7 +14,7 @@ import psutil
 from trtlab.errors import InputError
 from trtlab.store import RESULT, TENSORS
 
-PRODUCTS = (
+PRODUCTS: tuple[str, ...] = (
     RESULT,
     TENSORS,
     "report.html",

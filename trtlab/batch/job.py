@@ -75,7 +75,7 @@ class Executor:
             verdict=result.verdict,
             summary=result.summary,
             stage=result.stage,
-            cause=result.cause and result.cause.id,
+            cause=result.cause.id if result.cause else None,
             culprit=result.culprits[0].op if result.culprits else None,
             error=max((item.relative_error for item in link.comparisons), default=None)
             if link and result.verdict != "incomplete"

@@ -74,10 +74,14 @@ class Band:
         names = [name for name in self.facts.dtypes if name in observed]
         return Judgement([self._compare(n, observed[n], arithmetic, (slack or {}).get(n, 0.0)) for n in names])
 
+    def prepare(self, tf32: bool) -> None:
+        """Does the work that every judgement needs."""
+        self._envelope(self.arithmetic(tf32)).grow(_DRAWS[0])
+
     def allowed(self, tf32: bool) -> Tensors:
         """The error that each element may have."""
+        self.prepare(tf32)
         envelope = self._envelope(self.arithmetic(tf32))
-        envelope.grow(_DRAWS[0])
         spreads = {n: self._stated(n) if self._tolerance else envelope.spread(n) for n in self.facts.dtypes}
         return {name: spread * np.float32(measure.ELEMENT_FACTOR) for name, spread in spreads.items()}
 

@@ -110,6 +110,8 @@ def _keypoints(name: str, values: np.ndarray, expected: np.ndarray) -> Effect:
     # A hundredth of the points' extent is less than anyone sees.
     visible = 0.01 * max(float(np.ptp(np.nan_to_num(want[:, columns]))), 1e-9)
     moved = distance > visible
+    if not moved.any():
+        return Effect(name, "keypoints", f"None of the {len(want)} keypoints moves visibly.", 0, len(want))
     places = {tuple(row) for row in np.round(want[moved][:, columns], 3)}
     swapped = sum(tuple(row) in places for row in np.round(got[moved][:, columns], 3))
     summary = f"{moved.sum()} of {len(want)} keypoints move visibly, the farthest by {distance.max():.3g}"

@@ -40,7 +40,7 @@ def spread_of(peak: np.ndarray, expected: np.ndarray, dtype: str | None) -> np.n
     keeps small scores beside large box coordinates to their own scale.
     """
     spread = np.asarray(np.nan_to_num(peak, posinf=0))
-    usual = float(spread.sum(dtype=np.float64)) / max(1, np.count_nonzero(spread))
+    usual = float(spread.sum(dtype=np.float64)) / max(1, int(np.count_nonzero(spread)))
     floor = np.full(peak.shape, usual, np.float32)
     for others in _slicings(peak.shape):
         np.minimum(floor, spread.mean(others, keepdims=True), out=floor)

@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from trtlab.compare.measure import deviation, incomparable
+from trtlab.tensors import BFLOAT16
 
-_MAP_SIDE = 64
+_MAP_SIDE, _HUGE = 64, 1e12
 
 
 def pattern_of(values: np.ndarray, expected: np.ndarray, allowed: np.ndarray) -> str:
@@ -27,12 +28,12 @@ def error_map(values: np.ndarray, expected: np.ndarray, allowed: np.ndarray) -> 
     if values.shape != expected.shape or not values.size:
         return None
     with np.errstate(all="ignore"):
-        ratio = np.atleast_2d(np.nan_to_num(deviation(values, expected) / allowed, posinf=1e4))
+        ratio = np.atleast_2d(np.nan_to_num(deviation(values, expected) / allowed, posinf=_HUGE))
     plane = ratio.reshape(-1, *ratio.shape[-2:]).max(0)
     for axis in (0, 1):
         step = -(-plane.shape[axis] // _MAP_SIDE)
         plane = np.maximum.reduceat(plane, np.arange(0, plane.shape[axis], step), axis)
-    return np.minimum(plane, 1e4).astype(np.float16)
+    return np.minimum(plane, _HUGE).astype(BFLOAT16)
 
 
 def _axis_name(axis: int, rank: int) -> str:

@@ -36,7 +36,7 @@ class Hull:
             nearest = np.clip(cast(values, self._low.dtype), self._low, self._high)
             nearest = np.where(np.isnan(cast(nearest, np.float32)), self._expected, nearest)
             # Where flips are summed, other sets of them reach past the ones that were tried.
-            reach = (self._high - self._low) / ELEMENT_FACTOR if self._blended else 0
+            reach = np.subtract(self._high, self._low) / ELEMENT_FACTOR if self._blended else 0
             ratio = ratio_of(deviation(values, nearest), np.asarray(self._spread + slack + reach, np.float32))
         if ratio > 1 and any(self._same_rows(values, axis, slack) for axis in self._list_axes(values)):
             return 1.0

@@ -50,7 +50,7 @@ class Evidence:
             provenance.module_of(node),
             provenance.source_of(node),
             provenance.attributes_of(node),
-            layer=layer and f"{layer.name} ({layer.kind}), with {', '.join(layer.nodes)}",
+            layer=f"{layer.name} ({layer.kind}), with {', '.join(layer.nodes)}" if layer else None,
             before=_ops(producer for producer in producers if producer is not None),
             after=_ops(node.successors()),
             **details,

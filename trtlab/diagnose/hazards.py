@@ -68,12 +68,11 @@ KNOWN_FAULTS = (
         "with one group normalises each channel alone",
     ),
     KnownFault(("Trilu",), lambda node: "upper" not in node.attributes, "without `upper` gives the lower triangle"),
-    KnownFault(("LogSoftmax",), lambda node: True, "gives -inf where a score lies far below the largest"),
+    KnownFault(("LogSoftmax",), lambda node: True, "gives -inf where a score is 100 below the best, or 17 in FP16"),
     KnownFault(("LSTM", "RNN"), lambda node: walk.attribute(node, "layout"), "ignores layout=1"),
     KnownFault(("GlobalLpPool",), lambda node: True, "can give wrong values"),
     KnownFault(("SpaceToDepth",), lambda node: walk.attribute(node, "mode") == "CRD", "ignores mode=CRD"),
     KnownFault(("MeanVarianceNormalization",), lambda node: "epsilon" in node.attributes, "ignores epsilon"),
-    KnownFault(("HammingWindow",), lambda node: True, "uses other coefficients than ONNX"),
     KnownFault(("Pad",), _crops_and_wraps, "in wrap mode with negative pads wraps the wrong values"),
     KnownFault(
         ("Attention",),

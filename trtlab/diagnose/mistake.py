@@ -35,9 +35,15 @@ class Scene:
     expected: Tensors
     observed: Tensors
 
-    def targets(self, suits: Callable[[np.ndarray], object] = lambda array: True) -> Iterator[tuple[str, list[str]]]:
+    def targets(
+        self,
+        suits: Callable[[np.ndarray], object] = lambda array: True,
+        rank: int | None = None,
+        dtype: str | None = None,
+    ) -> Iterator[tuple[str, list[str]]]:
         """The suitable inputs all together, and then each alone, with words for them."""
         names = [name for name, array in self.feeds.items() if array.size > 1 and suits(array)]
+        names = [n for n in names if rank in (None, self.feeds[n].ndim) and dtype in (None, self.feeds[n].dtype.name)]
         if names:
             yield (
                 "the input" if len(self.feeds) == 1 else "the inputs" if len(names) > 1 else self._ordinal(names[0]),
@@ -50,8 +56,9 @@ class Scene:
         return f"input {list(self.feeds).index(name) + 1}"
 
 
-def each(names: list[str], change: Callable[[np.ndarray], np.ndarray]) -> Change:
-    return lambda tensors: {name: change(array) if name in names else array for name, array in tensors.items()}
+def each(names: list[str], change: Callable[..., np.ndarray], *more: object) -> Change:
+    """Applies `change(array, *more)` to the named tensors."""
+    return lambda tensors: {name: change(array, *more) if name in names else array for name, array in tensors.items()}
 
 
 def channel_axis(array: np.ndarray) -> int | None:

@@ -54,7 +54,7 @@ class Search:
 
     def _rounds(self, failure: EngineFailure | None) -> None:
         rest, built = list(self._prober.nodes), failure is None
-        symptom = "wrong" if failure is None else failure.kind
+        symptom: str = "wrong" if failure is None else failure.kind
         for round_number in range(_MOST_ROUNDS):
             found = self._shortcut(rest, symptom, failure)
             if not found:
@@ -85,7 +85,7 @@ class Search:
         else:
             return []
         confirmed: dict[tuple[str, str], Outcome] = {}
-        found = []
+        found: list[Fault] = []
         for node in suspects:
             # One build speaks for all the suspects that are alike.
             if (kind := walk.signature(node)) not in confirmed:

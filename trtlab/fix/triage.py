@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from trtlab.diagnose.evidence import Evidence
 from trtlab.compare import target
+from trtlab.diagnose.evidence import Evidence
 from trtlab.fix import quantization
 from trtlab.fix.cure import cure
 from trtlab.fix.patient import Patient
@@ -29,7 +29,7 @@ def treat(evidence: Evidence, folder: Path) -> Fix | None:
         return Fix("Change your own code or engine as the cause says; trtlab cannot run that to prove it.", False)
     if result.verdict in ("mismatch", "failure"):
         culprits = [culprit.node for culprit in result.culprits]
-        return cure(Patient(evidence, result.stage, cause and cause.id, culprits), folder)
+        return cure(Patient(evidence, result.stage, cause.id if cause else None, culprits), folder)
     if case.target and pairs:
         plain = Interpreter(quantization.without_pairs(graph, pairs)).run(trial.feeds)
         if not target.meets(case.target, trial.outputs or trial.band.expected, plain, case.task):

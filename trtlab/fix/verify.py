@@ -8,11 +8,11 @@ from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 
+from trtlab.compare import target
 from trtlab.compare.band import Band
 from trtlab.compare.emulation import GraphEmulation, GraphFacts
 from trtlab.errors import InputError, NoReference
 from trtlab.feed.synthetic import relatives
-from trtlab.compare import target
 from trtlab.fix.patient import Candidate, Patient
 from trtlab.runners.contract import BuildOptions, EngineFailure
 from trtlab.runners.ort import Session
@@ -73,7 +73,10 @@ class _Inputs:
     def __init__(self, patient: Patient, static: bool) -> None:
         self._patient, self._static = patient, static
         self._unseen = [feeds for feeds in relatives(patient.feeds, _UNSEEN, _UNSEEN_SEED) if self._is_valid(feeds)]
-        self.words = f"the given input{'s' * (len(patient.subject.samples) > 1)} and {len(self._unseen)} that the search did not use"
+        self.words = (
+            f"the given input{'s' * (len(patient.subject.samples) > 1)} "
+            f"and {len(self._unseen)} that the search did not use"
+        )
 
     def __iter__(self) -> Iterator[Tensors]:
         first, subject = self._patient.feeds, self._patient.subject

@@ -36,7 +36,8 @@ def read_model(path: Path) -> ir.Model:
 def write_model(model: ir.Model, path: Path) -> None:
     """Writes `path`, and for a large model `path`.data beside it."""
     if sum(tensor.nbytes for tensor in _tensors(model)) > _INLINE_BYTES:
-        ir.save(model, path, format="protobuf", external_data=f"{path.name}.data", size_threshold_bytes=1024)
+        # A clone, because saving swaps the weights out for a while, and another thread may be reading them.
+        ir.save(model.clone(), path, format="protobuf", external_data=f"{path.name}.data", size_threshold_bytes=1024)
     else:
         ir.save(self_contained(model), path, format="protobuf")
 
@@ -54,7 +55,7 @@ def external_files(model: ir.Model) -> list[Path]:
 def _tensors(model: ir.Model) -> Iterator[ir.TensorProtocol]:
     for graph in model.graphs():
         yield from (value.const_value for value in graph.initializers.values() if value.const_value is not None)
-    for holder in (model.graph, *model.functions.values()):
+    for holder in (model.graph, *(function.graph for function in model.functions.values())):
         for node in holder.all_nodes():
             attributes = [item for item in node.attributes.values() if not item.is_ref()]
             yield from (item.as_tensor() for item in attributes if item.type == ir.AttributeType.TENSOR)

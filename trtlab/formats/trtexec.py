@@ -15,9 +15,16 @@ from trtlab.formats.printed import parse_numbers
 
 _DIGITS = 6
 _LOG_PREFIX = re.compile(r"^\s*(\[[\d/:. -]{8,}\]\s*)?\[[IVWE]\] ?")
-_LOG_HEADER = re.compile(r"(.+): \(((?:\d+(?:x\d+)*)?|scalar)\)")
+_LOG_HEADER = re.compile(r"(.+): \(((?:-?\d+(?:x-?\d+)*)?|scalar)\)")
+# Printed before the values of an output whose shape depends on the data, also in the middle of the JSON.
+_FINAL_SHAPE = r"Final shape is (\S*) reported by the output allocator\."
 _RAW_NAME = re.compile(r"(?i)(.+)\.(input|output)\.((?:\d+\.)*)\.?([a-z]+\d*)\.raw")
 _RAW_TYPES = {"fp32": "float32", "float": "float32", "fp16": "float16", "half": "float16", "bf16": "bfloat16"}
+
+
+def without_remarks(text: str) -> str:
+    """Makes JSON of what --exportOutput writes. Of two `dimensions` keys, the later one counts."""
+    return re.sub(rf'("values"\s*:\s*\[)\s*{_FINAL_SHAPE}', r'"dimensions": "\2", \1', text)
 
 
 def is_export(data: Any) -> bool:
@@ -32,7 +39,8 @@ def from_export(data: list[dict[str, Any]], path: Path) -> list[Record]:
 
 
 def is_log(text: str) -> bool:
-    return "Output Tensors:" in text or "&&&& RUNNING" in text
+    marked = (_LOG_PREFIX.sub("", line).strip() for line in text[:100_000].split("\n") if _LOG_PREFIX.match(line))
+    return "Output Tensors:" in text or "&&&& RUNNING" in text or any(map(_LOG_HEADER.fullmatch, marked))
 
 
 def from_log(text: str, path: Path) -> list[Record]:
@@ -42,7 +50,10 @@ def from_log(text: str, path: Path) -> list[Record]:
         line = _LOG_PREFIX.sub("", raw_line).strip()
         if header := _LOG_HEADER.fullmatch(line):
             blocks.append((header[1], header[2], []))
-            open_block = True
+            open_block = math.prod(_dims(header[2])) > 0
+        elif blocks and (final := re.match(_FINAL_SHAPE, line)):
+            blocks[-1] = (blocks[-1][0], final[1], line[final.end() :].split())
+            open_block = len(blocks[-1][2]) < math.prod(_dims(final[1]))
         elif open_block and line and not line.startswith(("&&&&", "[TRT]")):
             # PowerShell wraps long lines, so values run on until the tensor is full.
             blocks[-1][2].extend(line.split())
@@ -89,4 +100,7 @@ def _tensor(name: str, dims: str, tokens: list[str], path: Path) -> Loaded:
         values, slack = parse_numbers(tokens, _DIGITS)
         return Loaded(name, values.reshape(shape), "text", slack.reshape(shape), "output")
     except ValueError as error:
-        raise InputError(f"{path}: {name} holds {error}, which is not a number. Export it again.") from None
+        raise InputError(
+            f"{path}: {name} holds {error}, which is not a number. Older trtexec prints 8-bit values as characters; "
+            "use --dumpRawBindingsToFile."
+        ) from None

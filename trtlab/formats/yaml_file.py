@@ -54,7 +54,7 @@ def _check_tokens(text: str, path: Path) -> None:
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if depth > limits.NESTING:
             raise InputError(f"{path} is nested more than {limits.NESTING} deep. Flatten it.")
-        if tag := getattr(event, "tag", None):
+        if (tag := getattr(event, "tag", None)) and event.start_mark:
             raise InputError(f"{path}, line {event.start_mark.line + 1}, has the tag {tag}. Use plain values.")
 
 

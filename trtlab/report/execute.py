@@ -84,7 +84,7 @@ def _publish(notebook: Any, out: Path, problem: Exception | None) -> None:
     # A failed run must not pass its page off as that of the result that is already there.
     path = out / ("failed.ipynb" if problem and (out / store.RESULT).exists() else "report.ipynb")
     write_text(path, nbformat.writes(notebook))
-    page = render_notebook(path, stopped=problem and "The Python process ended before the work was done.")
+    page = render_notebook(path, stopped="The Python process ended before the work was done." if problem else None)
     name, words = getattr(problem, "ename", None), getattr(problem, "evalue", "")
     if name == "InputError":
         raise InputError(words)

@@ -106,7 +106,10 @@ class Explorer(widgets.VBox):
                         False,
                     )
                 )
-            differing = f"{np.count_nonzero(ours != theirs):,} pixels differ: orange is added, blue missing, yellow another class"
+            differing = (
+                f"{np.count_nonzero(ours != theirs):,} pixels differ: orange "
+                "is added, blue missing, yellow another class"
+            )
             shown.append(
                 (
                     self._panel(photo.point(lambda v: v // 3), pictures.disagreement_layer(ours, theirs, only), 1),
@@ -205,7 +208,10 @@ class LayerStepper(widgets.VBox):
         item = self._nodes[self.layer.value]
         heat = pictures.heat_map(self._maps[item.node])
         self.picture.value = pictures.png(pictures.blend(heat, heat, 1, _PANEL_WIDTH), 1)
-        words = f"{item.op} {item.node}: its own error is {item.local:.3g} times the band, and {item.total:.3g} with what it inherits."
+        words = (
+            f"{item.op} {item.node}: its own error is {item.local:.3g} times "
+            f"the band, and {item.total:.3g} with what it inherits."
+        )
         self._caption.value = section("legend", caption=words, heat=True, width=_PANEL_WIDTH).html
 
 

@@ -64,6 +64,16 @@ def heat_map(ratio: np.ndarray) -> Image.Image:
         level = (np.log10(_fitted(np.nan_to_num(cast(ratio, np.float32)), keep_peaks=True)) + _HEAT_DECADES) / (
             2 * _HEAT_DECADES
         )
+    return _coloured(level)
+
+
+def share_map(ratio: np.ndarray) -> Image.Image:
+    """Against its own largest value, which shows the pattern of an error that is far beyond the band everywhere."""
+    values = cast(ratio, np.float32)
+    return _coloured(values / (values.max() or 1))
+
+
+def _coloured(level: np.ndarray) -> Image.Image:
     image = Image.fromarray(np.rint(np.clip(level, 0, 1) * 255).astype(np.uint8))
     image.putpalette(_heat_colours().tobytes())
     return image

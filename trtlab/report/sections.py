@@ -72,7 +72,7 @@ def diagnosis(result: Result) -> Section:
     guilty = {culprit.node for culprit in result.culprits}
     plot = figures.error_along_graph(result.node_errors, guilty) if len(result.node_errors) > 1 else None
     maps = result.tensors.get((result.focus, "layer-error"), {})
-    heat = {name: pictures.heat_map(maps[name]) for name in guilty if name in maps}
+    heat = {name: pictures.share_map(maps[name]) for name in guilty if name in maps}
     return section("diagnosis", result=result, plot=plot, heat=heat, seen=_seen(result))
 
 

@@ -100,8 +100,7 @@ class OutputView:
         if self.reading.task != "mask" or self.reading.holds_labels:
             source = self._labels(backend, None) if self.reading.task == "mask" else np.atleast_2d(array)
             return _plane(source, plane)[row, column : column + 1]
-        batch, *depth = np.unravel_index(plane, self.planes)
-        return self.reading.planes(array)[(batch, slice(None), *depth, row, column)]
+        return np.moveaxis(self.reading.planes(array), 1, -1)[np.unravel_index(plane, self.planes)][row, column]
 
     def _all_labels(self, backend: str, threshold: float | None) -> np.ndarray:
         return self.reading.labels(self.arrays[backend], threshold)

@@ -57,10 +57,10 @@ def write_bundle(evidence: Evidence, folder: Path) -> Reproducer | None:
     shutil.copyfile(_SCRIPTS / ("engine.py" if stage == "tensorrt" else "optimizer.py"), folder / "repro.py")
     lines = {"Python": "python repro.py"}
     if stage == "tensorrt":
-        _write_engine_files(evidence, piece, folder)
+        shape_inputs = _write_engine_files(evidence, piece, folder)
         lines |= {
-            "Polygraphy": commands.polygraphy_command(piece, atol, rtx),
-            "trtexec": commands.trtexec_command(piece, rtx),
+            "Polygraphy": commands.polygraphy_command(piece, shape_inputs, atol, rtx),
+            "trtexec": commands.trtexec_command(piece, shape_inputs, rtx),
         }
     size = sum(file.stat().st_size for file in folder.glob("model.onnx*"))
     return Reproducer(_ADDRESSEES[stage], len(piece.model.graph), size, _shows_fault(folder), discloses, lines)
@@ -120,18 +120,21 @@ def _tolerance(outcome: Outcome) -> float:
     return float(f"{min(math.sqrt(allowed * worst), worst / 2) if 0 < worst < math.inf else allowed:.2g}")
 
 
-def _write_engine_files(evidence: Evidence, piece: Piece, folder: Path) -> None:
+def _write_engine_files(evidence: Evidence, piece: Piece, folder: Path) -> list[str]:
+    """Returns the inputs that the engine takes as shapes."""
     polygraphy.write_inputs(folder / "inputs.json", [piece.feeds])
     polygraphy.write_outputs(folder / "expected.json", "reference", [piece.band.expected])
     for name, array in piece.feeds.items():
-        array.tofile(folder / f"{name}.raw")
+        # An engine takes FP64 as FP32, and trtexec would read half of the file without complaint.
+        (array.astype(np.float32) if array.dtype == np.float64 else array).tofile(folder / f"{name}.raw")
     try:
         options = replace(piece.options, verbose=True, timeout=min(piece.options.timeout, _SCRIPT_SECONDS))
         with closing(evidence.runner.build(piece.model, options)) as engine:
-            log = engine.log
+            log, shape_inputs = engine.log, engine.summary.shape_inputs
     except EngineFailure as failure:
-        log = f"{failure.log}\n{failure.message}\n"
+        log, shape_inputs = f"{failure.log}\n{failure.message}\n", []
     (folder / "verbose.log").write_text(scrub(log), encoding="utf-8")
+    return shape_inputs
 
 
 def _shows_fault(folder: Path) -> bool | None:

@@ -132,13 +132,15 @@ class Adapter:
         return config
 
     def _load_plugin(self, path: str) -> None:
+        registry = self._trt.get_plugin_registry()
+        known = len(registry.all_creators)
         try:
             # Older plugins register themselves when loaded; newer ones wait for the registry to ask.
             library = ctypes.CDLL(path, mode=ctypes.RTLD_GLOBAL)
         except OSError as error:
             raise EngineFailure("unavailable", f"A plugin library does not load: {first_line(error)}") from None
         asks = hasattr(library, "getCreators") or hasattr(library, "getPluginCreators")
-        if asks and not self._trt.get_plugin_registry().load_library(path):
+        if asks and len(registry.all_creators) == known and not registry.load_library(path):
             raise EngineFailure("unavailable", "The plugin registry refused a plugin library.")
 
 

@@ -44,7 +44,13 @@ class Execution:
             for spec in inputs
             if spec.is_dynamic
         }
-        return EngineSummary(inputs, [self._spec(name) for name in self._outputs], self._layers(), profile=profile)
+        return EngineSummary(
+            inputs,
+            [self._spec(name) for name in self._outputs],
+            self._layers(),
+            profile=profile,
+            shape_inputs=[name for name in self._inputs if self._engine.is_shape_inference_io(name)],
+        )
 
     def run(self, feeds: Tensors) -> Tensors:
         shapes = self._bind(feeds)
@@ -66,9 +72,13 @@ class Execution:
                 raise EngineFailure("run", f"The engine refused an input of shape {shape_text(array.shape)}.")
             data = array.reshape(-1).view(np.uint8)
             self._attach(name, data if self._on_host(name) else self._memory.upload(data))
-        if self._context.infer_shapes():
+        try:
+            missing = self._context.infer_shapes()
+        except RuntimeError:  # how it reports shapes that do not fit together
+            missing = True
+        if missing:
             raise EngineFailure("run", "The engine could not work out its shapes from these inputs.")
-        shapes = {name: tuple(self._context.get_tensor_shape(name)) for name in self._outputs}
+        shapes = {name: self._output_shape(name) for name in self._outputs}
         for name, shape in shapes.items():
             fill = _FLOAT_FILL if is_float(np.empty(0, self._dtype(name))) else _INTEGER_FILL
             size = math.prod(shape) * self._dtype(name).itemsize
@@ -82,6 +92,9 @@ class Execution:
                 self._attach(name, self._memory.allocate(size, fill))
         self._wait()
         return shapes
+
+    def _output_shape(self, name: str) -> tuple[int, ...]:
+        return tuple(self._context.get_tensor_shape(name))
 
     def _attach(self, name: str, buffer: Any) -> None:
         self._buffers[name] = buffer

@@ -6,11 +6,16 @@ import sys
 _COMPUTE_MAJOR, _COMPUTE_MINOR = 75, 76
 
 
+def load_driver() -> ctypes.CDLL | None:
+    try:
+        return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return None
+
+
 def describe_gpu() -> dict[str, str]:
     """Empty where there is no driver or no device."""
-    try:
-        cuda = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
+    if (cuda := load_driver()) is None:
         return {}
     count, device, version, major, minor = (ctypes.c_int() for _ in range(5))
     if cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.byref(count)) or not count.value:

@@ -46,8 +46,8 @@ def options_for(case: Case, inputs: Sequence[Spec], samples: Iterable[Tensors]) 
         high = case.max_shapes.get(name) or np.maximum(seen[2], usual or seen[2]).tolist()
         low = case.min_shapes.get(name) or np.minimum(seen[0], usual or seen[0]).tolist()
         span = [list(low), list(usual or seen[1]), list(high)]
-        for shape in (seen[0], seen[2]):
-            check_within(name, shape, span)
+        for end in (seen[0], seen[2]):
+            check_within(name, end, span)
         if np.any(np.diff(span, axis=0) < 0):
             raise InputError(f"The shapes of {name} are not in the order min <= opt <= max. Correct them.")
         shapes[name] = span

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from trtlab.result import EngineSummary
 from trtlab.runners import builder_log
 from trtlab.runners.contract import BuildOptions, EngineFailure
+from trtlab.runners.gpu import load_driver
 from trtlab.runners.worker import Worker
 from trtlab.tensors import Tensors
 
@@ -35,15 +36,16 @@ class TensorRT:
         self._workers = {tf32: self._worker(tf32) for tf32 in (True, False)}
         self._single_use: list[Worker] = []
 
-    def warm_up(self, tf32: bool) -> None:
-        """Starts a worker in the background."""
-        self._workers[tf32].start()
+    def warm_up(self) -> None:
+        """Starts the workers in the background. The one without TF32 is of use only where engines can run."""
+        self._workers[True].start()
+        if load_driver():
+            self._workers[False].start()
 
     @functools.cached_property
     def _hello(self) -> tuple[dict[str, str], str | None]:
-        worker = next((worker for worker in self._workers.values() if worker.started), self._workers[True])
         try:
-            return worker.call("hello", timeout=_START_SECONDS)
+            return self._workers[True].call("hello", timeout=_START_SECONDS)
         except EngineFailure as failure:
             return {}, failure.message
 
@@ -74,9 +76,10 @@ class TensorRT:
         with tempfile.TemporaryDirectory(prefix="trtlab-", ignore_cleanup_errors=True) as folder, self._explained():
             path = Path(folder, "model.onnx")
             write_model(model, path)
-            worker.call("hello", timeout=_START_SECONDS)
-            handle, summary = worker.call("build", str(path), options, timeout=options.timeout)
-        return WorkerEngine(self, worker, handle, summary, options.timeout)
+            with worker.turn:
+                worker.call("hello", timeout=_START_SECONDS)
+                handle, summary = worker.call("build", str(path), options, timeout=options.timeout)
+                return WorkerEngine(self, worker, handle, summary, options.timeout)
 
     def load(self, plan: bytes, options: BuildOptions, new_process: bool = False) -> WorkerEngine:
         worker = self._worker(options.tf32) if new_process else self._workers[options.tf32]

@@ -30,10 +30,8 @@ class Worker:
         # Counts processes, so that an engine can tell that the one that held it is gone.
         self.generation = 0
         self.log = ""
-
-    @property
-    def started(self) -> bool:
-        return self._process is not None
+        # Held for a call, or for several that belong together.
+        self.turn = threading.RLock()
 
     def start(self) -> None:
         """Returns at once, while the process imports its libraries."""
@@ -57,26 +55,32 @@ class Worker:
 
     def call(self, method: str, *arguments: Any, timeout: float) -> Any:
         """Afterwards `log` holds what the process printed meanwhile."""
-        self.start()
-        try:
-            self._send((method, arguments))
-            reply = self._await(timeout)
-        except BaseException:  # after an interrupt, the next reply would answer the wrong call
-            self.stop()
-            raise
-        self.log = self._log_file.read().decode(errors="replace")
-        if isinstance(reply, EngineFailure):
-            reply.log = self.log
-            if reply.kind in ("crash", "hang") or (self._process and self._process.returncode is not None):
+        with self.turn:
+            self.start()
+            process, generation = self._process, self.generation
+            assert process is not None
+            try:
+                self._send((method, arguments))
+                reply = self._await(process, timeout)
+            except BaseException:  # after an interrupt, the next reply would answer the wrong call
                 self.stop()
-            raise reply
-        return reply
+                raise
+            if generation != self.generation:
+                raise EngineFailure("unavailable", "The worker was stopped.")
+            self.log = self._log_file.read().decode(errors="replace")
+            if isinstance(reply, EngineFailure):
+                reply.log = self.log
+                if reply.kind in ("crash", "hang") or process.returncode is not None:
+                    self.stop()
+                raise reply
+            return reply
 
     def stop(self) -> None:
+        """May come from another thread than the one that waits for an answer."""
         if self._process is not None:
-            self._end()
-            self._process = None
             self.generation += 1
+            self._process = None
+            self._end()
 
     def _send(self, message: Any) -> None:
         assert self._process is not None and self._process.stdin is not None
@@ -84,13 +88,12 @@ class Worker:
             pickle.dump(message, self._process.stdin, pickle.HIGHEST_PROTOCOL)
             self._process.stdin.flush()
 
-    def _await(self, timeout: float) -> Any:
-        assert self._process is not None
+    def _await(self, process: subprocess.Popen[bytes], timeout: float) -> Any:
         deadline = time.monotonic() + timeout
         while time.monotonic() < deadline:
             with contextlib.suppress(queue.Empty):  # short waits, since Windows cannot interrupt a long one
                 reply = self._replies.get(timeout=0.2)
-                return _death(self._process.wait()) if reply is _GONE else reply
+                return _death(process.wait()) if reply is _GONE else reply
         return EngineFailure("hang", f"No answer came within {timeout:g} s.")
 
 

@@ -182,7 +182,10 @@ def _summary(study: SavedStudy) -> str:
         return study.cause.summary
     if lacking := next((series for series in study.series.values() if series.note), None):
         return f"Nothing wrong was seen, but not everything could be run. {lacking.note}"
-    return f"On all {len(study.samples)} samples, saving, loading, running again and building again change nothing beyond rounding."
+    return (
+        f"On all {len(study.samples)} samples, saving, loading, running "
+        "again and building again change nothing beyond rounding."
+    )
 
 
 def _copies(feeds: Tensors) -> Tensors:

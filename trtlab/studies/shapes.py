@@ -100,7 +100,8 @@ def _trial(
         outputs = engine.run(feeds)
     except EngineFailure as failure:
         return _failed(label, feeds, failure)
-    judgement, static = band.judge(outputs, options.tf32), None
+    judgement = band.judge(outputs, options.tf32)
+    static: str | None = None
     if not judgement.inside:
         try:
             fixed = run_once(runner, with_static_inputs(subject.engine_graph, feeds), options, feeds)

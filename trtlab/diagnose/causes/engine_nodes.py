@@ -95,7 +95,8 @@ def _without_reference(evidence: Evidence) -> Finding | None:
     named = [node for node in evidence.subject.engine_graph.graph.all_nodes() if node.name in failure.nodes][:3]
     ops = f" at {', '.join(dict.fromkeys(node.op_type for node in named))}" * bool(named)
     kind = failure.kind if failure.kind in ("crash", "hang") else "unsupported"
-    summary = f"TensorRT {dict(crash='crashes', hang='hangs').get(kind, 'refuses the model')}{ops}."
+    verb = {"crash": "crashes", "hang": "hangs"}.get(kind, "refuses the model")
+    summary = f"TensorRT {verb}{ops}."
     summary += " A custom operator needs its plugin: pass it with --plugin." * any(node.domain for node in named)
     return Finding(
         "tensorrt",

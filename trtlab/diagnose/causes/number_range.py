@@ -59,7 +59,8 @@ def explain(evidence: Evidence) -> Finding | None:
 
 def _harmful(evidence: Evidence, facts: GraphFacts, nodes: list[ir.Node]) -> list[ir.Node]:
     """A source for each separate way in which the range spoils the output."""
-    trial, guilty = evidence.trial, []
+    trial = evidence.trial
+    guilty: list[ir.Node] = []
 
     def matters(some: list[ir.Node]) -> bool:
         return number_range.matters(facts, trial.band, trial.feeds, some)

@@ -16,7 +16,7 @@ def mistakes(scene: Scene) -> Iterator[Mistake]:
     for right in dict.fromkeys(array.dtype.name for array in scene.feeds.values()):
         python = f"x = np.ascontiguousarray(x, dtype='{right}')"
         cpp = f"std::vector<{C_TYPES.get(right, right)}> buffer(values.begin(), values.end());"
-        for which, names in scene.targets(lambda array, right=right: array.dtype.name == right):
+        for which, names in scene.targets(dtype=right):
             for wrong in [name for name in C_TYPES if name not in (right, "bool")]:
                 for scale in (1, 255) if wrong == "uint8" else (1,):
 

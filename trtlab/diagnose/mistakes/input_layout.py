@@ -15,7 +15,7 @@ _PITCH_BYTES = (64, 256, 512)
 
 def mistakes(scene: Scene) -> Iterator[Mistake]:
     for rank in sorted({array.ndim for array in scene.feeds.values()} & {2, 3, 4, 5}):
-        for which, names in scene.targets(lambda array, rank=rank: array.ndim == rank):
+        for which, names in scene.targets(rank=rank):
             yield from _orders(which, names, rank)
             yield from _views(which, names, scene.feeds[names[0]])
 
@@ -40,7 +40,7 @@ def axis_orders(rank: int) -> dict[tuple[int, ...], str]:
 
 def _orders(which: str, names: list[str], rank: int) -> Iterator[Mistake]:
     for index, (order, words) in enumerate(axis_orders(rank).items()):
-        feed = each(names, lambda array, order=order: into_buffer(array.transpose(order), array))
+        feed = each(names, lambda array, order: into_buffer(array.transpose(order), array), order)
         back = tuple(np.argsort(order).tolist())
         python = f"x = np.ascontiguousarray(x.transpose{back})  # a transpose alone moves no bytes"
         yield Mistake(
@@ -55,7 +55,7 @@ def _views(which: str, names: list[str], first: np.ndarray) -> Iterator[Mistake]
     rows, columns = (-3, -2) if colours == first.ndim - 1 else (-2, -1)
     flips = {"upside down": ((rows,), 0), "mirrored": ((columns,), 1), "turned by 180 degrees": ((rows, columns), -1)}
     for words, (axes, code) in flips.items():
-        feed = each(names, lambda array, axes=axes: np.flip(array, axes).copy())
+        feed = each(names, lambda array, axes: np.flip(array, axes).copy(), axes)
         yield Mistake(
             "input-layout",
             f"{which} was {words}",
@@ -64,7 +64,7 @@ def _views(which: str, names: list[str], first: np.ndarray) -> Iterator[Mistake]
             feed,
         )
     for turns in (1, -1):
-        feed = each(names, lambda a, turns=turns: into_buffer(np.rot90(a, turns, (rows, columns)), a))
+        feed = each(names, lambda a, turns: into_buffer(np.rot90(a, turns, (rows, columns)), a), turns)
         yield Mistake(
             "input-layout",
             f"{which} was turned by 90 degrees",

@@ -17,7 +17,7 @@ _Change = Callable[[np.ndarray], np.ndarray]
 def mistakes(scene: Scene) -> Iterator[Mistake]:
     for which, names in scene.targets(lambda array: is_float(array) or array.ndim >= 3):
         for words, correction, change, common in _changes(scene):
-            feed = each(names, lambda array, change=change: cast(change(cast(array, np.float32)), array.dtype))
+            feed = each(names, lambda array, change: cast(change(cast(array, np.float32)), array.dtype), change)
             yield Mistake(
                 "input-scale", f"{which} {words}", correction, f"{correction};", feed, step=2 if common else None
             )

@@ -23,5 +23,5 @@ def mistakes(scene: Scene) -> Iterator[Mistake]:
     }
     for which, names in scene.targets():
         for words, count in parts.items():
-            feed = each(names, lambda array, count=count: into_buffer(array.reshape(-1)[: count(array)], array))
+            feed = each(names, lambda array, count: into_buffer(array.reshape(-1)[: count(array)], array), count)
             yield Mistake("stale-buffer", f"the buffer of {which} {words}", _PYTHON, _CPP, feed)

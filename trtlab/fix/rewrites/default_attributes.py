@@ -19,7 +19,7 @@ def spelled_out(builder: Builder) -> list[ir.Value] | None:
         for name, item in (schema.attributes if schema else {}).items()
         if item.default_value.type and name not in builder.node.attributes
     }
-    return builder.again(**missing) if missing and not any(walk.subgraphs(builder.node)) else None
+    return builder.again(None, **missing) if missing and not any(walk.subgraphs(builder.node)) else None
 
 
 RECIPES = [node_recipe("Spell out the default attributes of {op}.", spelled_out)]
