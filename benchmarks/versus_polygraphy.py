@@ -75,10 +75,8 @@ def faulty(folder, tolerance, reduce):
     theirs = timed(command, folder, {0})
     left = [node.op_type for node in onnx.load(Path(folder, "reduced.onnx")).graph.node]
     print(
-
-            f"faulty: polygraphy debug reduce alone: {theirs:.1f} s, {theirs / ours:.1f} "
-            f"times trtlab's; left {left[:8]} ({len(left)} nodes)"
-
+        f"faulty: polygraphy debug reduce alone: {theirs:.1f} s, {theirs / ours:.1f} "
+        f"times trtlab's; left {left[:8]} ({len(left)} nodes)"
     )
 
 

@@ -32,15 +32,14 @@ TEXTS = {
     "y.tsv": "# comment\n" + "\t".join(NUMBERS),
     "printed.txt": f"tensor([[[{', '.join(NUMBERS[:3])}],\n [{', '.join(NUMBERS[3:])}]]], device='cuda:0')",
     "trtexec.json": f'[\n{{ "name" : "y"\n, "dimensions" : "1x2x3"\n, "values" : [ {", ".join(NUMBERS)} ]\n}}\n]',
-    "allocated.json": ('[{ "name" : "y", "dimensions" : "1x-1x3", "values" : [ '
-'Final shape is 1x2x3 reported by the output ')
-    f"allocator.\n{', '.join(NUMBERS)} ] }}]",
+    "allocated.json": '[{ "name" : "y", "dimensions" : "1x-1x3", "values" : [ '
+    f"Final shape is 1x2x3 reported by the output allocator.\n{', '.join(NUMBERS)} ] }}]",
     "excerpt.log": "[I] empty: (0x2)\n[I] y: (1x-1x3)\n[I] Final shape is 1x2x3 reported by the output allocator.\n"
     + " ".join(NUMBERS),
     "plain.json": json.dumps({"y": Y.tolist()}),
     "trtexec.log": "&&&& RUNNING TensorRT.trtexec\n[01/02/2026-10:00:00] [I] Output Tensors:\n"
-    ("[01/02/2026-10:00:00] [I] y: (1x2x3)\n[01/02/2026-10:00:00] [I] "
-f"{' '.join(NUMBERS[:4])}\n{' '.join(NUMBERS[4:])}\n")
+    "[01/02/2026-10:00:00] [I] y: (1x2x3)\n"
+    f"[01/02/2026-10:00:00] [I] {' '.join(NUMBERS[:4])}\n{' '.join(NUMBERS[4:])}\n"
     "[01/02/2026-10:00:01] [I] Latency: 1 ms\n&&&& PASSED\n",
 }
 

@@ -121,12 +121,17 @@ class Adapter:
             config.builder_optimization_level = options.optimization_level
         profile, needed = self._builder.create_optimization_profile(), False
         for tensor in map(network.get_input, range(network.num_inputs)):
-            if tensor.is_shape_tensor and tensor.name in options.values:
-                profile.set_shape_input(tensor.name, *options.values[tensor.name])
-                needed = True
-            if -1 in tuple(tensor.shape):
-                profile.set_shape(tensor.name, *options.shapes[tensor.name])
-                needed = True
+            try:
+                if tensor.is_shape_tensor and tensor.name in options.values:
+                    profile.set_shape_input(tensor.name, *options.values[tensor.name])
+                    needed = True
+                if -1 in tuple(tensor.shape):
+                    profile.set_shape(tensor.name, *options.shapes[tensor.name])
+                    needed = True
+            except (RuntimeError, TypeError):  # up to 10.10, a shape input's values have to fit in 32 bits
+                raise EngineFailure(
+                    "unavailable", "The builder refused an input's range of shapes. Check the min, opt and max shapes."
+                ) from None
         if needed and config.add_optimization_profile(profile) < 0:
             raise EngineFailure("build", "The builder refused the shape profile.")
         return config

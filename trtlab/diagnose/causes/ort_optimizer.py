@@ -57,10 +57,8 @@ def explain(evidence: Evidence) -> Finding | None:
         summary = "ONNX Runtime's run of the whole graph differs from its CPU kernels run one by one."
         return Finding("onnxruntime", Cause("unknown", "suspected", summary))
     evidence.log(
-
-            f"With {' and '.join(evidence.passes)} "
-            f"{'set' if evidence.passes[0] in LEVELS else 'off'}, ONNX Runtime is right."
-
+        f"With {' and '.join(evidence.passes)} "
+        f"{'set' if evidence.passes[0] in LEVELS else 'off'}, ONNX Runtime is right."
     )
     evidence.prober = Prober(
         OrtBuilder(), subject.graph, trial.feeds, BuildOptions(trial.tf32), 10 * subject.case.budget

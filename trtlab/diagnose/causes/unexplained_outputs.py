@@ -26,8 +26,8 @@ def explain(evidence: Evidence) -> Finding:
         Cause(
             "unknown",
             "suspected",
-            (f"{summary}{known}{dump}. Then run your engine on it with "
-"`trtexec --loadEngine --loadInputs --exportOutput` ")
+            f"{summary}{known}{dump}. Then run your engine on it with "
+            "`trtexec --loadEngine --loadInputs --exportOutput` "
             "and give that as --observed: if it is right, the calling code is at fault; if not, the engine is.",
         ),
     )
