@@ -7,7 +7,7 @@ from trtlab.compare.band import Band, Tolerance
 from trtlab.compare.emulation import GraphEmulation, GraphFacts
 from trtlab.compare.rounding import round_mantissa
 from trtlab.graph.retype import retype
-from trtlab.tensors import BFLOAT16
+from trtlab.tensors import dtype_named
 
 X = {"x": normal(1, 3, 16, 16)}
 
@@ -18,7 +18,7 @@ def level(model, feeds, change, tf32=True):
     return band.judge(change(outputs) or outputs, tf32).level
 
 
-@pytest.mark.parametrize(("bits", "dtype"), [(10, np.float16), (7, BFLOAT16)])
+@pytest.mark.parametrize(("bits", "dtype"), [(10, np.float16), (7, dtype_named("bfloat16"))])
 def test_rounding_equals_the_real_formats_within_their_range(bits, dtype):
     values = np.abs(normal(10_000)) + 0.01
     np.testing.assert_array_equal(round_mantissa(values, bits), values.astype(dtype).astype(np.float32))

@@ -18,7 +18,7 @@ from trtlab.progress import say
 from trtlab.result import Level, Link, Result
 from trtlab.runners.contract import EngineFailure, Runner, run_once
 from trtlab.subject import Subject
-from trtlab.tensors import HALVES, Tensors, cast, is_float
+from trtlab.tensors import Tensors, cast, dtype_named, is_float
 
 # An error this close to the band's edge is settled by the second run, whichever way that points.
 MARGIN = 3.0
@@ -83,13 +83,13 @@ def settle_precision(result: Result, subject: Subject, chain: Chain, backend: st
     if not link or link.state != "outside" or subject.facts.precision != "fp32" or subject.tolerance:
         return
     trial = chain.worst[backend]
-    for precision, dtype in zip(("fp16", "bf16"), HALVES, strict=True):
+    for precision, dtype in (("fp16", "float16"), ("bf16", "bfloat16")):
         band = subject.band(trial.feeds, GraphFacts(retype(subject.graph, precision), subject.graph))
         judgement = band.judge(trial.outputs, trial.tf32, trial.slack)
         if not judgement.inside:
             continue
         name = precision.upper()
-        if len(subject.samples) == 1 and _all_representable(trial.outputs, dtype):
+        if len(subject.samples) == 1 and _all_representable(trial.outputs, dtype_named(dtype)):
             result.note(f"Every value of {result.labels[backend]} is an {name} number, so they were judged as {name}.")
             chain.describe(link, replace(trial, band=band, judgement=judgement))
         else:

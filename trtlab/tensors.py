@@ -6,14 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 Tensors = dict[str, np.ndarray]
 Shapes = dict[str, tuple[int, ...]]
-
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
-HALVES = (np.dtype(np.float16), BFLOAT16)
 
 
 @dataclass(frozen=True)
@@ -46,6 +42,17 @@ def shape_text(shape: Sequence[int | str] | None) -> str:
     return "x".join("?" if isinstance(size, str) else str(size) for size in shape) or "scalar"
 
 
+def dtype_named(name: str) -> np.dtype:
+    if name.startswith(("bfloat", "float8")):
+        # Teaches NumPy these names. It takes up to a second, which most workers are spared.
+        import ml_dtypes  # noqa: F401
+    return np.dtype(name)
+
+
+def is_half_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.type.__name__ in ("float16", "bfloat16")
+
+
 def is_float(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.name in ("float16", "bfloat16", "float32", "float64")
 
@@ -54,7 +61,7 @@ def widen(value: Any) -> Any:
     """FP16 and BF16 arrays as FP32, which holds them exactly; anything else as it is."""
     if isinstance(value, np.generic):
         value = np.asarray(value)
-    return value.astype(np.float32) if isinstance(value, np.ndarray) and value.dtype in HALVES else value
+    return value.astype(np.float32) if is_half_array(value) else value
 
 
 def cast(array: np.ndarray, dtype: Any) -> np.ndarray:
@@ -69,7 +76,7 @@ def to_numpy(value: Any) -> np.ndarray:
         return np.asarray(value)
     tensor = value.detach().cpu()
     if str(tensor.dtype) == "torch.bfloat16":
-        return tensor.float().numpy().astype(BFLOAT16)
+        return tensor.float().numpy().astype(dtype_named("bfloat16"))
     return tensor.numpy()
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from trtlab.compare.measure import deviation, incomparable
-from trtlab.tensors import BFLOAT16
+from trtlab.tensors import dtype_named
 
 _MAP_SIDE, _HUGE = 64, 1e12
 
@@ -33,7 +33,7 @@ def error_map(values: np.ndarray, expected: np.ndarray, allowed: np.ndarray) -> 
     for axis in (0, 1):
         step = -(-plane.shape[axis] // _MAP_SIDE)
         plane = np.maximum.reduceat(plane, np.arange(0, plane.shape[axis], step), axis)
-    return np.minimum(plane, _HUGE).astype(BFLOAT16)
+    return np.minimum(plane, _HUGE).astype(dtype_named("bfloat16"))
 
 
 def _axis_name(axis: int, rank: int) -> str:

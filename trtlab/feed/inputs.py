@@ -12,7 +12,7 @@ from trtlab.case import Case
 from trtlab.errors import InputError
 from trtlab.feed import picture, synthetic
 from trtlab.feed.records import Entry, dumped_name, gather
-from trtlab.tensors import BFLOAT16, Spec, Tensors, cast, is_float, shape_text
+from trtlab.tensors import Spec, Tensors, cast, is_float, shape_text
 
 
 class Samples:
@@ -119,7 +119,7 @@ class Samples:
                 raise InputError(f"{entry.origin} holds values that {name}, of type {dtype}, cannot. Correct them.")
             flat = array.ndim == 1
             array = cast(array, dtype).reshape(_shape_for(array.size, spec, entry) if flat else array.shape)
-        elif dtype == BFLOAT16 and array.dtype == np.float32:  # NumPy files have no BF16
+        elif dtype.name == "bfloat16" and array.dtype == np.float32:  # NumPy files have no BF16
             array = cast(array, dtype)
         elif self._specs[name].dtype and array.dtype != dtype:
             raise InputError(

@@ -14,7 +14,7 @@ from numpy.lib import format as npy_format
 
 from trtlab.errors import InputError
 from trtlab.formats.loaded import Loaded, Record, check_size
-from trtlab.tensors import BFLOAT16
+from trtlab.tensors import dtype_named
 
 
 def read_npy(path: Path) -> list[Record]:
@@ -54,7 +54,7 @@ def read_array(file: IO[bytes], size: int, path: Path) -> np.ndarray:
     except (ValueError, EOFError, SyntaxError, TypeError, tokenize.TokenError):
         raise InputError(f"{path} is cut short or is not a NumPy file. Save it again with numpy.save.") from None
     if dtype == np.dtype("V2"):  # how NumPy stores bfloat16
-        return array.view(BFLOAT16)
+        return array.view(dtype_named("bfloat16"))
     if dtype.kind not in "fiub":
         raise InputError(f"{path} holds {dtype} values, which TensorRT has no type for. Save real numbers.")
     return array.astype(dtype.newbyteorder("="), order="C", copy=False)

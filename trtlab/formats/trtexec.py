@@ -12,6 +12,7 @@ import numpy as np
 from trtlab.errors import InputError
 from trtlab.formats.loaded import Loaded, Record
 from trtlab.formats.printed import parse_numbers
+from trtlab.tensors import dtype_named
 
 _DIGITS = 6
 _LOG_PREFIX = re.compile(r"^\s*(\[[\d/:. -]{8,}\]\s*)?\[[IVWE]\] ?")
@@ -73,7 +74,7 @@ def from_raw(path: Path) -> list[Record] | None:
     if not found:
         return None
     try:
-        dtype = np.dtype(_RAW_TYPES.get(found[4].lower(), found[4].lower()))
+        dtype = dtype_named(_RAW_TYPES.get(found[4].lower(), found[4].lower()))
     except TypeError:
         return None
     shape, size = _dims(found[3]), path.stat().st_size

@@ -13,7 +13,7 @@ import numpy as np
 from trtlab.result import EngineSummary, Layer
 from trtlab.runners.contract import EngineFailure
 from trtlab.runners.memory import Memory
-from trtlab.tensors import Spec, Tensors, cast, is_float, shape_text
+from trtlab.tensors import Spec, Tensors, cast, dtype_named, is_float, shape_text
 
 _DTYPES = {"FLOAT": "float32", "HALF": "float16", "BF16": "bfloat16", "FP8": "float8_e4m3fn", "BOOL": "bool"}
 _DTYPES |= {name: name.lower() for name in ("INT8", "UINT8", "INT32", "INT64")}
@@ -131,7 +131,7 @@ class Execution:
         kind = self._engine.get_tensor_dtype(name).name
         if kind not in _DTYPES:
             raise EngineFailure("unavailable", f"trtlab cannot bind {kind} tensors. Cast them in the model.")
-        return np.dtype(_DTYPES[kind])
+        return dtype_named(_DTYPES[kind])
 
     def _spec(self, name: str) -> Spec:
         shape = [size if size >= 0 else "?" for size in self._engine.get_tensor_shape(name)]

@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree
 
 from trtlab.errors import InputError, first_line
-from trtlab.tensors import BFLOAT16, Spec, Tensors, to_numpy
+from trtlab.tensors import Spec, Tensors, to_numpy
 
 _TRAINING_FLAGS = ("train", "training")
 
@@ -140,7 +140,9 @@ class _NoDropout(TorchFunctionMode):
 
 def to_torch(array: np.ndarray) -> torch.Tensor:
     """A copy, since a model may write to its input."""
-    return torch.from_numpy(array.astype(np.float32)).bfloat16() if array.dtype == BFLOAT16 else torch.tensor(array)
+    return (
+        torch.from_numpy(array.astype(np.float32)).bfloat16() if array.dtype.name == "bfloat16" else torch.tensor(array)
+    )
 
 
 def _copy(module: Any) -> Any:

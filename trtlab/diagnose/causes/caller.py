@@ -17,7 +17,7 @@ from trtlab.discover import modules_of
 from trtlab.errors import InputError
 from trtlab.progress import say
 from trtlab.result import Cause, Finding
-from trtlab.tensors import HALVES, Tensors, cast
+from trtlab.tensors import Tensors, cast, is_half_array
 
 BACKENDS = ("observed",)
 ORDER = 50
@@ -89,7 +89,7 @@ def _slack(outputs: Tensors, printed: Tensors) -> Tensors:
     """Outputs that were moved about keep the largest slack of any place; those found to be halves gain their own."""
     slack = {name: np.asarray(array.max(initial=0)) for name, array in printed.items()}
     for name, array in outputs.items():
-        if array.dtype in HALVES:
+        if is_half_array(array):
             step = np.nan_to_num(np.abs(cast(array, np.float32)), posinf=0) * float(ml_dtypes.finfo(array.dtype).eps)
             slack[name] = step + slack.get(name, 0)
     return slack
