@@ -1,6 +1,6 @@
 """Time, memory and page size at the usual size and at about ten times that.
 
-    python benchmarks/scale.py [nodes image volume samples weights]
+    python benchmarks/scale.py [nodes search image volume samples weights]
 
 Each run is a process of its own. Memory is that process's peak, without the TensorRT worker's, beside the peak of
 one plain ONNX Runtime run. Without a GPU, ONNX Runtime's outputs are given as the observed ones.
@@ -11,7 +11,9 @@ import os
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -21,10 +23,11 @@ from trtlab.formats.onnx_model import write_model
 from trtlab.runners.tensorrt import TensorRT
 
 MEASURED = """
-import json, resource, sys, time
+import json, resource, time
 started = time.monotonic()
 {}
-print(json.dumps([time.monotonic() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, verdict]))
+peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+print(json.dumps([time.monotonic() - started, peak, verdict]))
 """
 PLAIN = """
 import numpy, onnxruntime, pathlib
@@ -33,12 +36,15 @@ for file in pathlib.Path("inputs").iterdir():
     numpy.save("observed/" + file.name, session.run(None, {"x": numpy.load(file)})[0])
 verdict = None
 """
-TRTLAB = (
-    "import trtlab; verdict = trtlab.investigate('model.onnx', 'inputs', observed={}, out='out', report=False).verdict"
-)
+TRTLAB = """
+import trtlab
+result = trtlab.investigate("model.onnx", "inputs", observed={!r}, out="out", report=False)
+verdict = " ".join([result.verdict, *(culprit.op for culprit in result.culprits)])
+"""
 
 
-def network(shape, blocks, classes, width=8):
+def network(shape, blocks, classes, faulty=False, width=8):
+    """With `faulty`, one node halfway is of a kind that TensorRT-RTX 1.6.1 gets wrong."""
     random, rank, tape = np.random.default_rng(0), len(shape) - 2, ir.tape.Tape()
 
     def conv(value, inputs, outputs, gain=1.0):
@@ -53,7 +59,10 @@ def network(shape, blocks, classes, width=8):
 
     x = ir.val("x", ir.DataType.FLOAT, shape)
     value = conv(x, shape[1], width)
-    for _ in range(blocks):
+    for block in range(blocks):
+        if faulty and block == blocks // 2:
+            affine = [tape.initializer(ir.tensor(np.full(width, n, np.float32), name=f"g{n}")) for n in (1, 0)]
+            value = tape.op("GroupNormalization", [value, *affine], {"num_groups": 1})
         value = tape.op("Tanh", [tape.op("Add", [value, tape.op("Relu", [conv(value, width, width, 0.5)])])])
     return finished(tape, x, conv(value, width, classes)), shape
 
@@ -70,13 +79,14 @@ def heavy(layers, side=8192):
 def finished(tape, x, y):
     y.name, y.type = "y", x.type
     return ir.Model(
-        ir.Graph([x], [y], nodes=tape.nodes, initializers=tape.initializers, opset_imports={"": 18}, name="scale"),
+        ir.Graph([x], [y], nodes=tape.nodes, initializers=tape.initializers, opset_imports={"": 21}, name="scale"),
         ir_version=10,
     )
 
 
 CASES = {
     "nodes": {f"{4 * n + 2} nodes": (network, ((1, 3, 32, 32), n, 3), 1) for n in (50, 500)},
+    "search": {f"{4 * n + 3} nodes, one wrong": (network, ((1, 3, 32, 32), n, 3, True), 1) for n in (50, 500)},
     "image": {f"{n}x{n}, 20 classes": (network, ((1, 3, n, n), 2, 20), 1) for n in (648, 2048)},
     "volume": {f"{n}^3 volume": (network, ((1, 1, n, n, n), 2, 3), 1) for n in (60, 128)},
     "samples": {f"{n} samples": (network, ((1, 3, 128, 128), 4, 3), n) for n in (20, 200)},
@@ -101,9 +111,6 @@ def prepare(folder, make, arguments, count):
 
 
 def main():
-    from concurrent.futures import ProcessPoolExecutor
-    from multiprocessing import get_context
-
     os.environ["TRTLAB_QUIET"] = "1"
     with closing(TensorRT()) as runner:
         live = runner.can_run
@@ -113,14 +120,14 @@ def main():
                 # In another process, since a child inherits this one's peak.
                 with ProcessPoolExecutor(1, get_context("spawn")) as pool:
                     pool.submit(prepare, Path(name), *recipe).result()
-                plain, ours = measure(PLAIN, name), measure(TRTLAB.format(None if live else "'observed'"), name)
+                plain, ours = measure(PLAIN, name), measure(TRTLAB.format(None if live else "observed"), name)
                 subprocess.run(
                     [sys.executable, "-m", "trtlab", "render", "out"], cwd=name, check=True, capture_output=True
                 )
                 page = Path(name, "out/report.html").stat().st_size / 1e6
             print(
                 (
-                    f"{label:24}{ours[2]:11}{ours[0]:7.1f} s {ours[1]:6.0f} MiB "
+                    f"{label:24}{ours[2]:30}{ours[0]:7.1f} s {ours[1]:6.0f} MiB "
                     f"(reference {plain[1]:.0f} MiB), page {page:.2f} MB"
                 ),
                 flush=True,

@@ -16,6 +16,7 @@ from trtlab.fix.rewrites import (
     in_fp32,
     normalization,
     opset,
+    padding,
     pooling,
     reductions,
     resize,
@@ -219,3 +220,12 @@ def test_batch_first(shape, cell):
     assert_equal(
         batch_first.RECIPES[0], one_node(cell[0], shape, 19, operands, outputs="y, h", hidden_size=3, layout=1), shape
     )
+
+
+@quick
+@given(sizes(4, -2, 2), pick(["constant", "edge", "wrap", "reflect"]), st.booleans(), st.booleans())
+def test_cropping_before_padding(pads, mode, with_axes, dynamic):
+    assume(min(pads) < 0)
+    operands = [pads, None, [-1, 1]] if with_axes else [[0, *pads[:2], 0, *pads[2:]]]
+    model = one_node("Pad", (2, 8, 9), operands=operands, dynamic=dynamic, mode=mode)
+    assert_equal(padding.RECIPES[0], model, (2, 8, 9))

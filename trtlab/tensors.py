@@ -70,6 +70,12 @@ def cast(array: np.ndarray, dtype: Any) -> np.ndarray:
         return np.asarray(array).astype(dtype, copy=False)
 
 
+def finite(array: np.ndarray) -> np.ndarray:
+    """With zero for NaN and infinity. Unlike nan_to_num, it takes one pass and no copy where there is neither."""
+    sound = np.isfinite(array)
+    return np.asarray(array) if sound.all() else np.where(sound, array, array.dtype.type(0))
+
+
 def to_numpy(value: Any) -> np.ndarray:
     """An array from an array, a number or a PyTorch tensor, without importing PyTorch."""
     if not hasattr(value, "detach"):

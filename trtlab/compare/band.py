@@ -13,7 +13,7 @@ from trtlab.compare.emulation import Emulation, GraphEmulation, GraphFacts
 from trtlab.compare.noise import Arithmetic
 from trtlab.compare.ties import Hull
 from trtlab.result import LEVELS, Comparison, Level
-from trtlab.tensors import Tensors, is_float
+from trtlab.tensors import Tensors, finite, is_float
 
 # Healthy outputs fit after a few draws. An alarm has to survive all of them, unless it is far beyond doubt.
 _DRAWS = (2, 6, 16)
@@ -116,7 +116,7 @@ class Band:
 
     def _stated(self, name: str) -> np.ndarray:
         assert self._tolerance is not None
-        size = np.nan_to_num(np.abs(self.emulation.expected[name].astype(np.float32)), posinf=0)
+        size = finite(np.abs(self.emulation.expected[name].astype(np.float32)))
         allowed = self._tolerance.atol + self._tolerance.rtol * size + 1e-37
         return np.asarray(allowed / measure.ELEMENT_FACTOR, np.float32)
 
@@ -151,7 +151,7 @@ class _Envelope:
             expected = self._emulation.expected[name]
             if not is_float(expected):
                 return np.full(expected.shape, 1e-9, np.float32)
-            floor = np.nan_to_num(np.abs(expected, dtype=np.float32) * np.float32(_FP32_FLOOR), posinf=0)
+            floor = finite(np.abs(expected, dtype=np.float32) * np.float32(_FP32_FLOOR))
             peak = np.asarray(np.maximum(self._peaks.get(name, 0), floor))
             del floor
             dtype = self._emulation.facts.dtypes.get(name) if self._arithmetic.halves else None
@@ -181,7 +181,7 @@ class _Envelope:
             }
             # Scores that no draw moved are exact, and leave no doubt about the choice.
             moved = [score for score, peak in self._peaks.items() if peak.any()]
-            play = {score: np.nan_to_num(self.spread(score), posinf=0) * measure.WHOLE_FACTOR for score in moved}
+            play = {score: finite(self.spread(score)) * measure.WHOLE_FACTOR for score in moved}
             for other in self._emulation.alternatives(self._arithmetic, play):
                 for output in self._hulls.keys() & other.keys():
                     self._hulls[output].add(other[output])

@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 
 from trtlab.result import Comparison, Level
-from trtlab.tensors import cast, is_float, shape_text
+from trtlab.tensors import cast, finite, is_float, shape_text
 
 # How many times the largest emulated error is allowed: to one element, to the root mean square of one
 # channel, row or column, and to that of a whole large tensor.
@@ -39,7 +39,7 @@ def spread_of(peak: np.ndarray, expected: np.ndarray, dtype: str | None) -> np.n
     A few draws can miss by chance, so an element gets at least the usual error of its quietest slice. That
     keeps small scores beside large box coordinates to their own scale.
     """
-    spread = np.asarray(np.nan_to_num(peak, posinf=0))
+    spread = finite(peak)
     usual = float(spread.sum(dtype=np.float64)) / max(1, int(np.count_nonzero(spread)))
     floor = np.full(peak.shape, usual, np.float32)
     for others in _slicings(peak.shape):
@@ -48,10 +48,9 @@ def spread_of(peak: np.ndarray, expected: np.ndarray, dtype: str | None) -> np.n
     floor[expected == 0] = usual  # clamped by a ReLU, which an engine may just clear
     np.maximum(peak, floor, out=floor)
     number = ml_dtypes.finfo(dtype if dtype in ("float16", "bfloat16") else "float32")
-    np.abs(cast(expected, np.float32), out=spread)
-    np.nan_to_num(spread, copy=False, posinf=0)
-    spread *= np.float32(float(number.eps) / 4)
-    floor += spread
+    last_digit = finite(np.abs(cast(expected, np.float32)))
+    last_digit *= np.float32(float(number.eps) / 4)
+    floor += last_digit
     floor += np.float32(max(float(number.smallest_subnormal), 1e-37))
     return floor
 
@@ -74,7 +73,7 @@ def ratio_of(error: np.ndarray, spread: np.ndarray) -> float:
 def relative_norm(error: np.ndarray, expected: np.ndarray) -> float:
     if not is_float(expected):
         return float(np.count_nonzero(error) / max(1, error.size))
-    size = _norm(np.nan_to_num(cast(expected, np.float32), posinf=0, neginf=0))
+    size = _norm(finite(cast(expected, np.float32)))
     return _norm(error) / size if size else (math.inf if error.any() else 0.0)
 
 
@@ -102,7 +101,7 @@ def describe(
         ratio,
         _not_finite(values, error) if level == "outside" else None,
         relative_error=relative_norm(error, expected),
-        relative_band=WHOLE_FACTOR * relative_norm(np.nan_to_num(spread, posinf=0), expected) * is_float(expected),
+        relative_band=WHOLE_FACTOR * relative_norm(finite(spread), expected) * is_float(expected),
         outside=outside,
         size=error.size,
         worst_index=[int(position) for position in worst],

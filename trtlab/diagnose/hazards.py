@@ -11,14 +11,13 @@ import onnx_ir as ir
 from trtlab.graph import walk
 from trtlab.result import Hazard
 
-SEEN_IN = "TensorRT-RTX 1.6.1"
-
 
 @dataclass(frozen=True)
 class KnownFault:
     ops: tuple[str, ...]
     applies: Callable[[ir.Node], object]
     words: str
+    seen_in: str = "TensorRT-RTX 1.6.1"
 
 
 def _overhangs(node: ir.Node) -> bool:
@@ -51,6 +50,11 @@ def _crops_and_wraps(node: ir.Node) -> bool:
     return walk.attribute(node, "mode") == "wrap" and pads is not None and bool(np.any(pads < 0))
 
 
+def _has_opset_20_mode(node: ir.Node) -> bool:
+    """Earlier opsets call these modes bilinear and bicubic."""
+    return walk.attribute(node, "mode") in ("linear", "cubic")
+
+
 KNOWN_FAULTS = (
     KnownFault(
         ("AveragePool",),
@@ -80,6 +84,12 @@ KNOWN_FAULTS = (
         "with is_causal and nonpad_kv_seqlen masks the wrong keys",
     ),
     KnownFault(("RoiAlign",), lambda node: True, "aborts the process"),
+    KnownFault(
+        ("GridSample",),
+        _has_opset_20_mode,
+        "at opset 20 takes the nearest pixel whatever its mode",
+        "TensorRT-RTX 1.4.0 (but not 1.6.1)",
+    ),
 )
 
 
@@ -89,6 +99,6 @@ def hazards_in(model: ir.Model) -> list[Hazard]:
     for fault in KNOWN_FAULTS:
         if nodes := [node for node in model.graph.all_nodes() if node.op_type in fault.ops and fault.applies(node)]:
             count = f" The graph has {len(nodes)} such nodes." * (len(nodes) > 1)
-            summary = f"In {SEEN_IN}, {nodes[0].op_type} {fault.words}.{count}"
+            summary = f"In {fault.seen_in}, {nodes[0].op_type} {fault.words}.{count}"
             found.append(Hazard(walk.name_of(nodes[0]), nodes[0].op_type, summary))
     return found

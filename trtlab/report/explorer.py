@@ -16,6 +16,7 @@ from trtlab.report import figures, pictures, sections
 from trtlab.report.html import section
 from trtlab.report.view import OutputView
 from trtlab.result import Result
+from trtlab.tensors import finite
 
 _PANEL_WIDTH, _PROBED_CLASSES = 256, 8
 
@@ -149,7 +150,7 @@ class Explorer(widgets.VBox):
         self.label.index = 0
         self.plane.max = view.plane_count - 1
         self.plane.value = view.worst_planes(self.right.value)[0]
-        reach = float(np.nan_to_num(np.abs(view.expected.astype(np.float32)), posinf=0).max())
+        reach = float(finite(np.abs(view.expected.astype(np.float32))).max())
         self.threshold.min, self.threshold.max = (0, 1) if view.reading.threshold else (-reach, reach)
         self.threshold.value = view.reading.threshold
         ratio = view.ratio(self.right.value)

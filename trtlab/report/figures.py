@@ -18,7 +18,7 @@ from trtlab.compare.effect import position_columns
 from trtlab.report import pictures
 from trtlab.report.view import OutputView
 from trtlab.result import NodeError
-from trtlab.tensors import cast
+from trtlab.tensors import cast, finite
 
 _STYLE = {
     "text.parse_math": False,  # names from a model may hold dollar signs
@@ -110,10 +110,7 @@ def keypoints(axes: Any, view: OutputView, backends: Sequence[str]) -> None:
 def class_scores(axes: Any, view: OutputView, backends: Sequence[str]) -> None:
     width = view.expected.shape[-1]
     row = int(view.ratio(view.suspect).reshape(-1, width).max(1).argmax())
-    scores = {
-        key: np.nan_to_num(cast(view.arrays[key], np.float32).reshape(-1, width)[row], posinf=0, neginf=0)
-        for key in backends
-    }
+    scores = {key: finite(cast(view.arrays[key], np.float32).reshape(-1, width)[row]) for key in backends}
     best = [*np.argsort(-next(iter(scores.values())))[:_TOP_CLASSES], *(values.argmax() for values in scores.values())]
     classes, step = list(dict.fromkeys(map(int, best))), 0.8 / len(scores)
     for index, ((key, values), hatch) in enumerate(

@@ -9,7 +9,7 @@ import io
 import numpy as np
 from PIL import Image, ImageDraw
 
-from trtlab.tensors import Tensors, cast
+from trtlab.tensors import Tensors, cast, finite
 
 # Okabe and Ito's palette, which people with any kind of colour vision can tell apart.
 COLOURS = ("#56B4E9", "#E69F00", "#009E73", "#F0E442", "#CC79A7", "#0072B2", "#D55E00")
@@ -32,7 +32,7 @@ def image_in(feeds: Tensors, row: int = 0, depth: float = 0.5) -> np.ndarray | N
             item = item[min(int(depth * len(item)), len(item) - 1)] if item.ndim == 4 else item
             if min(item.shape[:2]) >= 4:
                 step = -(-max(item.shape[:2]) // LONGEST_SIDE)
-                return _as_bytes(np.nan_to_num(cast(item[::step, ::step], np.float32), posinf=0, neginf=0))
+                return _as_bytes(finite(cast(item[::step, ::step], np.float32)))
     return None
 
 

@@ -25,6 +25,7 @@ from trtlab.repro import commands, disguise, lowering
 from trtlab.repro.shrink import shrink
 from trtlab.result import Reproducer
 from trtlab.runners.contract import EngineFailure
+from trtlab.tensors import finite
 
 _SCRIPTS = Path(__file__).with_name("scripts")
 _ADDRESSEES = {"tensorrt": "NVIDIA", "onnxruntime": "ONNX Runtime", "export": "PyTorch"}
@@ -106,9 +107,7 @@ def _smallest(evidence: Evidence) -> tuple[Outcome, list[str]] | None:
 def _tolerance(outcome: Outcome) -> float:
     """One number for the script and Polygraphy: above the band, and below the fault."""
     band = outcome.piece.band
-    allowed = max(
-        float(np.nan_to_num(a, posinf=0).max(initial=0)) for a in band.allowed(outcome.piece.options.tf32).values()
-    )
+    allowed = max(float(finite(a).max(initial=0)) for a in band.allowed(outcome.piece.options.tf32).values())
     alike = [
         name
         for name, array in band.expected.items()

@@ -11,7 +11,7 @@ from onnx_ir.passes.common import LiftConstantsToInitializersPass
 
 from trtlab.diagnose.probe import Piece
 from trtlab.graph import walk
-from trtlab.tensors import cast, is_float
+from trtlab.tensors import cast, finite, is_float
 
 # Their float operands say what the operator does, and are not learned.
 _CONFIGURED = {"Resize", "Upsample", "Pow", "Clip", "Range", "Pad", "NonMaxSuppression", "OneHot", "Dropout"}
@@ -101,7 +101,7 @@ def _is_setting(array: np.ndarray) -> bool:
 
 def _like(array: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """Random values that keep only the sign and the order of magnitude, or the range of integers."""
-    values = np.nan_to_num(cast(array, np.float64), posinf=0, neginf=0)
+    values = finite(cast(array, np.float64))
     if not is_float(array):
         return cast(random.integers(int(values.min()), int(values.max()), array.shape, endpoint=True), array.dtype)
     scale = 2.0 ** np.round(np.log2(np.sqrt(np.mean(values**2)) or 1.0))

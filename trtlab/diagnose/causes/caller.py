@@ -17,7 +17,7 @@ from trtlab.discover import modules_of
 from trtlab.errors import InputError
 from trtlab.progress import say
 from trtlab.result import Cause, Finding
-from trtlab.tensors import Tensors, cast, is_half_array
+from trtlab.tensors import Tensors, cast, finite, is_half_array
 
 BACKENDS = ("observed",)
 ORDER = 50
@@ -90,7 +90,7 @@ def _slack(outputs: Tensors, printed: Tensors) -> Tensors:
     slack = {name: np.asarray(array.max(initial=0)) for name, array in printed.items()}
     for name, array in outputs.items():
         if is_half_array(array):
-            step = np.nan_to_num(np.abs(cast(array, np.float32)), posinf=0) * float(ml_dtypes.finfo(array.dtype).eps)
+            step = finite(np.abs(cast(array, np.float32))) * float(ml_dtypes.finfo(array.dtype).eps)
             slack[name] = step + slack.get(name, 0)
     return slack
 
