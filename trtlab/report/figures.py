@@ -32,6 +32,7 @@ _INK = ("#000000", "#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4
 _MARKERS = "ox+s^vD"
 _MOST_POINTS, _TOP_CLASSES = 4000, 6
 _LOWEST, _HIGHEST = 1e-3, 1e6
+_CHARACTERS_PER_INCH = 16
 
 
 def _plot(width: float, height: float) -> Callable[[Callable[..., None]], Callable[..., bytes]]:
@@ -162,4 +163,6 @@ def _band_axis(axes: Any) -> None:
 
 
 def _legend(axes: Any) -> None:
-    axes.figure.legend(loc="outside upper left", ncols=3 if axes.figure.get_figwidth() > 7 else 2)
+    longest = max(map(len, axes.get_legend_handles_labels()[1]), default=0)
+    fitting = axes.figure.get_figwidth() * _CHARACTERS_PER_INCH // (longest + 8)
+    axes.figure.legend(loc="outside upper left", ncols=int(np.clip(fitting, 1, 3)))
