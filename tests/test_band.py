@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from graphs import branching, graph, normal, segmenter
 from planted import compute
+from scipy.special import erf
 
 from trtlab.compare.band import Band, Tolerance
 from trtlab.compare.emulation import GraphEmulation, GraphFacts
@@ -126,3 +127,53 @@ def test_a_stated_tolerance_replaces_the_band():
     off = {"y": emulation.expected["y"] + 0.05}
     assert Band(emulation, Tolerance(0.06, 0)).judge(off, tf32=True).level == "match"
     assert Band(emulation, Tolerance(0.04, 0)).judge(off, tf32=True).level == "outside"
+
+
+@pytest.mark.parametrize("mask", [-1e4, -1e9, -3.4e38])
+@pytest.mark.parametrize("masked", [3, 18])
+def test_a_masks_huge_values_excuse_no_error_in_the_rest(mask, masked):
+    model = graph(
+        "(float[4,8] x, float[8,20] w, float[20] m) => (float[4,20] y) { s = MatMul(x, w)  y = Add(s, m) }",
+        w=normal(8, 20, seed=1),
+        m=np.where(np.arange(20) < masked, np.float32(mask), np.float32(0)),
+    )
+    feeds = {"x": normal(4, 8)}
+    assert level(model, feeds, lambda outputs: compute(model, [], feeds, tf32=True)) == "rounding"
+    assert level(model, feeds, lambda outputs: {"y": outputs["y"] + np.float32(0.3)}) == "outside"
+
+
+def test_low_scores_beside_boxes_are_checked_in_bf16_too():
+    model = graph(
+        """(float[200,16] x, float[16,5] w, float[5] gain) => (float[200,5] y)
+        { s = MatMul(x, w)  p = Sigmoid(s)  y = Mul(p, gain) }""",
+        w=normal(16, 5, scale=0.3),
+        gain=np.array([600, 600, 600, 600, 0.1], np.float32),
+    )
+    feeds, half = {"x": normal(200, 16, seed=1)}, retype(model, "bf16")
+    band, y = Band(GraphEmulation(GraphFacts(half, model), feeds)), compute(half, [], feeds, tf32=True)["y"]
+    halved = y * np.array([1, 1, 1, 1, 0.5], np.float32)
+    assert [band.judge({"y": values}, tf32=True).level for values in (y, halved)] == ["rounding", "outside"]
+
+
+def test_exact_values_are_no_near_ties():
+    model = graph(
+        "(float[6,8] x, float[8,30] w, float z) => (bool[6,30] y) { s = MatMul(x, w)  r = Relu(s)  y = Greater(r, z) }",
+        w=normal(8, 30, seed=1),
+        z=np.float32(0),
+    )
+    assert level(model, {"x": normal(6, 8)}, lambda outputs: {"y": np.ones((6, 30), bool)}) == "outside"
+    model = graph("(float[20] x, float h) => (float[20] y) { s = Mul(x, h)  y = Round(s) }", h=np.float32(0.5))
+    x = np.arange(20, dtype=np.float32)
+    assert level(model, {"x": x}, lambda outputs: {"y": np.floor(x / 2 + 0.5)}) == "outside"
+
+
+@pytest.mark.parametrize(("indices", "inside"), [([4, 1, 2], True), ([0, 1, 2], False)])
+def test_an_unsorted_topk_may_come_in_any_order(indices, inside):
+    band = ranked("v, i = TopK<sorted=0>(s, k)", "int64[1,3] i")
+    assert band.judge({"i": np.array([indices])}, tf32=True).inside == inside
+
+
+def test_gelus_tail_may_lose_its_digits_to_cancellation():
+    model, x = graph("(float[500] x) => (float[500] y) { y = Gelu(x) }", 20), normal(500, scale=0.3) - 5
+    by_erf = x / 2 * (1 + erf(x / np.float32(2**0.5)))
+    assert level(model, {"x": x}, lambda outputs: {"y": by_erf}, tf32=False) == "match"

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from graphs import graph, normal, overflowing, saved, segmenter
 from planted import NoGpu, Plant, compute, found, investigate
+from scipy.special import expit, softmax
 
 MEAN, STD = (np.array(values, np.float32).reshape(3, 1, 1) for values in ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]))
 
@@ -28,6 +29,10 @@ MISTAKES = {
     "-1 to 1": ("input-scale", lambda net, x: net(2 * x - 1)),
     "bgr and 0-255": ("channel-order", lambda net, x: net(x[:, ::-1] * 255)),
     "bgr, 0-255 and hwc": ("channel-order", lambda net, x: net(hwc(x[:, ::-1] * 255))),
+    "bgr and not normalised": ("channel-order", lambda net, x: net((x * STD + MEAN)[:, ::-1])),
+    "a second sigmoid": ("output-activation", lambda net, x: expit(net(x))),
+    "a second softmax": ("output-activation", lambda net, x: softmax(net(x), 1)),
+    "the first row alone": ("stale-buffer", lambda net, x: net(x)[:1]),
     "hwc": ("input-layout", lambda net, x: net(hwc(x))),
     "fortran": ("input-layout", lambda net, x: net(x.ravel("F").reshape(x.shape))),
     "upside down": ("input-layout", lambda net, x: net(x[:, :, ::-1])),
@@ -95,6 +100,60 @@ def test_a_missing_output_is_never_a_pass(tmp_path):
     model, feeds = graph(PAIR), {"a": normal(2, 6), "b": normal(2, 6, seed=1)}
     result = investigate(saved(model, tmp_path), feeds, observed={"p": compute(model, [], feeds, True)["p"]})
     assert result.verdict == "incomplete" and "lack 1" in result.summary
+
+
+def test_a_tuple_of_alike_outputs_pairs_in_order(tmp_path):
+    model, feeds = graph(PAIR), {"a": normal(2, 6), "b": normal(2, 6, seed=1)}
+    observed = tuple(compute(model, [], feeds, True).values())
+    assert investigate(saved(model, tmp_path), feeds, NoGpu(), observed=observed).verdict == "match"
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_one_wrong_score_proves_no_cause(tmp_path, seed):
+    model = graph(
+        "(float[1,3,8,8] x, float[1,3,8,8] w) => (float[1,1,1,1] y) { y = Conv(x, w) }", w=normal(1, 3, 8, 8, scale=0.1)
+    )
+    x = np.random.default_rng(seed).random((1, 3, 8, 8), np.float32)
+    observed = compute(model, [], {"x": x}, True)["y"] + np.float32(0.3)
+    result = investigate(saved(model, tmp_path), x, NoGpu(), observed=observed)
+    assert (result.verdict, result.stage, result.cause.proof) == ("mismatch", None, "suspected")
+
+
+@pytest.mark.parametrize(
+    ("right", "computed", "op"),
+    [
+        ('y = Pad<mode="reflect">(t, p)', "y = Pad(t, p)", "Pad"),
+        ("y = Clip(t, zero, one)", "y = Relu(t)", "Clip"),
+        ("y = LeakyRelu<alpha=0.1>(t)", "y = Relu(t)", "LeakyRelu"),
+        (
+            "y = MaxPool<kernel_shape=[2], pads=[0,1]>(t)",
+            "q = Pad(t, p1)  y = MaxPool<kernel_shape=[2]>(q)",
+            "MaxPool",
+        ),
+        (
+            'y = Resize<mode="linear">(t, "", scales)',
+            'y = Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">(t, "", scales)',
+            "Resize",
+        ),
+    ],
+)
+def test_a_variant_of_an_operator_is_not_blamed_on_the_caller(tmp_path, right, computed, op):
+    constants = "int64[6] p = {0,0,0,0,0,8}, int64[6] p1 = {0,0,0,0,0,1}, float zero = {0}, float one = {1}"
+    head = f"(float[1,9,40] x) => (float[1,9,?] y) <{constants}, float[3] scales = {{1,1,1.6}}>"
+    models = [graph(f"{head} {{ t = Neg(x)  {tail} }}") for tail in (right, computed)]
+    x = normal(1, 9, 40)
+    result = investigate(saved(models[0], tmp_path), x, NoGpu(), observed=compute(models[1], [], {"x": x}, True))
+    assert (*found(result), result.culprits[0].op) == ("mismatch", "tensorrt", "operator", op)
+
+
+def test_zeros_from_an_overflow_inside_a_norm_are_no_stale_buffer(tmp_path):
+    model = graph(
+        """(float[2,64] x) => (float[2,64] y) <int64[1] axes = {1}, float least = {0.001}>
+        { n = ReduceL2(x, axes)  c = Clip(n, least)  y = Div(x, c) }"""
+    )
+    x = normal(2, 64, scale=100)
+    result = investigate(saved(model, tmp_path), x, NoGpu(), observed=x * 0, precision="fp16")
+    assert (*found(result), result.culprits[0].op) == ("mismatch", "tensorrt", "range", "ReduceL2")
 
 
 def test_outputs_one_sample_late_are_a_stale_buffer(tmp_path):

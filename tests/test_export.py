@@ -7,7 +7,9 @@ from graphs import normal
 from planted import NoGpu, PlantedRunner, found, investigate
 from torch import nn
 
+import trtlab
 from trtlab import InputError
+from trtlab.runners.pytorch import TorchModel
 
 X = normal(1, 3, 12, 12)
 
@@ -133,3 +135,55 @@ def test_pytorch_is_the_reference_for_a_custom_operator(factor, verdict):
 def test_an_input_that_pytorch_refuses_is_bad_input():
     with pytest.raises(InputError, match="does not run in PyTorch"):
         investigate(Net().eval(), normal(1, 5, 12, 12), PlantedRunner())
+
+
+class Passing(Net):
+    def forward(self, image):
+        return self.conv(image), image
+
+
+@pytest.mark.parametrize("exporter", ["dynamo", "legacy"])
+def test_a_model_may_return_its_input(exporter):
+    assert investigate(Passing().eval(), X, exporter=exporter).verdict == "rounding"
+
+
+@pytest.mark.parametrize(("training", "verdict"), [(False, "rounding"), (True, "mismatch")])
+def test_a_program_whose_argument_is_named_input(tmp_path, training, verdict):
+    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4)).train(training)
+    torch.export.save(torch.export.export(model, (torch.tensor(X),)), tmp_path / "net.pt2")
+    assert investigate(tmp_path / "net.pt2", X).verdict == verdict
+
+
+class Padded(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 1)
+
+    def forward(self, tokens, padding):
+        return self.encoder(tokens, src_key_padding_mask=padding)
+
+
+def test_a_transformers_fast_path_is_not_taken_for_train_mode():
+    model = TorchModel(Padded().eval())
+    assert model.settled({"tokens": normal(2, 6, 8), "padding": np.tile(np.arange(6) > 3, (2, 1))}) is model
+
+
+class Counting(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("calls", torch.zeros(1))
+
+    def forward(self, image):
+        self.calls += 1
+        return image * self.calls
+
+
+def test_state_kept_between_calls_is_not_taken_for_a_frozen_trace():
+    result = investigate(Counting().eval(), X)
+    assert found(result)[2] != "baked-trace" and "keeps state" in " ".join([*result.caveats, str(result.cause)])
+
+
+def test_batch_normalisation_traced_in_train_mode(tmp_path, without_gpu):
+    torch.jit.trace(Net(nn.BatchNorm2d(4)), torch.tensor(X)).save(tmp_path / "net.ts")
+    result = trtlab.investigate(tmp_path / "net.ts", X)
+    assert (*found(result), result.culprits[0].op) == ("failure", "pytorch", "train-mode", "BatchNormalization")

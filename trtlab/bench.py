@@ -18,6 +18,7 @@ from trtlab.diagnose.hazards import hazards_in
 from trtlab.diagnose.retrace import check_other_inputs
 from trtlab.errors import InputError, NoReference, first_line
 from trtlab.formats.onnx_model import write_model
+from trtlab.graph import walk
 from trtlab.privacy import scrub
 from trtlab.progress import say
 from trtlab.result import Finding, Link, Result
@@ -44,6 +45,10 @@ class Bench:
         result.tensors[0, "input"] = subject.samples.first
         for note in subject.samples.notes:
             result.note(note)
+        if subject.engine_graph is not subject.graph and any(any(walk.subgraphs(n)) for n in subject.graph.graph):
+            result.note(
+                "The bodies of If, Loop and Scan nodes keep their precision. Export in half precision to test them."
+            )
         if subject.torch:
             write_model(subject.graph, self._folder / "exported.onnx")
             if subject.torch.exported.note:

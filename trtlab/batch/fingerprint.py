@@ -40,9 +40,9 @@ def _files(case: Case) -> Iterator[Path]:
     for path in case.files():
         yield from sorted(file for file in path.iterdir() if file.is_file()) if path.is_dir() else [path]
     if case.model_file and case.is_onnx:
-        from trtlab.formats.onnx_model import external_files, read_model
+        from trtlab.formats.onnx_model import external_files
 
-        yield from external_files(read_model(case.model_file))
+        yield from external_files(case.model_file)
     elif case.model_file and case.factory:
         # A factory may import its neighbours, and load a checkpoint that lies beside it.
         folder = case.model_file.parent

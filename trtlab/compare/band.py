@@ -180,8 +180,11 @@ class _Envelope:
                 if output in facts.decided
             }
             # Scores that no draw moved are exact, and leave no doubt about the choice.
-            moved = [score for score, peak in self._peaks.items() if peak.any()]
-            play = {score: finite(self.spread(score)) * measure.WHOLE_FACTOR for score in moved}
+            play = {
+                score: finite(self.spread(score)) * measure.WHOLE_FACTOR * (peak > 0)
+                for score, peak in self._peaks.items()
+                if peak.any()
+            }
             for other in self._emulation.alternatives(self._arithmetic, play):
                 for output in self._hulls.keys() & other.keys():
                     self._hulls[output].add(other[output])

@@ -16,7 +16,7 @@ THRESHOLDS |= {"NonZero", "NonMaxSuppression", "Hardmax", "QuantizeLinear"}
 # Their outputs are lists of rows, whose number and order can change.
 SELECTIONS = {"NonZero", "NonMaxSuppression", "Compress", "Unique", "TopK"}
 _IOU_NUDGE = 0.005
-_MOST_RIVALS = 48
+MOST_RIVALS = 48
 
 
 def is_decision(node: ir.Node) -> bool:
@@ -48,7 +48,7 @@ def rival_count(node: ir.Node, scores: np.ndarray, play: list[Any], choice: list
     if node.op_type not in RANKINGS:
         return 2
     _, low, high = _rival_ranks(node, scores, play[0], choice)
-    return int(min((high - low).max(initial=0) + 1, _MOST_RIVALS))
+    return int(min((high - low).max(initial=0) + 1, MOST_RIVALS))
 
 
 def nudged(node: ir.Node, arguments: list[Any], compute: Compute, play: list[Any], turn: int) -> list[Any]:
@@ -86,12 +86,14 @@ def _rival_ranks(node: ir.Node, scores: np.ndarray, play: Any, choice: list[Any]
         close[..., place] = True
         low[..., place] = close.argmax(-1)
         high[..., place] = close.shape[-1] - 1 - close[..., ::-1].argmax(-1)
+    if not walk.attribute(node, "sorted", 1):
+        low[:], high[:] = 0, high[..., -1:]
     return order, low, high
 
 
 def _other_ranking(node: ir.Node, scores: np.ndarray, play: Any, choice: list[Any], turn: int) -> list[Any]:
     order, low, high = _rival_ranks(node, scores, play, choice)
-    step = np.maximum(1, (high - low) / (_MOST_RIVALS - 1))
+    step = np.maximum(1, (high - low) / (MOST_RIVALS - 1))
     ranks = np.minimum(low + np.rint(turn * step).astype(np.int64), high)
     indices = np.moveaxis(np.take_along_axis(order, ranks, -1), -1, _axis(node))
     if node.op_type == "TopK":

@@ -14,8 +14,11 @@ from trtlab.tensors import cast, finite, is_float, shape_text
 # channel, row or column, and to that of a whole large tensor.
 ELEMENT_FACTOR, SLICE_FACTOR, WHOLE_FACTOR = 6.0, 4.0, 2.5
 _SLICE_ELEMENTS = 8
-# No part of a tensor is held to less than this share of the tensor's usual error.
-_QUIETEST_SHARE = 0.05
+# No part of a tensor is held to less than this share of the tensor's usual error. Values up to 1 may be scores
+# beside far larger coordinates, so they get no more of it than an approximated activation loses.
+_QUIETEST_SHARE, _ACTIVATION_ERROR = 0.05, 2.0**-15
+_GAP_OCTAVES = 5
+AS_GOOD_AS_ZERO = 1e-30
 
 
 def deviation(values: np.ndarray, expected: np.ndarray) -> np.ndarray:
@@ -39,19 +42,22 @@ def spread_of(peak: np.ndarray, expected: np.ndarray, dtype: str | None) -> np.n
     A few draws can miss by chance, so an element gets at least the usual error of its quietest slice. That
     keeps small scores beside large box coordinates to their own scale.
     """
-    spread = finite(peak)
-    usual = float(spread.sum(dtype=np.float64)) / max(1, int(np.count_nonzero(spread)))
+    number = ml_dtypes.finfo(dtype if dtype in ("float16", "bfloat16") else "float32")
+    spread, size = finite(peak), finite(np.abs(cast(expected, np.float32)))
+    if (apart := _far_above_the_rest(size)) is not None:
+        spread = np.where(apart, np.float32(_usual(spread[~apart])), spread)
+    usual = _usual(spread)
     floor = np.full(peak.shape, usual, np.float32)
     for others in _slicings(peak.shape):
         np.minimum(floor, spread.mean(others, keepdims=True), out=floor)
-    np.maximum(floor, np.float32(_QUIETEST_SHARE * usual), out=floor)
+    least = _QUIETEST_SHARE * usual
+    np.maximum(floor, np.float32(min(least, max(float(number.eps) / 8, _ACTIVATION_ERROR))), out=floor)
+    np.maximum(floor, np.float32(least), out=floor, where=size > 1)
     floor[expected == 0] = usual  # clamped by a ReLU, which an engine may just clear
     np.maximum(peak, floor, out=floor)
-    number = ml_dtypes.finfo(dtype if dtype in ("float16", "bfloat16") else "float32")
-    last_digit = finite(np.abs(cast(expected, np.float32)))
-    last_digit *= np.float32(float(number.eps) / 4)
-    floor += last_digit
-    floor += np.float32(max(float(number.smallest_subnormal), 1e-37))
+    size *= np.float32(float(number.eps) / 4)
+    floor += size
+    floor += np.float32(max(float(number.smallest_subnormal), AS_GOOD_AS_ZERO))
     return floor
 
 
@@ -137,3 +143,16 @@ def _slicings(shape: tuple[int, ...]) -> list[tuple[int, ...]]:
 def _norm(array: np.ndarray) -> float:
     flat = np.reshape(array, -1)
     return math.sqrt(float(np.einsum("i,i->", flat, flat, dtype=np.float64)))
+
+
+def _usual(errors: np.ndarray) -> float:
+    return float(errors.sum(dtype=np.float64)) / max(1, int(np.count_nonzero(errors)))
+
+
+def _far_above_the_rest(size: np.ndarray) -> np.ndarray | None:
+    """Values such as a mask's -1e9, whose last digits would otherwise excuse any error in the others."""
+    if size.max(initial=0) < 2**_GAP_OCTAVES:
+        return None
+    octaves = np.flatnonzero(np.bincount(np.frexp(np.maximum(size[size > 0], 1))[1]))
+    gaps = np.flatnonzero(np.diff(octaves) > _GAP_OCTAVES)
+    return size >= 2.0 ** octaves[gaps[0]] if gaps.size else None

@@ -13,7 +13,7 @@ import onnx_ir as ir
 from trtlab.compare.rounding import MANTISSA_BITS, round_mantissa
 from trtlab.graph import walk
 from trtlab.runners.reference import Compute
-from trtlab.tensors import is_float
+from trtlab.tensors import finite, is_float
 
 # Operators that run on tensor cores, and how many of their operands do.
 PRODUCTS = {"Conv": 2, "ConvTranspose": 2, "MatMul": 2, "Gemm": 2, "DeformConv": 2, "Einsum": 9}
@@ -36,6 +36,8 @@ _HALF_FORMATS = {ir.DataType.FLOAT16: "fp16", ir.DataType.BFLOAT16: "bf16"}
 _FP32_BITS = 19
 _APPROXIMATED = {"Tanh", "Selu", "Gelu", "Mish", "Softplus", "Erf"}
 _APPROXIMATED_BITS = 14
+# Their tails are small differences of large terms, as in 1 + erf(x), and keep those terms' absolute error.
+_CANCELLING, _CANCELLING_BITS = {"Gelu", "Elu", "Selu", "Celu", "Softplus"}, 21
 # Even without TF32, products are summed on tensor cores, which truncate: the error grows with every term.
 _FP32_SUM_TERMS = 150
 # FP16 tensor cores may keep the running sum in FP16, rounding it after every 16 products. That error equals
@@ -70,9 +72,12 @@ class Noise:
             # A running sum is rounded at every step.
             gain = math.sqrt(arguments[0].shape[arguments[1].item()]) / 2 if node.op_type == "CumSum" else 1
             arguments = [self._round(value, bits, gain=max(1, gain)) for value in arguments]
-        sums = node.op_type in PRODUCTS or node.op_type in COMPOUND
-        # Whole numbers are indices or counts. A format too narrow for them is a range fault, not rounding.
-        return [r if not sums and is_whole(r) else self._round(r, bits) for r in compute(arguments)]
+        results = compute(arguments)
+        if node.op_type in _CANCELLING and is_float(results[0]):
+            lost = arguments[0] if node.op_type == "Gelu" else 1
+            total = finite(results[0] + lost)
+            results = [np.asarray(results[0] + (self._round(total, _CANCELLING_BITS) - total))]
+        return [result if _is_unrounded(node, result) else self._round(result, bits) for result in results]
 
     def _product_operands(self, node: ir.Node, arguments: list[Any], half: str | None) -> list[Any]:
         terms = _terms(node, arguments)
@@ -108,6 +113,18 @@ def is_whole(value: Any) -> bool:
         return False
     head = value.flat[:64]
     return bool(np.array_equal(head, np.rint(head)) and np.array_equal(value, np.rint(value)))
+
+
+def _is_unrounded(node: ir.Node, result: Any) -> bool:
+    if node.op_type in PRODUCTS or node.op_type in COMPOUND or not is_float(result):
+        return False
+    # Whole numbers are indices or counts. A format too narrow for them is a range fault, not rounding.
+    return is_whole(result) or (node.op_type in ("Add", "Sub", "Mul") and _fits_every_format(result))
+
+
+def _fits_every_format(value: np.ndarray) -> bool:
+    parts = (value.flat[:64], value)
+    return all(np.array_equal(part, round_mantissa(part, MANTISSA_BITS["bf16"])) for part in parts)
 
 
 def _is_exact(node: ir.Node, half: str | None) -> bool:

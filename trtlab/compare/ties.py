@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from trtlab.compare.decisions import MOST_RIVALS
 from trtlab.compare.measure import ELEMENT_FACTOR, deviation, ratio_of
 from trtlab.tensors import cast, is_float
 
@@ -15,9 +16,10 @@ class Hull:
         self._expected, self._spread, self._blended = expected, spread, blended
         self._low, self._high = (np.array(expected, np.float32 if is_float(expected) else np.int64) for _ in range(2))
         self._lists: list[np.ndarray] | None = [] if listed else None
-        self._flips = False
+        self._flips, self._tried = False, 0
 
     def add(self, other: np.ndarray) -> None:
+        self._tried += 1
         if self._lists is not None:
             self._lists.append(other)
         if other.shape != self._expected.shape:
@@ -35,8 +37,9 @@ class Hull:
         if values.shape == self._expected.shape:
             nearest = np.clip(cast(values, self._low.dtype), self._low, self._high)
             nearest = np.where(np.isnan(cast(nearest, np.float32)), self._expected, nearest)
-            # Where flips are summed, other sets of them reach past the ones that were tried.
-            reach = np.subtract(self._high, self._low) / ELEMENT_FACTOR if self._blended else 0
+            # Where flips are summed, or there are too many to try, others reach past the ones that were tried.
+            sampled = self._blended or self._tried > MOST_RIVALS
+            reach = np.subtract(self._high, self._low) / ELEMENT_FACTOR if sampled else 0
             ratio = ratio_of(deviation(values, nearest), np.asarray(self._spread + slack + reach, np.float32))
         if ratio > 1 and any(self._same_rows(values, axis, slack) for axis in self._list_axes(values)):
             return 1.0

@@ -58,10 +58,15 @@ class Evidence:
 
 
 def explain(evidence: Evidence) -> Finding:
+    """The first cause that an experiment proves, or else the first that is suspected."""
+    suspected = None
     for module in modules_of("trtlab.diagnose.causes"):
         if evidence.link.backend in module.BACKENDS and (finding := module.explain(evidence)):
-            return finding
-    return Finding(evidence.link.stage, Cause("unknown", "suspected", "No experiment recreated or removed the fault."))
+            if finding.cause.proof != "suspected":
+                return finding
+            suspected = suspected or finding
+    unknown = Cause("unknown", "suspected", "No experiment recreated or removed the fault.")
+    return suspected or Finding(evidence.link.stage, unknown)
 
 
 def _ops(nodes: Iterable[ir.Node]) -> list[str]:

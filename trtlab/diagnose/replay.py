@@ -7,12 +7,14 @@ from contextlib import suppress
 import numpy as np
 
 from trtlab.compare.band import Band
+from trtlab.compare.measure import AS_GOOD_AS_ZERO, deviation
 from trtlab.errors import InputError, NoReference
-from trtlab.tensors import Tensors, cast
+from trtlab.tensors import Tensors, cast, is_float
 
 # A replay must close most of the distance, or a wide band alone would let any guess pass.
 CLOSER = 0.35
 _LOOKED_AT = 50_000
+_LUCKY_LABEL, _BELIEVED_LUCK = 0.3, 0.01
 
 
 def distance(observed: Tensors, other: Tensors) -> float:
@@ -40,7 +42,21 @@ def recreates(band: Band, wrong: Tensors, right: Tensors, tf32: bool, slack: Ten
     return False
 
 
+def could_be_chance(band: Band, wrong: Tensors, tf32: bool, tries: int) -> bool:
+    """Whether one of `tries` guesses could have hit `wrong` by luck, as happens with a single score."""
+    allowed, luck = band.allowed(tf32), float(tries)
+    for name in wrong.keys() & allowed.keys():
+        if wrong[name].shape != allowed[name].shape:
+            return False
+        error = deviation(wrong[name], band.expected[name])
+        outside = error > allowed[name]
+        # A guess lands about as far off as the wrong value is, and hits if that is within the band of it.
+        odds = np.maximum(allowed[name][outside] / error[outside], 0.0 if is_float(wrong[name]) else _LUCKY_LABEL)
+        luck *= float(np.prod(odds, dtype=np.float64))
+    return luck > _BELIEVED_LUCK
+
+
 def _typical(a: np.ndarray, b: np.ndarray) -> float:
     sizes = np.abs(np.concatenate([a, b]))
-    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+    sizes = sizes[np.isfinite(sizes) & (sizes > AS_GOOD_AS_ZERO)]
     return float(np.median(sizes)) if sizes.size else 1.0

@@ -35,7 +35,12 @@ def check_other_inputs(subject: Subject, result: Result, chain: Chain) -> None:
             trial.siblings = {"input": feeds, "reference": trial.band.expected, "torch-other": outputs}
         except InputError as error:
             trial.failure, trial.siblings = EngineFailure("run", str(error)), {"input": feeds}
-        if (trial.failure or not trial.judgement.inside) and is_right_when_traced_on(subject, feeds):
+        if not trial.failure and trial.judgement.inside:
+            continue
+        if any(a.tobytes() != outputs[name].tobytes() for name, a in subject.torch.model.run(feeds).items()):
+            result.note("The PyTorch model keeps state from call to call, and an engine keeps none.")
+            return
+        if is_right_when_traced_on(subject, feeds):
             other = Link("torch-other", "export", "skipped")
             result.samples.append(label)
             result.labels[other.backend] = f"PyTorch, on {label}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -33,21 +34,26 @@ _SWITCHES = {"ceil_mode", "count_include_pad", "align_corners", "antialias", "ex
 _SWITCHES |= {"select_last_index", "exclusive", "reverse", "fmod", "transA", "transB", "is_causal", "interleaved"}
 _SWITCHES |= {"noop_with_empty_axes", "layout", "linear_before_reset", "input_forget", "periodic", "storage_order"}
 _NUMBERS: dict[str, Sequence[float]] = {
-    "epsilon": (0.0, 1e-12, 1e-6, 1e-5, 1e-4, 1e-3),
+    "epsilon": (0.0, 1e-12, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2),
     "cubic_coeff_a": (-0.5, -0.75),
     "p": (1, 2),
+    "alpha": (0.0,),
 }
+_FP16_ROOT = 65504**0.5
+_LAST_OPERANDS = dict.fromkeys(("Conv", "ConvTranspose", "Gemm", "LayerNormalization"), "bias")
+_LAST_OPERANDS |= {"Clip": "upper bound", "Pad": "fill value"}
 
 
 @dataclass(frozen=True)
 class Variant:
     words: str
     rule: Rewrite
+    cause: str = "operator"
 
 
 def variants_of(node: ir.Node, opset: int, shape: Sequence[int] | None) -> Iterator[Variant]:
     """`shape` is that of the node's first operand."""
-    if (schema := walk.schema(node, opset)) is None:
+    if node.op_type == "Constant" or (schema := walk.schema(node, opset)) is None:
         return
     yield from _structural(node, shape)
     for name, declared in schema.attributes.items():
@@ -66,6 +72,9 @@ def variants_of(node: ir.Node, opset: int, shape: Sequence[int] | None) -> Itera
                 )
         if name in node.attributes and not declared.required and own != default and not _is_neutral(name, own):
             yield _changed(f"{name} ignored", name, None)
+    if node.op_type == "Resize":
+        yield from _resizings(node)
+    yield from _overflows(node, shape)
 
 
 def _others(node: ir.Node, name: str, own: Any, rank: int) -> Sequence[Any]:
@@ -75,8 +84,10 @@ def _others(node: ir.Node, name: str, own: Any, rank: int) -> Sequence[Any]:
         return [axis for axis in range(rank) if own is None or axis != own % rank]
     if name == "auto_pad" and str(own).startswith("SAME"):
         return ("SAME_UPPER", "SAME_LOWER")
-    if name == "pads" and own and (swapped := (*own[len(own) // 2 :], *own[: len(own) // 2])) != tuple(own):
-        return (swapped,)
+    if name == "pads" and own:
+        begins, ends = tuple(own[: len(own) // 2]), tuple(own[len(own) // 2 :])
+        both, none = tuple(np.add(begins, ends).tolist()), (0,) * len(ends)
+        return [pads for pads in dict.fromkeys([ends + begins, none + both, both + none]) if pads != tuple(own)]
     return _WORDS.get(f"{node.op_type}.{name}") or _NUMBERS.get(name, ())
 
 
@@ -100,13 +111,56 @@ def _structural(node: ir.Node, shape: Sequence[int] | None) -> Iterator[Variant]
             yield _changed(
                 f"num_groups={groups}" + ", as InstanceNormalization" * (groups == channels), "num_groups", groups
             )
-    if node.op_type in ("Conv", "ConvTranspose", "Gemm", "LayerNormalization") and walk.operand(node, 2) is not None:
-        yield Variant("its bias left out", lambda builder: builder.again(builder.node.inputs[:2]))
+    if node.op_type == "MaxPool" and any(pads := walk.attribute(node, "pads", ())):
+        yield Variant("zeros for its padding", lambda b: b.again([b.pad(b.input(0), pads)], pads=None))
+    if node.op_type in _LAST_OPERANDS and walk.operand(node, 2) is not None:
+        words = f"its {_LAST_OPERANDS[node.op_type]} left out"
+        yield Variant(words, lambda builder: builder.again(builder.node.inputs[:2]))
     if node.op_type == "LogSoftmax":
         yield Variant(
             "Log of Softmax, which underflows",
             lambda b: [b.op("Log", b.op("Softmax", b.input(0), axis=walk.attribute(b.node, "axis")))],
         )
+
+
+def _resizings(node: ir.Node) -> Iterator[Variant]:
+    """Frameworks' ways of resizing, which differ from each other in several attributes at once."""
+    ways: list[tuple[str, str, str | None]] = [
+        ("linear", rule, None) for rule in ("half_pixel", "align_corners", "asymmetric")
+    ]
+    ways += [("nearest", "asymmetric", "floor"), ("nearest", "half_pixel", "round_prefer_ceil")]
+    for way in ways:
+        changes: dict[str, Any] = dict(
+            zip(("mode", "coordinate_transformation_mode", "nearest_mode"), way, strict=True)
+        )
+        words = ", ".join(f"{name}={value}" for name, value in changes.items() if value)
+        yield Variant(words, functools.partial(Builder.again, **changes))
+
+
+def _overflows(node: ir.Node, shape: Sequence[int] | None) -> Iterator[Variant]:
+    """Squares that pass FP16's range inside an operator, where no tensor shows it."""
+    words, rank = "its squares overflowing FP16", len(shape or ())
+
+    def is_beyond(builder: Builder, value: ir.Value) -> ir.Value:
+        return builder.op("Greater", builder.op("Abs", value), builder.floats(_FP16_ROOT))
+
+    def infinite_norm(builder: Builder) -> list[ir.Value]:
+        norm = builder.again()[0]
+        return [builder.op("Where", is_beyond(builder, norm), builder.floats(np.inf), norm)]
+
+    def infinite_variance(builder: Builder) -> list[ir.Value]:
+        first = 2 if node.op_type == "InstanceNormalization" else walk.attribute(node, "axis", -1) % rank
+        axes, source = range(first, rank), builder.input(0)
+        centred = (
+            source if "RMS" in node.op_type else builder.op("Sub", source, builder.reduce("ReduceMean", source, axes))
+        )
+        beyond = is_beyond(builder, builder.reduce("ReduceMax", builder.op("Abs", centred), axes))
+        return builder.again([builder.op("Where", beyond, builder.floats(0), source), *builder.node.inputs[1:]])
+
+    if node.op_type == "ReduceL2":
+        yield Variant(words, infinite_norm, "range")
+    elif node.op_type in ("LayerNormalization", "InstanceNormalization", "RMSNormalization") and rank:
+        yield Variant(words, infinite_variance, "range")
 
 
 def _overhang_counted(builder: Builder) -> list[ir.Value]:

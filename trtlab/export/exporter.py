@@ -84,11 +84,19 @@ def _dynamo(model: TorchModel, tensors: tuple[Any, ...], names: dict[str, Any], 
     program = torch.onnx.export(
         subject, tensors, dynamo=True, optimize=False, dynamic_shapes=dynamic, verbose=False, **names
     )
-    plain = _finished(program.model.clone())
+    plain = _finished(_with_input_names(program.model, names["input_names"]).clone())
     if not case.exporter_optimizer:
         return Exported(plain, "dynamo", None, program.exported_program)
     program.optimize()
-    return Exported(_finished(program.model), "dynamo", plain, program.exported_program)
+    optimized = _finished(_with_input_names(program.model, names["input_names"]))
+    return Exported(optimized, "dynamo", plain, program.exported_program)
+
+
+def _with_input_names(model: ir.Model, names: list[str]) -> ir.Model:
+    """The exporter and its optimiser both rename an input that is also returned."""
+    for value, name in zip(model.graph.inputs, names, strict=False):
+        value.name = name
+    return model
 
 
 def _legacy(model: TorchModel, tensors: tuple[Any, ...], names: dict[str, Any], case: Case) -> Exported:
@@ -100,7 +108,7 @@ def _legacy(model: TorchModel, tensors: tuple[Any, ...], names: dict[str, Any], 
             subject, tensors, str(path), dynamo=False, dynamic_axes=dynamic or None,
             do_constant_folding=case.exporter_optimizer, **names,
         )  # fmt: skip
-        return Exported(_finished(ir.external_data.load_to_model(read_model(path))), "legacy")
+        return Exported(_finished(read_model(path)), "legacy")
 
 
 def _finished(model: ir.Model) -> ir.Model:

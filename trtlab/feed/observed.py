@@ -8,7 +8,7 @@ import numpy as np
 
 from trtlab.case import Case
 from trtlab.errors import InputError
-from trtlab.feed.records import Entry, dumped_name, gather
+from trtlab.feed.records import IN_MEMORY, Entry, dumped_name, gather
 from trtlab.tensors import Tensors, cast, is_float, shape_text
 
 _BY_WIDTH = {True: {2: "float16", 4: "float32", 8: "float64"}, False: {1: "uint8", 4: "int32", 8: "int64"}}
@@ -34,6 +34,11 @@ class Observed:
 
 
 def fit_outputs(entries: list[Entry], expected: Tensors, dtypes: dict[str, str | None]) -> Recorded:
+    if not expected:
+        raise InputError(
+            "Every output of the model depends on random numbers, so yours cannot be judged. "
+            "If that is dropout, export in eval mode."
+        )
     recorded = Recorded()
     for name, entry in _pair(entries, expected, dtypes, recorded.notes).items():
         array = _typed(entry, name, expected[name], dtypes[name], recorded.notes)
@@ -58,9 +63,11 @@ def _pair(entries: list[Entry], expected: Tensors, dtypes: dict[str, str | None]
     strangers = [entry for entry in entries if (entry.loaded.name or "") not in known]
     free = [name for name in expected if name not in paired]
     fits = [[name for name in free if _fits(entry, expected[name], dtypes[name])] for entry in strangers]
-    for entry, names in zip(strangers, fits, strict=True):
-        if len(strangers) == len(free) == 1:
-            names = free
+    # A tuple of arrays is in the order that the model returns them; files may be in any.
+    in_order = len(strangers) == len(free) and (len(free) == 1 or all(entry.origin == IN_MEMORY for entry in strangers))
+    for position, (entry, names) in enumerate(zip(strangers, fits, strict=True)):
+        if in_order and (len(free) == 1 or (free[position] in names and len(names) > 1)):
+            names = [free[position]]
         elif not names and paired and entry.loaded.name:
             notes.append("The observed file holds tensors that are not outputs of the model; they were left out.")
             continue

@@ -15,6 +15,8 @@ from trtlab.formats import tensor_file, trtexec
 from trtlab.formats.loaded import Loaded, Record
 from trtlab.settings import Source
 
+IN_MEMORY = "The array"
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -54,7 +56,7 @@ def _samples(source: Source, role: str) -> list[Sample]:
         return Sample(label, lambda: _entries(read(), origin, source.name, role))
 
     if isinstance(source.value, np.ndarray):
-        return [sample("array", [Loaded(None, source.value)].copy, "The array")]
+        return [sample("array", [Loaded(None, source.value)].copy, IN_MEMORY)]
     if isinstance(source.value, list):
         records = [[Loaded(name, array) for name, array in feeds.items()] for feeds in source.value]
         return [sample(f"sample {index}", record.copy, f"Sample {index}") for index, record in enumerate(records)]

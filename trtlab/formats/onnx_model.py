@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
@@ -17,6 +19,25 @@ _INLINE_BYTES = limits.GIB
 
 
 def read_model(path: Path) -> ir.Model:
+    model = _parse(path)
+    _map_external_data(model)
+    return model
+
+
+def external_files(path: Path) -> list[Path]:
+    return sorted({Path(tensor.path) for tensor in _tensors(_parse(path)) if isinstance(tensor, ir.ExternalTensor)})
+
+
+def write_model(model: ir.Model, path: Path) -> None:
+    """Writes `path`, and for a large model `path`.data beside it."""
+    if sum(tensor.nbytes for tensor in _tensors(model)) > _INLINE_BYTES:
+        # A clone, because saving swaps the weights out for a while, and another thread may be reading them.
+        ir.save(model.clone(), path, format="protobuf", external_data=f"{path.name}.data", size_threshold_bytes=1024)
+    else:
+        ir.save(model, path, format="protobuf")
+
+
+def _parse(path: Path) -> ir.Model:
     check_file(path, limit=None)
     try:
         model = ir.load(path.absolute(), format="protobuf")
@@ -33,32 +54,40 @@ def read_model(path: Path) -> ir.Model:
     return model
 
 
-def write_model(model: ir.Model, path: Path) -> None:
-    """Writes `path`, and for a large model `path`.data beside it."""
-    if sum(tensor.nbytes for tensor in _tensors(model)) > _INLINE_BYTES:
-        # A clone, because saving swaps the weights out for a while, and another thread may be reading them.
-        ir.save(model.clone(), path, format="protobuf", external_data=f"{path.name}.data", size_threshold_bytes=1024)
-    else:
-        ir.save(self_contained(model), path, format="protobuf")
+def _map_external_data(model: ir.Model) -> None:
+    """onnx-ir opens and closes a file for each external tensor, which is not safe while several threads read them."""
+    files = functools.cache(lambda path: np.asarray(np.memmap(path, np.uint8, "r")))
+
+    def mapped(tensor: ir.ExternalTensor) -> ir.TensorProtocol:
+        start = tensor.offset or 0
+        data = files(tensor.path)[start : start + tensor.nbytes]
+        if tensor.dtype.bitwidth < 8:
+            return ir.PackedTensor(data, tensor.dtype, shape=tensor.shape, name=tensor.name)
+        array = np.require(data.view(tensor.dtype.numpy()), requirements="A").reshape(tensor.shape.numpy())
+        return ir.Tensor(array, tensor.dtype, name=tensor.name)
+
+    for value in _weights(model):
+        if isinstance(value.const_value, ir.ExternalTensor):
+            value.const_value = mapped(value.const_value)
+    for node, item in list(_tensor_attributes(model)):
+        if isinstance(item.value, ir.ExternalTensor):
+            node.attributes[item.name] = ir.AttrTensor(item.name, mapped(item.value))
 
 
-def self_contained(model: ir.Model) -> ir.Model:
-    if any(isinstance(tensor, ir.ExternalTensor) for tensor in _tensors(model)):
-        return ir.external_data.load_to_model(model.clone())
-    return model
+def _weights(model: ir.Model) -> Iterator[ir.Value]:
+    return (value for graph in model.graphs() for value in graph.initializers.values())
 
 
-def external_files(model: ir.Model) -> list[Path]:
-    return sorted({Path(tensor.path) for tensor in _tensors(model) if isinstance(tensor, ir.ExternalTensor)})
-
-
-def _tensors(model: ir.Model) -> Iterator[ir.TensorProtocol]:
-    for graph in model.graphs():
-        yield from (value.const_value for value in graph.initializers.values() if value.const_value is not None)
+def _tensor_attributes(model: ir.Model) -> Iterator[tuple[ir.Node, ir.Attr]]:
     for holder in (model.graph, *(function.graph for function in model.functions.values())):
         for node in holder.all_nodes():
             attributes = [item for item in node.attributes.values() if not item.is_ref()]
-            yield from (item.as_tensor() for item in attributes if item.type == ir.AttributeType.TENSOR)
+            yield from ((node, item) for item in attributes if item.type == ir.AttributeType.TENSOR)
+
+
+def _tensors(model: ir.Model) -> Iterator[ir.TensorProtocol]:
+    yield from (value.const_value for value in _weights(model) if value.const_value is not None)
+    yield from (item.as_tensor() for _, item in _tensor_attributes(model))
 
 
 def _check_tensor(tensor: ir.TensorProtocol, path: Path) -> None:
@@ -78,5 +107,3 @@ def _check_tensor(tensor: ir.TensorProtocol, path: Path) -> None:
     check_file(data, limit=None)
     if data.stat().st_size < (tensor.offset or 0) + tensor.nbytes:
         raise InputError(f"{data} is shorter than {path} says. Copy it again.")
-    if data.is_symlink():
-        tensor.base_dir = folder

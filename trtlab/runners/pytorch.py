@@ -43,7 +43,10 @@ class TorchModel:
     def settled(self, feeds: Tensors) -> TorchModel:
         """This model if nothing of training shows in it on `feeds`, and otherwise its evaluating twin."""
         # Running a model in train mode moves its statistics, so that is done to a copy of the copy.
-        outputs, twin = TorchModel(self._original).run(feeds), self.evaluating()
+        given, twin = TorchModel(self._original), self.evaluating()
+        # The twin runs under a function mode, and any such mode turns a transformer's fast path off.
+        with _Unchanged() if given._forces_eval else nullcontext():
+            outputs = given.run(feeds)
         try:
             calm = twin.run(feeds)
         except InputError:
@@ -128,6 +131,11 @@ class Flat(torch.nn.Module):
         return tuple(tensor for _, tensor in _flatten(self.call(*tensors), ""))
 
 
+class _Unchanged(TorchFunctionMode):
+    def __torch_function__(self, function: Any, types: Any, arguments: tuple = (), keywords: Any = None) -> Any:
+        return function(*arguments, **(keywords or {}))
+
+
 class _NoDropout(TorchFunctionMode):
     """F.dropout is on by default, whatever the module's mode."""
 
@@ -157,8 +165,9 @@ def _copy(module: Any) -> Any:
 
 
 def _without_training(program: Any) -> Any:
-    program = copy.deepcopy(program)
-    for node in program.graph.nodes:
+    names, program = [node.name for node in program.graph.nodes], copy.deepcopy(program)
+    for node, name in zip(program.graph.nodes, names, strict=True):
+        node.name = name  # the copy renames `input`, and its signature does not
         for position, argument in enumerate(getattr(getattr(node.target, "_schema", None), "arguments", ())):
             if argument.name in _TRAINING_FLAGS and position < len(node.args):
                 node.update_arg(position, False)

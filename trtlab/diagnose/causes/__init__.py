@@ -1,3 +1,3 @@
 """A module for each cause. It has `BACKENDS`, the links it can explain; `ORDER`, its turn; and
-`explain(evidence)`, which returns a Finding, or None to let the next one try.
+`explain(evidence)`, which returns a Finding, or None. Only a proven Finding ends the search.
 """

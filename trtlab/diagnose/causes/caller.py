@@ -38,7 +38,7 @@ def explain(evidence: Evidence) -> Finding | None:
 
     for mistake, outputs in readings:
         if fits(trial.band, outputs):
-            return _finding(evidence, (mistake,), None)
+            return _finding(evidence, (mistake,), None, len(readings))
     seen, tried = {_digest(trial.feeds)}, len(readings)
     for story in _stories([item for item in known if item.feed]):
         feeds = _fed(story, trial.feeds)
@@ -49,12 +49,12 @@ def explain(evidence: Evidence) -> Finding | None:
         band = subject.band(feeds)
         try:
             if replay.recreates(band, trial.outputs, scene.expected, trial.tf32, trial.slack):
-                return _finding(evidence, story, feeds)
+                return _finding(evidence, story, feeds, tried)
             for mistake, outputs in readings if all(item.step for item in story) else ():
                 if mistake.step and replay.recreates(
                     band, outputs, scene.expected, trial.tf32, _slack(outputs, trial.slack)
                 ):
-                    return _finding(evidence, (*story, mistake), feeds)
+                    return _finding(evidence, (*story, mistake), feeds, tried)
         except InputError:  # the mistake makes an input that the model cannot run on
             continue
     evidence.log(f"None of {tried} mistakes of calling code recreates your output.")
@@ -70,7 +70,7 @@ def _stories(mistakes: list[Mistake]) -> Iterator[Story]:
     for first, second in itertools.combinations(steps.values(), 2):
         yield from itertools.product(first, second)
     # An image straight from OpenCV is BGR, 0 to 255 and HWC at once.
-    yield from itertools.product(steps.get(1, [])[:1], steps.get(2, []), steps.get(3, [])[:1])
+    yield from itertools.product(steps.get(1, [])[:2], steps.get(2, []), steps.get(3, [])[:1])
 
 
 def _fed(story: Story, feeds: Tensors) -> Tensors:
@@ -99,19 +99,24 @@ def _digest(feeds: Tensors) -> bytes:
     return hashlib.sha256(b"".join(array.tobytes() for array in feeds.values())).digest()
 
 
-def _finding(evidence: Evidence, story: Story, feeds: Tensors | None) -> Finding:
-    trial = evidence.trial
+def _finding(evidence: Evidence, story: Story, feeds: Tensors | None, tries: int) -> Finding:
+    trial, words = evidence.trial, ", and ".join(item.words for item in story)
+    evidence.log(f"Replayed on the reference, this gives your output within the band: {words}.")
+    if replay.could_be_chance(trial.band, trial.outputs, trial.tf32, tries):
+        summary = (
+            f"Your output has too few wrong values to single out a cause. Among other things, it results if {words}. "
+            "Record a larger batch, or a tensor from before the last layer."
+        )
+        return Finding(None, Cause(story[0].id, "suspected", summary))
+    # Many mistakes give an output that is all NaN or all one value, so that singles out none.
+    if all(len(np.unique(cast(array, np.float64))) == 1 < array.size for array in trial.outputs.values()):
+        summary = f"Your output is one value throughout. Among other things, that happens if {words}."
+        return Finding(None, Cause(story[0].id, "suspected", summary))
     if feeds is not None:
         evidence.result.tensors[trial.sample, "seen"] = feeds
-    # Many mistakes give an output that is all NaN or all one value, so that singles out none.
-    telling = any(len(np.unique(cast(array, np.float64))) > 1 or array.size == 1 for array in trial.outputs.values())
-    words = ", and ".join(item.words for item in story)
-    evidence.log(f"Replayed on the reference, this gives your output within the band: {words}.")
     correction = {
         "Python": "\n".join(dict.fromkeys(item.python for item in story)),
         "C++": "\n".join(dict.fromkeys(item.cpp for item in story)),
     }
     summary = f"The engine is right and the calling code is wrong: {words}."
-    if not telling:
-        summary = f"Your output is one value throughout. Among other mistakes, that happens if {words}."
-    return Finding("caller", Cause(story[0].id, "reproduced" if telling else "suspected", summary, correction))
+    return Finding("caller", Cause(story[0].id, "reproduced", summary, correction))

@@ -37,9 +37,12 @@ def explain(evidence: Evidence) -> Finding | None:
         if band and replay.recreates(band, trial.outputs, trial.band.expected, trial.tf32, trial.slack):
             op = nodes[0].op_type
             evidence.log(f"Replayed on the reference, {op} with {variant.words} gives your output within the band.")
+            culprits = [evidence.culprit(node, cause=variant.cause, computed=variant.words) for node in nodes[:3]]
+            if replay.could_be_chance(trial.band, trial.outputs, trial.tf32, tried):
+                summary = f"Your output has too few wrong values to be sure, but {op} with {variant.words} gives it."
+                return Finding(None, Cause(variant.cause, "suspected", summary), culprits)
             summary = f"Your engine computes {op} wrongly: it gives the result with {variant.words}."
-            culprits = [evidence.culprit(node, cause="operator", computed=variant.words) for node in nodes[:3]]
-            return Finding("tensorrt", Cause("operator", "reproduced", summary), culprits)
+            return Finding("tensorrt", Cause(variant.cause, "reproduced", summary), culprits)
     evidence.log(f"None of {tried} variants of an operator recreates your output.")
     return None
 

@@ -1,80 +1,26 @@
-"""An output buffer that was read too early, copied in part, or left from another sample."""
+"""An output buffer that still holds the result of another sample."""
 
 from __future__ import annotations
 
-import numpy as np
-
-from trtlab.compare.measure import deviation
 from trtlab.diagnose import replay
 from trtlab.diagnose.evidence import Evidence
 from trtlab.result import Cause, Finding
-from trtlab.tensors import cast
 
 BACKENDS = ("observed",)
 ORDER = 45
-_WAIT = {"Python": "stream.synchronize()  # after the copy, before reading", "C++": "cudaStreamSynchronize(stream);"}
-_WHOLE = {
-    "Python": "context.set_input_shape(name, x.shape)  # and size every buffer and copy by it",
-    "C++": "size_t bytes = volume(context->getTensorShape(name)) * sizeof(float);",
-}
+WAIT = {"Python": "stream.synchronize()  # after the copy, before reading", "C++": "cudaStreamSynchronize(stream);"}
 _NEIGHBOURS = (-1, -2, 1)
 
 
 def explain(evidence: Evidence) -> Finding | None:
-    if words := _from_another_sample(evidence):
-        return _finding(evidence, words, _WAIT)
-    trial = evidence.trial
-    expected, allowed = trial.band.expected, trial.band.allowed(trial.tf32)
-    mended, stories = dict(trial.outputs), []
-    for item in trial.judgement.comparisons:
-        values, right = trial.outputs[item.output], expected[item.output]
-        if item.level != "outside":
-            continue
-        if values.shape != right.shape:
-            return None
-        wrong = (deviation(values, right) > allowed[item.output] + trial.slack.get(item.output, 0)).reshape(-1)
-        if not wrong.any() or not (found := _unwritten_tail(cast(values, np.float64), int(wrong.argmax()))):
-            return None
-        whole = cast(values, right.dtype).flatten()
-        whole[found[0] :] = right.reshape(-1)[found[0] :]
-        mended[item.output] = whole.reshape(right.shape)
-        stories.append(found)
-    if not stories or not trial.band.judge(mended, trial.tf32, trial.slack).inside:
-        return None
-    return _finding(evidence, stories[0][1], _WHOLE if stories[0][0] else _WAIT)
-
-
-def _unwritten_tail(values: np.ndarray, first_wrong: int) -> tuple[int, str] | None:
-    """Where the written part ends, if what follows is filler or a repeat of the first batch row."""
-    flat = values.reshape(-1)
-    filler = (flat == flat[-1]) | (np.isnan(flat) & np.isnan(flat[-1]))
-    start = 0 if filler.all() else flat.size - int(filler[::-1].argmin())
-    row = flat.size // len(values) if values.ndim else flat.size
-    # A short run of one value at the end is as likely a fault at the border.
-    if start <= first_wrong and (start > 0 or flat[-1] == 0) and flat.size - start >= min(row, max(2, flat.size // 16)):
-        if start == 0:
-            return 0, "the output buffer is all zeros: it was never written, or was read before the engine finished"
-        if start % row == 0:
-            return start, f"only {start // row} of {len(values)} batch rows were computed or copied back"
-        return start, f"only the first {start / flat.size:.0%} of the output buffer was written or copied back"
-    if first_wrong >= row and all(np.array_equal(other, values[0], equal_nan=True) for other in values[1:]):
-        return row, "every batch row holds the first row's result"
-    return None
-
-
-def _from_another_sample(evidence: Evidence) -> str | None:
     subject, trial = evidence.subject, evidence.trial
-    others = dict.fromkeys([*(trial.sample + step for step in _NEIGHBOURS), 0])
+    others = dict.fromkeys([*(trial.sample + step for step in _NEIGHBOURS), 0, len(subject.samples) - 1])
     for index in [i for i in others if 0 <= i < len(subject.samples) and i != trial.sample]:
-        if replay.recreates(
-            subject.band(subject.samples[index]), trial.outputs, trial.band.expected, trial.tf32, trial.slack
-        ):
-            return (
-                f"the output for sample {trial.sample} is the result of sample {index}, so a buffer is stale or shared"
-            )
+        band = subject.band(subject.samples[index])
+        if replay.recreates(band, trial.outputs, trial.band.expected, trial.tf32, trial.slack):
+            words = f"output for sample {trial.sample} is the result of sample {index}"
+            evidence.log(f"Within the band, your {words}.")
+            lucky = replay.could_be_chance(trial.band, trial.outputs, trial.tf32, tries=1)
+            summary = f"The {words}, as from a stale or shared buffer."
+            return Finding("caller", Cause("stale-buffer", "suspected" if lucky else "reproduced", summary, WAIT))
     return None
-
-
-def _finding(evidence: Evidence, words: str, correction: dict[str, str]) -> Finding:
-    evidence.log(f"Apart from this, your output is within the band: {words}.")
-    return Finding("caller", Cause("stale-buffer", "reproduced", f"The calling code is wrong: {words}.", correction))

@@ -19,7 +19,7 @@ def mistakes(scene: Scene) -> Iterator[Mistake]:
     for words, change in _reorderings(
         {name: scene.expected[name] for name in scene.expected if name in scene.observed}
     ):
-        yield Mistake("binding-order", f"the outputs belong in the order {words}", _PYTHON, _CPP, undo=change)
+        yield Mistake("binding-order", f"the outputs belong in the order {words}", _PYTHON, _CPP, undo=change, step=6)
     for source, (position, target) in itertools.product(scene.feeds, enumerate(scene.feeds, 1)):
         if source != target and scene.feeds[source].shape == scene.feeds[target].shape:
 

@@ -16,7 +16,8 @@ def mistakes(scene: Scene) -> Iterator[Mistake]:
     for which, names in scene.targets(lambda array: channel_axis(array) is not None):
         words = f"{which} had red and blue swapped (BGR for RGB, or the reverse)"
         yield Mistake("channel-order", words, _PYTHON, _CPP, each(names, _swapped), step=1)
-        for mean, std in {IMAGENET, (scene.case.image_mean or (0.0,), scene.case.image_std or (1.0,))}:
+        stated = (scene.case.image_mean or (0.0,), scene.case.image_std or (1.0,))
+        for mean, std in [stated] if scene.case.image_mean or scene.case.image_std else [IMAGENET]:
 
             def before_normalising(array: np.ndarray, mean: tuple = mean, std: tuple = std) -> np.ndarray:
                 shift, scale = per_channel(array, mean), per_channel(array, std)
@@ -24,9 +25,8 @@ def mistakes(scene: Scene) -> Iterator[Mistake]:
                     cast((_swapped(array * scale + shift) - shift) / scale, array.dtype) if is_float(array) else array
                 )
 
-            yield Mistake(
-                "channel-order", f"{words} before it was normalised", _PYTHON, _CPP, each(names, before_normalising)
-            )
+            feed = each(names, before_normalising)
+            yield Mistake("channel-order", f"{words} before any normalising", _PYTHON, _CPP, feed, step=1)
 
 
 def _swapped(array: np.ndarray) -> np.ndarray:

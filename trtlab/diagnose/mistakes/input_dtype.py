@@ -18,10 +18,10 @@ def mistakes(scene: Scene) -> Iterator[Mistake]:
         cpp = f"std::vector<{C_TYPES.get(right, right)}> buffer(values.begin(), values.end());"
         for which, names in scene.targets(dtype=right):
             for wrong in [name for name in C_TYPES if name not in (right, "bool")]:
-                for scale in (1, 255) if wrong == "uint8" else (1,):
+                for scale in (1, 255) if wrong == "uint8" else (1, 1 / 255) if wrong == "float32" else (1,):
 
-                    def as_bytes(array: np.ndarray, wrong: str = wrong, scale: int = scale) -> np.ndarray:
-                        return into_buffer(cast(array * scale if scale > 1 else array, wrong), array)
+                    def as_bytes(array: np.ndarray, wrong: str = wrong, scale: float = scale) -> np.ndarray:
+                        return into_buffer(cast(array * scale if scale != 1 else array, wrong), array)
 
                     words = f"the bytes of {wrong} values were copied into {which}, which is {right}"
                     step = 4 if wrong in ("float64", "uint8") else None

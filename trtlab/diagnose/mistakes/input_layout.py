@@ -62,6 +62,7 @@ def _views(which: str, names: list[str], first: np.ndarray) -> Iterator[Mistake]
             f"x = np.flip(x, {axes}).copy()",
             f"cv::flip(image, image, {code});",
             feed,
+            step=3 if code == 0 else None,
         )
     for turns in (1, -1):
         feed = each(names, lambda a, turns: into_buffer(np.rot90(a, turns, (rows, columns)), a), turns)

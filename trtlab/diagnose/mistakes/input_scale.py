@@ -10,7 +10,7 @@ from trtlab.tensors import cast, is_float
 ORDER = 30
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 _CLIP = ((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711))
-_HALF = ((0.5,), (0.5,))
+_HALF, _MNIST = ((0.5,), (0.5,)), ((0.1307,), (0.3081,))
 _Change = Callable[[np.ndarray], np.ndarray]
 
 
@@ -33,10 +33,13 @@ def per_channel(array: np.ndarray, values: Sequence[float]) -> np.ndarray:
 def _changes(scene: Scene) -> Iterator[tuple[str, str, _Change, bool]]:
     yield "was on a scale of 0 to 255, not 0 to 1", "x = x / 255.0", lambda x: x * 255, True
     yield "was divided by 255 once too often", "x = x * 255.0", lambda x: x / 255, True
+    yield "was on the scale of 16-bit integers, not -1 to 1", "x = x / 32768.0", lambda x: x * 32768, False
+    yield "was inverted", "x = white - x", lambda x: (255 if x.max() > 16 else 1) - x, False
     known = {
         "ImageNet's mean and deviation": IMAGENET,
         "0.5 and 0.5, to -1 to 1": _HALF,
         "CLIP's mean and deviation": _CLIP,
+        "MNIST's mean and deviation": _MNIST,
     }
     if scene.case.image_mean or scene.case.image_std:
         known = {
@@ -54,12 +57,14 @@ def _normalisations(name: str, mean: Sequence[float], std: Sequence[float]) -> I
     def undo(x: np.ndarray) -> np.ndarray:
         return x * per_channel(x, std) + per_channel(x, mean)
 
-    common = (mean, std) != _CLIP
+    common = (mean, std) not in (_CLIP, _MNIST)
     full = "x = (pixel / 255.0 - mean) / std"
     yield f"was not normalised with {name}", "x = (x - mean) / std", undo, common
     yield f"was normalised once too often, with {name}", "x = x * std + mean", apply, common
     yield f"held pixels of 0 to 255, not normalised with {name}", full, lambda x: undo(x) * 255, common
     yield f"was normalised with {name} but not divided by 255 first", full, lambda x: apply(undo(x) * 255), common
+    if not common:  # its parts are mere factors and shifts, which many other faults resemble
+        return
     yield f"was 0 to 255 and normalised with {name}", "x = pixel / 255.0", lambda x: apply(x * 255), False
     yield f"lacked the division of {name}", "x = x / std", lambda x: x * per_channel(x, std), False
     yield (

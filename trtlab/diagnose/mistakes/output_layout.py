@@ -37,7 +37,7 @@ def mistakes(scene: Scene) -> Iterator[Mistake]:
                     "output-layout", f"the output was read as if it lay {words}", python, cpp, undo=misread, step=step
                 )
                 yield Mistake("output-layout", f"the output was saved {words}", python, cpp, undo=stored, step=step)
-            for axis in range(max(1, rank - 3), rank):
+            for axis in range(rank):
 
                 def flipped(observed: Tensors, axis: int = axis, shapes: dict = shapes) -> Tensors:
                     return {**observed, **{n: np.flip(observed[n].reshape(shape), axis) for n, shape in shapes.items()}}

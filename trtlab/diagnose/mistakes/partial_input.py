@@ -19,6 +19,7 @@ def mistakes(scene: Scene) -> Iterator[Mistake]:
         "was copied with its count of values as its count of bytes": lambda array: array.size // array.itemsize,
         "was copied only half": lambda array: array.size // 2,
         "held only the first row of the batch": lambda array: array.size // len(array),
+        "lacked the last row of the batch": lambda array: array.size - array.size // len(array),
         "held only the first channel": lambda array: int(np.prod(array.shape[2:])),
     }
     for which, names in scene.targets():

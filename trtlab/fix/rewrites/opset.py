@@ -10,7 +10,6 @@ import onnx_ir as ir
 
 from trtlab import limits
 from trtlab.fix.recipe import Recipe
-from trtlab.formats.onnx_model import self_contained
 from trtlab.graph import walk
 from trtlab.graph.prepare import prepare
 from trtlab.tensors import Shapes
@@ -29,9 +28,7 @@ def converted(version: int, model: ir.Model, names: Collection[str], shapes: Sha
         return None
     try:
         return prepare(
-            ir.serde.deserialize_model(
-                onnx.version_converter.convert_version(ir.serde.serialize_model(self_contained(model)), version)
-            )
+            ir.serde.deserialize_model(onnx.version_converter.convert_version(ir.serde.serialize_model(model), version))
         )
     except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError):
         return None

@@ -1,0 +1,71 @@
+"""An output buffer that was read too early, or written or copied only in part."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from trtlab.compare.measure import deviation
+from trtlab.diagnose import replay
+from trtlab.diagnose.causes.stale_buffer import WAIT
+from trtlab.diagnose.evidence import Evidence
+from trtlab.result import Cause, Finding
+from trtlab.tensors import cast
+
+BACKENDS = ("observed",)
+# After the operators' variants, since an overflow or a wrong padding also gives zeros.
+ORDER = 70
+_WHOLE = {
+    "Python": "context.set_input_shape(name, x.shape)  # and size every buffer and copy by it",
+    "C++": "size_t bytes = volume(context->getTensorShape(name)) * sizeof(float);",
+}
+
+
+def explain(evidence: Evidence) -> Finding | None:
+    trial = evidence.trial
+    expected, allowed = trial.band.expected, trial.band.allowed(trial.tf32)
+    mended, stories = dict(trial.outputs), []
+    for item in trial.judgement.comparisons:
+        values, right = trial.outputs[item.output], expected[item.output]
+        if item.level != "outside":
+            continue
+        if values.shape != right.shape:
+            batched = any(array.shape[:1] == right.shape[:1] for array in trial.feeds.values())
+            if not (batched and values.ndim == right.ndim > 1 and values.shape[1:] == right.shape[1:] and len(values)):
+                return None
+            mended[item.output] = np.concatenate([values[: len(right)], cast(right[len(values) :], values.dtype)])
+            stories.append((len(values), f"the output has {len(values)} batch rows for an input of {len(right)}"))
+            continue
+        wrong = (deviation(values, right) > allowed[item.output] + trial.slack.get(item.output, 0)).reshape(-1)
+        if not wrong.any() or not (found := _unwritten_tail(cast(values, np.float64), int(wrong.argmax()))):
+            return None
+        whole = cast(values, right.dtype).flatten()
+        whole[found[0] :] = right.reshape(-1)[found[0] :]
+        mended[item.output] = whole.reshape(right.shape)
+        stories.append(found)
+    slack = {name: np.asarray(array.max(initial=0)) for name, array in trial.slack.items()}
+    if not stories or not trial.band.judge(mended, trial.tf32, slack).inside:
+        return None
+    if replay.could_be_chance(trial.band, trial.outputs, trial.tf32, tries=1):
+        return None
+    start, words = stories[0]
+    evidence.log(f"Apart from this, your output is within the band: {words}.")
+    summary = f"The calling code is wrong: {words}."
+    return Finding("caller", Cause("stale-buffer", "reproduced", summary, _WHOLE if start else WAIT))
+
+
+def _unwritten_tail(values: np.ndarray, first_wrong: int) -> tuple[int, str] | None:
+    """Where the written part ends, if what follows is filler or a repeat of the first batch row."""
+    flat = values.reshape(-1)
+    filler = (flat == flat[-1]) | (np.isnan(flat) & np.isnan(flat[-1]))
+    start = 0 if filler.all() else flat.size - int(filler[::-1].argmin())
+    row = flat.size // len(values) if values.ndim else flat.size
+    # A short run of one value at the end is as likely a fault at the border.
+    if start <= first_wrong and (start > 0 or flat[-1] == 0) and flat.size - start >= min(row, max(2, flat.size // 16)):
+        if start == 0:
+            return 0, "the output buffer is all zeros: it was never written, or was read before the engine finished"
+        if start % row == 0:
+            return start, f"only {start // row} of {len(values)} batch rows were computed or copied back"
+        return start, f"only the first {start / flat.size:.0%} of the output buffer was written or copied back"
+    if first_wrong >= row and all(np.array_equal(other, values[0], equal_nan=True) for other in values[1:]):
+        return row, "every batch row holds the first row's result"
+    return None

@@ -1,0 +1,37 @@
+"""A sigmoid or softmax in the calling code, on top of the model's own."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from trtlab.diagnose.mistake import Mistake, Scene, each
+from trtlab.tensors import cast, is_float
+
+ORDER = 8
+_PYTHON, _CPP = "scores = output  # as the engine gives it", "float score = output[i];"
+
+
+def mistakes(scene: Scene) -> Iterator[Mistake]:
+    for name, values in scene.observed.items():
+        right = scene.expected[name]
+        if values.shape != right.shape or not is_float(values) or not np.all((values > 0) & (values < 1)):
+            continue
+        words = "the output went through a {} that the model does not have, or has already"
+        yield Mistake("output-activation", words.format("sigmoid"), _PYTHON, _CPP, undo=each([name], _logit))
+        for axis in sorted({1, values.ndim - 1} & set(range(values.ndim))):
+            undo = each([name], _before_softmax, right, axis)
+            yield Mistake("output-activation", words.format("softmax"), _PYTHON, _CPP, undo=undo)
+
+
+def _logit(values: np.ndarray) -> np.ndarray:
+    wide = cast(values, np.float64)
+    return cast(np.log(wide / (1 - wide)), np.float32)
+
+
+def _before_softmax(values: np.ndarray, right: np.ndarray, axis: int) -> np.ndarray:
+    """Softmax loses the scores' common level, which is taken from the reference."""
+    wide = cast(values, np.float64)
+    if values.shape[axis] < 2 or not np.allclose(wide.sum(axis), 1, atol=1e-2):
+        return values
+    logs = np.log(wide)
+    return cast(logs + (right - logs).mean(axis, keepdims=True), np.float32)
