@@ -84,19 +84,21 @@ def _dynamo(model: TorchModel, tensors: tuple[Any, ...], names: dict[str, Any], 
     program = torch.onnx.export(
         subject, tensors, dynamo=True, optimize=False, dynamic_shapes=dynamic, verbose=False, **names
     )
-    plain = _finished(_with_input_names(program.model, names["input_names"]).clone())
+    _separate_returned_inputs(program.model.graph, names["input_names"], names["output_names"])
+    plain = _finished(program.model.clone())
     if not case.exporter_optimizer:
         return Exported(plain, "dynamo", None, program.exported_program)
     program.optimize()
-    optimized = _finished(_with_input_names(program.model, names["input_names"]))
-    return Exported(optimized, "dynamo", plain, program.exported_program)
+    return Exported(_finished(program.model), "dynamo", plain, program.exported_program)
 
 
-def _with_input_names(model: ir.Model, names: list[str]) -> ir.Model:
-    """The exporter and its optimiser both rename an input that is also returned."""
-    for value, name in zip(model.graph.inputs, names, strict=False):
-        value.name = name
-    return model
+def _separate_returned_inputs(graph: ir.Graph, inputs: list[str], outputs: list[str]) -> None:
+    """The exporter gives an input that is also returned the output's name."""
+    for position, (value, name) in enumerate(zip(list(graph.outputs), outputs, strict=False)):
+        if value.is_graph_input():
+            value.name = inputs[graph.inputs.index(value)]
+            graph.outputs[position] = ir.Value(name=name, type=value.type, shape=value.shape)
+            graph.append(ir.node("Identity", [value], outputs=[graph.outputs[position]]))
 
 
 def _legacy(model: TorchModel, tensors: tuple[Any, ...], names: dict[str, Any], case: Case) -> Exported:
