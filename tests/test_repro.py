@@ -4,7 +4,7 @@ import zipfile
 
 import numpy as np
 import onnx
-from graphs import normal, saved, segmenter
+from graphs import graph, normal, saved, segmenter
 from planted import Plant, PlantedRunner, investigate
 
 from trtlab.graph import walk
@@ -74,3 +74,19 @@ def test_the_script_says_when_it_cannot_run(tmp_path, without_gpu):
     result = investigate(secret_model(tmp_path), X, PlantedRunner(Plant("Softsign")), tmp_path / "out")
     assert result.reproducer.confirmed is None and "import trtlab" not in (tmp_path / "out/repro/repro.py").read_text()
     assert subprocess.run([sys.executable, tmp_path / "out/repro/repro.py"], capture_output=True).returncode == 2
+
+
+def test_a_fault_that_needs_no_size_or_values_is_shrunk_in_one_build(tmp_path):
+    runner = PlantedRunner(Plant("Softsign"))
+    result = investigate(secret_model(tmp_path), X, runner, tmp_path / "out")
+    assert "took 3 builds" in result.experiments[-1]
+    # The two engines of the verdict, the search, the smallest piece, and its verbose log.
+    assert runner.builds == 2 + 3 + 1 + 1
+
+
+def test_the_bundle_follows_the_first_culprit_although_that_is_found_last(tmp_path):
+    text = "(float[2,8] x) => (float[2,8] y) {a = Neg(x)  b = Tanh(a)  c = Abs(b)  y = Softsign(c)}"
+    runner = PlantedRunner(Plant("Tanh", after="Neg"), Plant("Softsign"))
+    result = investigate(saved(graph(text), tmp_path), normal(2, 8), runner, tmp_path / "out")
+    assert [culprit.op for culprit in result.culprits] == ["Neg", "Tanh", "Softsign"]
+    assert [node.op_type for node in onnx.load(tmp_path / "out/repro/model.onnx").graph.node] == ["Neg", "Tanh"]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -112,19 +111,21 @@ class Bench:
             return
         from trtlab.diagnose.causes.same_as_engine import INHERITED
         from trtlab.diagnose.evidence import explain
+        from trtlab.repro.handover import Handover
 
+        self._evidence = self._evidence_for(broken[0])
+        handover = Handover(self._evidence, self._folder)
+        self._evidence.on_fault = handover.draft
         findings: list[Finding] = []
         for link in broken:
             with self._optional("diagnosis"):
                 say(f"diagnosing {result.labels[link.backend]}")
-                evidence = self._evidence_for(link)
-                self._evidence = self._evidence if link is not broken[0] else evidence
-                findings.append(explain(evidence))
+                findings.append(explain(self._evidence if link is broken[0] else self._evidence_for(link)))
                 if link is broken[0]:
                     verdict.attribute(result, findings.pop())
         result.further = [finding for finding in findings if finding.cause.id != INHERITED]
         with self._optional("reproducer"):
-            self._write_reproducer()
+            handover.finish()
 
     def cure(self) -> None:
         from trtlab.fix.triage import treat
@@ -187,19 +188,6 @@ class Bench:
             self._result.note(
                 f"ONNX Runtime has no kernel for this {', '.join(ops)}, so the onnx package's own stood in."
             )
-
-    def _write_reproducer(self) -> None:
-        from trtlab.report.ticket import write_ticket
-        from trtlab.repro.bundle import write_bundle
-
-        folder = self._folder / "repro"
-        shutil.rmtree(folder, ignore_errors=True)
-        if self._evidence and (self._evidence.faults or self._evidence.call):
-            say("writing the reproducer")
-            self._result.reproducer = write_bundle(self._evidence, folder)
-        if self._result.reproducer:
-            write_ticket(self._result, folder / "ticket.md")
-            shutil.make_archive(str(folder), "zip", self._folder, "repro")
 
     @contextmanager
     def _optional(self, what: str) -> Iterator[None]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -32,6 +32,8 @@ class Evidence:
     # The optimiser passes to blame, or the PyTorch call that was lowered wrongly.
     passes: list[str] = field(default_factory=list)
     call: Any = None
+    # Told of the first wrong result that the search pins down, before it goes on.
+    on_fault: Callable[[Fault], None] | None = None
 
     @property
     def trial(self) -> Trial:

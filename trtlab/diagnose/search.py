@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -41,18 +41,18 @@ class Search:
         self.rest_is_right = False
         self._best: Fault | None = None
 
-    def run(self, failure: EngineFailure | None = None) -> list[Fault]:
+    def run(self, failure: EngineFailure | None = None, on_fault: Callable[[Fault], None] | None = None) -> list[Fault]:
         """`failure` is how the whole graph failed, or None if it ran and was wrong."""
         self._prober.expects_hang = failure is not None and failure.kind == "hang"
         with suppress(BudgetSpent):
-            self._rounds(failure)
+            self._rounds(failure, on_fault)
         if self._best:
             self.faults.append(self._best)
         order = {node: index for index, node in enumerate(self._prober.nodes)}
         self.faults.sort(key=lambda fault: order[fault.nodes[-1]])
         return self.faults
 
-    def _rounds(self, failure: EngineFailure | None) -> None:
+    def _rounds(self, failure: EngineFailure | None, on_fault: Callable[[Fault], None] | None) -> None:
         rest, built = list(self._prober.nodes), failure is None
         symptom: str = "wrong" if failure is None else failure.kind
         for round_number in range(_MOST_ROUNDS):
@@ -63,6 +63,8 @@ class Search:
                 found = [self._reduce(rest, symptom)]
             self._best = None
             self.faults += found
+            if on_fault and built and round_number == 0:
+                on_fault(found[0])
             guilty = {node for fault in found for node in fault.nodes}
             rest = [node for node in rest if node not in guilty]
             outcome = self._prober.run(self._prober.piece(rest)) if rest else None

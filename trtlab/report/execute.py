@@ -16,6 +16,7 @@ from trtlab.case import Case
 from trtlab.errors import InputError
 from trtlab.files import write_text
 from trtlab.progress import say
+from trtlab.report.kernel import own_kernel
 from trtlab.result import Result
 from trtlab.workspace import claim, remove_leftovers
 
@@ -40,11 +41,12 @@ def report_stored(folder: Path) -> Path:
 
 
 def _execute(parameters: dict[str, Any], out: Path) -> None:
-    import nbformat
-    import papermill
+    with own_kernel() as kernel, tempfile.TemporaryDirectory(prefix="trtlab-") as folder:
+        # Slow imports, so the kernel starts up meanwhile.
+        import nbformat
+        import papermill
 
-    logging.getLogger("papermill").setLevel(logging.ERROR)
-    with tempfile.TemporaryDirectory(prefix="trtlab-") as folder:
+        logging.getLogger("papermill").setLevel(logging.ERROR)
         # papermill reads braces in a path as a template, so it is not given the user's.
         executed, problem = Path(folder, "report.ipynb"), None
         # This process only waits for the kernel, so the slow import that the page needs happens meanwhile.
@@ -58,10 +60,8 @@ def _execute(parameters: dict[str, Any], out: Path) -> None:
                 progress_bar=False,
                 request_save_on_cell_execute=False,
                 stderr_file=sys.stderr,
-                kernel_manager_class=_own_python(),
-                shutdown_kernel="immediate",
+                km=kernel,
                 on_notebook_start=lambda notebook: importing.start(),
-                extra_arguments=["--HistoryManager.enabled=False", "--IPKernelApp.log_level=ERROR"],
             )
         except Exception as error:
             problem = error
@@ -94,15 +94,3 @@ def _publish(notebook: Any, out: Path, problem: Exception | None) -> None:
         raise KeyboardInterrupt
     if problem:
         raise RuntimeError(f"A step failed; {page} shows how far the run got.") from problem
-
-
-def _own_python() -> type:
-    """A kernel manager that starts this very Python, whatever kernels the user has installed."""
-    from jupyter_client.kernelspec import KernelSpecManager
-    from jupyter_client.manager import AsyncKernelManager
-
-    class OwnPython(AsyncKernelManager):
-        def __init__(self, **settings: Any) -> None:
-            super().__init__(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **settings)
-
-    return OwnPython

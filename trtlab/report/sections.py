@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from trtlab.background import in_background
 from trtlab.privacy import shareable
-from trtlab.report import figures, pictures
+from trtlab.report import pictures
 from trtlab.report.html import Section, section
 from trtlab.report.view import OutputView
 from trtlab.result import Result
@@ -32,6 +34,7 @@ def overview(result: Result) -> Section:
 
 
 def export(result: Result) -> Section:
+    in_background(_figures)  # the build comes next, and leaves this process idle
     return section("export", result=shareable(result))
 
 
@@ -47,7 +50,7 @@ def chain(result: Result) -> Section:
     series = {
         result.labels[link.backend]: link.ratios for link in result.links if len(link.ratios) > 1 and not link.advisory
     }
-    curve = figures.over_samples(series) if series else None
+    curve = _figures().over_samples(series) if series else None
     return section("chain", result=result, worst=_worst_element(result), curve=curve)
 
 
@@ -70,7 +73,7 @@ def diagnosis(result: Result) -> Section:
     if result.verdict not in ("mismatch", "failure") or not result.cause:
         return Section()
     guilty = {culprit.node for culprit in result.culprits}
-    plot = figures.error_along_graph(result.node_errors, guilty) if len(result.node_errors) > 1 else None
+    plot = _figures().error_along_graph(result.node_errors, guilty) if len(result.node_errors) > 1 else None
     maps = result.tensors.get((result.focus, "layer-error"), {})
     heat = {name: pictures.share_map(maps[name]) for name in guilty if name in maps}
     return section("diagnosis", result=result, plot=plot, heat=heat, seen=_seen(result))
@@ -83,7 +86,7 @@ def cure(result: Result) -> Section:
     view = next((view for view in OutputView.all_of(result) if "fixed" in view.arrays), None)
     is_mask = view is not None and view.reading.task == "mask"
     masks = _masks(view, view.worst_planes(view.suspect)[0], _principals(view)) if view and is_mask else None
-    figure = figures.of_output(view, _principals(view)) if view and not is_mask else None
+    figure = _figures().of_output(view, _principals(view)) if view and not is_mask else None
     return section("cure", result=result, masks=masks, figure=figure)
 
 
@@ -99,7 +102,12 @@ def shapes(result: Result) -> Section:
 
 def saved_study(study: SavedStudy) -> Section:
     scores = {series.label: series.scores for series in study.series.values() if series.scores}
-    return section("saved", study=study, curve=figures.over_samples(scores, True))
+    return section("saved", study=study, curve=_figures().over_samples(scores, True))
+
+
+def _figures() -> Any:
+    """Imported late, since matplotlib is slow to load."""
+    return importlib.import_module("trtlab.report.figures")
 
 
 def _principals(view: OutputView) -> list[str]:
@@ -138,7 +146,7 @@ def _pictured(view: OutputView, first: bool) -> dict[str, Any]:
             backends = _principals(view) if rank else list(view.arrays)
             shown["planes"].append({**_masks(view, plane, backends), "heat": view.heat(view.suspect, plane)})
         return shown
-    shown["figure"] = figures.of_output(view, _principals(view))
+    shown["figure"] = _figures().of_output(view, _principals(view))
     if view.reading.task == "tensor" and view.expected.ndim >= 2 and min(view.expected.shape[-2:]) >= 4:
         shown["heat"] = (view.heat(view.suspect, planes[0]), view.plane_name(planes[0]))
     return shown

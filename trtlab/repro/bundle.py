@@ -15,31 +15,34 @@ import numpy as np
 
 from trtlab.compare.measure import deviation
 from trtlab.diagnose.evidence import Evidence
-from trtlab.diagnose.probe import BudgetSpent, Outcome, Piece
-from trtlab.errors import InputError, NoReference
+from trtlab.diagnose.probe import Outcome, Piece
+from trtlab.diagnose.search import Fault
 from trtlab.formats import polygraphy
 from trtlab.formats.onnx_model import write_model
 from trtlab.graph.cut import declare_outputs
 from trtlab.privacy import scrub
-from trtlab.repro import commands, disguise, lowering
-from trtlab.repro.shrink import shrink
+from trtlab.repro import commands, lowering
+from trtlab.repro.smallest import smallest
 from trtlab.result import Reproducer
 from trtlab.runners.contract import EngineFailure
 from trtlab.tensors import finite
 
 _SCRIPTS = Path(__file__).with_name("scripts")
 _ADDRESSEES = {"tensorrt": "NVIDIA", "onnxruntime": "ONNX Runtime", "export": "PyTorch"}
-_SHRINKING_BUILDS = 20
 _SCRIPT_SECONDS = 120
 
 
-def write_bundle(evidence: Evidence, folder: Path) -> Reproducer | None:
-    """None where there is nothing to hand over."""
-    if evidence.call is not None:
-        folder.mkdir()
-        discloses = lowering.write_script(evidence.call, evidence.subject.summary().opset, folder / "repro.py")
-        return Reproducer("PyTorch", 1, 0, _shows_fault(folder), discloses, {"Python": "python repro.py"})
-    if not evidence.faults or (found := _smallest(evidence)) is None:
+def write_call(evidence: Evidence, folder: Path) -> Reproducer:
+    """For a PyTorch call that the exporter lowers wrongly."""
+    folder.mkdir()
+    discloses = lowering.write_script(evidence.call, evidence.subject.summary().opset, folder / "repro.py")
+    return Reproducer("PyTorch", 1, 0, None, discloses, {"Python": "python repro.py"})
+
+
+def write_fault(evidence: Evidence, fault: Fault, folder: Path) -> Reproducer | None:
+    """None if no piece that may be shared shows the fault."""
+    assert evidence.prober is not None
+    if (found := smallest(evidence.prober, fault.outcome, evidence.subject.case.private)) is None:
         return None
     outcome, discloses = found
     piece, stage = outcome.piece, evidence.link.stage
@@ -64,44 +67,7 @@ def write_bundle(evidence: Evidence, folder: Path) -> Reproducer | None:
             "trtexec": commands.trtexec_command(piece, shape_inputs, rtx),
         }
     size = sum(file.stat().st_size for file in folder.glob("model.onnx*"))
-    return Reproducer(_ADDRESSEES[stage], len(piece.model.graph), size, _shows_fault(folder), discloses, lines)
-
-
-def _smallest(evidence: Evidence) -> tuple[Outcome, list[str]] | None:
-    prober = evidence.prober
-    assert prober is not None
-    first = next((fault for fault in evidence.faults if fault.outcome.failure), evidence.faults[0])
-    prober.budget = prober.builds + _SHRINKING_BUILDS
-    outcome = first.outcome
-
-    def still_fails(piece: Piece) -> bool:
-        nonlocal outcome
-        with suppress(InputError, NoReference, BudgetSpent):
-            if (
-                all(array.size for array in piece.band.expected.values())
-                and (tried := prober.run(piece)).symptom == outcome.symptom
-            ):
-                outcome = tried
-                return True
-        return False
-
-    # Each try of a hang costs a deadline.
-    piece = outcome.piece if outcome.symptom == "hang" else shrink(outcome.piece, still_fails)
-    prober.budget = prober.builds + 4
-    piece = disguise.anonymous(piece)
-    both = disguise.with_random_inputs(disguise.with_random_weights(piece))
-    options = [(both, False, False), (disguise.with_random_weights(piece), False, True)]
-    options += [(disguise.with_random_inputs(piece), True, False), (piece, True, True)] * disguise.has_weights(piece)
-    for disguised, own_weights, own_inputs in options[:1] if evidence.subject.case.private else options:
-        if still_fails(disguised):
-            return outcome, disguise.disclosed(disguised, own_weights, own_inputs)
-    why = (
-        "needs your weights or input, which --private leaves out"
-        if evidence.subject.case.private
-        else "did not show again"
-    )
-    evidence.result.note(f"There is no reproducer: the fault {why}.")
-    return None
+    return Reproducer(_ADDRESSEES[stage], len(piece.model.graph), size, None, discloses, lines)
 
 
 def _tolerance(outcome: Outcome) -> float:
@@ -136,7 +102,7 @@ def _write_engine_files(evidence: Evidence, piece: Piece, folder: Path) -> list[
     return shape_inputs
 
 
-def _shows_fault(folder: Path) -> bool | None:
+def shows_fault(folder: Path) -> bool | None:
     with suppress(subprocess.TimeoutExpired):
         done = subprocess.run(
             [sys.executable, "-B", str(folder / "repro.py")], capture_output=True, timeout=_SCRIPT_SECONDS

@@ -32,7 +32,7 @@ def explain(evidence: Evidence) -> Finding | None:
         dynamic = subject.is_dynamic and _static_is_right(evidence)
         prober = evidence.prober = Prober(evidence.runner, model, trial.feeds, options, subject.case.budget, dynamic)
         search = Search(prober, _harmless(evidence) if not plain else ())
-        evidence.faults = search.run(trial.failure)
+        evidence.faults = search.run(trial.failure, evidence.on_fault)
     except NoReference:
         return _without_reference(evidence)
     result.node_errors = search.survey.errors

@@ -1,0 +1,39 @@
+"""The Jupyter kernel that papermill runs the workbook in."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from jupyter_client.asynchronous.client import AsyncKernelClient
+from jupyter_client.kernelspec import KernelSpecManager
+from jupyter_client.manager import KernelManager
+
+
+class _Manager(KernelManager):
+    """Remembers its clients, since papermill closes none of a kernel that it did not start."""
+
+    def __init__(self) -> None:
+        # With no folders to look in, "python3" is this very Python, whatever kernels the user has installed.
+        super().__init__(kernel_name="python3", kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
+        self.client_factory = AsyncKernelClient
+        self.clients: list[Any] = []
+
+    def client(self, **settings: Any) -> Any:
+        self.clients.append(super().client(**settings))
+        return self.clients[-1]
+
+
+@contextmanager
+def own_kernel() -> Iterator[KernelManager]:
+    """Yields at once, while the kernel starts up."""
+    manager = _Manager()
+    try:
+        manager.start_kernel(extra_arguments=["--HistoryManager.enabled=False", "--IPKernelApp.log_level=ERROR"])
+        yield manager
+    finally:
+        for client in manager.clients:
+            client.stop_channels()
+        if manager.has_kernel:
+            manager.shutdown_kernel(now=True)
