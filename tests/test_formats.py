@@ -73,6 +73,9 @@ def test_text_as_people_save_it(tmp_path, name, newline, encoding):
         ("1 2 3\n4 five 6", "line 2"),
         ("1 2 3 4 5", "5 values"),
         ("none", "no numbers"),
+        ("a,b,c\nN/A,2.5,3\n4,5,6", "line 2: 'N/A' is not a number"),
+        ("1,234.5,2,3\n4,5,6", "commas inside numbers"),
+        ('{"y": [1, 2, 3, 4, 5, 6,]}', "near .*6,]"),
     ],
 )
 def test_doubtful_text_is_refused_with_its_cause(tmp_path, text, words):

@@ -74,7 +74,7 @@ KNOWN_FAULTS = (
     KnownFault(("Trilu",), lambda node: "upper" not in node.attributes, "without `upper` gives the lower triangle"),
     KnownFault(("LogSoftmax",), lambda node: True, "gives -inf where a score is 100 below the best, or 17 in FP16"),
     KnownFault(("LSTM", "RNN"), lambda node: walk.attribute(node, "layout"), "ignores layout=1"),
-    KnownFault(("GlobalLpPool",), lambda node: True, "can give wrong values"),
+    KnownFault(("GlobalLpPool",), lambda node: walk.attribute(node, "p") not in (None, 2), "is wrong unless p is 2"),
     KnownFault(("SpaceToDepth",), lambda node: walk.attribute(node, "mode") == "CRD", "ignores mode=CRD"),
     KnownFault(("MeanVarianceNormalization",), lambda node: "epsilon" in node.attributes, "ignores epsilon"),
     KnownFault(("Pad",), _crops_and_wraps, "in wrap mode with negative pads wraps the wrong values"),

@@ -114,8 +114,9 @@ def _shape(entry: Entry, array: np.ndarray, name: str, expected: np.ndarray) -> 
     if array.size == expected.size and (flat or array.squeeze().shape == expected.squeeze().shape):
         return expected.shape
     if array.ndim <= 1 < expected.ndim:
+        hint = " Look for empty cells, an index column, and commas inside numbers." * (entry.loaded.form == "text")
         raise InputError(
             f"{entry.origin} holds {array.size:,} values, but {name} ({shape_text(expected.shape)}) has "
-            f"{expected.size:,}. Save the whole output and nothing else, for the same input."
+            f"{expected.size:,}. Save the whole output and nothing else, for the same input.{hint}"
         )
     return array.shape

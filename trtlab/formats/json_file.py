@@ -23,8 +23,10 @@ def parse(text: str, path: Path) -> list[Record]:
         quoted = _BARE_WORDS.sub(lambda found: found[1] or f'"{found[2]}"', trtexec.without_remarks(text))
         data = json.loads(quoted, parse_float=str, parse_int=str)
     except json.JSONDecodeError as error:
+        near = error.doc[max(error.pos - 10, 0) : error.pos + 10]
         raise InputError(
-            f"{path} is not valid JSON at line {error.lineno} ({error.msg}). It may be cut short; save it again."
+            f"{path} is not valid JSON at line {error.lineno}, near {near!r} ({error.msg}). "
+            "It may be cut short, or hold a comment or a spare comma; save it again."
         ) from None
     except RecursionError:
         raise InputError(f"{path} is nested too deeply to be a tensor. Check that it is the right file.") from None

@@ -43,10 +43,17 @@ def _data_lines(text: str) -> list[tuple[int, str]]:
         # Quotes are all that tells a decimal comma from a separating one.
         line = re.sub(r'"([+-]?\d+),(\d+(?:[eE][+-]?\d+)?)"', r"\1.\2", line)
         line = _WRAPPERS.sub(" ", line).strip()
-        cells = _cells(line)
-        if cells and not line.startswith(("#", "//")) and (lines or is_number(cells[0])):
+        if _cells(line) and not line.startswith(("#", "//")):
             lines.append((number, line))
-    return lines
+    start = next((index for index, (_, line) in enumerate(lines) if is_number(_cells(line)[0])), len(lines))
+    if 0 < start < len(lines) and _is_spoilt_row(_cells(lines[start - 1][1]), _cells(lines[start][1])):
+        start -= 1
+    return lines[start:]
+
+
+def _is_spoilt_row(cells: list[str], below: list[str]) -> bool:
+    """A row of values with a word in its first cell, which must not be dropped as a heading."""
+    return len(cells) == len(below) and all(map(is_number, cells[1:])) and any("." in cell for cell in cells[1:])
 
 
 def _has_decimal_commas(lines: list[str]) -> bool:
