@@ -1,6 +1,7 @@
 import functools
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from contextlib import closing
@@ -11,6 +12,8 @@ from hypothesis import HealthCheck, settings
 from trtlab.runners.tensorrt import TensorRT
 
 os.environ["TRTLAB_DEBUG"] = "1"
+# A background job starts with Ctrl-C ignored, and would pass that on to the processes that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

@@ -1,8 +1,12 @@
+import ml_dtypes
 import numpy as np
 import pytest
 from graphs import graph, normal, overflowing, saved, segmenter
+from PIL import Image
 from planted import NoGpu, Plant, compute, found, investigate
 from scipy.special import expit, softmax
+
+from trtlab import InputError
 
 MEAN, STD = (np.array(values, np.float32).reshape(3, 1, 1) for values in ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]))
 
@@ -194,3 +198,56 @@ def test_a_known_pattern_warns_and_leaves_the_verdict_alone(tmp_path):
     assert result.verdict == "incomplete" and [(item.op, item.proof) for item in result.hazards] == [
         ("Trilu", "suspected")
     ]
+
+
+def test_outputs_that_all_hold_the_last_sample_need_a_copy(tmp_path):
+    model, samples = segmenter(), [{"x": normal(1, 3, 16, 16, seed=seed)} for seed in range(3)]
+    result = investigate(saved(model, tmp_path), samples, NoGpu(), observed=[compute(model, [], samples[-1], True)] * 3)
+    assert ".copy()" in result.cause.correction["Python"]
+    assert "largest error of 3; 2 of them are outside" in result.summary
+
+
+@pytest.mark.parametrize(
+    ("mistake", "held"),
+    [("fortran", np.asfortranarray), ("hwc", lambda x: np.ascontiguousarray(x.transpose(0, 2, 3, 1)))],
+)
+def test_the_correction_of_a_memory_order_works(tmp_path, mistake, held):
+    path, x, net = scene(0, tmp_path)
+    names = {"np": np, "x": held(x)}
+    exec(investigate(path, x, NoGpu(), observed=MISTAKES[mistake][1](net, x)).cause.correction["Python"], names)
+    assert names["x"].tobytes("A") == x.tobytes()
+
+
+def test_outputs_without_their_input_or_after_argmax_are_refused(tmp_path):
+    path, x, net = scene(0, tmp_path)
+    with pytest.raises(InputError, match="Add --input"):
+        investigate(path, None, NoGpu(), observed=net(x))
+    with pytest.raises(InputError, match="before argmax"):
+        investigate(path, x, NoGpu(), observed=net(x).argmax(1))
+
+
+@pytest.mark.parametrize(
+    ("side", "prepare", "settings", "verdict", "words"),
+    [
+        (32, lambda x: x[..., ::2, ::2], {}, "incomplete", "resized"),
+        (16, lambda x: (x - MEAN) / STD, {}, "incomplete", "--image-mean 0.485,0.456,0.406 --image-std 0.229,"),
+        (16, lambda x: (x - MEAN) / STD, {"image_mean": 0, "image_std": 1}, "mismatch", "wrong result"),
+        (16, lambda x: x[:, ::-1], {}, "mismatch", "wrong result"),
+    ],
+)
+def test_a_guess_at_an_images_preparation_blames_nobody(tmp_path, side, prepare, settings, verdict, words):
+    model, pixels = segmenter(), np.random.default_rng(0).integers(0, 256, (side, side, 3), np.uint8)
+    Image.fromarray(pixels).save(tmp_path / "photo.png")
+    x = np.ascontiguousarray(prepare(pixels.transpose(2, 0, 1)[None] / np.float32(255)))
+    observed = compute(model, [], {"x": x}, True)
+    result = investigate(saved(model, tmp_path), tmp_path / "photo.png", NoGpu(), observed=observed, **settings)
+    assert result.verdict == verdict and words in result.summary
+
+
+def test_rounding_is_named_for_what_did_it(tmp_path):
+    path, x, net = scene(0, tmp_path)
+    np.savetxt(tmp_path / "y.txt", net(x).ravel(), fmt="%.1f")
+    assert found(investigate(path, x, NoGpu(), observed=tmp_path / "y.txt")) == ("rounding", None, "printed-digits")
+    coarse = net(x).astype(ml_dtypes.bfloat16).astype(np.float32)
+    assert found(investigate(path, x, NoGpu(), observed=coarse)) == ("rounding", None, "bf16")
+    assert "tolerance is tighter" in investigate(path, x, NoGpu(), observed=net(x), atol=1e-5).caveats[0]

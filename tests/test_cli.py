@@ -66,6 +66,13 @@ def test_bad_input_is_status_2_and_one_message(cli, files, arguments):
         assert "Stopped: no verdict" in (files / "trtlab-out/report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.parametrize(
+    ("flag", "meant"), [("--fp16", "--precision fp16"), ("--minShapes=x:1x3", "--min-shapes"), ("--inputs", "--input")]
+)
+def test_a_foreign_flag_gets_ours(cli, flag, meant):
+    assert f"Did you mean {meant}?" in cli("run", "model.onnx", flag).stderr
+
+
 def test_tensorrt_really_parses_and_builds_without_a_gpu():
     with closing(TensorRT()) as runner:
         engine = runner.build(segmenter(), BuildOptions(verbose=True))

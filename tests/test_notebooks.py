@@ -1,3 +1,4 @@
+import re
 import socket
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import nbformat
 import numpy as np
 import pytest
 from graphs import normal, saved, segmenter
+from papermill import inspect_notebook
 from planted import Plant, PlantedRunner, investigate
 
 from trtlab.bundled import NOTEBOOKS
@@ -28,6 +30,9 @@ def test_notebooks_have_parameters_and_no_outputs(name):
     cells = nbformat.read(NOTEBOOKS / f"{name}.ipynb", 4).cells
     assert sum("parameters" in cell.metadata.get("tags", []) for cell in cells) == 1
     assert not any(cell.get("outputs") or cell.get("execution_count") for cell in cells)
+    # papermill loses a parameter whose comment holds an equals sign.
+    source = next(cell.source for cell in cells if "parameters" in cell.metadata.get("tags", []))
+    assert set(inspect_notebook(NOTEBOOKS / f"{name}.ipynb")) == set(re.findall(r"(?m)^(\w+) = ", source))
 
 
 @pytest.mark.parametrize("name", NAMES)

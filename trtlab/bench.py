@@ -95,10 +95,10 @@ class Bench:
             crosscheck.settle_onnxruntime(result, subject, self._chain)
             check_other_inputs(subject, result, self._chain)
             crosscheck.settle_engine(result, subject, self._chain, self._runner, self.builds)
-            for backend in ("engine-file", "observed"):
-                crosscheck.settle_precision(result, subject, self._chain, backend)
-        precision = subject.facts.precision
-        verdict.decide(result, precision if precision != "fp32" else "tf32", [lack] if lack else self._gaps())
+            crosscheck.refuse_unpaired_outputs(result, subject)
+            crosscheck.question_tolerance(result, subject, self._chain)
+        formats = {name: crosscheck.settle_precision(result, subject, self._chain, name) for name in verdict.ENGINES}
+        verdict.decide(result, formats, [lack] if lack else self._gaps())
         if link := result.decisive:
             result.focus = link.sample
             self._chain.store(link.sample, self._chain.worst[link.backend].siblings)
@@ -123,6 +123,8 @@ class Bench:
                 findings.append(explain(self._evidence if link is broken[0] else self._evidence_for(link)))
                 if link is broken[0]:
                     verdict.attribute(result, findings.pop())
+        if self._evidence.doubt:
+            verdict.withhold(result, broken[0], self._evidence.doubt)
         result.further = [finding for finding in findings if finding.cause.id != INHERITED]
         with self._optional("reproducer"):
             handover.finish()

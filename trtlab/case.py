@@ -158,6 +158,10 @@ class Case:
             raise InputError(
                 f"{self.model} names no function. Write {self.model}:build, where build returns the module."
             )
+        if isinstance(self.model, type):
+            raise InputError(f"{self.model.__name__} is a class. Give an instance: {self.model.__name__}().eval().")
+        if self.model_file and self.model_file.suffix.lower() in (".yaml", ".yml"):
+            raise InputError(f"{self.model} is a file of cases. Run it with `trtlab batch`.")
         if self.model_args and not self.factory:
             raise InputError("model_args are for a file.py:factory model. Remove them, or name a factory.")
         for name in ("weights", "opset", "dynamic_axes"):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import difflib
 import signal
 import sys
 import traceback
@@ -16,6 +17,7 @@ from trtlab.case import SINGULAR, Case
 from trtlab.errors import InputError
 
 BAD_INPUT, DEFECT, INTERRUPTED = 2, 70, 130
+_POSITIONAL = ("command", "model", "cases", "source", "folder")
 _EPILOG = "exit status: 0 match or rounding, 1 mismatch or failure, 2 bad usage or input, 3 incomplete"
 
 
@@ -29,7 +31,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         getattr(stream, "reconfigure", lambda errors: None)(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        options = _parser().parse_args(arguments)
+        options, unknown = _parser().parse_known_args(arguments)
+        if unknown:
+            raise InputError(f"unrecognized arguments: {' '.join(unknown)}. {_nearest_flag(unknown[0], options)}")
         return int(options.command(options))
     except InputError as error:
         print(f"trtlab: error: {error}", file=sys.stderr)
@@ -46,6 +50,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("trtlab: this is a defect in trtlab, and no verdict on your model.", file=sys.stderr)
         return DEFECT
     return BAD_INPUT
+
+
+def _nearest_flag(given: str, options: argparse.Namespace) -> str:
+    """People bring trtexec's spellings along."""
+    name, command = given.partition("=")[0].lstrip("-").lower(), options.command.__name__[1:]
+    if command == "run" and name in ("fp16", "bf16"):
+        return f"Did you mean --precision {name}?"
+    flags = [SINGULAR.get(key, key).replace("_", "-") for key in vars(options) if key not in _POSITIONAL]
+    close = difflib.get_close_matches(name, flags, 1) if given.startswith("-") else []
+    return f"Did you mean --{close[0]}?" if close else f"See `trtlab {command} --help`."
 
 
 def _parser() -> argparse.ArgumentParser:

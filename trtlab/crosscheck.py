@@ -12,6 +12,7 @@ from trtlab.compare import decisions
 from trtlab.compare.band import Band, Judgement
 from trtlab.compare.emulation import GraphEmulation, GraphFacts
 from trtlab.diagnose import number_range
+from trtlab.errors import InputError
 from trtlab.graph import cut
 from trtlab.graph.retype import retype
 from trtlab.progress import say
@@ -19,9 +20,11 @@ from trtlab.result import Level, Link, Result
 from trtlab.runners.contract import EngineFailure, Runner, run_once
 from trtlab.subject import Subject
 from trtlab.tensors import Tensors, cast, dtype_named, is_float
+from trtlab.verdict import PRINTED
 
 # An error this close to the band's edge is settled by the second run, whichever way that points.
 MARGIN = 3.0
+_HALVES = {"fp16": "float16", "bf16": "bfloat16"}
 
 
 def settle_pytorch(result: Result, subject: Subject) -> None:
@@ -77,27 +80,50 @@ def settle_engine(result: Result, subject: Subject, chain: Chain, runner: Runner
             _excuse(link, trial, chain, "tie")
 
 
-def settle_precision(result: Result, subject: Subject, chain: Chain, backend: str) -> None:
-    """A deployment may run in half precision although the case does not say so."""
-    link = result.link(backend)
-    if not link or link.state != "outside" or subject.facts.precision != "fp32" or subject.tolerance:
-        return
+def settle_precision(result: Result, subject: Subject, chain: Chain, backend: str) -> str:
+    """What the backend's outputs were rounded by. A deployment may run in half precision although no one says so."""
+    link, stated = result.link(backend), subject.facts.precision.replace("fp32", "tf32")
+    if not link or not link.comparisons or subject.tolerance:
+        return stated
     trial = chain.worst[backend]
-    for precision, dtype in (("fp16", "float16"), ("bf16", "bfloat16")):
+    if link.state == "rounding" and trial.slack and not trial.band.judge(trial.outputs, trial.tf32).inside:
+        return PRINTED
+    if stated != "tf32" or backend == "tensorrt":
+        return stated
+    if link.state != "outside":
+        # BF16 first, since most of its numbers are FP16's too.
+        fitting = (name for name in ("bf16", "fp16") if _all_representable(trial.outputs, dtype_named(_HALVES[name])))
+        return next(fitting, stated)
+    for precision, dtype in _HALVES.items():
         band = subject.band(trial.feeds, GraphFacts(retype(subject.graph, precision), subject.graph))
         judgement = band.judge(trial.outputs, trial.tf32, trial.slack)
         if not judgement.inside:
             continue
         name = precision.upper()
         if len(subject.samples) == 1 and _all_representable(trial.outputs, dtype_named(dtype)):
-            result.note(f"Every value of {result.labels[backend]} is an {name} number, so they were judged as {name}.")
+            result.note(f"Every value of {result.labels[backend]} fits in {name}, so they were judged as {name}.")
             chain.describe(link, replace(trial, band=band, judgement=judgement))
-        else:
-            result.note(
-                f"The error of {result.labels[backend]} is no larger than {name} rounding. "
-                f"If that engine was built in {name}, run again with --precision {precision}."
-            )
-        return
+            return precision
+        result.note(
+            f"The error of {result.labels[backend]} is no larger than {name} rounding. "
+            f"If that engine was built in {name}, run again with --precision {precision}."
+        )
+        break
+    return stated
+
+
+def question_tolerance(result: Result, subject: Subject, chain: Chain) -> None:
+    """A tolerance that was guessed is often tighter than the number format allows."""
+    trials = [chain.worst[link.backend] for link in result.links if link.state == "outside" and subject.tolerance]
+    if trials and all(Band(t.band.emulation).judge(t.outputs, t.tf32, t.slack).inside for t in trials):
+        result.note("Rounding explains this difference: your tolerance is tighter than the number format allows.")
+
+
+def refuse_unpaired_outputs(result: Result, subject: Subject) -> None:
+    """Outputs can be judged on random data only if they were recorded on the same."""
+    link = result.link("observed")
+    if link and link.broken and subject.samples.first and not subject.case.inputs:
+        raise InputError("--observed needs the input that gave those outputs, and none was given. Add --input FILE.")
 
 
 def _strict_trial(subject: Subject, trial: Trial, builds: Builds) -> Trial:

@@ -35,6 +35,7 @@ def doctor(check: bool) -> int:
     if not check:
         return 0
     if lack:
+        print("\nThe checks were not run, since engines cannot run here.")
         return 3
     from trtlab.selfcheck import run_checks
 

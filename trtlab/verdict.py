@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from trtlab.result import LEVELS, Cause, Finding, Link, Result
 
-_ENGINES = ("tensorrt", "engine-file", "observed")
+PRINTED = "printed-digits"
+ENGINES = ("tensorrt", "engine-file", "observed")
 _WIDE_BAND = 0.25
 _SUBJECTS = {
     "pytorch": "The PyTorch model itself gives",
@@ -16,14 +19,14 @@ _SUBJECTS = {
 }
 
 
-def decide(result: Result, narrowest: str, gaps: list[str]) -> None:
-    """`narrowest` is the engine's number format; `gaps` are reasons why a pass would not be a whole one."""
+def decide(result: Result, formats: Mapping[str, str], gaps: list[str]) -> None:
+    """`formats` is what each engine's outputs were rounded by; `gaps` are reasons why a pass would not be whole."""
     if broken := next((link for link in result.links if link.broken), None):
         result.verdict = "failure" if broken.state == "failed" else "mismatch"
         result.stage = broken.stage
         result.summary = _broken_summary(result, broken)
         return
-    examined = [link for link in result.links if link.backend in _ENGINES and link.comparisons]
+    examined = [link for link in result.links if link.backend in ENGINES and link.comparisons]
     if not examined or gaps:
         lack = [link.note for link in result.links if link.backend == "tensorrt" and link.note and not examined]
         result.verdict = "incomplete"
@@ -44,7 +47,7 @@ def decide(result: Result, narrowest: str, gaps: list[str]) -> None:
             f"{who} equal the reference within {'your tolerance' if stated else 'FP32 rounding'}. {_effect(worst)}"
         )
         return
-    result.verdict, result.cause = "rounding", _rounding_cause(result, worst, narrowest)
+    result.verdict, result.cause = "rounding", _rounding_cause(result, worst, formats[worst.backend])
     result.summary = f"{who} differ from the reference only by rounding ({_error(worst)}). {_effect(worst)}"
     if any(item.relative_band > _WIDE_BAND for item in worst.comparisons):
         result.note("The band is wide: this model magnifies rounding, so a small fault could hide in it.")
@@ -53,6 +56,14 @@ def decide(result: Result, narrowest: str, gaps: list[str]) -> None:
 def attribute(result: Result, finding: Finding) -> None:
     """Recorded outputs can turn out to be TensorRT's fault, or nobody's for certain."""
     result.stage, result.cause, result.culprits = finding.stage, finding.cause, finding.culprits
+
+
+def withhold(result: Result, link: Link, doubt: str) -> None:
+    """The recorded outputs differ, but perhaps only because their input did."""
+    result.verdict, result.stage, result.cause, result.culprits = "incomplete", None, None, []
+    result.summary = (
+        f"Your recorded outputs differ from the reference ({_error(link)}), but their input may too. {doubt}"
+    )
 
 
 def _rounding_cause(result: Result, link: Link, narrowest: str) -> Cause:
@@ -64,6 +75,11 @@ def _rounding_cause(result: Result, link: Link, narrowest: str) -> Cause:
             "Scores that are nearly equal change places or cross a threshold under rounding, and the choice flips."
         )
         return Cause("tie", "cured" if confirmed else "reproduced", summary + confirmed)
+    if narrowest == PRINTED:
+        summary = (
+            "Printing lost more digits than the engine does, so a small fault could hide. Save them with numpy.save."
+        )
+        return Cause(PRINTED, "reproduced", summary)
     how = (
         "TensorRT's default for FP32 products, keeps 10 bits of each operand"
         if narrowest == "tf32"
@@ -94,4 +110,8 @@ def _error(link: Link) -> str:
 def _effect(link: Link) -> str:
     """Of the output that suffers most."""
     pairs = zip(link.comparisons, link.effects, strict=True)
-    return max(pairs, key=lambda pair: (LEVELS.index(pair[0].level), pair[1].changed > 0, pair[0].ratio))[1].summary
+    effect = max(pairs, key=lambda pair: (LEVELS.index(pair[0].level), pair[1].changed > 0, pair[0].ratio))[1].summary
+    if len(link.ratios) < 2:
+        return effect
+    wrong = f"; {sum(ratio > 1 for ratio in link.ratios)} of them are outside the band" * link.broken
+    return f"{effect} That is in the sample with the largest error of {len(link.ratios)}{wrong}."

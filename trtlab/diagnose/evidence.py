@@ -32,6 +32,8 @@ class Evidence:
     # The optimiser passes to blame, or the PyTorch call that was lowered wrongly.
     passes: list[str] = field(default_factory=list)
     call: Any = None
+    # Why the difference may be no fault at all, and what would settle that.
+    doubt: str | None = None
     # Told of the first wrong result that the search pins down, before it goes on.
     on_fault: Callable[[Fault], None] | None = None
 

@@ -26,6 +26,8 @@ class Mistake:
     undo: Change | None = None
     # Common enough to be tried in pairs. Within a pair, the lower step happens first.
     step: int | None = None
+    # Flags that make this the right way to read an image, if that is how the model was trained.
+    flags: str | None = None
 
 
 @dataclass(frozen=True)

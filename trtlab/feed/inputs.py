@@ -36,6 +36,8 @@ class Samples:
         self._required = [name for name in self._specs if name not in optional]
         self._added: dict[int, Tensors] = {}
         self.notes: dict[str, None] = {}
+        # Not exact: an image was resized or decoded here, which each library does a little differently.
+        self.from_images, self.exact = False, True
         for name, shape in case.shapes.items():
             if name not in self._specs or not self._specs[name].admits(shape):
                 raise InputError(f"shapes gives {name}:{shape_text(shape)}, but the model takes {self._takes()}.")
@@ -109,7 +111,8 @@ class Samples:
         spec, array, form = self._narrowed(name), entry.loaded.array, entry.loaded.form
         dtype = np.dtype(spec.dtype)
         if form == "image":
-            array, note = picture.preprocess(array, spec, self._case, entry.origin)
+            array, note, exact = picture.preprocess(array, spec, self._case, entry.origin)
+            self.from_images, self.exact = True, self.exact and exact
             self.notes[note] = None
         elif form == "bytes":
             array = array.view(dtype) if array.size % dtype.itemsize == 0 else array[:0].view(dtype)

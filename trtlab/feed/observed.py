@@ -113,6 +113,12 @@ def _shape(entry: Entry, array: np.ndarray, name: str, expected: np.ndarray) -> 
     flat = array.squeeze().ndim <= 1
     if array.size == expected.size and (flat or array.squeeze().shape == expected.squeeze().shape):
         return expected.shape
+    labels = [np.delete(expected.shape, axis) for axis, size in enumerate(expected.shape) if size > 1]
+    if is_float(expected) and not is_float(array) and any(array.size == shape.prod() for shape in labels):
+        raise InputError(
+            f"{entry.origin} holds class labels, but {name} ({shape_text(expected.shape)}) holds scores. "
+            "Save the output before argmax."
+        )
     if array.ndim <= 1 < expected.ndim:
         hint = " Look for empty cells, an index column, and commas inside numbers." * (entry.loaded.form == "text")
         raise InputError(

@@ -9,10 +9,12 @@ from trtlab.case import Case
 from trtlab.errors import InputError
 from trtlab.tensors import Spec, cast, is_float, shape_text
 
+_LOSSY = (".jpg", ".jpeg")
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
-def preprocess(rgba: np.ndarray, spec: Spec, case: Case, origin: str) -> tuple[np.ndarray, str]:
+def preprocess(rgba: np.ndarray, spec: Spec, case: Case, origin: str) -> tuple[np.ndarray, str, bool]:
+    """The input, the steps in words, and whether other code that takes those steps gets the same pixels."""
     shape = spec.shape or [1, 3, "?", "?"]
     if len(shape) not in (3, 4):
         raise InputError(f"{origin} is an image, but {spec.name} takes {shape_text(shape)}. Give an .npy file.")
@@ -45,7 +47,11 @@ def preprocess(rgba: np.ndarray, spec: Spec, case: Case, origin: str) -> tuple[n
         pixels = np.repeat(pixels[None], 1 if isinstance(shape[0], str) else shape[0], 0)
     steps.append(f"{'channels last' if channels_last else 'channels first'}, {dtype.name}")
     array = np.ascontiguousarray(cast(pixels if floating else np.rint(pixels), dtype))
-    return array, f"Images were read as {', '.join(steps)}."
+    return (
+        array,
+        f"Images were read as {', '.join(steps)}.",
+        size == rgba.shape[:2] and not origin.lower().endswith(_LOSSY),
+    )
 
 
 def _grey(rgba: np.ndarray) -> np.ndarray:

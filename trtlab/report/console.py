@@ -16,9 +16,8 @@ def describe(result: Result) -> str:
         rows.append(("cause", f"{cause.id} ({cause.proof}). {cause.summary}"))
         rows += [(language, code.replace("\n", "; ")) for language, code in cause.correction.items()]
     for culprit in result.culprits[:_SHOWN_CULPRITS]:
-        rows.append(
-            ("culprit", ", ".join(filter(None, [f"{culprit.op} {culprit.node}", culprit.module, culprit.source])))
-        )
+        module = culprit.module if culprit.module != culprit.node else None
+        rows.append(("culprit", ", ".join(filter(None, [f"{culprit.op} {culprit.node}", module, culprit.source]))))
     rows += [("also", finding.cause.summary) for finding in result.further]
     if result.fix:
         rows.append(("fix", f"{result.fix.summary} ({'verified' if result.fix.verified else 'not verified'})"))

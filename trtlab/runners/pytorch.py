@@ -157,7 +157,8 @@ def _copy(module: Any) -> Any:
     # weight_norm and the like leave computed tensors on a module, which deepcopy refuses.
     tensors = [value for part in module.modules() for value in vars(part).values() if isinstance(value, torch.Tensor)]
     try:
-        return copy.deepcopy(module, {id(value): value.detach().clone() for value in tensors if not value.is_leaf})
+        with torch.no_grad():  # or a TorchScript copy's parameters are no leaves, and each use of them warns
+            return copy.deepcopy(module, {id(value): value.detach().clone() for value in tensors if not value.is_leaf})
     except Exception as error:
         raise InputError(
             f"The module cannot be copied ({first_line(error)}). Export it, and give the ONNX file."

@@ -112,6 +112,13 @@ def _finding(evidence: Evidence, story: Story, feeds: Tensors | None, tries: int
     if all(len(np.unique(cast(array, np.float64))) == 1 < array.size for array in trial.outputs.values()):
         summary = f"Your output is one value throughout. Among other things, that happens if {words}."
         return Finding(None, Cause(story[0].id, "suspected", summary))
+    case, flags = evidence.subject.case, next((item.flags for item in story if item.flags), None)
+    if flags and evidence.subject.samples.from_images and not (case.image_mean or case.image_std):
+        evidence.doubt = (
+            "Your code normalises the image, and trtlab was not told to. If the model was trained so, run again "
+            f"with {flags}. If not, take the normalisation out."
+        )
+        return Finding(None, Cause("input-scale", "reproduced", evidence.doubt))
     if feeds is not None:
         evidence.result.tensors[trial.sample, "seen"] = feeds
     correction = {

@@ -9,6 +9,7 @@ from trtlab.result import Cause, Finding
 BACKENDS = ("observed",)
 ORDER = 45
 WAIT = {"Python": "stream.synchronize()  # after the copy, before reading", "C++": "cudaStreamSynchronize(stream);"}
+_COPY = {"Python": "return host_output.copy()", "C++": "return std::vector<float>(host, host + count);"}
 _NEIGHBOURS = (-1, -2, 1)
 
 
@@ -21,6 +22,8 @@ def explain(evidence: Evidence) -> Finding | None:
             words = f"output for sample {trial.sample} is the result of sample {index}"
             evidence.log(f"Within the band, your {words}.")
             lucky = replay.could_be_chance(trial.band, trial.outputs, trial.tf32, tries=1)
-            summary = f"The {words}, as from a stale or shared buffer."
-            return Finding("caller", Cause("stale-buffer", "suspected" if lucky else "reproduced", summary, WAIT))
+            # Only a buffer that is still shared can hold the result of a later call.
+            kind, correction = ("shared", _COPY) if index > trial.sample else ("stale", WAIT)
+            summary = f"The {words}, as from a {kind} buffer."
+            return Finding("caller", Cause("stale-buffer", "suspected" if lucky else "reproduced", summary, correction))
     return None

@@ -12,8 +12,8 @@ def explain(evidence: Evidence) -> Finding | None:
     modules = evidence.subject.torch.as_given.training_modules()
     kinds = " and ".join(dict.fromkeys("batch normalisation" if "Norm" in kind else "dropout" for _, kind in modules))
     summary = (
-        f"The model is in train mode, so its {kinds or 'dropout or normalisation'} behaves as in training. "
-        "An engine never does."
+        f"The model is in train mode, which changes what its {kinds or 'dropout or normalisation'} layers compute. "
+        "An engine always computes as in eval mode."
     )
     if not modules:
         summary += " Look for F.dropout without training=self.training, or a program exported before eval()."

@@ -10,6 +10,8 @@ from trtlab.diagnose.mistake import Mistake, Scene, channel_axis, each, into_buf
 ORDER = 40
 _CONTIGUOUS = "x = np.ascontiguousarray(x)  # after every transpose, slice or flip"
 _PLANAR = "buffer[(c * H + y) * W + x] = pixel(y, x, c);"
+_INTERLEAVED = "buffer[(y * W + x) * C + c] = pixel(y, x, c);"
+_ROW_MAJOR = "*buffer++ = value(i, j, k);  // loops in the model's order of axes, the last innermost"
 _PITCH_BYTES = (64, 256, 512)
 
 
@@ -42,9 +44,12 @@ def _orders(which: str, names: list[str], rank: int) -> Iterator[Mistake]:
     for index, (order, words) in enumerate(axis_orders(rank).items()):
         feed = each(names, lambda array, order: into_buffer(array.transpose(order), array), order)
         back = tuple(np.argsort(order).tolist())
-        python = f"x = np.ascontiguousarray(x.transpose{back})  # a transpose alone moves no bytes"
+        python = f"x = np.ascontiguousarray(x.transpose{back})  # or, if x is transposed already, without that"
+        if order == tuple(reversed(range(rank))):  # such an array has the right shape
+            python = "x = np.ascontiguousarray(x)"
+        cpp = _PLANAR if order == (0, 2, 3, 1) else _INTERLEAVED if order == (0, 3, 1, 2) else _ROW_MAJOR
         yield Mistake(
-            "input-layout", f"{which} lay in memory {words}", python, _PLANAR, feed, step=3 if index < 2 else None
+            "input-layout", f"{which} lay in memory {words}", python, cpp, feed, step=3 if index < 2 else None
         )
 
 
@@ -74,7 +79,7 @@ def _views(which: str, names: list[str], first: np.ndarray) -> Iterator[Mistake]
             feed,
         )
     feed = each(names, lambda array: into_buffer(np.swapaxes(array, rows, columns), array))
-    yield Mistake("input-layout", f"{which} had height and width transposed", _CONTIGUOUS, _PLANAR, feed)
+    yield Mistake("input-layout", f"{which} had height and width transposed", _CONTIGUOUS, _ROW_MAJOR, feed)
     for pitch in _PITCH_BYTES:
 
         def pitched(array: np.ndarray, pitch: int = pitch) -> np.ndarray:

@@ -11,6 +11,17 @@ ORDER = 30
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 _CLIP = ((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711))
 _HALF, _MNIST = ((0.5,), (0.5,)), ((0.1307,), (0.3081,))
+_KNOWN = {
+    "ImageNet's mean and deviation": IMAGENET,
+    "0.5 and 0.5, to -1 to 1": _HALF,
+    "CLIP's mean and deviation": _CLIP,
+    "MNIST's mean and deviation": _MNIST,
+}
+_ONCE_TOO_OFTEN = "was normalised once too often, with {}"
+_FLAGS = {
+    _ONCE_TOO_OFTEN.format(name): f"--image-mean {','.join(map(str, mean))} --image-std {','.join(map(str, std))}"
+    for name, (mean, std) in _KNOWN.items()
+}
 _Change = Callable[[np.ndarray], np.ndarray]
 
 
@@ -18,9 +29,8 @@ def mistakes(scene: Scene) -> Iterator[Mistake]:
     for which, names in scene.targets(lambda array: is_float(array) or array.ndim >= 3):
         for words, correction, change, common in _changes(scene):
             feed = each(names, lambda array, change: cast(change(cast(array, np.float32)), array.dtype), change)
-            yield Mistake(
-                "input-scale", f"{which} {words}", correction, f"{correction};", feed, step=2 if common else None
-            )
+            step, flags = 2 if common else None, _FLAGS.get(words)
+            yield Mistake("input-scale", f"{which} {words}", correction, f"{correction};", feed, step=step, flags=flags)
 
 
 def per_channel(array: np.ndarray, values: Sequence[float]) -> np.ndarray:
@@ -35,12 +45,7 @@ def _changes(scene: Scene) -> Iterator[tuple[str, str, _Change, bool]]:
     yield "was divided by 255 once too often", "x = x * 255.0", lambda x: x / 255, True
     yield "was on the scale of 16-bit integers, not -1 to 1", "x = x / 32768.0", lambda x: x * 32768, False
     yield "was inverted", "x = white - x", lambda x: (255 if x.max() > 16 else 1) - x, False
-    known = {
-        "ImageNet's mean and deviation": IMAGENET,
-        "0.5 and 0.5, to -1 to 1": _HALF,
-        "CLIP's mean and deviation": _CLIP,
-        "MNIST's mean and deviation": _MNIST,
-    }
+    known: dict[str, tuple[Sequence[float], Sequence[float]]] = dict(_KNOWN)
     if scene.case.image_mean or scene.case.image_std:
         known = {
             "the stated mean and deviation": (scene.case.image_mean or (0.0,), scene.case.image_std or (1.0,)),
@@ -60,7 +65,7 @@ def _normalisations(name: str, mean: Sequence[float], std: Sequence[float]) -> I
     common = (mean, std) not in (_CLIP, _MNIST)
     full = "x = (pixel / 255.0 - mean) / std"
     yield f"was not normalised with {name}", "x = (x - mean) / std", undo, common
-    yield f"was normalised once too often, with {name}", "x = x * std + mean", apply, common
+    yield _ONCE_TOO_OFTEN.format(name), "x = x * std + mean", apply, common
     yield f"held pixels of 0 to 255, not normalised with {name}", full, lambda x: undo(x) * 255, common
     yield f"was normalised with {name} but not divided by 255 first", full, lambda x: apply(undo(x) * 255), common
     if not common:  # its parts are mere factors and shifts, which many other faults resemble
