@@ -37,7 +37,10 @@ def open_lab(folder: Path, start: bool, jupyter_arguments: list[str]) -> int:
     ]
     with subprocess.Popen(command, cwd=folder) as server:
         try:
-            return server.wait()
+            status = server.wait()
         except KeyboardInterrupt:
             server.terminate()
             return server.wait()
+    if status:
+        say("JupyterLab stopped. Pass it a flag as in `trtlab lab --jupyter-arg=--allow-root`.")
+    return status

@@ -32,10 +32,6 @@ class Spec:
         )
 
 
-def spec_of(name: str, array: np.ndarray) -> Spec:
-    return Spec(name, array.dtype.name, list(array.shape))
-
-
 def shape_text(shape: Sequence[int | str] | None) -> str:
     if shape is None:
         return "any shape"

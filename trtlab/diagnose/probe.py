@@ -123,7 +123,7 @@ class Prober:
         model, feeds = cut.cut(self.model, members, outputs, values, frozen, dims)
         return Piece(model, feeds, replace(self.options, shapes=shapes, values=numbers))
 
-    def run(self, piece: Piece, judge: bool = True) -> Outcome:
+    def run(self, piece: Piece) -> Outcome:
         if self.builds >= self.budget:
             raise BudgetSpent
         self.builds += 1
@@ -135,7 +135,7 @@ class Prober:
         except EngineFailure as failure:
             return Outcome(piece, failure=failure)
         self._slowest = max(self._slowest, time.monotonic() - started)
-        return Outcome(piece, outputs, piece.band.judge(outputs, piece.options.tf32) if judge else Judgement([]))
+        return Outcome(piece, outputs, piece.band.judge(outputs, piece.options.tf32))
 
     def _with_helpers(self, nodes: Sequence[ir.Node]) -> list[ir.Node]:
         """Adds the producers that a tensor cannot be cut from: dequantised weights, and live shape arithmetic."""

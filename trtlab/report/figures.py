@@ -76,7 +76,7 @@ def over_samples(axes: Any, series: Mapping[str, Sequence[float]], scores: bool 
             shown, marker=marker if len(values) <= 40 else "", color=colour, linewidth=1, fillstyle="none", label=label
         )
     if scores:
-        axes.set_ylabel("the reference's top score")
+        axes.set_ylabel("the reference's\ntop score")
     else:
         _band_axis(axes)
     axes.set_xlabel("sample")
