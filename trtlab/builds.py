@@ -46,9 +46,7 @@ class Builds:
 
     def forget(self) -> None:
         """Engines end with their workers. A failure is remembered, since meeting it again may take a deadline."""
-        done = {key: future for key, future in self._futures.items() if future.done() and not future.exception()}
-        failed = {key: built for key, future in done.items() if isinstance(built := future.result(), EngineFailure)}
-        self._futures = {key: done[key] for key, failure in failed.items() if failure.kind != "unavailable"}
+        self._futures = {key: future for key, future in self._futures.items() if _failed_for_good(future)}
 
     def _main(self) -> Future[Built]:
         return self._started("main", self._subject.engine_graph, self._subject.options)
@@ -66,3 +64,8 @@ class Builds:
         if key not in self._futures:
             self._futures[key] = in_background(build)
         return self._futures[key]
+
+
+def _failed_for_good(future: Future[Built]) -> bool:
+    built = future.result() if future.done() and not future.exception() else None
+    return isinstance(built, EngineFailure) and built.kind != "unavailable"

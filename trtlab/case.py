@@ -11,6 +11,7 @@ from typing import Any
 
 from trtlab import settings as parse
 from trtlab.errors import InputError
+from trtlab.files import check_exists
 from trtlab.settings import Source
 from trtlab.tensors import Shapes
 
@@ -152,8 +153,7 @@ class Case:
 
     def _check(self) -> None:
         for path in self.files():
-            if not path.exists():
-                raise InputError(f"{path} does not exist. Check the path and its spelling.")
+            check_exists(path)
         if self.model_file and self.model_file.suffix.lower() == ".py" and not self.factory:
             raise InputError(
                 f"{self.model} names no function. Write {self.model}:build, where build returns the module."

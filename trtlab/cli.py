@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 from trtlab import settings
 from trtlab.case import SINGULAR, Case
 from trtlab.errors import InputError
+from trtlab.files import check_exists
 
 BAD_INPUT, DEFECT, INTERRUPTED = 2, 70, 130
 _POSITIONAL = ("command", "model", "cases", "source", "folder")
@@ -151,8 +152,7 @@ def _render(options: argparse.Namespace) -> int:
     from trtlab.report.execute import report_stored
     from trtlab.report.page import render_notebook
 
-    if not options.source.exists():
-        raise InputError(f"{options.source} does not exist. Check the path and its spelling.")
+    check_exists(options.source)
     notebook = report_stored(options.source) if options.source.is_dir() else options.source
     print(render_notebook(notebook, options.out))
     return 0

@@ -14,17 +14,16 @@ from trtlab.compare.emulation import GraphEmulation, GraphFacts
 from trtlab.diagnose import number_range
 from trtlab.errors import InputError
 from trtlab.graph import cut
-from trtlab.graph.retype import retype
+from trtlab.graph.retype import PRECISIONS, retype
 from trtlab.progress import say
 from trtlab.result import Level, Link, Result
 from trtlab.runners.contract import EngineFailure, Runner, run_once
 from trtlab.subject import Subject
-from trtlab.tensors import Tensors, cast, dtype_named, is_float
+from trtlab.tensors import Tensors, cast, is_float
 from trtlab.verdict import PRINTED
 
 # An error this close to the band's edge is settled by the second run, whichever way that points.
 MARGIN = 3.0
-_HALVES = {"fp16": "float16", "bf16": "bfloat16"}
 
 
 def settle_pytorch(result: Result, subject: Subject) -> None:
@@ -83,24 +82,23 @@ def settle_engine(result: Result, subject: Subject, chain: Chain, runner: Runner
 def settle_precision(result: Result, subject: Subject, chain: Chain, backend: str) -> str:
     """What the backend's outputs were rounded by. A deployment may run in half precision although no one says so."""
     link, stated = result.link(backend), subject.facts.precision.replace("fp32", "tf32")
-    if not link or not link.comparisons or subject.tolerance:
+    if not link or link.state not in ("rounding", "outside") or not link.comparisons or subject.tolerance:
         return stated
     trial = chain.worst[backend]
     if link.state == "rounding" and trial.slack and not trial.band.judge(trial.outputs, trial.tf32).inside:
         return PRINTED
     if stated != "tf32" or backend == "tensorrt":
         return stated
-    if link.state != "outside":
+    if link.state == "rounding":
         # BF16 first, since most of its numbers are FP16's too.
-        fitting = (name for name in ("bf16", "fp16") if _all_representable(trial.outputs, dtype_named(_HALVES[name])))
-        return next(fitting, stated)
-    for precision, dtype in _HALVES.items():
+        return next((name for name in ("bf16", "fp16") if _all_representable(trial.outputs, name)), stated)
+    for precision in ("fp16", "bf16"):
         band = subject.band(trial.feeds, GraphFacts(retype(subject.graph, precision), subject.graph))
         judgement = band.judge(trial.outputs, trial.tf32, trial.slack)
         if not judgement.inside:
             continue
         name = precision.upper()
-        if len(subject.samples) == 1 and _all_representable(trial.outputs, dtype_named(dtype)):
+        if len(subject.samples) == 1 and _all_representable(trial.outputs, precision):
             result.note(f"Every value of {result.labels[backend]} fits in {name}, so they were judged as {name}.")
             chain.describe(link, replace(trial, band=band, judgement=judgement))
             return precision
@@ -175,7 +173,8 @@ def _excuse(link: Link, trial: Trial, chain: Chain, level: Level) -> None:
     chain.describe(link, replace(trial, judgement=Judgement(items)))
 
 
-def _all_representable(outputs: Tensors, dtype: np.dtype) -> bool:
+def _all_representable(outputs: Tensors, precision: str) -> bool:
+    dtype = PRECISIONS[precision].numpy()
     floats = [cast(array, np.float32) for array in outputs.values() if is_float(array)]
     varied = sum(len(np.unique(array.flat[:4096])) for array in floats) >= 3
     return varied and all(np.array_equal(cast(cast(array, dtype), np.float32), array) for array in floats)

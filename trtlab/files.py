@@ -1,4 +1,4 @@
-"""Writing files so that a reader finds the old one or the whole new one, never a part."""
+"""Paths, and writing files so that a reader finds the old one or the whole new one, never a part."""
 
 from __future__ import annotations
 
@@ -7,6 +7,13 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from trtlab.errors import InputError
+
+
+def check_exists(path: Path) -> None:
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Check the path and its spelling.")
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from typing import Any
 from trtlab import limits, settings
 from trtlab.case import setting_name
 from trtlab.errors import InputError
-from trtlab.files import safe_name
+from trtlab.files import check_exists, safe_name
 from trtlab.formats.yaml_file import read_yaml
 
 _ARGUMENT = "model_args."
@@ -40,8 +40,7 @@ class Job:
 
 
 def read_jobs(path: Path) -> list[Job]:
-    if not path.exists():
-        raise InputError(f"{path} does not exist. Check the path and its spelling.")
+    check_exists(path)
     document = read_yaml(path)
     if not isinstance(document, dict) or not isinstance(document.get("cases"), list) or not document["cases"]:
         raise InputError(f"{path} has no list under `cases:`. Give each case a `- name:` and a `model:`.")

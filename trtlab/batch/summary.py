@@ -63,15 +63,11 @@ class Batch:
     @property
     def exit_status(self) -> int:
         verdicts = {row.verdict for row in self.rows}
-        return (
-            1
-            if verdicts & {"mismatch", "failure"}
-            else 2
-            if "error" in verdicts
-            else 3
-            if "incomplete" in verdicts
-            else 0
-        )
+        if verdicts & {"mismatch", "failure"}:
+            return 1
+        if "error" in verdicts:
+            return 2
+        return 3 if "incomplete" in verdicts else 0
 
 
 def read_batch(folder: Path) -> Batch:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -56,6 +56,10 @@ class Scene:
 
     def _ordinal(self, name: str) -> str:
         return f"input {list(self.feeds).index(name) + 1}"
+
+
+def stated_normalisation(case: Case) -> tuple[Sequence[float], Sequence[float]] | None:
+    return (case.image_mean or (0.0,), case.image_std or (1.0,)) if case.image_mean or case.image_std else None
 
 
 def each(names: list[str], change: Callable[..., np.ndarray], *more: object) -> Change:

@@ -42,6 +42,11 @@ def recreates(band: Band, wrong: Tensors, right: Tensors, tf32: bool, slack: Ten
     return False
 
 
+def slack_anywhere(slack: Tensors) -> Tensors:
+    """Values that were moved about keep the largest slack of any place."""
+    return {name: np.asarray(array.max(initial=0)) for name, array in slack.items()}
+
+
 def could_be_chance(band: Band, wrong: Tensors, tf32: bool, tries: int) -> bool:
     """Whether one of `tries` guesses could have hit `wrong` by luck, as happens with a single score."""
     allowed, luck = band.allowed(tf32), float(tries)

@@ -6,11 +6,11 @@ import importlib
 import logging
 import sys
 import tempfile
-import threading
 from pathlib import Path
 from typing import Any
 
 from trtlab import store
+from trtlab.background import in_background
 from trtlab.bundled import NOTEBOOKS
 from trtlab.case import Case
 from trtlab.errors import InputError
@@ -49,8 +49,6 @@ def _execute(parameters: dict[str, Any], out: Path) -> None:
         logging.getLogger("papermill").setLevel(logging.ERROR)
         # papermill reads braces in a path as a template, so it is not given the user's.
         executed, problem = Path(folder, "report.ipynb"), None
-        # This process only waits for the kernel, so the slow import that the page needs happens meanwhile.
-        importing = threading.Thread(target=importlib.import_module, args=("trtlab.report.page",))
         try:
             papermill.execute_notebook(
                 NOTEBOOKS / "investigate.ipynb",
@@ -61,15 +59,14 @@ def _execute(parameters: dict[str, Any], out: Path) -> None:
                 request_save_on_cell_execute=False,
                 stderr_file=sys.stderr,
                 km=kernel,
-                on_notebook_start=lambda notebook: importing.start(),
+                # This process only waits for the kernel, so the slow import that the page needs happens meanwhile.
+                on_notebook_start=lambda notebook: in_background(lambda: importlib.import_module("trtlab.report.page")),
             )
         except Exception as error:
             problem = error
         if not executed.exists():
             raise problem or RuntimeError("papermill wrote no notebook")
         notebook = nbformat.read(executed, as_version=4)
-    if importing.ident:
-        importing.join()
     _publish(notebook, out, problem)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from trtlab.files import write_text
 from trtlab.formats.text import read_text
 from trtlab.privacy import scrub
 from trtlab.report.html import STYLE, render, section
+from trtlab.settings import boolean
 
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 _DATA_URI = re.compile(r"(data:image/\w+;base64,[A-Za-z0-9+/=]+)")
@@ -31,21 +33,7 @@ def render_notebook(path: Path, out: Path | None = None, stopped: str | None = N
         raise InputError(f"The page would replace {path}. Choose another --out.")
     if not stopped and not any(cell.get("execution_count") for cell in notebook.cells):
         raise InputError(f"{path} has not been run. Run it with papermill or in JupyterLab, and save it.")
-    private = str(notebook.metadata.get("papermill", {}).get("parameters", {}).get("private")).lower() in (
-        "true",
-        "1",
-        "yes",
-        "on",
-    )
-    errors = [output for cell in notebook.cells for output in cell.get("outputs", []) if output.output_type == "error"]
-    if errors:
-        stopped = (
-            errors[0].ename
-            if private
-            else errors[0].evalue
-            if errors[0].ename == "InputError"
-            else f"{errors[0].ename}: {errors[0].evalue}"
-        )
+    stopped = _first_error(notebook) or stopped
     notebook.cells, notebook.metadata = _for_readers(notebook.cells), nbformat.NotebookNode()
     exporter = HTMLExporter(
         template_name="basic", exclude_input=True, exclude_output_prompt=True, exclude_input_prompt=True
@@ -56,6 +44,16 @@ def render_notebook(path: Path, out: Path | None = None, stopped: str | None = N
     page = render("page", title=title, body=Markup(body.replace(STYLE, "")))
     write_text(out, "".join(part if index % 2 else scrub(part) for index, part in enumerate(_DATA_URI.split(page))))
     return out
+
+
+def _first_error(notebook: Any) -> str | None:
+    outputs = (output for cell in notebook.cells for output in cell.get("outputs", []))
+    if (error := next((output for output in outputs if output.output_type == "error"), None)) is None:
+        return None
+    with suppress(ValueError):  # the parameter is absent, or is what the run stopped at
+        if boolean(notebook.metadata.get("papermill", {}).get("parameters", {}).get("private")):
+            return error.ename
+    return error.evalue if error.ename == "InputError" else f"{error.ename}: {error.evalue}"
 
 
 def _for_readers(cells: list[Any]) -> list[Any]:

@@ -12,7 +12,7 @@ import numpy as np
 from trtlab.compare.band import Band
 from trtlab.diagnose import replay
 from trtlab.diagnose.evidence import Evidence
-from trtlab.diagnose.mistake import Mistake, Scene
+from trtlab.diagnose.mistake import Mistake, Scene, stated_normalisation
 from trtlab.discover import modules_of
 from trtlab.errors import InputError
 from trtlab.progress import say
@@ -86,8 +86,8 @@ def _undone(mistake: Mistake, observed: Tensors) -> Tensors:
 
 
 def _slack(outputs: Tensors, printed: Tensors) -> Tensors:
-    """Outputs that were moved about keep the largest slack of any place; those found to be halves gain their own."""
-    slack = {name: np.asarray(array.max(initial=0)) for name, array in printed.items()}
+    """Outputs found to be halves gain a slack of their own."""
+    slack = replay.slack_anywhere(printed)
     for name, array in outputs.items():
         if is_half_array(array):
             step = finite(np.abs(cast(array, np.float32))) * float(ml_dtypes.finfo(array.dtype).eps)
@@ -113,7 +113,7 @@ def _finding(evidence: Evidence, story: Story, feeds: Tensors | None, tries: int
         summary = f"Your output is one value throughout. Among other things, that happens if {words}."
         return Finding(None, Cause(story[0].id, "suspected", summary))
     case, flags = evidence.subject.case, next((item.flags for item in story if item.flags), None)
-    if flags and evidence.subject.samples.from_images and not (case.image_mean or case.image_std):
+    if flags and evidence.subject.samples.from_images and not stated_normalisation(case):
         evidence.doubt = (
             "Your code normalises the image, and trtlab was not told to. If the model was trained so, run again "
             f"with {flags}. If not, take the normalisation out."

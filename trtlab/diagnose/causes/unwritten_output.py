@@ -42,8 +42,7 @@ def explain(evidence: Evidence) -> Finding | None:
         whole[found[0] :] = right.reshape(-1)[found[0] :]
         mended[item.output] = whole.reshape(right.shape)
         stories.append(found)
-    slack = {name: np.asarray(array.max(initial=0)) for name, array in trial.slack.items()}
-    if not stories or not trial.band.judge(mended, trial.tf32, slack).inside:
+    if not stories or not trial.band.judge(mended, trial.tf32, replay.slack_anywhere(trial.slack)).inside:
         return None
     if replay.could_be_chance(trial.band, trial.outputs, trial.tf32, tries=1):
         return None

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from trtlab.diagnose.mistake import Mistake, Scene, channel_axis, each
+from trtlab.diagnose.mistake import Mistake, Scene, channel_axis, each, stated_normalisation
 from trtlab.tensors import cast, is_float
 
 ORDER = 30
@@ -45,13 +45,9 @@ def _changes(scene: Scene) -> Iterator[tuple[str, str, _Change, bool]]:
     yield "was divided by 255 once too often", "x = x * 255.0", lambda x: x / 255, True
     yield "was on the scale of 16-bit integers, not -1 to 1", "x = x / 32768.0", lambda x: x * 32768, False
     yield "was inverted", "x = white - x", lambda x: (255 if x.max() > 16 else 1) - x, False
-    known: dict[str, tuple[Sequence[float], Sequence[float]]] = dict(_KNOWN)
-    if scene.case.image_mean or scene.case.image_std:
-        known = {
-            "the stated mean and deviation": (scene.case.image_mean or (0.0,), scene.case.image_std or (1.0,)),
-            **known,
-        }
-    for name, (mean, std) in known.items():
+    if stated := stated_normalisation(scene.case):
+        yield from _normalisations("the stated mean and deviation", *stated)
+    for name, (mean, std) in _KNOWN.items():
         yield from _normalisations(name, mean, std)
 
 
