@@ -17,6 +17,8 @@ dependencies:
   - pyyaml
   - jinja2
   - psutil
+  - msgspec>=0.19
+  - charset-normalizer>=3
   - pycuda
   # These come from their makers' wheels, which bring their own CUDA libraries.
   - pip:

@@ -10,14 +10,14 @@ import onnx
 import onnx_ir as ir
 
 from trtlab import Case, Investigation
+from trtlab.base.tensors import cast, is_float
 from trtlab.compare.noise import Arithmetic, Noise
 from trtlab.graph import walk
 from trtlab.graph.retype import is_half
 from trtlab.result import EngineSummary
 from trtlab.runners.contract import EngineFailure
-from trtlab.runners.reference import Interpreter
+from trtlab.runners.cpu.reference import Interpreter
 from trtlab.runners.worker import Worker
-from trtlab.tensors import cast, is_float
 
 LABEL = "CPU stand-in with planted faults"
 # Not one of the draws that the band is made of.
@@ -88,8 +88,10 @@ class PlantedEngine:
         if worker := self.runner.worker:
             worker.call("hello", timeout=120)
             data = ir.to_proto(self.model).SerializeToString()
-            return worker.call("run", data, self.plants, feeds, self.options.tf32, timeout=self.options.timeout)
-        return compute(self.model, self.plants, feeds, self.options.tf32)
+            return worker.call(
+                "run", data, self.plants, feeds, self.options.numerics.tf32, timeout=self.options.timeout
+            )
+        return compute(self.model, self.plants, feeds, self.options.numerics.tf32)
 
     def latency_ms(self, feeds):
         started = time.perf_counter()

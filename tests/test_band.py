@@ -1,22 +1,28 @@
 import numpy as np
 import pytest
 from graphs import branching, graph, normal, segmenter
-from planted import compute
+from planted import NoGpu
 from scipy.special import erf
+from torch_graphs import in_pytorch
 
+from trtlab import Case, Investigation
+from trtlab.base.bundled import DATA
+from trtlab.base.numerics import Numerics
+from trtlab.base.tensors import dtype_named
+from trtlab.batch.cases import read_jobs
 from trtlab.compare.band import Band, Tolerance
 from trtlab.compare.emulation import GraphEmulation, GraphFacts
 from trtlab.compare.rounding import round_mantissa
 from trtlab.graph.retype import retype
-from trtlab.tensors import dtype_named
 
 X = {"x": normal(1, 3, 16, 16)}
+TF32, FP32 = Numerics(), Numerics(tf32=False)
 
 
-def level(model, feeds, change, tf32=True):
-    band = Band.of(model, feeds)
+def level(model, feeds, change, numerics=TF32):
+    band = Band.of(model, feeds, numerics)
     outputs = {name: array.copy() for name, array in band.expected.items()}
-    return band.judge(change(outputs) or outputs, tf32).level
+    return band.judge(change(outputs) or outputs).level
 
 
 @pytest.mark.parametrize(("bits", "dtype"), [(10, np.float16), (7, dtype_named("bfloat16"))])
@@ -31,19 +37,30 @@ def test_truncation_never_grows_and_special_values_survive():
     assert np.isfinite(round_mantissa(values, 7, scale=0.7)[1])
 
 
-@pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16"])
-@pytest.mark.parametrize("seed", range(8))
-def test_rounding_alone_is_never_a_mismatch(seed, precision):
-    model, feeds = branching(seed), {"x": normal(1, 4, 8, 8, seed=seed)}
-    engine = retype(model, precision) if precision != "fp32" else model
-    band = Band(GraphEmulation(GraphFacts(engine, model), feeds))
-    assert band.judge(compute(engine, [], feeds, tf32=True), tf32=True).level == "rounding"
-
-
-def test_fp32_rounding_is_a_match_and_tf32_is_outside_when_it_is_off():
+def test_a_run_in_fp32_is_a_match_and_tf32_is_outside_when_it_is_off():
     model = segmenter()
-    assert Band.of(model, X).judge(compute(model, [], X, tf32=False), tf32=True).level == "match"
-    assert Band.of(model, X).judge(compute(model, [], X, tf32=True), tf32=False).level == "outside"
+    assert Band.of(model, X, TF32).judge(in_pytorch(model, X)).level == "match"
+    assert Band.of(model, X, TF32).judge(in_pytorch(model, X, tf32=True)).level == "rounding"
+    assert Band.of(model, X, FP32).judge(in_pytorch(model, X, tf32=True)).level == "outside"
+
+
+@pytest.mark.parametrize("typing", ["strong", "weak"])
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.parametrize("seed", range(8))
+def test_pytorchs_half_arithmetic_is_rounding_and_a_few_times_its_error_is_not(seed, precision, typing):
+    model, feeds = branching(seed), {"x": normal(1, 4, 8, 8, seed=seed)}
+    given = retype(model, precision) if typing == "strong" else model
+    band, y = Band.of(given, feeds, Numerics(precision, typing=typing), model), in_pytorch(model, feeds, precision)["y"]
+    magnified = band.expected["y"] + 12 * (y - band.expected["y"])
+    assert [band.judge({"y": values}).level for values in (y, magnified)] == ["rounding", "outside"]
+
+
+@pytest.mark.parametrize("name", ["unet-healthy", "conv-stride2-fp16", "conv3d"])
+def test_engines_recorded_on_a_gpu_use_a_fair_share_of_the_band(name):
+    job = next(job for job in read_jobs(DATA / "demo.yaml") if job.name == name)
+    with Investigation(Case.of({**job.values, "observed": f"recorded/{name}"}, DATA), runner=NoGpu()) as lab:
+        link = lab.infer().link("observed")
+    assert link.state == "rounding" and 0.05 < max(link.ratios) < 1
 
 
 @pytest.mark.parametrize("where", [np.s_[0, 0, 3, 3], np.s_[:, :, -1], np.s_[:, 1]], ids=["pixel", "border", "channel"])
@@ -75,8 +92,8 @@ def test_small_scores_are_judged_apart_from_large_boxes():
     ],
 )
 def test_what_cannot_be_compared_is_named(change, problem):
-    band = Band.of(segmenter(), X)
-    (item,) = band.judge({"y": change(band.expected["y"])}, tf32=True).comparisons
+    band = Band.of(segmenter(), X, TF32)
+    (item,) = band.judge({"y": change(band.expected["y"])}).comparisons
     assert item.level == "outside" and problem in item.problem
 
 
@@ -91,21 +108,19 @@ def ranked(tail, outputs):
     model = graph(
         f"(float[1,6] x, float[6,6] w, int64[1] k) => ({outputs}) {{ s = MatMul(x, w)  {tail} }}", w=weights, k=[3]
     )
-    return Band.of(model, {"x": np.array([[1.3, 5.1, 5.1001, 0.1, 3.3, -2.1]], np.float32)})
+    return Band.of(model, {"x": np.array([[1.3, 5.1, 5.1001, 0.1, 3.3, -2.1]], np.float32)}, TF32)
 
 
 @pytest.mark.parametrize(
     ("indices", "expected"), [([2, 1, 4], "match"), ([1, 2, 4], "tie"), ([2, 4, 1], "outside"), ([2, 1, 0], "outside")]
 )
 def test_topk_may_swap_near_ties_only(indices, expected):
-    assert ranked("v, i = TopK(s, k)", "int64[1,3] i").judge({"i": np.array([indices])}, tf32=True).level == expected
+    assert ranked("v, i = TopK(s, k)", "int64[1,3] i").judge({"i": np.array([indices])}).level == expected
 
 
 @pytest.mark.parametrize(("index", "expected"), [(2, "match"), (1, "tie"), (4, "outside")])
 def test_argmax_may_take_a_near_tie_only(index, expected):
-    assert (
-        ranked("i = ArgMax<axis=1>(s)", "int64[1,1] i").judge({"i": np.array([[index]])}, tf32=True).level == expected
-    )
+    assert ranked("i = ArgMax<axis=1>(s)", "int64[1,1] i").judge({"i": np.array([[index]])}).level == expected
 
 
 @pytest.mark.parametrize(
@@ -118,15 +133,15 @@ def test_nms_may_keep_a_box_at_the_threshold(kept, expected):
         w=np.eye(4, dtype=np.float32) * np.float32(0.9), most=np.int64(9), iou=np.float32(0.5), least=np.float32(0.45),
     )  # fmt: skip
     boxes = np.array([[[i, i, i + 0.5, i + 0.5] for i in range(4)]], np.float32)
-    band = Band.of(model, {"boxes": boxes, "x": np.array([[[0.95, 0.8, 0.49999, 0.1]]], np.float32)})
-    assert band.judge({"y": np.array([[0, 0, box] for box in kept])}, tf32=True).level == expected
+    band = Band.of(model, {"boxes": boxes, "x": np.array([[[0.95, 0.8, 0.49999, 0.1]]], np.float32)}, TF32)
+    assert band.judge({"y": np.array([[0, 0, box] for box in kept])}).level == expected
 
 
 def test_a_stated_tolerance_replaces_the_band():
     emulation = GraphEmulation(GraphFacts(segmenter()), X)
     off = {"y": emulation.expected["y"] + 0.05}
-    assert Band(emulation, Tolerance(0.06, 0)).judge(off, tf32=True).level == "match"
-    assert Band(emulation, Tolerance(0.04, 0)).judge(off, tf32=True).level == "outside"
+    assert Band(emulation, TF32, Tolerance(0.06, 0)).judge(off).level == "match"
+    assert Band(emulation, TF32, Tolerance(0.04, 0)).judge(off).level == "outside"
 
 
 @pytest.mark.parametrize("mask", [-1e4, -1e9, -3.4e38])
@@ -138,7 +153,7 @@ def test_a_masks_huge_values_excuse_no_error_in_the_rest(mask, masked):
         m=np.where(np.arange(20) < masked, np.float32(mask), np.float32(0)),
     )
     feeds = {"x": normal(4, 8)}
-    assert level(model, feeds, lambda outputs: compute(model, [], feeds, tf32=True)) == "rounding"
+    assert level(model, feeds, lambda outputs: in_pytorch(model, feeds, tf32=True)) == "rounding"
     assert level(model, feeds, lambda outputs: {"y": outputs["y"] + np.float32(0.3)}) == "outside"
 
 
@@ -150,9 +165,9 @@ def test_low_scores_beside_boxes_are_checked_in_bf16_too():
         gain=np.array([600, 600, 600, 600, 0.1], np.float32),
     )
     feeds, half = {"x": normal(200, 16, seed=1)}, retype(model, "bf16")
-    band, y = Band(GraphEmulation(GraphFacts(half, model), feeds)), compute(half, [], feeds, tf32=True)["y"]
+    band, y = Band.of(half, feeds, Numerics("bf16"), model), in_pytorch(model, feeds, "bf16")["y"]
     halved = y * np.array([1, 1, 1, 1, 0.5], np.float32)
-    assert [band.judge({"y": values}, tf32=True).level for values in (y, halved)] == ["rounding", "outside"]
+    assert [band.judge({"y": values}).level for values in (y, halved)] == ["rounding", "outside"]
 
 
 def test_exact_values_are_no_near_ties():
@@ -170,10 +185,10 @@ def test_exact_values_are_no_near_ties():
 @pytest.mark.parametrize(("indices", "inside"), [([4, 1, 2], True), ([0, 1, 2], False)])
 def test_an_unsorted_topk_may_come_in_any_order(indices, inside):
     band = ranked("v, i = TopK<sorted=0>(s, k)", "int64[1,3] i")
-    assert band.judge({"i": np.array([indices])}, tf32=True).inside == inside
+    assert band.judge({"i": np.array([indices])}).inside == inside
 
 
 def test_gelus_tail_may_lose_its_digits_to_cancellation():
     model, x = graph("(float[500] x) => (float[500] y) { y = Gelu(x) }", 20), normal(500, scale=0.3) - 5
     by_erf = x / 2 * (1 + erf(x / np.float32(2**0.5)))
-    assert level(model, {"x": x}, lambda outputs: {"y": by_erf}, tf32=False) == "match"
+    assert level(model, {"x": x}, lambda outputs: {"y": by_erf}, FP32) == "match"

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from trtlab import Case, InputError
-from trtlab.bundled import NOTEBOOKS
-from trtlab.runners.builder_log import messages
+from trtlab.base.bundled import NOTEBOOKS
+from trtlab.runners.tensorrt.builder_log import messages
 
 MODEL = __file__ + ":build"
 

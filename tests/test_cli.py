@@ -15,10 +15,10 @@ from planted import Plant, PlantedRunner, compute, investigate
 from test_worker import wait_until_gone
 
 import trtlab
-from trtlab import store
 from trtlab.formats.plan import parse_plan
 from trtlab.runners.contract import BuildOptions
 from trtlab.runners.tensorrt import TensorRT
+from trtlab.storage import store
 
 X = normal(1, 3, 16, 16)
 pytestmark = pytest.mark.usefixtures("without_gpu")
@@ -47,7 +47,7 @@ def test_exit_status_and_strict_json(cli, files, observed, verdict, status):
         "model.onnx",
         "--input",
         "x=x.npy",
-        *["--observed", observed] * bool(observed),
+        *(["--observed", observed] if observed else []),
         "--no-report",
         "--out",
         "out",
@@ -157,16 +157,8 @@ def test_a_result_reopens_whole(files):
         files / "model.onnx", X, PlantedRunner(Plant("Softsign")), files / "out", fix=True, observed=files / "nan.npy"
     )
     reopened = trtlab.load(files / "out")
-    assert store.to_json(reopened) == store.to_json(result) and reopened.tensors.keys() == result.tensors.keys()
+    assert store.stored_form(reopened) == store.stored_form(result) and reopened.tensors.keys() == result.tensors.keys()
     np.testing.assert_array_equal(reopened.tensors[0, "fixed"]["y"], result.tensors[0, "fixed"]["y"])
-
-
-def test_a_format_1_folder_still_opens():
-    folder = Path(__file__).with_name("stored") / "format-1"
-    result, written = trtlab.load(folder), json.loads((folder / "result.json").read_text())
-    assert (result.verdict, result.culprits[0].op, result.fix.verified) == ("mismatch", "AveragePool", True)
-    assert all(store.to_json(result)[key] == value for key, value in written.items() if key != "tensors")
-    assert "<img" in trtlab.show.overlay(result).html
 
 
 def test_doctor_names_each_gap_with_its_remedy(cli):

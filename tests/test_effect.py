@@ -2,9 +2,12 @@ import numpy as np
 import pytest
 from graphs import normal
 
-from trtlab.compare.effect import effect_of
 from trtlab.compare.pattern import pattern_of
-from trtlab.compare.task import read_as
+from trtlab.tasks.choose import tasks_of
+
+
+def effect_of(values, expected, allowed):
+    return tasks_of({"y": expected})["y"].effect("y", {"y": values}, {"y": expected}, {"y": allowed})
 
 
 @pytest.mark.parametrize(
@@ -21,8 +24,8 @@ from trtlab.compare.task import read_as
     ],
 )
 def test_outputs_are_read_by_their_shape(shape, task, last):
-    reading = read_as(np.asarray(normal(*shape)))
-    assert (reading.task, reading.channels_last) == (task, last)
+    reading = tasks_of({"y": np.asarray(normal(*shape))})["y"]
+    assert (reading.name, getattr(reading, "channels_last", False)) == (task, last)
 
 
 @pytest.mark.parametrize("channels_last", [False, True])
@@ -34,7 +37,7 @@ def test_blobs_have_their_size_and_place(channels_last):
     arrays = [
         np.moveaxis(array, 1, -1) if channels_last else array for array in (wrong, right, np.full_like(right, 0.01))
     ]
-    effect = effect_of("y", *arrays)
+    effect = effect_of(*arrays)
     assert [(b.kind, b.pixels, b.low, b.high) for b in effect.blobs] == [
         ("added", 15, [0, 12, 10], [0, 14, 14]),
         ("missing", 12, [0, 2, 2], [0, 3, 7]),
@@ -45,7 +48,7 @@ def test_blobs_have_their_size_and_place(channels_last):
 
 def test_one_channel_of_probabilities_is_cut_at_a_half():
     right = np.full((1, 1, 8, 8), 0.499, np.float32)
-    effect = effect_of("y", right + 0.002, right, np.full_like(right, 0.01))
+    effect = effect_of(right + 0.002, right, np.full_like(right, 0.01))
     assert (effect.changed, effect.near_ties) == (64, 64)
 
 
@@ -63,3 +66,8 @@ def test_the_pattern_says_where_the_error_lies(where, words):
     wrong = right.copy()
     wrong[where] += 1
     assert words in pattern_of(wrong, right, np.full_like(right, 0.01))
+
+
+def test_a_stated_task_takes_the_outputs_that_it_can_and_the_rest_go_by_shape():
+    tasks = tasks_of({"points": normal(17, 2), "score": normal(5)}, "keypoints")
+    assert {output: task.name for output, task in tasks.items()} == {"points": "keypoints", "score": "tensor"}

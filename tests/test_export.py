@@ -9,7 +9,7 @@ from torch import nn
 
 import trtlab
 from trtlab import InputError
-from trtlab.runners.pytorch import TorchModel
+from trtlab.export.torch_model import TorchModel
 
 X = normal(1, 3, 12, 12)
 

@@ -1,8 +1,10 @@
 import numpy as np
+import pytest
 from graphs import graph, normal, overflowing, saved, segmenter
 from planted import Plant, PlantedRunner, investigate
 
 from trtlab.formats.onnx_model import read_model
+from trtlab.runners.cpu.ort import Session
 
 X = normal(1, 3, 16, 16)
 
@@ -78,9 +80,10 @@ LOOKALIKE = """(float[4,4] x, float two, float eps, float[4] w, float[4] b) => (
 def test_onnx_runtimes_guilty_pass_is_named_and_switched_off(tmp_path):
     model = graph(LOOKALIKE, 17, two=np.float32(2), eps=np.float32(1e-5), w=normal(4), b=normal(4))
     result = investigate(saved(model, tmp_path), normal(4, 4), out=tmp_path / "out", fix=True)
-    if result.link("ort").state == "match":
-        import pytest
-
+    optimised, plain = (
+        Session(model, level).run({"x": normal(4, 4)}) for level in ("ORT_ENABLE_ALL", "ORT_DISABLE_ALL")
+    )
+    if np.allclose(optimised["y"], plain["y"], atol=1e-4):
         pytest.skip("this ONNX Runtime no longer fuses the look-alike")
     assert (result.stage, result.cause.id) == ("onnxruntime", "ort-optimizer") and "LayerNorm" in result.cause.summary
     assert result.fix.verified and (result.reproducer.addressee, result.reproducer.confirmed) == ("ONNX Runtime", True)

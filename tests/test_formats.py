@@ -12,14 +12,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from trtlab import Case, InputError, limits
+from trtlab import Case, InputError
+from trtlab.base import limits
+from trtlab.base.tensors import Spec
 from trtlab.feed.inputs import Samples
 from trtlab.feed.observed import Observed
 from trtlab.formats import polygraphy, tensor_file
 from trtlab.formats.onnx_model import read_model
 from trtlab.formats.plan import parse_plan
 from trtlab.formats.yaml_file import parse_yaml
-from trtlab.tensors import Spec
 
 Y = np.array([[[0.5, -1.25e-5, 3], [1234.56, 0, -0.333333]]], np.float32)
 NUMBERS = [f"{value:g}" for value in Y.flat]
@@ -57,7 +58,7 @@ def feeds(path, *specs, **values):
     return Samples(case(inputs=path, **values), specs)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("name", TEXTS)
 def test_text_as_people_save_it(tmp_path, name, newline, encoding):
@@ -82,6 +83,12 @@ def test_doubtful_text_is_refused_with_its_cause(tmp_path, text, words):
     (tmp_path / "y.txt").write_text(text)
     with pytest.raises(InputError, match=words):
         observed(tmp_path / "y.txt")
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16"])
+def test_a_heading_may_have_accents(tmp_path, encoding):
+    (tmp_path / "y.csv").write_bytes(f"Größe;µm;°C\n{';'.join(NUMBERS)}".encode(encoding))
+    np.testing.assert_array_equal(observed(tmp_path / "y.csv").outputs["y"], Y, strict=True)
 
 
 def test_lost_digits_are_allowed_for_and_bare_nan_is_read(tmp_path):

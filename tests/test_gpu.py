@@ -11,10 +11,11 @@ from graphs import graph, normal, overflowing, saved, segmenter
 from planted import found
 
 import trtlab
-from trtlab import selfcheck
-from trtlab.bundled import DATA
+from trtlab.base.bundled import DATA
+from trtlab.cli import selfcheck
 from trtlab.runners.adapter import Adapter
-from trtlab.runners.contract import BuildOptions
+from trtlab.runners.contract import BuildOptions, run_once
+from trtlab.runners.cpu.ort import Session
 from trtlab.runners.tensorrt import TensorRT
 from trtlab.runners.worker import Worker
 
@@ -98,8 +99,12 @@ def test_a_real_fault_has_a_reproducer_that_shows_it_and_a_cure(tmp_path):
     pool = "AveragePool<kernel_shape=[3,3], strides=[2,2], ceil_mode=1, count_include_pad=1>"
     model = graph(f"(float[1,3,16,16] x) => (float[1,3,8,8] y) {{ t = Exp(x)  p = {pool}(t)  y = Tanh(p) }}")
     result = trtlab.investigate(saved(model, tmp_path), X, out=tmp_path / "out", report=False, fix=True)
-    if result.verdict != "mismatch":
+    with closing(TensorRT()) as runner:
+        engine_gives = run_once(runner, model, BuildOptions(), {"x": X})["y"]
+    # Whether this release has the fault is settled apart from trtlab's own detection.
+    if np.allclose(engine_gives, Session(model).run({"x": X})["y"], atol=1e-3):
         pytest.skip("this TensorRT computes AveragePool with ceil_mode rightly")
+    assert (*found(result), result.culprits[0].op) == ("mismatch", "tensorrt", "operator", "AveragePool")
     assert result.fix.verified and result.reproducer.confirmed and "avg" not in result.reproducer.ticket
     assert subprocess.run([sys.executable, tmp_path / "out/repro/repro.py"], capture_output=True).returncode == 1
     done = subprocess.run(

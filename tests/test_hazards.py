@@ -5,7 +5,7 @@ import pytest
 from graphs import graph
 from test_rewrites import one_node
 
-from trtlab.diagnose.hazards import KNOWN_FAULTS, hazards_in
+from trtlab.graph.hazards import KNOWN_FAULTS, hazards_in
 
 POOL = {"kernel_shape": [3, 3], "strides": [2, 2], "ceil_mode": 1}
 GRID, ONES = np.zeros((1, 2, 2, 2), np.float32), np.ones(4, np.float32)

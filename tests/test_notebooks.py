@@ -13,8 +13,8 @@ from graphs import normal, saved, segmenter
 from papermill import inspect_notebook
 from planted import Plant, PlantedRunner, investigate
 
-from trtlab.bundled import NOTEBOOKS
-from trtlab.lab import copy_workbook
+from trtlab.base.bundled import NOTEBOOKS
+from trtlab.jupyter.lab import copy_workbook
 
 NAMES = sorted(path.stem for path in NOTEBOOKS.glob("*.ipynb"))
 

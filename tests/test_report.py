@@ -9,9 +9,9 @@ from test_repro import secret_model
 
 import trtlab
 from trtlab import show
+from trtlab.base.scrub import scrub
 from trtlab.graph import walk
-from trtlab.privacy import scrub
-from trtlab.report.execute import report_stored
+from trtlab.workflow.execute import report_stored
 
 X = normal(1, 3, 16, 16)
 MARKUP = '<img src=x onerror="window.broken=1">$x$ `; {a} &amp;'

@@ -1,11 +1,16 @@
 """Every rewrite computes what its node does, over attributes and shapes."""
 
+import pkgutil
+from importlib import import_module
+
 import numpy as np
 from graphs import dims, graph, normal
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from trtlab.errors import InputError, NoReference
+from trtlab.fix import rewrites
+from trtlab.fix.recipes import RECIPES
 from trtlab.fix.rewrites import (
     barrier,
     batch_first,
@@ -22,7 +27,7 @@ from trtlab.fix.rewrites import (
     resize,
 )
 from trtlab.graph.retype import retype
-from trtlab.runners.reference import Interpreter
+from trtlab.runners.cpu.reference import Interpreter
 
 quick = settings(max_examples=60)
 flag, pick = st.integers(0, 1), st.sampled_from
@@ -53,7 +58,7 @@ def one_node(op, shape, version=19, operands=(), dynamic=False, outputs="y", **a
     )
 
 
-def assert_equal(recipe, model, shape, must_apply=True, atol=2e-5):
+def assert_equal(recipe, model, shape, applies=True, atol=2e-5):
     feeds = {"x": normal(*shape, seed=5)}
     try:
         expected = Interpreter(model).run(feeds)
@@ -61,8 +66,9 @@ def assert_equal(recipe, model, shape, must_apply=True, atol=2e-5):
         assume(False)
     assume(all(array.size and np.isfinite(array).all() for array in expected.values()))
     changed = recipe.apply(model, [next(iter(model.graph)).name], {})
-    assert changed is not None or not must_apply
-    assume(changed is not None)
+    assert (changed is not None) == applies
+    if not applies:
+        return None
     got = Interpreter(changed).run(feeds)
     for name, array in expected.items():
         np.testing.assert_allclose(got[name], array, rtol=1e-4, atol=atol, strict=True)
@@ -85,10 +91,10 @@ def test_pooling(window, op, ceil, include, recipe, dynamic, dilation):
     attributes |= (
         {"count_include_pad": include} if op == "AveragePool" else {"dilations": [dilation] * (len(shape) - 2)}
     )
-    changed = assert_equal(
-        recipe, one_node(op, shape, dynamic=dynamic, ceil_mode=ceil, **attributes), shape, must_apply=False
-    )
-    assert not any("ceil_mode" in node.attributes for node in changed.graph)
+    padded = any(attributes["pads"]) or bool(ceil and max(attributes["strides"]) > 1)
+    applies = recipe is pooling.RECIPES[1] or (padded and (op == "AveragePool" or dilation == 1))
+    changed = assert_equal(recipe, one_node(op, shape, dynamic=dynamic, ceil_mode=ceil, **attributes), shape, applies)
+    assert not applies or not any("ceil_mode" in node.attributes for node in changed.graph)
 
 
 @settings(max_examples=120)
@@ -106,9 +112,12 @@ def test_convolution(window, recipe, group, dilation, dynamic, auto):
         del attributes["pads"]
     attributes |= {"auto_pad": auto} if auto else {"dilations": [dilation] * (len(shape) - 2)}
     operands = [normal(4, 2 // group, *attributes["kernel_shape"]), normal(4)]
-    assert_equal(
-        recipe, one_node("Conv", shape, 19, operands, dynamic, group=group, **attributes), shape, must_apply=False
-    )
+    strides, kernel = attributes["strides"], attributes["kernel_shape"]
+    # SAME pads up to the last window that starts inside, which depends on the size unless the stride is 1.
+    overhangs = [(size - 1) % stride < k - 1 for size, stride, k in zip(shape[2:], strides, kernel, strict=True)]
+    suits = [any(overhangs) if auto else any(attributes["pads"]), max(strides) > 1, len(kernel) == 3]
+    applies = suits[convolution.RECIPES.index(recipe)] and not (auto and dynamic and max(strides) > 1)
+    assert_equal(recipe, one_node("Conv", shape, 19, operands, dynamic, group=group, **attributes), shape, applies)
 
 
 @settings(max_examples=150)
@@ -153,13 +162,13 @@ def test_grid_sample(side, mode, padding, aligned):
 def test_group_and_instance_norm(groups, side, epsilon, dynamic, recipe):
     op, more = ("GroupNormalization", {"num_groups": groups}) if groups else ("InstanceNormalization", {})
     model = one_node(op, [2, 4, *side], 21, [normal(4), normal(4, seed=1)], dynamic, epsilon=epsilon, **more)
-    assert_equal(recipe, model, [2, 4, *side], must_apply=bool(groups), atol=1e-3)
+    assert_equal(recipe, model, [2, 4, *side], applies=bool(groups) or recipe is normalization.RECIPES[0], atol=1e-3)
 
 
 @quick
 @given(sizes(3, 2, 5), pick([-1, -2, 1]), st.booleans(), pick([normalization.RECIPES[1], *function_body.RECIPES]))
 def test_layer_norm(shape, axis, biased, recipe):
-    operands = [normal(*shape[axis:])] + [normal(*shape[axis:], seed=1)] * biased
+    operands = [normal(*shape[axis:])] + ([normal(*shape[axis:], seed=1)] if biased else [])
     assert_equal(recipe, one_node("LayerNormalization", shape, 18, operands, axis=axis), shape, atol=1e-3)
 
 
@@ -190,9 +199,7 @@ def test_log_softmax_and_lp_pool(shape, axis, power):
     pick([*default_attributes.RECIPES, *function_body.RECIPES]),
 )
 def test_general_moves(shape, op, recipe):
-    assert_equal(
-        recipe, one_node(op, shape, 20), shape, must_apply=recipe in default_attributes.RECIPES or op != "Trilu"
-    )
+    assert_equal(recipe, one_node(op, shape, 20), shape, applies=recipe in default_attributes.RECIPES or op != "Trilu")
 
 
 @quick
@@ -229,3 +236,8 @@ def test_cropping_before_padding(pads, mode, with_axes, dynamic):
     operands = [pads, None, [-1, 1]] if with_axes else [[0, *pads[:2], 0, *pads[2:]]]
     model = one_node("Pad", (2, 8, 9), operands=operands, dynamic=dynamic, mode=mode)
     assert_equal(padding.RECIPES[0], model, (2, 8, 9))
+
+
+def test_every_module_of_rewrites_is_in_the_list():
+    modules = [import_module(f"{rewrites.__name__}.{item.name}") for item in pkgutil.iter_modules(rewrites.__path__)]
+    assert {recipe for module in modules for recipe in module.RECIPES} == set(RECIPES)

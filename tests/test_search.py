@@ -3,6 +3,7 @@ import pytest
 from graphs import branching, graph, normal, overflowing, saved, segmenter
 from planted import LABEL, Plant, PlantedRunner, found, investigate
 
+from trtlab.base.numerics import Numerics
 from trtlab.diagnose.minimize import minimize
 from trtlab.diagnose.probe import Prober
 from trtlab.diagnose.search import Search
@@ -29,7 +30,7 @@ def plant_in(model, seed, kinds):
 
 
 def search(model, runner, timeout=600.0, budget=120):
-    feeds, options, failure = {"x": normal(1, 4, 8, 8)}, BuildOptions(tf32=False, timeout=timeout), None
+    feeds, options, failure = {"x": normal(1, 4, 8, 8)}, BuildOptions(Numerics(tf32=False), timeout=timeout), None
     try:
         run_once(runner, model, options, feeds)
     except EngineFailure as error:

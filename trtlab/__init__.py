@@ -5,17 +5,19 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from trtlab.base.display import Displayable
+
 if TYPE_CHECKING:
-    from trtlab.api import compare_saved, investigate
     from trtlab.case import Case
     from trtlab.errors import InputError
-    from trtlab.investigation import Investigation
-    from trtlab.notebook import start
+    from trtlab.jupyter.explorer import explore
+    from trtlab.jupyter.form import case_form
+    from trtlab.jupyter.start import start
     from trtlab.report import sections as show
-    from trtlab.report.explorer import explore
-    from trtlab.report.form import case_form
     from trtlab.result import Result
-    from trtlab.store import load
+    from trtlab.storage.store import load
+    from trtlab.workflow.api import compare_saved, investigate
+    from trtlab.workflow.investigation import Investigation
 
 __all__ = [
     "Case",
@@ -35,14 +37,14 @@ __all__ = [
 _HOMES = {
     "Case": "case",
     "InputError": "errors",
-    "Investigation": "investigation",
+    "Investigation": "workflow.investigation",
     "Result": "result",
-    "case_form": "report.form",
-    "compare_saved": "api",
-    "explore": "report.explorer",
-    "investigate": "api",
-    "load": "store",
-    "start": "notebook",
+    "case_form": "jupyter.form",
+    "compare_saved": "workflow.api",
+    "explore": "jupyter.explorer",
+    "investigate": "workflow.api",
+    "load": "storage.store",
+    "start": "jupyter.start",
 }
 
 
@@ -56,3 +58,6 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+Displayable.draw = lambda value: __getattr__("show").whole(value).html

@@ -9,11 +9,11 @@ from dataclasses import Field, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from trtlab import settings as parse
+from trtlab.base import parsers as parse
+from trtlab.base.files import check_exists
+from trtlab.base.parsers import Source
+from trtlab.base.tensors import Shapes
 from trtlab.errors import InputError
-from trtlab.files import check_exists
-from trtlab.settings import Source
-from trtlab.tensors import Shapes
 
 # Flags that are given once for each value have a singular name.
 SINGULAR = {"inputs": "input", "plugins": "plugin", "model_args": "model_arg"}
@@ -106,21 +106,25 @@ class Case:
 
     @property
     def model_file(self) -> Path | None:
+        """None for a module in memory."""
         if not isinstance(self.model, str):
             return None
         return Path(self.model.rpartition(":")[0] if self.factory else self.model)
 
     @property
     def factory(self) -> str | None:
+        """The function's name in `file.py:factory`."""
         file, _, name = self.model.rpartition(":") if isinstance(self.model, str) else ("", "", "")
         return name if file.lower().endswith(".py") else None
 
     @property
     def is_onnx(self) -> bool:
+        """Whether the model needs no export."""
         return self.model_file is not None and self.model_file.suffix.lower() == ".onnx"
 
     @property
     def title(self) -> str:
+        """What the report is called."""
         return self.name or (self.model_file.name if self.model_file else type(self.model).__name__)
 
     def files(self) -> list[Path]:

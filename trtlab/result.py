@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
-from trtlab.tensors import Spec, Tensors
+from trtlab.base.display import Displayable
+from trtlab.base.tensors import Spec, Tensors
 
 FORMAT = 1
 
@@ -14,9 +16,34 @@ Verdict = Literal["match", "rounding", "mismatch", "failure", "incomplete"]
 Stage = Literal["pytorch", "export", "onnxruntime", "tensorrt", "engine-file", "caller"]
 Proof = Literal["reproduced", "cured", "suspected"]
 Level = Literal["match", "rounding", "tie", "outside"]
+State = Literal["match", "rounding", "tie", "outside", "failed", "skipped"]
+# `torch-other` is PyTorch on an input that the export was not traced with; `strict` is TensorRT in plain FP32.
+BackendKind = Literal[
+    "torch64", "torch-train", "torch", "torch-other", "ort", "tensorrt", "strict", "engine-file", "observed"
+]
 
 LEVELS: tuple[Level, ...] = ("match", "rounding", "tie", "outside")
 EXIT_STATUS: dict[str, int] = {"match": 0, "rounding": 0, "mismatch": 1, "failure": 1, "incomplete": 3}
+_UNFINISHED = "The investigation did not finish."
+
+
+@dataclass(frozen=True)
+class Note:
+    """A remark. Whatever may hold the user's names, as a library's message does, goes in `quote`."""
+
+    text: str
+    quote: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.text} {self.quote}".strip()
+
+
+@dataclass
+class OwnWords:
+    """The summary and the caveats without what they quote, for a private page."""
+
+    summary: str = _UNFINISHED
+    caveats: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -32,6 +59,8 @@ class Cause:
 
 @dataclass
 class Culprit:
+    """A guilty node, and where in the user's code it came from."""
+
     node: str
     op: str
     module: str | None = None
@@ -59,6 +88,8 @@ class Finding:
 
 @dataclass
 class Fix:
+    """A cure, or an account of why none was found."""
+
     summary: str
     verified: bool
     file: str | None = None
@@ -91,6 +122,8 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Blob:
+    """A connected patch that a class gains or loses."""
+
     kind: Literal["added", "missing"]
     label: int
     pixels: int
@@ -101,6 +134,8 @@ class Blob:
 
 @dataclass(frozen=True)
 class ClassOverlap:
+    """How one class's pixels agree with the reference's."""
+
     label: int
     pixels: int
     iou: float
@@ -128,7 +163,7 @@ class Link:
 
     backend: str
     stage: Stage
-    state: Literal["match", "rounding", "tie", "outside", "failed", "skipped"]
+    state: State
     note: str | None = None
     # Shown for comparison, but never the reason for a verdict.
     advisory: bool = False
@@ -140,7 +175,13 @@ class Link:
     errors: list[float] = field(default_factory=list)
 
     @property
+    def kind(self) -> BackendKind:
+        """A backend's id is its kind, numbered from the second of that kind on, as in `tensorrt-2`."""
+        return cast(BackendKind, re.sub(r"-\d+$", "", self.backend))
+
+    @property
     def broken(self) -> bool:
+        """Whether it is wrong or failed, and that counts."""
         return self.state in ("outside", "failed") and not self.advisory
 
 
@@ -156,6 +197,8 @@ class NodeError:
 
 @dataclass(frozen=True)
 class BuilderMessage:
+    """A line of TensorRT's log, and whether it matters."""
+
     severity: Literal["warning", "error"]
     text: str
     meaning: str | None = None
@@ -163,6 +206,8 @@ class BuilderMessage:
 
 @dataclass(frozen=True)
 class Layer:
+    """One of an engine's layers, with the ONNX nodes that were fused into it."""
+
     name: str
     kind: str
     nodes: list[str]
@@ -170,6 +215,8 @@ class Layer:
 
 @dataclass
 class EngineSummary:
+    """What an engine says of itself."""
+
     inputs: list[Spec] = field(default_factory=list)
     outputs: list[Spec] = field(default_factory=list)
     layers: list[Layer] = field(default_factory=list)
@@ -183,6 +230,8 @@ class EngineSummary:
 
 @dataclass
 class ModelSummary:
+    """The ONNX graph's make-up."""
+
     origin: str
     opset: int
     precision: str
@@ -204,6 +253,8 @@ class Hazard:
 
 @dataclass(frozen=True)
 class ShapeTrial:
+    """A dynamic engine at one size."""
+
     label: str
     shapes: dict[str, list[int]]
     state: str
@@ -226,6 +277,8 @@ class QuantizationLoss:
 
 @dataclass
 class Reproducer:
+    """What repro.zip holds."""
+
     addressee: str
     nodes: int
     model_bytes: int
@@ -238,14 +291,38 @@ class Reproducer:
 
 
 @dataclass
-class Result:
+class Series:
+    """One way of running the engine, over a sequence of samples."""
+
+    label: str
+    # Where the reference has its top score, sample by sample.
+    scores: list[float] = field(default_factory=list)
+    ratios: list[float] = field(default_factory=list)
+    wrong: int = 0
+    note: str | None = None
+
+
+@dataclass
+class SavedStudy(Displayable):
+    """The engine as built against itself saved and loaded, rerun and rebuilt."""
+
+    samples: list[str]
+    series: dict[str, Series]
+    summary: str = ""
+    cause: Cause | None = None
+
+
+@dataclass
+class Result(Displayable):
+    """Everything that an investigation found."""
+
     name: str
     verdict: Verdict = "incomplete"
     stage: Stage | None = None
     cause: Cause | None = None
     culprits: list[Culprit] = field(default_factory=list)
     fix: Fix | None = None
-    summary: str = "The investigation did not finish."
+    summary: str = _UNFINISHED
     caveats: list[str] = field(default_factory=list)
     hazards: list[Hazard] = field(default_factory=list)
     # Faults of links after the first that broke.
@@ -269,11 +346,13 @@ class Result:
     format: int = FORMAT
     # By sample and backend. Besides the backends there are `input`, `allowed` (the band), `seen` (what the
     # network really got) and `layer-error` (a map for each node). Stored beside result.json, not in it.
-    tensors: dict[tuple[int, str], Tensors] = field(default_factory=dict, repr=False, metadata={"json": False})
-    folder: Path | None = field(default=None, repr=False, metadata={"json": False})
+    tensors: dict[tuple[int, str], Tensors] = field(default_factory=dict, repr=False)
+    folder: Path | None = field(default=None, repr=False)
+    own_words: OwnWords = field(default_factory=OwnWords)
 
     @property
     def exit_status(self) -> int:
+        """That of `trtlab run`."""
         return EXIT_STATUS[self.verdict]
 
     @property
@@ -289,16 +368,16 @@ class Result:
         return [hazard for hazard in self.hazards if hazard.op not in guilty]
 
     def link(self, backend: str) -> Link | None:
+        """The link of the backend with that id."""
         return next((link for link in self.links if link.backend == backend), None)
 
-    def note(self, caveat: str) -> None:
-        if caveat not in self.caveats:
-            self.caveats.append(caveat)
+    def note(self, caveat: str | Note) -> None:
+        """Adds a caveat, once."""
+        note = caveat if isinstance(caveat, Note) else Note(caveat)
+        if str(note) not in self.caveats:
+            self.caveats.append(str(note))
+        if note.text and note.text not in self.own_words.caveats:
+            self.own_words.caveats.append(note.text)
 
     def __repr__(self) -> str:
         return f"<trtlab {self.verdict}: {self.summary}>"
-
-    def _repr_html_(self) -> str:
-        from trtlab.report.sections import overview
-
-        return overview(self).html

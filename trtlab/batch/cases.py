@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from trtlab import limits, settings
+from trtlab.base import limits, parsers
+from trtlab.base.files import check_exists, safe_name
 from trtlab.case import setting_name
 from trtlab.errors import InputError
-from trtlab.files import check_exists, safe_name
 from trtlab.formats.yaml_file import read_yaml
 
 _ARGUMENT = "model_args."
@@ -40,6 +40,7 @@ class Job:
 
 
 def read_jobs(path: Path) -> list[Job]:
+    """Raises InputError for a file that is malformed; a bad setting is reported when its case runs."""
     check_exists(path)
     document = read_yaml(path)
     if not isinstance(document, dict) or not isinstance(document.get("cases"), list) or not document["cases"]:
@@ -80,7 +81,7 @@ def _merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
         try:
             name = setting_name(key)
             merged[name] = (
-                {**settings.arguments(merged[name]), **settings.arguments(value)}
+                {**parsers.arguments(merged[name]), **parsers.arguments(value)}
                 if name == "model_args" and name in merged
                 else value
             )

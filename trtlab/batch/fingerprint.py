@@ -17,6 +17,7 @@ _LIBRARIES = ("tensorrt", "torch", "onnx", "numpy", "trtlab", "pycuda")
 
 
 def fingerprint(case: Case, report: bool) -> str:
+    """Changes with the settings, the files' contents, the libraries and the GPU."""
     digest = hashlib.sha256(json.dumps([case.to_dict(), report, _machine()], sort_keys=True, default=repr).encode())
     for path in _files(case):
         with path.open("rb") as file:

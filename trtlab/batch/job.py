@@ -9,15 +9,16 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from trtlab import store
+from trtlab.base.files import write_text
 from trtlab.batch.cases import Job
 from trtlab.batch.fingerprint import fingerprint
 from trtlab.batch.summary import Row
 from trtlab.case import Case
 from trtlab.errors import InputError, first_line
-from trtlab.files import write_text
 from trtlab.runners.contract import EngineFailure
 from trtlab.runners.worker import Worker
+from trtlab.storage import store
+from trtlab.storage.plain_json import dumps, from_json
 
 # Written last, so a folder that has it is whole.
 _STAMP = "stamp.json"
@@ -25,10 +26,12 @@ _THUMBNAIL = "thumbnail.png"
 
 
 def waiting_row(job: Job) -> Row:
+    """The row of a job that has not run."""
     return Row(job.name, job.group, job.axes, job.folder)
 
 
 def run_job(job: Job, out: Path, report: bool, gpu: str | None = None) -> Row:
+    """Never raises for a broken case: its row says what is wrong."""
     folder, started = out / job.folder, time.monotonic()
     # The process ends when this one does, and takes its kernel and its TensorRT workers with it.
     worker = Worker(
@@ -43,7 +46,7 @@ def run_job(job: Job, out: Path, report: bool, gpu: str | None = None) -> Row:
         row = worker.call("run", job, case, folder, report, timeout=float("inf"))
         if row.verdict != "error":
             row.fingerprint, row.seconds = digest, round(time.monotonic() - started, 1)
-            write_text(folder / _STAMP, json.dumps(store.to_json(row), indent=1))
+            write_text(folder / _STAMP, dumps(row))
         return row
     except (InputError, EngineFailure, OSError) as error:
         return replace(waiting_row(job), verdict="error", summary=str(error))
@@ -52,10 +55,13 @@ def run_job(job: Job, out: Path, report: bool, gpu: str | None = None) -> Row:
 
 
 class Executor:
+    """What a job's process serves."""
+
     def run(self, job: Job, case: Case, folder: Path, report: bool) -> Row:
-        from trtlab.investigation import Investigation
-        from trtlab.report.batch_files import write_thumbnail
-        from trtlab.report.execute import run_with_report
+        """Investigates the case, and sums its result up as a row."""
+        from trtlab.batch.index import write_thumbnail
+        from trtlab.workflow.execute import run_with_report
+        from trtlab.workflow.investigation import Investigation
 
         row = waiting_row(job)
         try:
@@ -88,7 +94,7 @@ class Executor:
 
 def _finished(folder: Path, digest: str) -> Row | None:
     with suppress(OSError, ValueError, TypeError, InputError):
-        row: Row = store.from_json(Row, json.loads((folder / _STAMP).read_text(encoding="utf-8")))
+        row: Row = from_json(Row, json.loads((folder / _STAMP).read_text(encoding="utf-8")))
         files = [folder / store.TENSORS, *(folder.parent / name for name in (row.page, row.thumbnail) if name)]
         if row.fingerprint == digest and all(map(os.path.exists, files)) and store.load(folder, tensors=False):
             return row

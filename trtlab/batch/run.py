@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import queue
 import threading
@@ -10,15 +9,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from trtlab.base.files import write_text
+from trtlab.base.progress import say
 from trtlab.batch.cases import Job, read_jobs
+from trtlab.batch.index import write_index, write_junit
 from trtlab.batch.job import run_job, waiting_row
 from trtlab.batch.summary import SUMMARY, Batch, Row, changes_since, read_batch
 from trtlab.errors import InputError, first_line
-from trtlab.files import write_text
-from trtlab.progress import say
-from trtlab.report.batch_files import write_index, write_junit
 from trtlab.runners.gpu import describe_gpu
-from trtlab.store import to_json
+from trtlab.storage.plain_json import dumps
 
 _INDEX, _JUNIT = "index.html", "junit.xml"
 _MOST_BY_DEFAULT = 4
@@ -32,6 +31,7 @@ def run_batch(
     scheduler: str | None = None,
     report: bool = True,
 ) -> Batch:
+    """Runs the cases, and writes the index again as each finishes."""
     jobs = read_jobs(cases) if isinstance(cases, Path) else cases
     title = f"trtlab: {cases.stem if isinstance(cases, Path) else out.name}"
     if parallel is not None and parallel < 1:
@@ -46,10 +46,8 @@ def run_batch(
     finished = _on_cluster(jobs, out, report, scheduler) if scheduler else _on_threads(jobs, out, report, parallel)
     for count, row in enumerate(finished, 1):
         rows[row.name] = row
-        say(
-            f"[{count}/{len(jobs)}] {row.name}: {row.state}{' (unchanged)' * row.resumed}"
-            + f". {row.summary}" * (row.verdict == "error")
-        )
+        remark = f". {row.summary}" if row.verdict == "error" else " (unchanged)" if row.resumed else ""
+        say(f"[{count}/{len(jobs)}] {row.name}: {row.state}{remark}")
         batch = _write(rows, earlier, title, out)
     for change in batch.changes or []:
         print(f"{change.kind}: {change.name}: {change.before or '-'} -> {change.after or '-'}")
@@ -61,7 +59,7 @@ def _write(rows: dict[str, Row], earlier: Batch | None, title: str, out: Path) -
     batch = Batch(list(rows.values()))
     if earlier:
         batch.changes, batch.baseline_tensorrt = changes_since(earlier, batch), earlier.environment.get("TensorRT")
-    write_text(out / SUMMARY, json.dumps(to_json(batch), indent=1, allow_nan=False) + "\n")
+    write_text(out / SUMMARY, dumps(batch))
     write_index(batch, title, out / _INDEX)
     write_junit(batch, title, out / _JUNIT)
     return batch

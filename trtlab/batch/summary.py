@@ -8,7 +8,7 @@ from pathlib import Path
 
 from trtlab.errors import InputError
 from trtlab.formats.text import read_text
-from trtlab.store import from_json
+from trtlab.storage.plain_json import from_json
 
 SUMMARY = "batch.json"
 FORMAT = 1
@@ -17,6 +17,8 @@ _WRONG = {"match": False, "rounding": False, "mismatch": True, "failure": True}
 
 @dataclass
 class Row:
+    """One case's line in the index."""
+
     name: str
     group: str
     axes: dict[str, str]
@@ -37,11 +39,14 @@ class Row:
 
     @property
     def state(self) -> str:
+        """The verdict, with its cause if it is a fault."""
         return self.verdict + (f" ({self.cause})" if self.cause and _WRONG.get(self.verdict) else "")
 
 
 @dataclass(frozen=True)
 class Change:
+    """A case whose state is not the baseline's."""
+
     name: str
     # better, worse, changed, new or gone
     kind: str
@@ -51,6 +56,8 @@ class Change:
 
 @dataclass
 class Batch:
+    """What batch.json holds."""
+
     rows: list[Row]
     changes: list[Change] | None = None
     baseline_tensorrt: str | None = None
@@ -58,10 +65,12 @@ class Batch:
 
     @property
     def environment(self) -> dict[str, str]:
+        """Of the first case that had TensorRT."""
         return next((row.environment for row in self.rows if "TensorRT" in row.environment), {})
 
     @property
     def exit_status(self) -> int:
+        """A fault comes before a case that could not run, and that before one without a verdict."""
         verdicts = {row.verdict for row in self.rows}
         if verdicts & {"mismatch", "failure"}:
             return 1
@@ -71,6 +80,7 @@ class Batch:
 
 
 def read_batch(folder: Path) -> Batch:
+    """Raises InputError for a folder that is no batch's."""
     if not (folder / SUMMARY).is_file():
         raise InputError(f"{folder} holds no {SUMMARY}. Name the --out folder of an earlier batch.")
     try:

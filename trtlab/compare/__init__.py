@@ -1,1 +1,1 @@
-"""Tells a fault from rounding, and says what a difference does to the task."""
+"""Tells a fault from rounding."""

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
 
+from trtlab.base.numerics import Numerics
+from trtlab.base.tensors import Tensors, finite, is_float
 from trtlab.compare import measure
 from trtlab.compare.emulation import Emulation, GraphEmulation, GraphFacts
 from trtlab.compare.noise import Arithmetic
 from trtlab.compare.ties import Hull
 from trtlab.result import LEVELS, Comparison, Level
-from trtlab.tensors import Tensors, finite, is_float
 
 # Healthy outputs fit after a few draws. An alarm has to survive all of them, unless it is far beyond doubt.
 _DRAWS = (2, 6, 16)
@@ -26,68 +28,86 @@ _PERHAPS_FP32 = 0.1
 
 @dataclass(frozen=True)
 class Tolerance:
+    """As in numpy.isclose."""
+
     atol: float
     rtol: float
 
 
 @dataclass(frozen=True)
 class Judgement:
+    """A run's outputs against the band."""
+
     comparisons: list[Comparison]
 
     @property
     def level(self) -> Level:
+        """Of the worst output."""
         return max((item.level for item in self.comparisons), key=LEVELS.index, default="match")
 
     @property
     def ratio(self) -> float:
+        """The largest error over its band."""
         return max((item.ratio for item in self.comparisons), default=0.0)
 
     @property
     def error(self) -> float:
+        """The largest relative error."""
         return max((item.relative_error for item in self.comparisons), default=0.0)
 
     @property
     def inside(self) -> bool:
+        """Whether rounding or ties explain every output."""
         return self.level != "outside"
 
 
 class Band:
-    def __init__(self, emulation: Emulation, tolerance: Tolerance | None = None) -> None:
-        self.emulation, self.facts, self._tolerance = emulation, emulation.facts, tolerance
+    """Judges outputs. A `tolerance` that the user states takes the place of the emulated error."""
+
+    def __init__(self, emulation: Emulation, numerics: Numerics, tolerance: Tolerance | None = None) -> None:
+        self.emulation, self.facts, self.numerics, self._tolerance = emulation, emulation.facts, numerics, tolerance
         self._envelopes: dict[Arithmetic, _Envelope] = {}
 
     @classmethod
-    def of(cls, model: ir.Model, feeds: Tensors) -> Band:
-        return cls(GraphEmulation(GraphFacts(model), feeds))
+    def of(cls, model: ir.Model, feeds: Tensors, numerics: Numerics, reference: ir.Model | None = None) -> Band:
+        """For an engine built from `model`, which was converted from `reference` if that is given."""
+        return cls(GraphEmulation(GraphFacts.of(model, numerics, reference), feeds), numerics)
+
+    def under(self, numerics: Numerics) -> Band:
+        """For numerics that differ only in TF32. The two bands share their work."""
+        twin = copy.copy(self)
+        twin.numerics = numerics
+        return twin
 
     @property
     def expected(self) -> Tensors:
+        """The reference's outputs."""
         return {name: self.emulation.expected[name] for name in self.facts.dtypes}
 
-    def arithmetic(self, tf32: bool) -> Arithmetic:
-        """The part of what is allowed that this graph can use."""
-        return Arithmetic(tf32 and self.facts.has_products, self.facts.precision != "fp32")
+    @property
+    def arithmetic(self) -> Arithmetic:
+        """The part of the numerics that this graph can use."""
+        return Arithmetic(self.numerics.tf32 and self.facts.has_products, self.facts.precision != "fp32")
 
-    def judge(self, observed: Tensors, tf32: bool, slack: Tensors | None = None) -> Judgement:
+    def judge(self, observed: Tensors, slack: Tensors | None = None) -> Judgement:
         """Judges the outputs that `observed` holds. `slack` is what printing them may have lost."""
-        arithmetic = self.arithmetic(tf32)
         names = [name for name in self.facts.dtypes if name in observed]
-        return Judgement([self._compare(n, observed[n], arithmetic, (slack or {}).get(n, 0.0)) for n in names])
+        return Judgement([self._compare(name, observed[name], (slack or {}).get(name, 0.0)) for name in names])
 
-    def prepare(self, tf32: bool) -> None:
+    def prepare(self) -> None:
         """Does the work that every judgement needs."""
-        self._envelope(self.arithmetic(tf32)).grow(_DRAWS[0])
+        self._envelope(self.arithmetic).grow(_DRAWS[0])
 
-    def allowed(self, tf32: bool) -> Tensors:
+    def allowed(self) -> Tensors:
         """The error that each element may have."""
-        self.prepare(tf32)
-        envelope = self._envelope(self.arithmetic(tf32))
+        self.prepare()
+        envelope = self._envelope(self.arithmetic)
         spreads = {n: self._stated(n) if self._tolerance else envelope.spread(n) for n in self.facts.dtypes}
         return {name: spread * np.float32(measure.ELEMENT_FACTOR) for name, spread in spreads.items()}
 
-    def _compare(self, name: str, values: np.ndarray, arithmetic: Arithmetic, slack: np.ndarray | float) -> Comparison:
+    def _compare(self, name: str, values: np.ndarray, slack: np.ndarray | float) -> Comparison:
         expected = self.emulation.expected[name]
-        envelope = self._envelope(arithmetic)
+        envelope = self._envelope(self.arithmetic)
         if problem := measure.incomparable(values, expected):
             if name in self.facts.listed and not self._tolerance and envelope.hull(name).ratio(values, slack) <= 1:
                 return Comparison(name, "tie", 1.0, problem)

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtlab.graph import walk
-from trtlab.runners.reference import Compute
+from trtlab.runners.cpu.reference import Compute
 
 RANKINGS = {"TopK", "ArgMax", "ArgMin"}
 THRESHOLDS = {"Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal", "Floor", "Ceil", "Round", "Sign"}
@@ -20,6 +20,7 @@ MOST_RIVALS = 48
 
 
 def is_decision(node: ir.Node) -> bool:
+    """Whether the node turns floats into a choice."""
     scores = walk.operand(node, 0)
     if scores is None or (scores.dtype is not None and not scores.dtype.is_floating_point()):
         return False
@@ -29,6 +30,7 @@ def is_decision(node: ir.Node) -> bool:
 
 
 def score_names(node: ir.Node) -> list[str]:
+    """The tensors that the choice is made on."""
     count = 1 if node.op_type in RANKINGS or node.op_type == "QuantizeLinear" else 2
     return [walk.name_of(value) for value in node.inputs[:count] if value is not None]
 

@@ -9,13 +9,14 @@ from typing import Any, Protocol
 import numpy as np
 import onnx_ir as ir
 
+from trtlab.base.numerics import Numerics
+from trtlab.base.tensors import Tensors
 from trtlab.compare import decisions
 from trtlab.compare.noise import COMPOUND, PRODUCTS, Arithmetic, Noise
 from trtlab.errors import InputError
 from trtlab.graph import walk
-from trtlab.graph.retype import precision_of
-from trtlab.runners.reference import Compute, Hook, Interpreter
-from trtlab.tensors import Tensors
+from trtlab.graph.retype import precision_of, retype
+from trtlab.runners.cpu.reference import Compute, Hook, Interpreter
 
 # Runs in which choices may flip lose up to two bits more than an engine, so that a few of them show every flip.
 _FREE_RUNS = 15
@@ -36,12 +37,15 @@ class Facts:
 
 
 class Emulation(Protocol):
+    """What a band is made from."""
+
     @property
     def expected(self) -> Tensors:
         """The outputs, and the scores that enter each decision."""
 
     @property
-    def facts(self) -> Facts: ...
+    def facts(self) -> Facts:
+        """Of the model, for any input."""
 
     def draw(self, arithmetic: Arithmetic, index: int) -> Tensors:
         """The same tensors under one draw of rounding, with every choice as the reference made it."""
@@ -77,6 +81,13 @@ class GraphFacts(Facts):
         summing = {node for node in graph if node.op_type in COMPOUND or node.op_type in PRODUCTS}
         self.blended = walk.downstream(graph, lambda n: n in summing and any(v.name in flipped for v in walk.reads(n)))
 
+    @classmethod
+    def of(cls, model: ir.Model, numerics: Numerics, reference: ir.Model | None = None) -> GraphFacts:
+        """A weakly typed builder may narrow any layer, so the graph is emulated with all of them narrow."""
+        if numerics.narrows_by_flag:
+            return cls(retype(model, numerics.format), reference or model)
+        return cls(model, reference)
+
 
 class GraphEmulation:
     """`fault` wraps each node in every run, so as to emulate an engine that has that fault."""
@@ -89,6 +100,7 @@ class GraphEmulation:
 
     @functools.cached_property
     def expected(self) -> Tensors:
+        """The outputs, and the scores that enter each decision."""
         # By name, since converting a model's precision keeps its nodes' names but not its tensors'.
         deciding = {node.name: node for node in self.facts.decisions}
         scores: Tensors = {}
@@ -105,6 +117,7 @@ class GraphEmulation:
         return {**scores, **outputs}
 
     def draw(self, arithmetic: Arithmetic, index: int) -> Tensors:
+        """One run under rounding, with every choice as the reference made it."""
         noise = Noise(arithmetic, index, self.facts.folded)
 
         def hook(node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
@@ -115,6 +128,7 @@ class GraphEmulation:
         return self._attempt(self.feeds, list(self.expected), hook)
 
     def alternatives(self, arithmetic: Arithmetic, play: Tensors) -> Iterator[Tensors]:
+        """The outputs under each rival choice, and then under rounding that is free to flip any."""
         plays = {n: [play.get(name, 0) for name in decisions.score_names(n)] for n in self.facts.decisions}
         # TopK may put exactly equal scores in any order.
         plays = {node: amounts for node, amounts in plays.items() if node in self._choices}

@@ -7,8 +7,8 @@ import math
 import ml_dtypes
 import numpy as np
 
+from trtlab.base.tensors import cast, finite, is_float, shape_text
 from trtlab.result import Comparison, Level
-from trtlab.tensors import cast, finite, is_float, shape_text
 
 # How many times the largest emulated error is allowed: to one element, to the root mean square of one
 # channel, row or column, and to that of a whole large tensor.
@@ -77,6 +77,7 @@ def ratio_of(error: np.ndarray, spread: np.ndarray) -> float:
 
 
 def relative_norm(error: np.ndarray, expected: np.ndarray) -> float:
+    """For integers, the share of values that differ."""
     if not is_float(expected):
         return float(np.count_nonzero(error) / max(1, error.size))
     size = _norm(finite(cast(expected, np.float32)))
@@ -84,6 +85,7 @@ def relative_norm(error: np.ndarray, expected: np.ndarray) -> float:
 
 
 def incomparable(values: np.ndarray, expected: np.ndarray) -> str | None:
+    """Why values cannot be held against each other at all."""
     if values.shape != expected.shape:
         return f"has the shape {shape_text(values.shape)} where {shape_text(expected.shape)} is right"
     if is_float(expected) and values.dtype.kind in "iub":
@@ -94,6 +96,7 @@ def incomparable(values: np.ndarray, expected: np.ndarray) -> str | None:
 def describe(
     name: str, level: Level, ratio: float, values: np.ndarray, expected: np.ndarray, spread: np.ndarray
 ) -> Comparison:
+    """The figures that the page shows of one output."""
     if not values.size:
         return Comparison(name, level, ratio)
     error = deviation(values, expected)
@@ -107,7 +110,7 @@ def describe(
         ratio,
         _not_finite(values, error) if level == "outside" else None,
         relative_error=relative_norm(error, expected),
-        relative_band=WHOLE_FACTOR * relative_norm(finite(spread), expected) * is_float(expected),
+        relative_band=WHOLE_FACTOR * relative_norm(finite(spread), expected) if is_float(expected) else 0.0,
         outside=outside,
         size=error.size,
         worst_index=[int(position) for position in worst],

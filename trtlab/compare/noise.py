@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from trtlab.base.tensors import finite, is_float
 from trtlab.compare.rounding import MANTISSA_BITS, round_mantissa
 from trtlab.graph import walk
-from trtlab.runners.reference import Compute
-from trtlab.tensors import finite, is_float
+from trtlab.runners.cpu.reference import Compute
 
 # Operators that run on tensor cores, and how many of their operands do.
 PRODUCTS = {"Conv": 2, "ConvTranspose": 2, "MatMul": 2, "Gemm": 2, "DeformConv": 2, "Einsum": 9}
@@ -62,6 +62,7 @@ class Noise:
         self._random = np.random.default_rng(draw)
 
     def __call__(self, node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
+        """Computes the node, rounding on the way."""
         half = self._half_format(node)
         if _is_exact(node, half) or not (half or self._varies(node)):
             return compute(arguments)
@@ -109,6 +110,7 @@ class Noise:
 
 
 def is_whole(value: Any) -> bool:
+    """Whether it is an array of floats that are all whole numbers."""
     if not is_float(value):
         return False
     head = value.flat[:64]

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
+from trtlab.base.tensors import dtype_named
 from trtlab.compare.measure import deviation, incomparable
-from trtlab.tensors import dtype_named
 
 _MAP_SIDE, _HUGE = 64, 1e12
 
 
 def pattern_of(values: np.ndarray, expected: np.ndarray, allowed: np.ndarray) -> str:
+    """A sentence, such as that all wrong values are in one channel."""
     if problem := incomparable(values, expected):
         return f"The output {problem}."
     wrong = deviation(values, expected) > allowed

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from trtlab.base.tensors import cast, is_float
 from trtlab.compare.decisions import MOST_RIVALS
 from trtlab.compare.measure import ELEMENT_FACTOR, deviation, ratio_of
-from trtlab.tensors import cast, is_float
 
 
 class Hull:
@@ -19,6 +19,7 @@ class Hull:
         self._flips, self._tried = False, 0
 
     def add(self, other: np.ndarray) -> None:
+        """Takes in the output under one other choice."""
         self._tried += 1
         if self._lists is not None:
             self._lists.append(other)
@@ -31,6 +32,7 @@ class Hull:
         np.fmax(self._high, other, out=self._high, where=jumped, casting="unsafe")
 
     def ratio(self, values: np.ndarray, slack: np.ndarray | float = 0.0) -> float:
+        """Error over the band, from the nearest output that ties make possible."""
         if not self._flips:
             return np.inf
         ratio = np.inf

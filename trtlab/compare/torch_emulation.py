@@ -10,17 +10,19 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
+from trtlab.base.tensors import Tensors, widen
 from trtlab.compare.emulation import Facts
 from trtlab.compare.noise import Arithmetic
 from trtlab.compare.rounding import MANTISSA_BITS, round_mantissa
-from trtlab.runners.pytorch import TorchModel
-from trtlab.tensors import Tensors, widen
+from trtlab.export.torch_model import TorchModel
 
 _PRODUCTS = ("conv", "linear", "matmul", "mm", "bmm", "einsum", "scaled_dot_product_attention")
 _FP32_BITS = 17
 
 
 class TorchEmulation:
+    """Rounds the result of every PyTorch function."""
+
     def __init__(self, model: TorchModel, feeds: Tensors, precision: str) -> None:
         self._model, self._feeds = model, feeds
         self.facts = Facts()
@@ -33,14 +35,17 @@ class TorchEmulation:
 
     @functools.cached_property
     def expected(self) -> Tensors:
+        """PyTorch's own outputs."""
         return {name: widen(array) for name, array in self._plain.items()}
 
     def draw(self, arithmetic: Arithmetic, index: int) -> Tensors:
+        """The outputs under one draw of rounding."""
         bits = MANTISSA_BITS[self.facts.precision] if arithmetic.halves else _FP32_BITS
         with _Rounding(bits, arithmetic.tf32 and not arithmetic.halves, index):
             return {name: widen(array) for name, array in self._model.run(self._feeds, torch.float32).items()}
 
     def alternatives(self, arithmetic: Arithmetic, play: Tensors) -> Iterator[Tensors]:
+        """None: choices cannot be told from other functions here."""
         return iter(())
 
 

@@ -1,52 +1,59 @@
-"""What a cause has to work with, and what it leaves for the reproducer and the fix."""
+"""What a cause has to work with, and what it gives back."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import onnx_ir as ir
 
-from trtlab.chain import Chain, Trial
+from trtlab.base.tensors import Tensors
 from trtlab.diagnose.probe import Prober
-from trtlab.diagnose.search import Fault
-from trtlab.discover import modules_of
+from trtlab.diagnose.search import Fault, OnFault
 from trtlab.graph import provenance, walk
-from trtlab.result import Cause, Culprit, Finding, Link, Result
-from trtlab.runners.contract import Engine, Runner
-from trtlab.subject import Subject
+from trtlab.judge.builds import Build
+from trtlab.judge.chain import Chain, Run, Trial
+from trtlab.judge.subject import Subject
+from trtlab.result import Culprit, Finding, NodeError
+from trtlab.runners.contract import Engine, EngineFailure
+
+if TYPE_CHECKING:
+    from trtlab.export.intermediates import Call
 
 
-@dataclass
+@dataclass(frozen=True)
 class Evidence:
+    """A run that is to be explained, and all that was seen beside it."""
+
     subject: Subject
-    result: Result
     chain: Chain
-    runner: Runner
-    link: Link
-    engine: Engine | None
-    # Set by a cause that searched the graph: the means it used, and the smallest failing pieces.
-    prober: Prober | None = None
-    faults: list[Fault] = field(default_factory=list)
-    # The optimiser passes to blame, or the PyTorch call that was lowered wrongly.
-    passes: list[str] = field(default_factory=list)
-    call: Any = None
-    # Why the difference may be no fault at all, and what would settle that.
-    doubt: str | None = None
-    # Told of the first wrong result that the search pins down, before it goes on.
-    on_fault: Callable[[Fault], None] | None = None
+    run: Run
+    # The TensorRT to experiment with: the run's own, where it has one.
+    build: Build
+    # Told of the first wrong result that a search pins down, before it goes on.
+    on_fault: OnFault | None = None
 
     @property
     def trial(self) -> Trial:
-        return self.chain.worst[self.link.backend]
+        """The run's worst sample."""
+        return self.run.trial
 
-    def log(self, experiment: str) -> None:
-        self.result.experiments.append(experiment)
+    @property
+    def engine(self) -> Engine | None:
+        """The fresh engine, if one was built."""
+        outcome = self.build.outcome
+        return None if isinstance(outcome, EngineFailure) else outcome
+
+    @property
+    def strict(self) -> Run | None:
+        """The same TensorRT in plain FP32, if it was run so."""
+        return self.chain.strict_of(self.build)
 
     def culprit(self, node: ir.Node, **details: Any) -> Culprit:
-        layers = self.result.engine.layers if self.result.engine and self.link.stage == "tensorrt" else []
-        layer = next((layer for layer in layers if node.name in layer.nodes), None)
+        """Describes a guilty node. `details` are further fields of Culprit."""
+        engine = self.engine if self.run.backend.kind in ("tensorrt", "strict") else None
+        layer = next((layer for layer in engine.summary.layers if node.name in layer.nodes), None) if engine else None
         producers = (value.producer() for value in walk.reads(node))
         return Culprit(
             walk.name_of(node),
@@ -61,16 +68,25 @@ class Evidence:
         )
 
 
-def explain(evidence: Evidence) -> Finding:
-    """The first cause that an experiment proves, or else the first that is suspected."""
-    suspected = None
-    for module in modules_of("trtlab.diagnose.causes"):
-        if evidence.link.backend in module.BACKENDS and (finding := module.explain(evidence)):
-            if finding.cause.proof != "suspected":
-                return finding
-            suspected = suspected or finding
-    unknown = Cause("unknown", "suspected", "No experiment recreated or removed the fault.")
-    return suspected or Finding(evidence.link.stage, unknown)
+@dataclass(frozen=True)
+class Diagnosis:
+    """What a cause found. With no `finding` it was ruled out, by its `experiments` if it made any."""
+
+    finding: Finding | None = None
+    experiments: Sequence[str] = ()
+    # From a cause that searched the graph: the means it used, the smallest failing pieces, and each node's error.
+    prober: Prober | None = None
+    faults: Sequence[Fault] = ()
+    node_errors: Sequence[NodeError] = ()
+    # For the page, by the name that they are stored under.
+    tensors: Mapping[str, Tensors] = field(default_factory=dict)
+    # The optimiser passes to blame, or the PyTorch call that was lowered wrongly.
+    passes: Sequence[str] = ()
+    call: Call | None = None
+    # Why the difference may be no fault at all, and what would settle that.
+    doubt: str | None = None
+    # The run only repeats an earlier one's fault.
+    inherited: bool = False
 
 
 def _ops(nodes: Iterable[ir.Node]) -> list[str]:

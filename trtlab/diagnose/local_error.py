@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from trtlab import limits
+from trtlab.base import limits
+from trtlab.base.tensors import Tensors
 from trtlab.compare.band import Band
 from trtlab.compare.pattern import error_map
 from trtlab.diagnose.probe import Prober
 from trtlab.errors import InputError, NoReference
 from trtlab.graph import cut, walk
 from trtlab.result import NodeError
-from trtlab.tensors import Tensors
 
 # Several copies of what is exposed are alive while it is judged.
 _SEGMENT_BYTES = limits.KEPT_ACTIVATION_BYTES // 12
@@ -24,6 +24,8 @@ _EXPOSABLE = {"FLOAT", "FLOAT16", "BFLOAT16", "INT32", "INT64", "BOOL"}
 
 @dataclass
 class Survey:
+    """Each node's error with its map, and the nodes that are wrong by themselves."""
+
     errors: list[NodeError] = field(default_factory=list)
     maps: Tensors = field(default_factory=dict)
     suspects: list[ir.Node] = field(default_factory=list)
@@ -41,7 +43,7 @@ def survey(prober: Prober, nodes: Sequence[ir.Node], found: Survey, most_builds:
         if outcome.failure:
             continue
         totals = {item.output: item.ratio for item in outcome.judgement.comparisons}
-        expected, allowed = outcome.piece.band.expected, outcome.piece.band.allowed(prober.options.tf32)
+        expected, allowed = outcome.piece.band.expected, outcome.piece.band.allowed()
         for node in segment:
             written = [value for value in walk.writes(node) if value.name in totals]
             if not written or (local := _local_ratio(prober, node, written, outcome.outputs)) is None:
@@ -57,10 +59,10 @@ def survey(prober: Prober, nodes: Sequence[ir.Node], found: Survey, most_builds:
 def _local_ratio(prober: Prober, node: ir.Node, written: list[ir.Value], engine: Tensors) -> float | None:
     names = [walk.name_of(value) for value in cut.boundary([node])]
     missing = [name for name in names if name not in engine]
-    given = {**prober.values(missing), **{name: engine[name] for name in names if name in engine}}
+    given = {**prober.trace.values(missing), **{name: engine[name] for name in names if name in engine}}
     model, feeds = cut.cut(prober.model, [node], written, given)
     try:
-        return Band.of(model, feeds).judge(engine, prober.options.tf32).ratio
+        return Band.of(model, feeds, prober.options.numerics).judge(engine).ratio
     except (InputError, NoReference):  # what it inherited is not even valid
         return None
 
@@ -73,10 +75,10 @@ def _segments(prober: Prober, nodes: Sequence[ir.Node]) -> Iterator[list[ir.Node
     segment: list[ir.Node] = []
     size = 0
     for node in nodes:
-        if segment and (size + prober.bytes_of(node) > _SEGMENT_BYTES or len(segment) >= _SEGMENT_NODES):
+        if segment and (size + prober.trace.bytes_of(node) > _SEGMENT_BYTES or len(segment) >= _SEGMENT_NODES):
             yield segment
             segment, size = [], 0
         segment.append(node)
-        size += prober.bytes_of(node)
+        size += prober.trace.bytes_of(node)
     if segment:
         yield segment

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from trtlab.base.tensors import Tensors
 from trtlab.case import Case
-from trtlab.tensors import Tensors
 
 Change = Callable[[Tensors], Tensors]
 
@@ -31,7 +31,9 @@ class Mistake:
 
 
 @dataclass(frozen=True)
-class Scene:
+class ObservedRun:
+    """What went in, what should have come out, and what the user recorded."""
+
     case: Case
     feeds: Tensors
     expected: Tensors
@@ -59,6 +61,7 @@ class Scene:
 
 
 def stated_normalisation(case: Case) -> tuple[Sequence[float], Sequence[float]] | None:
+    """The case's mean and deviation, if it gives either."""
     return (case.image_mean or (0.0,), case.image_std or (1.0,)) if case.image_mean or case.image_std else None
 
 

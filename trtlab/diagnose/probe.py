@@ -7,41 +7,44 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import onnx_ir as ir
 
-from trtlab import limits
+from trtlab.base.tensors import Tensors
 from trtlab.compare.band import Band, Judgement
 from trtlab.errors import InputError, NoReference
 from trtlab.feed.synthetic import resized
 from trtlab.graph import cut, walk
 from trtlab.runners.contract import Builder, BuildOptions, EngineFailure, run_once
+from trtlab.runners.cpu.trace import Trace
 from trtlab.runners.profile import ranges_of
-from trtlab.runners.reference import Compute, Interpreter
-from trtlab.tensors import Tensors
 
 # A piece gets this many times as long as any that finished, so that a hang costs seconds and not the whole deadline.
 _PATIENCE, _LEAST_SECONDS = 10, 20.0
 
 
 class BudgetSpent(Exception):
-    pass
+    """No more engines may be built."""
 
 
 @dataclass(frozen=True)
 class Piece:
+    """Some of a graph's nodes as a model, with all that it takes to run them."""
+
     model: ir.Model
     feeds: Tensors
     options: BuildOptions
 
     @functools.cached_property
     def band(self) -> Band:
-        return Band.of(self.model, self.feeds)
+        """Of the piece on its own feeds."""
+        return Band.of(self.model, self.feeds, self.options.numerics)
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """How a piece's run went."""
+
     piece: Piece
     outputs: Tensors = field(default_factory=dict)
     judgement: Judgement = field(default_factory=lambda: Judgement([]))
@@ -69,47 +72,19 @@ class Prober:
     ) -> None:
         self.runner, self.model, self.feeds, self.options, self.dynamic = runner, model, feeds, options, dynamic
         self.builds, self.budget = 0, budget
-        self.interpreter = Interpreter(model)
-        self.nodes = walk.ancestors(model.graph, self.interpreter.output_names)
+        self.trace = Trace(model, feeds)
+        self.nodes = walk.ancestors(model.graph, self.trace.interpreter.output_names)
         self._varying = walk.data_dependent(model.graph, through_shapes=dynamic)
         self._data = walk.data_dependent(model.graph)
         self._slowest = 0.0
         self.expects_hang = False
 
-    @functools.cached_property
-    def _trace(self) -> tuple[Tensors, dict[str, tuple[int, ...]], dict[str, int]]:
-        """The reference's tensors as far as they fit the budget, and the shapes and sizes of all."""
-        kept, shapes, sizes = dict(self.feeds), {name: array.shape for name, array in self.feeds.items()}, {}
-        room = limits.KEPT_ACTIVATION_BYTES // 2
-
-        def record(node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
-            nonlocal room
-            results = compute(arguments)
-            for value, array in zip(node.outputs, results, strict=False):
-                if node.graph is self.model.graph and value.name and hasattr(array, "shape"):
-                    shapes[value.name], sizes[value.name] = array.shape, array.nbytes
-                    if array.nbytes <= room:
-                        kept[value.name], room = array, room - array.nbytes
-            return results
-
-        self.interpreter.run(self.feeds, hook=record)
-        return kept, shapes, sizes
-
-    @property
-    def shapes(self) -> dict[str, tuple[int, ...]]:
-        return self._trace[1]
-
-    def bytes_of(self, node: ir.Node) -> int:
-        return sum(self._trace[2].get(walk.name_of(value), 0) for value in node.outputs)
-
-    def values(self, names: Sequence[str]) -> Tensors:
-        return self.interpreter.run(self._trace[0], names)
-
     def piece(self, nodes: Sequence[ir.Node], outputs: Sequence[ir.Value] | None = None) -> Piece:
+        """Cuts `nodes` out. By default it has the fewest outputs that keep them all alive."""
         outputs = cut.ends(nodes) if outputs is None else outputs
         members = self._with_helpers(nodes)
         names = [walk.name_of(value) for value in cut.boundary(members)]
-        values = self.values(names)
+        values = self.trace.values(names)
         frozen = [name for name in names if name not in self._varying]
         if len(frozen) == len(names):  # an engine needs an input, and a graph without one would only be folded
             frozen = frozen[1:]
@@ -124,6 +99,7 @@ class Prober:
         return Piece(model, feeds, replace(self.options, shapes=shapes, values=numbers))
 
     def run(self, piece: Piece) -> Outcome:
+        """Builds, runs and judges. Raises BudgetSpent."""
         if self.builds >= self.budget:
             raise BudgetSpent
         self.builds += 1
@@ -135,7 +111,7 @@ class Prober:
         except EngineFailure as failure:
             return Outcome(piece, failure=failure)
         self._slowest = max(self._slowest, time.monotonic() - started)
-        return Outcome(piece, outputs, piece.band.judge(outputs, piece.options.tf32))
+        return Outcome(piece, outputs, piece.band.judge(outputs))
 
     def _with_helpers(self, nodes: Sequence[ir.Node]) -> list[ir.Node]:
         """Adds the producers that a tensor cannot be cut from: dequantised weights, and live shape arithmetic."""
@@ -155,5 +131,5 @@ class Prober:
         for end in (0, 2) if self.dynamic else ():
             with suppress(InputError, NoReference):
                 feeds = resized(self.feeds, {name: span[end] for name, span in self.options.shapes.items()})
-                found.append(self.interpreter.run(feeds, names))
+                found.append(self.trace.interpreter.run(feeds, names))
         return found

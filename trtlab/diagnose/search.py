@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from trtlab.base.progress import say
 from trtlab.diagnose.local_error import Survey, survey
 from trtlab.diagnose.minimize import minimize, shortest_prefix
 from trtlab.diagnose.probe import BudgetSpent, Outcome, Prober
 from trtlab.graph import walk
-from trtlab.progress import say
 from trtlab.runners.contract import EngineFailure
 
 _MOST_ROUNDS = 5
@@ -25,6 +25,9 @@ class Fault:
     nodes: list[ir.Node]
     outcome: Outcome
     minimal: bool = True
+
+
+OnFault = Callable[[Prober, Fault], None]
 
 
 class Search:
@@ -41,7 +44,7 @@ class Search:
         self.rest_is_right = False
         self._best: Fault | None = None
 
-    def run(self, failure: EngineFailure | None = None, on_fault: Callable[[Fault], None] | None = None) -> list[Fault]:
+    def run(self, failure: EngineFailure | None = None, on_fault: OnFault | None = None) -> list[Fault]:
         """`failure` is how the whole graph failed, or None if it ran and was wrong."""
         self._prober.expects_hang = failure is not None and failure.kind == "hang"
         with suppress(BudgetSpent):
@@ -52,7 +55,7 @@ class Search:
         self.faults.sort(key=lambda fault: order[fault.nodes[-1]])
         return self.faults
 
-    def _rounds(self, failure: EngineFailure | None, on_fault: Callable[[Fault], None] | None) -> None:
+    def _rounds(self, failure: EngineFailure | None, on_fault: OnFault | None) -> None:
         rest, built = list(self._prober.nodes), failure is None
         symptom: str = "wrong" if failure is None else failure.kind
         for round_number in range(_MOST_ROUNDS):
@@ -64,7 +67,7 @@ class Search:
             self._best = None
             self.faults += found
             if on_fault and built and round_number == 0:
-                on_fault(found[0])
+                on_fault(self._prober, found[0])
             guilty = {node for fault in found for node in fault.nodes}
             rest = [node for node in rest if node not in guilty]
             outcome = self._prober.run(self._prober.piece(rest)) if rest else None

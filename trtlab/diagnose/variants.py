@@ -12,7 +12,7 @@ import onnx
 import onnx_ir as ir
 
 from trtlab.graph import walk
-from trtlab.graph.edit import Builder, Rewrite
+from trtlab.graph.edit import NodeEdit, Rewrite
 
 _COORDINATES = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric", "half_pixel_symmetric")
 _WORDS: dict[str, Sequence[str]] = {
@@ -46,6 +46,8 @@ _LAST_OPERANDS |= {"Clip": "upper bound", "Pad": "fill value"}
 
 @dataclass(frozen=True)
 class Variant:
+    """One such thing, with the rewrite that computes it."""
+
     words: str
     rule: Rewrite
     cause: str = "operator"
@@ -99,7 +101,7 @@ def _is_neutral(name: str, value: Any) -> bool:
 
 
 def _changed(words: str, name: str, value: Any) -> Variant:
-    return Variant(words, lambda builder: builder.again(**{name: value}))
+    return Variant(words, lambda edit: edit.again(**{name: value}))
 
 
 def _structural(node: ir.Node, shape: Sequence[int] | None) -> Iterator[Variant]:
@@ -108,18 +110,17 @@ def _structural(node: ir.Node, shape: Sequence[int] | None) -> Iterator[Variant]
     if node.op_type == "GroupNormalization" and shape:
         channels = shape[1]
         for groups in sorted({1, channels} - {walk.attribute(node, "num_groups")}):
-            yield _changed(
-                f"num_groups={groups}" + ", as InstanceNormalization" * (groups == channels), "num_groups", groups
-            )
+            alias = ", as InstanceNormalization" if groups == channels else ""
+            yield _changed(f"num_groups={groups}{alias}", "num_groups", groups)
     if node.op_type == "MaxPool" and any(pads := walk.attribute(node, "pads", ())):
-        yield Variant("zeros for its padding", lambda b: b.again([b.pad(b.input(0), pads)], pads=None))
+        yield Variant("zeros for its padding", lambda edit: edit.again([edit.pad(edit.input(0), pads)], pads=None))
     if node.op_type in _LAST_OPERANDS and walk.operand(node, 2) is not None:
         words = f"its {_LAST_OPERANDS[node.op_type]} left out"
-        yield Variant(words, lambda builder: builder.again(builder.node.inputs[:2]))
+        yield Variant(words, lambda edit: edit.again(edit.node.inputs[:2]))
     if node.op_type == "LogSoftmax":
         yield Variant(
             "Log of Softmax, which underflows",
-            lambda b: [b.op("Log", b.op("Softmax", b.input(0), axis=walk.attribute(b.node, "axis")))],
+            lambda edit: [edit.op("Log", edit.op("Softmax", edit.input(0), axis=walk.attribute(edit.node, "axis")))],
         )
 
 
@@ -134,28 +135,26 @@ def _resizings(node: ir.Node) -> Iterator[Variant]:
             zip(("mode", "coordinate_transformation_mode", "nearest_mode"), way, strict=True)
         )
         words = ", ".join(f"{name}={value}" for name, value in changes.items() if value)
-        yield Variant(words, functools.partial(Builder.again, **changes))
+        yield Variant(words, functools.partial(NodeEdit.again, **changes))
 
 
 def _overflows(node: ir.Node, shape: Sequence[int] | None) -> Iterator[Variant]:
     """Squares that pass FP16's range inside an operator, where no tensor shows it."""
     words, rank = "its squares overflowing FP16", len(shape or ())
 
-    def is_beyond(builder: Builder, value: ir.Value) -> ir.Value:
-        return builder.op("Greater", builder.op("Abs", value), builder.floats(_FP16_ROOT))
+    def is_beyond(edit: NodeEdit, value: ir.Value) -> ir.Value:
+        return edit.op("Greater", edit.op("Abs", value), edit.floats(_FP16_ROOT))
 
-    def infinite_norm(builder: Builder) -> list[ir.Value]:
-        norm = builder.again()[0]
-        return [builder.op("Where", is_beyond(builder, norm), builder.floats(np.inf), norm)]
+    def infinite_norm(edit: NodeEdit) -> list[ir.Value]:
+        norm = edit.again()[0]
+        return [edit.op("Where", is_beyond(edit, norm), edit.floats(np.inf), norm)]
 
-    def infinite_variance(builder: Builder) -> list[ir.Value]:
+    def infinite_variance(edit: NodeEdit) -> list[ir.Value]:
         first = 2 if node.op_type == "InstanceNormalization" else walk.attribute(node, "axis", -1) % rank
-        axes, source = range(first, rank), builder.input(0)
-        centred = (
-            source if "RMS" in node.op_type else builder.op("Sub", source, builder.reduce("ReduceMean", source, axes))
-        )
-        beyond = is_beyond(builder, builder.reduce("ReduceMax", builder.op("Abs", centred), axes))
-        return builder.again([builder.op("Where", beyond, builder.floats(0), source), *builder.node.inputs[1:]])
+        axes, source = range(first, rank), edit.input(0)
+        centred = source if "RMS" in node.op_type else edit.op("Sub", source, edit.reduce("ReduceMean", source, axes))
+        beyond = is_beyond(edit, edit.reduce("ReduceMax", edit.op("Abs", centred), axes))
+        return edit.again([edit.op("Where", beyond, edit.floats(0), source), *edit.node.inputs[1:]])
 
     if node.op_type == "ReduceL2":
         yield Variant(words, infinite_norm, "range")
@@ -163,9 +162,9 @@ def _overflows(node: ir.Node, shape: Sequence[int] | None) -> Iterator[Variant]:
         yield Variant(words, infinite_variance, "range")
 
 
-def _overhang_counted(builder: Builder) -> list[ir.Value]:
-    rank = len(walk.attribute(builder.node, "kernel_shape"))
-    pads = list(walk.attribute(builder.node, "pads", [0] * 2 * rank))
-    strides = walk.attribute(builder.node, "strides", [1] * rank)
+def _overhang_counted(edit: NodeEdit) -> list[ir.Value]:
+    rank = len(walk.attribute(edit.node, "kernel_shape"))
+    pads = list(walk.attribute(edit.node, "pads", [0] * 2 * rank))
+    strides = walk.attribute(edit.node, "strides", [1] * rank)
     ends = [end + stride - 1 for end, stride in zip(pads[rank:], strides, strict=True)]
-    return builder.again([builder.pad(builder.input(0), pads[:rank] + ends)], ceil_mode=0, pads=None)
+    return edit.again([edit.pad(edit.input(0), pads[:rank] + ends)], ceil_mode=0, pads=None)

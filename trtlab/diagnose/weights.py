@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from trtlab.tensors import cast
+from trtlab.base.tensors import cast
 
 _FEWEST_VALUES, _SAMPLED = 16, 64
 _PRESENT, _ABSENT = 0.9, 0.5

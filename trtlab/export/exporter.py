@@ -16,26 +16,30 @@ from typing import Any
 import onnx_ir as ir
 import torch
 
+from trtlab.base.tensors import Tensors
 from trtlab.case import Case
 from trtlab.errors import ExportError, InputError, first_line
+from trtlab.export.torch_model import TorchModel, to_torch
 from trtlab.formats.onnx_model import read_model
 from trtlab.graph import provenance
 from trtlab.graph.prepare import prepare
-from trtlab.runners.pytorch import TorchModel, to_torch
-from trtlab.tensors import Tensors
+from trtlab.result import Note
 
 
 @dataclass(frozen=True)
 class Exported:
+    """A graph, and how it came about."""
+
     model: ir.Model
     exporter: str
     # The graph before the exporter's optimiser, and the program it was lowered from (dynamo only).
     unoptimized: ir.Model | None = None
     program: Any = None
-    note: str | None = None
+    note: Note | None = None
 
 
 def export(model: TorchModel, feeds: Tensors, case: Case) -> Exported:
+    """Raises ExportError if PyTorch cannot export the model, and InputError for settings that do not fit it."""
     for name, axes in case.dynamic_axes.items():
         if name not in feeds or not all(0 <= axis < feeds[name].ndim for axis in axes):
             inputs = ", ".join(f"{key} (axes 0 to {array.ndim - 1})" for key, array in feeds.items())
@@ -50,7 +54,7 @@ def export(model: TorchModel, feeds: Tensors, case: Case) -> Exported:
         return _export_with("dynamo", model, feeds, names, case)
     except ExportError as error:
         with contextlib.suppress(ExportError):
-            note = f"The dynamo exporter failed, so the legacy exporter was used. It said: {error}"
+            note = Note("The dynamo exporter failed, so the legacy exporter was used.", f"It said: {error}")
             return replace(_export_with("legacy", model, feeds, names, case), note=note)
         raise
 

@@ -10,11 +10,11 @@ from typing import Any
 import onnx_ir as ir
 import torch
 
-from trtlab import limits
+from trtlab.base import limits
+from trtlab.base.tensors import Tensors, to_numpy
 from trtlab.errors import InputError
+from trtlab.export.torch_model import TorchModel, to_torch
 from trtlab.graph import provenance, walk
-from trtlab.runners.pytorch import TorchModel, to_torch
-from trtlab.tensors import Tensors, to_numpy
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,8 @@ class Call:
 
 @dataclass(frozen=True)
 class Operand:
+    """A tensor without its values."""
+
     shape: tuple[int, ...]
     dtype: str
 

@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from trtlab.base.tensors import Spec, Tensors, cast, is_float, shape_text
 from trtlab.case import Case
 from trtlab.errors import InputError
 from trtlab.feed import picture, synthetic
 from trtlab.feed.records import Entry, dumped_name, gather
-from trtlab.tensors import Spec, Tensors, cast, is_float, shape_text
 
 
 class Samples:
@@ -62,6 +62,7 @@ class Samples:
         return self.first if index == 0 else self._added.get(index) or self._read(index)
 
     def add(self, label: str, feeds: Tensors) -> None:
+        """A sample that trtlab made, unless one of that label is there."""
         if label not in self.labels:
             self._added[len(self)] = feeds
             self.labels.append(label)
@@ -153,5 +154,5 @@ def _shape_for(count: int, spec: Spec, entry: Entry) -> list[int]:
     hint = " That is twice as many: was it saved as a 64-bit type?" if held == 2 * needed and unit == "bytes" else ""
     raise InputError(
         f"{entry.origin} holds {held:,} {unit}, but {spec.name} ({shape_text(spec.shape)}, {spec.dtype}) "
-        f"needs {'a multiple of ' * spec.is_dynamic}{needed:,}.{hint} Save exactly the tensor's values."
+        f"needs {'a multiple of ' if spec.is_dynamic else ''}{needed:,}.{hint} Save exactly the tensor's values."
     )

@@ -6,22 +6,26 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from trtlab.base.tensors import Tensors, cast, is_float, shape_text
 from trtlab.case import Case
 from trtlab.errors import InputError
 from trtlab.feed.records import IN_MEMORY, Entry, dumped_name, gather
-from trtlab.tensors import Tensors, cast, is_float, shape_text
 
 _BY_WIDTH = {True: {2: "float16", 4: "float32", 8: "float64"}, False: {1: "uint8", 4: "int32", 8: "int64"}}
 
 
 @dataclass
 class Recorded:
+    """Outputs by the model's names, with what printing may have lost and remarks on how they were read."""
+
     outputs: Tensors = field(default_factory=dict)
     slack: Tensors = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
 
 class Observed:
+    """The case's `observed` files, one set for each sample."""
+
     def __init__(self, case: Case, output_count: int, sample_count: int) -> None:
         self._samples = gather(case.observed, "output", in_series=output_count == 1 and sample_count > 1)
         if len(self._samples) != sample_count:
@@ -30,10 +34,12 @@ class Observed:
             )
 
     def read(self, index: int, expected: Tensors, dtypes: dict[str, str | None]) -> Recorded:
+        """One sample's outputs, shaped like `expected`."""
         return fit_outputs(self._samples[index].read(), expected, dtypes)
 
 
 def fit_outputs(entries: list[Entry], expected: Tensors, dtypes: dict[str, str | None]) -> Recorded:
+    """Gives each entry its output's name, type and shape. Raises InputError where that is ambiguous."""
     if not expected:
         raise InputError(
             "Every output of the model depends on random numbers, so yours cannot be judged. "
@@ -120,7 +126,9 @@ def _shape(entry: Entry, array: np.ndarray, name: str, expected: np.ndarray) -> 
             "Save the output before argmax."
         )
     if array.ndim <= 1 < expected.ndim:
-        hint = " Look for empty cells, an index column, and commas inside numbers." * (entry.loaded.form == "text")
+        hint = (
+            " Look for empty cells, an index column, and commas inside numbers." if entry.loaded.form == "text" else ""
+        )
         raise InputError(
             f"{entry.origin} holds {array.size:,} values, but {name} ({shape_text(expected.shape)}) has "
             f"{expected.size:,}. Save the whole output and nothing else, for the same input.{hint}"

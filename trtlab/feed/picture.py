@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 from PIL import Image
 
+from trtlab.base.tensors import Spec, cast, is_float, shape_text
 from trtlab.case import Case
 from trtlab.errors import InputError
-from trtlab.tensors import Spec, cast, is_float, shape_text
 
 _LOSSY = (".jpg", ".jpeg")
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
@@ -23,7 +23,7 @@ def preprocess(rgba: np.ndarray, spec: Spec, case: Case, origin: str) -> tuple[n
     channels = 3 if isinstance(channels, str) else channels
     if channels not in (1, 3, 4):
         raise InputError(f"{origin} is an image, but {spec.name} takes {channels} channels. Give an .npy file.")
-    steps = ["grey" if channels == 1 else case.image_order.upper() + "A" * (channels == 4)]
+    steps = ["grey" if channels == 1 else case.image_order.upper() + ("A" if channels == 4 else "")]
     order = [2, 1, 0, 3] if case.image_order == "bgr" else [0, 1, 2, 3]
     pixels = _grey(rgba) if channels == 1 else rgba[..., order[:channels]]
     size = tuple(own if isinstance(want, str) else want for want, own in zip((height, width), rgba.shape, strict=False))

@@ -10,16 +10,18 @@ from pathlib import Path
 
 import numpy as np
 
+from trtlab.base.parsers import Source
 from trtlab.errors import InputError
 from trtlab.formats import tensor_file, trtexec
 from trtlab.formats.loaded import Loaded, Record
-from trtlab.settings import Source
 
 IN_MEMORY = "The array"
 
 
 @dataclass(frozen=True)
 class Entry:
+    """One tensor from one of the user's files."""
+
     loaded: Loaded
     # The file, for messages.
     origin: str
@@ -29,6 +31,8 @@ class Entry:
 
 @dataclass(frozen=True)
 class Sample:
+    """The entries that belong together, not yet read."""
+
     label: str
     read: Callable[[], list[Entry]]
 
@@ -65,7 +69,7 @@ def _samples(source: Source, role: str) -> list[Sample]:
         records = tensor_file.read(path)
         if not records:
             raise InputError(f"{path} holds no tensors. Save it again.")
-        numbers = [f" #{index}" * (len(records) > 1) for index in range(len(records))]
+        numbers = [f" #{index}" if len(records) > 1 else "" for index in range(len(records))]
         return [sample(path.name + number, r.copy, str(path)) for number, r in zip(numbers, records, strict=True)]
     files = _files_in(path)
     if all(map(trtexec.is_raw_dump, files)):

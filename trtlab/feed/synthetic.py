@@ -7,14 +7,15 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from trtlab.base.tensors import Spec, Tensors, cast, is_float
 from trtlab.errors import InputError
 from trtlab.formats.loaded import check_size
-from trtlab.tensors import Spec, Tensors, cast, is_float
 
 _BATCH, _SIDE = 1, 64
 
 
 def random_feeds(specs: Sequence[Spec], seed: int) -> Tensors:
+    """Floats from 0 to 1, and integers that are valid almost anywhere."""
     random = np.random.default_rng(seed)
     feeds = {}
     for spec in specs:
@@ -51,7 +52,7 @@ def _relative(array: np.ndarray, random: np.random.Generator) -> np.ndarray:
     # Small tensors are sizes, boxes or switches, which stop being valid when disturbed.
     if not isinstance(array, np.ndarray) or array.size <= 8:
         return array
-    axes = [axis for axis, size in enumerate(array.shape) if size > 4] or [array.ndim - 1] * is_float(array)
+    axes = [axis for axis, size in enumerate(array.shape) if size > 4] or ([array.ndim - 1] if is_float(array) else [])
     moved = array
     for axis in axes:
         moved = np.roll(

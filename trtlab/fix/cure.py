@@ -2,55 +2,89 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from trtlab.base.progress import say
+from trtlab.base.tensors import Tensors
 from trtlab.diagnose.probe import BudgetSpent
-from trtlab.discover import modules_of
-from trtlab.fix.patient import Candidate, Patient
-from trtlab.fix.verify import Proof, Rejected, verify
+from trtlab.fix.problem import Candidate, Problem
+from trtlab.fix.remedies import (
+    builder_settings,
+    dequantize,
+    export_again,
+    export_settings,
+    mixed_precision,
+    ort_pass,
+    rescale,
+    rewrite_culprits,
+    tf32_off,
+)
+from trtlab.fix.verify import Rejected, Verification, verify
 from trtlab.formats.onnx_model import write_model
-from trtlab.progress import say
-from trtlab.result import Fix
+from trtlab.result import Fix, QuantizationLoss
 from trtlab.runners.contract import EngineFailure
 
 FIXED_MODEL = "fixed.onnx"
+# The less intrusive first. Each yields candidates, or nothing where it does not apply.
+REMEDIES: tuple[Callable[[Problem], Iterator[Candidate]], ...] = (
+    export_settings.propose,
+    ort_pass.propose,
+    rescale.propose,
+    tf32_off.propose,
+    dequantize.propose,
+    mixed_precision.propose,
+    rewrite_culprits.propose,
+    builder_settings.propose,
+    export_again.propose,
+)
 
 
-def cure(patient: Patient, folder: Path) -> Fix:
+@dataclass(frozen=True)
+class Cure:
+    """What the search for a fix found. `fix` is None where there was nothing to cure."""
+
+    fix: Fix | None = None
+    # What the fixed model gives on the input that the report shows, and where that ran.
+    outputs: Tensors = field(default_factory=dict)
+    label: str = ""
+    quantization: QuantizationLoss | None = None
+
+
+def cure(problem: Problem, folder: Path) -> Cure:
+    """A fix that is a graph is written into `folder`."""
     before = None
-    if patient.evidence.engine is not None and patient.live and not patient.evidence.trial.failure:
+    if problem.live and not problem.evidence.trial.failure:
         with suppress(EngineFailure):
-            before = patient.evidence.engine.latency_ms(patient.feeds)
+            before = problem.build.engine.latency_ms(problem.feeds)
     try:
-        for remedy in modules_of("trtlab.fix.remedies"):
-            for candidate in remedy.propose(patient):
+        for propose in REMEDIES:
+            for candidate in propose(problem):
                 say(f"trying: {candidate.summary}")
                 try:
-                    return _accepted(patient, candidate, verify(patient, candidate), folder, before)
+                    return _accepted(problem, candidate, verify(problem, candidate), folder, before)
                 except Rejected as reason:
-                    patient.tried.append(f"{candidate.summary} Rejected: {reason}.")
+                    problem.tried.append(f"{candidate.summary} Rejected: {reason}.")
     except BudgetSpent:
-        return Fix("The budget ran out before a cure was found. Raise --budget.", False, tried=patient.tried)
-    return Fix("No cure was found.", False, tried=patient.tried)
+        return Cure(Fix("The budget ran out before a cure was found. Raise --budget.", False, tried=problem.tried))
+    return Cure(Fix("No cure was found.", False, tried=problem.tried))
 
 
-def _accepted(patient: Patient, candidate: Candidate, proof: Proof, folder: Path, before: float | None) -> Fix:
+def _accepted(problem: Problem, candidate: Candidate, passed: Verification, folder: Path, before: float | None) -> Cure:
     if candidate.graph:
         write_model(candidate.graph, folder / FIXED_MODEL)
-    result = patient.evidence.result
-    if proof.outputs:
-        result.tensors[patient.evidence.trial.sample, "fixed"] = proof.outputs
-        result.labels["fixed"] = proof.label
-    return Fix(
+    fix = Fix(
         candidate.summary,
-        proof.verified,
+        passed.verified,
         FIXED_MODEL if candidate.graph else None,
         candidate.settings,
         candidate.pytorch,
         candidate.fp32_nodes,
-        proof.checks,
-        patient.tried,
-        before if proof.latency_ms else None,
-        proof.latency_ms,
+        passed.checks,
+        problem.tried,
+        before if passed.latency_ms else None,
+        passed.latency_ms,
     )
+    return Cure(fix, passed.outputs, passed.label)

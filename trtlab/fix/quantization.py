@@ -7,12 +7,12 @@ from collections.abc import Collection
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
+from trtlab.base.tensors import Tensors
 from trtlab.compare.measure import deviation, relative_norm
 from trtlab.graph import walk
-from trtlab.graph.edit import Builder, rewrite
+from trtlab.graph.edit import NodeEdit, rewrite
 from trtlab.result import QuantizationLoss
-from trtlab.runners.reference import Interpreter
-from trtlab.tensors import Tensors
+from trtlab.runners.cpu.reference import Interpreter
 
 _LISTED = 10
 
@@ -23,9 +23,11 @@ def pairs_in(model: ir.Model) -> list[str]:
 
 
 def without_pairs(model: ir.Model, names: Collection[str]) -> ir.Model:
-    def bypass(builder: Builder) -> list[ir.Value] | None:
-        quantizer = _quantizer(builder.node)
-        return [builder.op("Identity", quantizer.inputs[0])] if quantizer else None
+    """The model with the named pairs bypassed."""
+
+    def bypass(edit: NodeEdit) -> list[ir.Value] | None:
+        quantizer = _quantizer(edit.node)
+        return [edit.op("Identity", quantizer.inputs[0])] if quantizer else None
 
     changed = rewrite(model, names, bypass, infer=False)
     return model if changed is None else RemoveUnusedNodesPass()(changed).model
@@ -40,6 +42,7 @@ def pair_costs(model: ir.Model, feeds: Tensors) -> dict[str, float]:
 
 
 def loss_of(model: ir.Model, feeds: Tensors, engine_outputs: Tensors) -> QuantizationLoss:
+    """Quantisation's own cost, the engine's on top of it, and the costliest pairs."""
     quantized = Interpreter(model).run(feeds)
     plain = Interpreter(without_pairs(model, pairs_in(model))).run(feeds)
     engine = _error(engine_outputs, quantized) if engine_outputs else None

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from trtlab.graph.edit import Builder, Rewrite, rewrite
-from trtlab.tensors import Shapes
+from trtlab.base.tensors import Shapes
+from trtlab.graph.edit import NodeEdit, Rewrite, rewrite
 
 # The older opsets lack operators and operand forms that the rules are written with.
 _OLDEST_OPSET = 11
@@ -16,6 +16,8 @@ _OLDEST_OPSET = 11
 
 @dataclass(frozen=True)
 class Recipe:
+    """A rewrite with the words for it."""
+
     # Has {op} for the operator's name.
     words: str
     # From a model, its guilty nodes and the shapes that are fixed; None where it does not apply.
@@ -26,8 +28,10 @@ class Recipe:
 
 
 def node_recipe(words: str, rule: Rewrite, ops: tuple[str, ...] = (), pytorch: str | None = None) -> Recipe:
-    def guarded(builder: Builder) -> Sequence[ir.Value] | None:
-        suits = not ops or (builder.node.op_type in ops and builder.opset >= _OLDEST_OPSET)
-        return rule(builder) if suits and not builder.node.domain else None
+    """A recipe that applies `rule` to each guilty node."""
+
+    def guarded(edit: NodeEdit) -> Sequence[ir.Value] | None:
+        suits = not ops or (edit.node.op_type in ops and edit.opset >= _OLDEST_OPSET)
+        return rule(edit) if suits and not edit.node.domain else None
 
     return Recipe(words, lambda model, names, shapes: rewrite(model, names, guarded, shapes), ops, pytorch)

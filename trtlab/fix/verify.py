@@ -8,73 +8,79 @@ from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 
-from trtlab.compare import target
+from trtlab.base.numerics import ON_CPU
+from trtlab.base.tensors import Tensors
 from trtlab.compare.band import Band
 from trtlab.compare.emulation import GraphEmulation, GraphFacts
 from trtlab.errors import InputError, NoReference
 from trtlab.feed.synthetic import relatives
-from trtlab.fix.patient import Candidate, Patient
+from trtlab.fix.problem import Candidate, Problem
+from trtlab.judge.subject import converted
 from trtlab.runners.contract import BuildOptions, EngineFailure
-from trtlab.runners.ort import Session
-from trtlab.runners.reference import Interpreter
-from trtlab.tensors import Tensors
+from trtlab.runners.cpu.ort import Session
+from trtlab.runners.cpu.reference import Interpreter
+from trtlab.tasks import target
 
 _UNSEEN, _UNSEEN_SEED = 3, 7
+_NO_ENGINE = "No engine was run, since there is no GPU here."
 
 
 class Rejected(Exception):
-    pass
+    """A candidate failed a check."""
 
 
-@dataclass
-class Proof:
-    verified: bool = False
+@dataclass(frozen=True)
+class Verification:
+    """The checks that a candidate passed."""
+
     checks: list[str] = field(default_factory=list)
     # On the input that the report shows, and from where.
     outputs: Tensors = field(default_factory=dict)
     label: str = ""
     latency_ms: float | None = None
+    # Whether those are all that it takes.
+    verified: bool = True
 
 
-def verify(patient: Patient, candidate: Candidate) -> Proof:
+def verify(problem: Problem, candidate: Candidate) -> Verification:
     """Raises Rejected with the check that failed."""
-    subject, proof = patient.subject, Proof()
-    upstream = patient.stage in ("pytorch", "export")
-    graph = candidate.graph or (subject.graph if patient.stage == "onnxruntime" else subject.engine_graph)
-    inputs = _Inputs(patient, candidate.static)
     try:
-        if patient.stage == "onnxruntime":
-            _check_session(patient, candidate, inputs, proof)
-        elif upstream:
-            _check_export(patient, graph, inputs, proof)
-        elif candidate.graph and not candidate.reference:
-            _check_equal(patient, graph, inputs, proof)
-        if patient.live and patient.stage != "onnxruntime":
-            reference = graph if upstream else candidate.reference or subject.graph
-            engine_graph = subject.in_precision(graph) if upstream else graph
-            _check_engine(
-                patient, GraphFacts(engine_graph, reference), candidate.options or subject.options, inputs, proof
-            )
+        passed = _check(problem, candidate, _Inputs(problem, candidate.static))
     except EngineFailure as failure:
         raise Rejected(f"it does not build or run ({failure.kind})") from None
     except (InputError, NoReference):
         raise Rejected("the changed graph does not run on the CPU") from None
-    proof.verified = patient.live or upstream or patient.stage == "onnxruntime"
-    if not patient.live:
-        proof.checks.append(
-            "No engine was run, since there is no GPU here." + " Run --fix again on one." * (not proof.verified)
-        )
-    return proof
+    if problem.live:
+        return passed
+    if problem.stage in ("pytorch", "export", "onnxruntime"):
+        return replace(passed, checks=[*passed.checks, _NO_ENGINE])
+    return replace(passed, checks=[*passed.checks, f"{_NO_ENGINE} Run --fix again on one."], verified=False)
+
+
+def _check(problem: Problem, candidate: Candidate, inputs: _Inputs) -> Verification:
+    if problem.stage == "onnxruntime":
+        return _check_session(problem, candidate, inputs)
+    graph, options = candidate.graph or problem.build.graph, candidate.options or problem.build.options
+    reference, on_cpu = candidate.reference or problem.subject.graph, Verification()
+    if problem.stage in ("pytorch", "export"):
+        on_cpu = _check_export(problem, graph, inputs)
+        reference, graph = graph, converted(graph, options.numerics)
+    elif candidate.graph and not candidate.reference:
+        on_cpu = _check_equal(problem, graph, inputs)
+    if not problem.live:
+        return on_cpu
+    on_gpu = _check_engine(problem, graph, reference, options, inputs)
+    return replace(on_gpu, checks=on_cpu.checks + on_gpu.checks)
 
 
 class _Inputs:
     """The input that was searched on, the user's other samples, and new ones."""
 
-    def __init__(self, patient: Patient, static: bool) -> None:
-        self._patient, self._static = patient, static
-        self._unseen = [feeds for feeds in relatives(patient.feeds, _UNSEEN, _UNSEEN_SEED) if self._is_valid(feeds)]
+    def __init__(self, problem: Problem, static: bool) -> None:
+        self._patient, self._static = problem, static
+        self._unseen = [feeds for feeds in relatives(problem.feeds, _UNSEEN, _UNSEEN_SEED) if self._is_valid(feeds)]
         self.words = (
-            f"the given input{'s' * (len(patient.subject.samples) > 1)} "
+            f"the given input{'s' if len(problem.subject.samples) > 1 else ''} "
             f"and {len(self._unseen)} that the search did not use"
         )
 
@@ -90,54 +96,61 @@ class _Inputs:
     def _is_valid(self, feeds: Tensors) -> bool:
         subject = self._patient.subject
         with suppress(InputError):
-            return bool(subject.torch.model.run(feeds) if subject.torch else subject.band(feeds).expected)
+            return bool(
+                subject.torch.model.run(feeds) if subject.torch else subject.band(feeds, subject.native).expected
+            )
         return False
 
 
-def _check_session(patient: Patient, candidate: Candidate, inputs: _Inputs, proof: Proof) -> None:
-    subject, session = patient.subject, Session(patient.subject.graph, **candidate.session)
-    if not all(subject.band(f, subject.native_facts).judge(session.run(f), session.on_cuda).inside for f in inputs):
+def _check_session(problem: Problem, candidate: Candidate, inputs: _Inputs) -> Verification:
+    subject, session = problem.subject, Session(problem.subject.graph, **candidate.session)
+    numerics = replace(subject.native, tf32=session.on_cuda)
+    if not all(subject.band(feeds, numerics).judge(session.run(feeds)).inside for feeds in inputs):
         raise Rejected("ONNX Runtime is still wrong on some input")
-    proof.outputs, proof.label = session.run(patient.feeds), "ONNX Runtime, fixed"
-    proof.checks.append(f"ONNX Runtime is inside the band on {inputs.words}.")
+    check = f"ONNX Runtime is inside the band on {inputs.words}."
+    return Verification([check], session.run(problem.feeds), "ONNX Runtime, fixed")
 
 
-def _check_export(patient: Patient, graph: ir.Model, inputs: _Inputs, proof: Proof) -> None:
-    assert patient.subject.torch is not None
-    model, facts = patient.subject.torch.model, GraphFacts(graph)
-    if facts.random or not all(Band(GraphEmulation(facts, f)).judge(model.run(f), tf32=False).inside for f in inputs):
+def _check_export(problem: Problem, graph: ir.Model, inputs: _Inputs) -> Verification:
+    assert problem.subject.torch is not None
+    model, facts = problem.subject.torch.model, GraphFacts(graph)
+    if facts.random or not all(Band(GraphEmulation(facts, f), ON_CPU).judge(model.run(f)).inside for f in inputs):
         raise Rejected("the export still differs from PyTorch")
-    proof.outputs, proof.label = facts.engine.run(patient.feeds), "fixed graph, on the CPU"
-    proof.checks.append(f"The new export equals PyTorch on {inputs.words}.")
+    check = f"The new export equals PyTorch on {inputs.words}."
+    return Verification([check], facts.engine.run(problem.feeds), "fixed graph, on the CPU")
 
 
-def _check_equal(patient: Patient, graph: ir.Model, inputs: _Inputs, proof: Proof) -> None:
-    changed = Interpreter(graph)
-    if not all(patient.subject.band(feeds).judge(changed.run(feeds), tf32=False).inside for feeds in inputs):
+def _check_equal(problem: Problem, graph: ir.Model, inputs: _Inputs) -> Verification:
+    changed, numerics = Interpreter(graph), problem.build.numerics.without_tf32()
+    if not all(problem.subject.band(feeds, numerics).judge(changed.run(feeds)).inside for feeds in inputs):
         raise Rejected("it does not equal the original on the CPU")
-    proof.outputs, proof.label = changed.run(patient.feeds), "fixed graph, on the CPU"
-    proof.checks.append(f"On the CPU, the changed model equals the original on {inputs.words}.")
+    check = f"On the CPU, the changed model equals the original on {inputs.words}."
+    return Verification([check], changed.run(problem.feeds), "fixed graph, on the CPU")
 
 
-def _check_engine(patient: Patient, facts: GraphFacts, options: BuildOptions, inputs: _Inputs, proof: Proof) -> None:
-    goal = patient.subject.case.target
-    with closing(patient.build(facts.engine.model, options)) as engine:
-        if not all(is_right(patient, facts, feeds, engine.run(feeds)) for feeds in inputs):
+def _check_engine(
+    problem: Problem, graph: ir.Model, reference: ir.Model, options: BuildOptions, inputs: _Inputs
+) -> Verification:
+    goal, facts = problem.subject.case.target, GraphFacts.of(graph, options.numerics, reference)
+    with closing(problem.engine_of(graph, options)) as engine:
+        if not all(is_right(problem, facts, feeds, engine.run(feeds)) for feeds in inputs):
             raise Rejected("the engine misses the target" if goal else "the engine is still wrong")
-        proof.outputs, proof.label = engine.run(patient.feeds), f"{patient.evidence.runner.label}, fixed"
-        proof.latency_ms = engine.latency_ms(patient.feeds)
-    proof.checks.append(f"The rebuilt engine {f'meets {goal}' if goal else 'is inside the band'} on {inputs.words}.")
-    strict = patient.evidence.result.link("strict")
-    if strict and strict.state == "outside" and options.tf32 and facts.precision == "fp32":
+        outputs, latency = engine.run(problem.feeds), engine.latency_ms(problem.feeds)
+    checks = [f"The rebuilt engine {f'meets {goal}' if goal else 'is inside the band'} on {inputs.words}."]
+    strict = problem.evidence.strict
+    if strict and strict.state == "outside" and options.numerics.tf32 and facts.precision == "fp32":
         # TF32's wide band could hide what is left of the fault.
-        with closing(patient.build(facts.engine.model, replace(options, tf32=False))) as engine:
-            if not patient.subject.band(patient.feeds, facts).judge(engine.run(patient.feeds), tf32=False).inside:
+        band = problem.subject.band_of(facts, problem.feeds, options.numerics.without_tf32())
+        with closing(problem.engine_of(graph, options.without_tf32())) as engine:
+            if not band.judge(engine.run(problem.feeds)).inside:
                 raise Rejected("without TF32 the engine is still wrong")
-        proof.checks.append("Without TF32 it is inside FP32's much narrower band.")
+        checks.append("Without TF32 it is inside FP32's much narrower band.")
+    return Verification(checks, outputs, f"{problem.build.runner.label}, fixed", latency)
 
 
-def is_right(patient: Patient, facts: GraphFacts, feeds: Tensors, outputs: Tensors) -> bool:
-    case, band = patient.subject.case, patient.subject.band(feeds, facts)
+def is_right(problem: Problem, facts: GraphFacts, feeds: Tensors, outputs: Tensors) -> bool:
+    """Whether a changed model's outputs meet the user's target or, with none, lie inside that model's band."""
+    case, band = problem.subject.case, problem.subject.band_of(facts, feeds, problem.build.numerics)
     if case.target:
         return target.meets(case.target, outputs, band.expected, case.task)
-    return band.judge(outputs, case.tf32).inside
+    return band.judge(outputs).inside

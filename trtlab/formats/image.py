@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from trtlab import limits
+from trtlab.base import limits
 from trtlab.errors import InputError
 from trtlab.formats.loaded import Loaded, Record
 

@@ -19,6 +19,7 @@ _BARE_WORDS = re.compile(r'(?i)("(?:[^"\\]|\\.)*+")|(-?(?:nan(?:\(\w*\))?|inf(?:
 
 
 def parse(text: str, path: Path) -> list[Record]:
+    """Numbers are kept as they were printed, so that their precision is known."""
     try:
         quoted = _BARE_WORDS.sub(lambda found: found[1] or f'"{found[2]}"', trtexec.without_remarks(text))
         data = json.loads(quoted, parse_float=str, parse_int=str)

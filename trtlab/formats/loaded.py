@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from trtlab import limits
+from trtlab.base import limits
 from trtlab.errors import InputError
 
 
@@ -51,6 +51,7 @@ def check_file(path: Path, limit: int | None = limits.TENSOR_FILE_BYTES) -> byte
 
 
 def check_size(what: object, size: int, limit: int = limits.TENSOR_FILE_BYTES) -> None:
+    """Raises InputError past the limit."""
     if size > limit:
         raise InputError(
             f"{what} takes {size / limits.MIB:,.0f} MiB, past the limit of {limit // limits.MIB:,} MiB. "

@@ -12,17 +12,19 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy_format
 
+from trtlab.base.tensors import dtype_named
 from trtlab.errors import InputError
 from trtlab.formats.loaded import Loaded, Record, check_size
-from trtlab.tensors import dtype_named
 
 
 def read_npy(path: Path) -> list[Record]:
+    """One array without a name."""
     with path.open("rb") as file:
         return [[Loaded(None, read_array(file, path.stat().st_size, path))]]
 
 
 def read_npz(path: Path) -> list[Record]:
+    """One record, with the arrays' names."""
     record = []
     try:
         with zipfile.ZipFile(path) as archive:
@@ -39,6 +41,7 @@ def read_npz(path: Path) -> list[Record]:
 
 
 def read_array(file: IO[bytes], size: int, path: Path) -> np.ndarray:
+    """From a .npy stream of `size` bytes."""
     try:
         major, _ = npy_format.read_magic(file)
         read_header = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0

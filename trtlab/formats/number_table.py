@@ -14,6 +14,7 @@ _COMMA_DECIMAL = re.compile(r"[+-]?\d+(,\d+)?([eE][+-]?\d+)?")
 
 
 def parse(text: str, path: Path) -> list[Record]:
+    """All values in the order of the file, as one flat array."""
     if "..." in text or "…" in text:
         raise InputError(f"{path} was shortened with '...' when it was printed. Save it with numpy.save instead.")
     lines = _data_lines(text)

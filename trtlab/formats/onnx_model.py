@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
-from trtlab import limits
+from trtlab.base import limits
 from trtlab.errors import InputError, first_line
 from trtlab.formats.loaded import check_file, check_size
 
@@ -19,12 +19,14 @@ _INLINE_BYTES = limits.GIB
 
 
 def read_model(path: Path) -> ir.Model:
+    """External weights are mapped and not read. Raises InputError for a broken file."""
     model = _parse(path)
     _map_external_data(model)
     return model
 
 
 def external_files(path: Path) -> list[Path]:
+    """Those that hold the model's weights."""
     return sorted({Path(tensor.path) for tensor in _tensors(_parse(path)) if isinstance(tensor, ir.ExternalTensor)})
 
 

@@ -13,6 +13,8 @@ _PRODUCTS = {b"ftrt": "TensorRT", b"vtrt": "TensorRT-RTX", b"ptrt": "TensorRT"}
 
 @dataclass(frozen=True)
 class Plan:
+    """An engine's bytes, and what built it."""
+
     data: bytes
     product: str
     # None for the header of releases before 8.6, which is laid out differently.
@@ -20,15 +22,20 @@ class Plan:
     wrapped: bool
 
     def describe(self) -> str:
-        return f"{self.product} {self.version or 'older than 8.6'}" + ", wrapped by Ultralytics" * self.wrapped
+        """As the page names it."""
+        return f"{self.product} {self.version or 'older than 8.6'}" + (
+            ", wrapped by Ultralytics" if self.wrapped else ""
+        )
 
 
 def read_plan(path: Path) -> Plan:
+    """Raises InputError for a file that is no engine."""
     check_file(path, limit=None)
     return parse_plan(path.read_bytes(), path)
 
 
 def parse_plan(data: bytes, path: Path) -> Plan:
+    """`path` is for messages."""
     wrapped = data[:4] not in _PRODUCTS and data[4:5] == b"{"
     if wrapped:
         data = data[4 + int.from_bytes(data[:4], "little") :]

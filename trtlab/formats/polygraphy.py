@@ -11,17 +11,19 @@ from typing import Any
 
 import numpy as np
 
+from trtlab.base.tensors import Tensors
 from trtlab.errors import InputError
 from trtlab.formats.loaded import Loaded, Record
 from trtlab.formats.npy import read_array
-from trtlab.tensors import Tensors
 
 
 def is_polygraphy(text: str) -> bool:
+    """By the marks that its encoder leaves."""
     return '"polygraphy_class"' in text or '"polygraphy_serialized_json_' in text
 
 
 def from_json(data: Any, path: Path) -> list[Record]:
+    """A record for each iteration."""
     try:
         if isinstance(data, list):
             return [_record(feeds, path) for feeds in data]
@@ -33,10 +35,12 @@ def from_json(data: Any, path: Path) -> list[Record]:
 
 
 def write_inputs(path: Path, samples: Sequence[Tensors]) -> None:
+    """For --load-inputs."""
     path.write_text(json.dumps([{name: _encode(array) for name, array in feeds.items()} for feeds in samples]))
 
 
 def write_outputs(path: Path, runner: str, samples: Sequence[Tensors]) -> None:
+    """For --load-outputs, as the results of `runner`."""
     iterations = [
         {
             "outputs": {name: {"values": _encode(a), "polygraphy_class": "LazyArray"} for name, a in outputs.items()},

@@ -12,6 +12,7 @@ _INFINITY = re.compile(r"(?i)([+-]?)(inf(inity)?|1\.#inf0*)")
 
 
 def is_number(token: str) -> bool:
+    """NaN and infinity count, however they are spelt."""
     return bool(_NUMBER.fullmatch(token) or _NAN.fullmatch(token) or _INFINITY.fullmatch(token))
 
 

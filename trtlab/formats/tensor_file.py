@@ -15,6 +15,7 @@ SUFFIXES = (".npy", ".npz", ".pt", ".pth", ".pb", *TEXT_SUFFIXES, *RAW_SUFFIXES,
 
 
 def read(path: Path) -> list[Record]:
+    """By the file's suffix and first bytes. Raises InputError for anything that cannot be read."""
     head, suffix = check_file(path), path.suffix.lower()
     is_zip = head.startswith(b"PK\x03\x04")
     if suffix in (".pt", ".pth"):
@@ -35,6 +36,7 @@ def read(path: Path) -> list[Record]:
 
 
 def parse_text(text: str, path: Path) -> list[Record]:
+    """A trtexec log, JSON, or a table of numbers."""
     if trtexec.is_log(text):
         return trtexec.from_log(text, path)
     if path.suffix.lower() == ".json" or (text.lstrip()[:1] in ("[", "{") and '":' in text.replace(" ", "")[:200]):

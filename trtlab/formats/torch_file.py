@@ -9,12 +9,13 @@ from typing import IO, Any
 
 import numpy as np
 
+from trtlab.base.tensors import to_numpy
 from trtlab.errors import InputError
 from trtlab.formats.loaded import Loaded, Record, check_size
-from trtlab.tensors import to_numpy
 
 
 def read(path: Path) -> list[Record]:
+    """A tensor, or a list or dict of them."""
     data = load_tensors_only(path, path)
     entries = data if isinstance(data, list | tuple) else [data]
     named = list(data.items()) if isinstance(data, Mapping) else [(None, entry) for entry in entries]
@@ -24,10 +25,12 @@ def read(path: Path) -> list[Record]:
 
 
 def read_tensor(file: IO[bytes], path: Path) -> np.ndarray:
+    """One tensor from a stream inside the file `path`."""
     return to_numpy(load_tensors_only(file, path))
 
 
 def load_tensors_only(source: Path | IO[bytes], path: Path) -> Any:
+    """Refuses any pickled object but tensors and plain containers."""
     import torch
 
     try:

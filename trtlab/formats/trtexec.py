@@ -9,10 +9,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from trtlab.base.tensors import dtype_named
 from trtlab.errors import InputError
 from trtlab.formats.loaded import Loaded, Record
 from trtlab.formats.printed import parse_numbers
-from trtlab.tensors import dtype_named
 
 _DIGITS = 6
 _LOG_PREFIX = re.compile(r"^\s*(\[[\d/:. -]{8,}\]\s*)?\[[IVWE]\] ?")
@@ -29,6 +29,7 @@ def without_remarks(text: str) -> str:
 
 
 def is_export(data: Any) -> bool:
+    """Whether parsed JSON is that of --exportOutput."""
     return isinstance(data, list) and bool(data) and all(isinstance(e, dict) and "values" in e for e in data)
 
 
@@ -40,11 +41,13 @@ def from_export(data: list[dict[str, Any]], path: Path) -> list[Record]:
 
 
 def is_log(text: str) -> bool:
+    """Also an excerpt of one."""
     marked = (_LOG_PREFIX.sub("", line).strip() for line in text[:100_000].split("\n") if _LOG_PREFIX.match(line))
     return "Output Tensors:" in text or "&&&& RUNNING" in text or any(map(_LOG_HEADER.fullmatch, marked))
 
 
 def from_log(text: str, path: Path) -> list[Record]:
+    """The outputs that the log prints last."""
     blocks: list[tuple[str, str, list[str]]] = []
     open_block = False
     for raw_line in text.rpartition("Output Tensors:")[2].split("\n"):
@@ -65,6 +68,7 @@ def from_log(text: str, path: Path) -> list[Record]:
 
 
 def is_raw_dump(path: Path) -> bool:
+    """By the file's name."""
     return bool(_RAW_NAME.fullmatch(path.name))
 
 

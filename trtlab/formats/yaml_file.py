@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from trtlab import limits
+from trtlab.base import limits
 from trtlab.errors import InputError
 from trtlab.formats.text import read_text
 
@@ -31,10 +31,12 @@ _Loader.add_implicit_resolver(
 
 
 def read_yaml(path: Path) -> Any:
+    """Raises InputError, with the line where there is one."""
     return parse_yaml(read_text(path, limits.YAML_FILE_BYTES), path)
 
 
 def parse_yaml(text: str, path: Path) -> Any:
+    """`path` is for messages."""
     try:
         _check_tokens(text, path)
         _check_tree(yaml.compose(text, _Loader), path)

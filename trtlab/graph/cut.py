@@ -7,8 +7,8 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 import onnx_ir as ir
 
+from trtlab.base.tensors import Tensors, cast
 from trtlab.graph import walk
-from trtlab.tensors import Tensors, cast
 
 
 def boundary(nodes: Sequence[ir.Node]) -> list[ir.Value]:
@@ -72,6 +72,7 @@ def with_outputs(model: ir.Model, names: Sequence[str]) -> ir.Model:
 
 
 def with_static_inputs(model: ir.Model, feeds: Tensors) -> ir.Model:
+    """A copy whose inputs have the shapes of `feeds`."""
     copy = model.clone()
     for value in copy.graph.inputs:
         value.shape = ir.Shape(feeds[walk.name_of(value)].shape)

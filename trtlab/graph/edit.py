@@ -13,7 +13,7 @@ from trtlab.graph import walk
 from trtlab.graph.prepare import infer_types
 
 
-class Builder:
+class NodeEdit:
     """Collects the nodes that will stand in for `node`. Operands may be values, or numbers and arrays."""
 
     def __init__(self, model: ir.Model, node: ir.Node, shapes: dict[str, tuple[int, ...]] | None = None) -> None:
@@ -31,6 +31,7 @@ class Builder:
         return self.input(0).dtype or ir.DataType.FLOAT
 
     def input(self, position: int) -> ir.Value:
+        """An operand that the node is known to have."""
         value = self.node.inputs[position]
         assert value is not None
         return value
@@ -42,9 +43,11 @@ class Builder:
         return None if value.shape is None else [size if isinstance(size, int) else None for size in value.shape]
 
     def fresh_name(self) -> str:
+        """One that no node or tensor has."""
         return next(self._names)
 
     def weight(self, array: np.ndarray) -> ir.Value:
+        """A new initializer."""
         name = self.fresh_name()
         tensor = ir.tensor(array, name=name)
         value = ir.val(name, tensor.dtype, array.shape, const_value=tensor)
@@ -52,17 +55,21 @@ class Builder:
         return value
 
     def floats(self, values: Any) -> ir.Value:
+        """A constant of the first operand's type."""
         return self.weight(np.asarray(values).astype(self.dtype.numpy()))
 
     def ints(self, values: Any) -> ir.Value:
+        """An INT64 constant."""
         return self.weight(np.asarray(values, np.int64))
 
     def op(self, op_type: str, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
+        """Adds a node with one result, and returns that."""
         return self.multi(op_type, inputs, attributes, 1)[0]
 
     def multi(
         self, op_type: str, inputs: Sequence[ir.Value | None], attributes: dict[str, Any], count: int, domain: str = ""
     ) -> list[ir.Value]:
+        """Adds a node with `count` results."""
         outputs = [ir.val(self.fresh_name()) for _ in range(count)]
         given = {name: value for name, value in attributes.items() if value is not None}
         node = ir.node(op_type, inputs, given, outputs=outputs, name=outputs[0].name, domain=domain)
@@ -77,11 +84,13 @@ class Builder:
         return self.multi(self.node.op_type, operands, attributes, len(self.node.outputs), self.node.domain)
 
     def reduce(self, op_type: str, value: ir.Value, axes: Sequence[int], keepdims: int = 1) -> ir.Value:
+        """With the axes where this opset wants them."""
         if self.opset >= (13 if op_type == "ReduceSum" else 18):
             return self.op(op_type, value, self.ints(axes), keepdims=keepdims)
         return self.op(op_type, value, axes=list(axes), keepdims=keepdims)
 
     def slice(self, value: ir.Value, axis: int, start: int, end: int, step: int = 1) -> ir.Value:
+        """Along one axis."""
         return self.op("Slice", value, *(self.ints([part]) for part in (start, end, axis, step)))
 
     def pad(self, value: ir.Value, pads: Sequence[int], fill: float = 0.0) -> ir.Value:
@@ -92,7 +101,7 @@ class Builder:
 
 
 # Returns the values that replace the node's outputs, or None where it does not apply.
-Rewrite = Callable[[Builder], Sequence[ir.Value] | None]
+Rewrite = Callable[[NodeEdit], Sequence[ir.Value] | None]
 
 
 def rewrite(
@@ -106,17 +115,17 @@ def rewrite(
     copy = model.clone()
     changed = False
     for node in [node for node in copy.graph if node.name in names]:
-        builder = Builder(copy, node, shapes)
-        if (results := rule(builder)) is None:
+        edit = NodeEdit(copy, node, shapes)
+        if (results := rule(edit)) is None:
             continue
         # A result that is an existing tensor, or stands twice, cannot take over the old name.
         results = [
-            value if value.producer() in builder.nodes and results.count(value) == 1 else builder.op("Identity", value)
+            value if value.producer() in edit.nodes and results.count(value) == 1 else edit.op("Identity", value)
             for value in results
         ]
         old = [value for value in node.outputs[: len(results)] if value.name]
         new = [result for result, value in zip(results, node.outputs, strict=False) if value.name]
-        ir.convenience.replace_nodes_and_values(copy.graph, node, [node], builder.nodes, old, new)
+        ir.convenience.replace_nodes_and_values(copy.graph, node, [node], edit.nodes, old, new)
         changed = True
     if not changed:
         return None
@@ -125,6 +134,7 @@ def rewrite(
 
 
 def drop_unused_weights(model: ir.Model) -> None:
+    """In place. Unlike onnx-ir's pass it leaves every node and its outputs, since edits find nodes by name."""
     for name, value in list(model.graph.initializers.items()):
         if not value.uses() and not value.is_graph_output():
             del model.graph.initializers[name]

@@ -27,11 +27,12 @@ def prepare(model: ir.Model) -> ir.Model:
         raise InputError(f"The graph is not valid ONNX ({first_line(error)}). Check it with onnx.checker.") from None
     model.ir_version = max(model.ir_version, 4)  # earlier versions need weights to be inputs
     _check_connected(model.graph)
-    name_nodes(model)
+    _name_nodes(model)
     return infer_types(model)
 
 
-def name_nodes(model: ir.Model) -> None:
+def _name_nodes(model: ir.Model) -> None:
+    """Not by onnx-ir's NameFixPass, which also names the optional outputs that a node leaves out."""
     taken: set[str] = set()
     for index, node in enumerate(model.graph.all_nodes()):
         name = node.name or f"{node.op_type}_{index}"
@@ -42,6 +43,7 @@ def name_nodes(model: ir.Model) -> None:
 
 
 def infer_types(model: ir.Model) -> ir.Model:
+    """In place, as far as they can be known."""
     passes.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(model)
     # Inference stops at an operator that has no rule for it, such as GroupNormalization.
     for node in model.graph.all_nodes():

@@ -9,7 +9,7 @@ from pathlib import PureWindowsPath
 import onnx_ir as ir
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+), in \S+\n(?!\s*File )\s*(.*)')
-_NOT_THE_USERS = re.compile(r"[\\/](torch|trtlab[\\/](export|runners))[\\/]")
+_NOT_THE_USERS = re.compile(r"[\\/](torch|trtlab[\\/]export)[\\/]")
 _MODULE, _SOURCE = "trtlab.module", "trtlab.source"
 
 
@@ -52,6 +52,7 @@ def condense(model: ir.Model, wrapper: str) -> None:
 
 
 def attributes_of(node: ir.Node) -> dict[str, str]:
+    """As short text, for the page."""
     shown = {}
     for name, item in node.attributes.items():
         if item.type in (ir.AttributeType.GRAPH, ir.AttributeType.TENSOR, ir.AttributeType.GRAPHS):

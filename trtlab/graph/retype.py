@@ -8,9 +8,9 @@ import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
+from trtlab.base.tensors import cast
 from trtlab.graph import walk
 from trtlab.graph.edit import drop_unused_weights
-from trtlab.tensors import cast
 
 PRECISIONS = {"fp32": ir.DataType.FLOAT, "fp16": ir.DataType.FLOAT16, "bf16": ir.DataType.BFLOAT16}
 _FLOATS = set(PRECISIONS.values())
@@ -29,6 +29,7 @@ def precision_of(model: ir.Model) -> str:
 
 
 def is_half(node: ir.Node) -> bool:
+    """Whether the node gives FP16 or BF16."""
     return any(value.dtype in (ir.DataType.FLOAT16, ir.DataType.BFLOAT16) for value in node.outputs)
 
 

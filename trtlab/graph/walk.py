@@ -8,16 +8,18 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from trtlab.tensors import Spec
+from trtlab.base.tensors import Spec
 
 RANDOM_OPS = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
 
 
 def name_of(item: ir.Value | ir.Node) -> str:
+    """Empty where it has none."""
     return item.name or ""
 
 
 def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
+    """The bodies of an If, Loop or Scan."""
     for attribute in node.attributes.values():
         if attribute.type == ir.AttributeType.GRAPH:
             yield attribute.as_graph()
@@ -36,18 +38,22 @@ def captured(node: ir.Node) -> list[ir.Value]:
 
 
 def reads(node: ir.Node) -> list[ir.Value]:
+    """Its operands, and what its bodies capture."""
     return [value for value in node.inputs if value is not None] + captured(node)
 
 
 def writes(node: ir.Node) -> list[ir.Value]:
+    """Its results, less the optional ones that are left out."""
     return [value for value in node.outputs if value.name]
 
 
 def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
+    """Its value, or `default` if the node does not state it."""
     return node.attributes[name].value if name in node.attributes else default
 
 
 def operand(node: ir.Node, position: int) -> ir.Value | None:
+    """None where it is left out."""
     return node.inputs[position] if position < len(node.inputs) else None
 
 
@@ -58,12 +64,14 @@ def constant(value: ir.Value | None) -> Any:
 
 
 def node_named(model: ir.Model, name: str) -> ir.Node:
+    """The node must be there, and not inside a body."""
     return next(node for node in model.graph if node.name == name)
 
 
 def values_by_name(graph: ir.Graph) -> dict[str, ir.Value]:
-    values = [*graph.inputs, *graph.initializers.values(), *(value for node in graph for value in writes(node))]
-    return {name_of(value): value for value in values}
+    """The graph's own tensors, without those inside the bodies of its nodes."""
+    values = ir.convenience.create_value_mapping(graph, include_subgraphs=False)
+    return {name: value for name, value in values.items() if value.graph is graph}
 
 
 def ancestors(graph: ir.Graph, wanted: Iterable[str], known: Container[str] = ()) -> list[ir.Node]:
@@ -97,6 +105,7 @@ def data_dependent(graph: ir.Graph, through_shapes: bool = False) -> set[str]:
 
 
 def is_random(node: ir.Node) -> bool:
+    """Whether the node, or one in its bodies, draws random numbers."""
     if node.op_type == "Dropout" and (training := operand(node, 2)) is not None:
         flag, ratio = constant(training), constant(operand(node, 1))
         return (flag is None or bool(flag)) and (ratio is None or bool(ratio))
@@ -104,20 +113,24 @@ def is_random(node: ir.Node) -> bool:
 
 
 def spec(value: ir.Value) -> Spec:
+    """The tensor's name, type and shape as plain data."""
     dims = None if value.shape is None else [d if isinstance(d, int) and d >= 0 else str(d) for d in value.shape]
     shape = dims and ["?" if size in ("None", "-1") else size for size in dims]
     return Spec(name_of(value), None if value.dtype is None else value.dtype.numpy().name, shape)
 
 
 def input_specs(model: ir.Model) -> list[Spec]:
+    """In the model's order."""
     return [spec(value) for value in model.graph.inputs]
 
 
 def output_specs(model: ir.Model) -> list[Spec]:
+    """In the model's order."""
     return [spec(value) for value in model.graph.outputs]
 
 
 def schema(node: ir.Node, version: int) -> onnx.defs.OpSchema | None:
+    """None for a custom operator."""
     try:
         return onnx.defs.get_schema(node.op_type, version, node.domain)
     except onnx.defs.SchemaError:
@@ -135,4 +148,5 @@ def signature(node: ir.Node) -> tuple[str, str]:
 
 
 def opset(model: ir.Model) -> int:
+    """That of the standard operators."""
     return model.opset_imports.get("", 0)

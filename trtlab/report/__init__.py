@@ -1,1 +1,1 @@
-"""Everything that draws or formats: figures, the page, widgets, the ticket and the console."""
+"""Draws and formats a result: figures, the page, the ticket and the console. It starts nothing."""

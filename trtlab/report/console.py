@@ -8,6 +8,7 @@ _SHOWN_CULPRITS = 4
 
 
 def describe(result: Result) -> str:
+    """The verdict's line, and a row for each detail."""
     lines = [f"{result.verdict.upper()}: {result.summary}"]
     rows = [("failed", link.note) for link in result.links if link.state == "failed"]
     if result.stage:

@@ -14,11 +14,12 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
-from trtlab.compare.effect import position_columns
+from trtlab.base.tensors import cast, finite
 from trtlab.report import pictures
 from trtlab.report.view import OutputView
 from trtlab.result import NodeError
-from trtlab.tensors import cast, finite
+from trtlab.tasks.keypoints import Keypoints, position_columns
+from trtlab.tasks.scores import Scores
 
 _STYLE = {
     "text.parse_math": False,  # names from a model may hold dollar signs
@@ -53,6 +54,7 @@ def _plot(width: float, height: float) -> Callable[[Callable[..., None]], Callab
 
 @_plot(8.4, 2.9)
 def error_along_graph(axes: Any, errors: Sequence[NodeError], guilty: set[str]) -> None:
+    """Each node's own and inherited error, with the guilty ones ringed."""
     total, local = (np.clip([getattr(item, side) for item in errors], _LOWEST, _HIGHEST) for side in ("total", "local"))
     axes.plot(total, color=_INK[2], linewidth=1.2, label="with what it inherits")
     axes.plot(local, "o", color=_INK[1], markersize=3, label="the node's own")
@@ -70,6 +72,7 @@ def error_along_graph(axes: Any, errors: Sequence[NodeError], guilty: set[str]) 
 
 @_plot(8.4, 2.9)
 def over_samples(axes: Any, series: Mapping[str, Sequence[float]], scores: bool = False) -> None:
+    """A curve for each backend: of error over the band, or of `scores`."""
     for (label, values), (colour, marker) in zip(series.items(), _pens(), strict=False):
         shown = values if scores else np.clip(values, _LOWEST, _HIGHEST)
         axes.plot(
@@ -86,6 +89,7 @@ def over_samples(axes: Any, series: Mapping[str, Sequence[float]], scores: bool 
 
 @_plot(6.4, 4.2)
 def keypoints(axes: Any, view: OutputView, backends: Sequence[str]) -> None:
+    """The points over the input, with a line from each to where it moved."""
     rows = {
         key: cast(view.arrays[key], np.float64).reshape(-1, view.expected.shape[-1])[:_MOST_POINTS] for key in backends
     }
@@ -109,6 +113,7 @@ def keypoints(axes: Any, view: OutputView, backends: Sequence[str]) -> None:
 
 @_plot(8.4, 2.9)
 def class_scores(axes: Any, view: OutputView, backends: Sequence[str]) -> None:
+    """The best classes of the row with the largest error."""
     width = view.expected.shape[-1]
     row = int(view.ratio(view.suspect).reshape(-1, width).max(1).argmax())
     scores = {key: finite(cast(view.arrays[key], np.float32).reshape(-1, width)[row]) for key in backends}
@@ -126,6 +131,7 @@ def class_scores(axes: Any, view: OutputView, backends: Sequence[str]) -> None:
 
 @_plot(8.4, 2.9)
 def error_by_value(axes: Any, view: OutputView, backends: Sequence[str]) -> None:
+    """Each element's error against its right value."""
     for key, (colour, marker) in zip(backends[1:], itertools.islice(_pens(), 1, None), strict=False):
         ratio = view.ratio(key, backends[0]).reshape(-1)
         shown = np.append(np.arange(0, ratio.size, ratio.size // _MOST_POINTS + 1), ratio.argmax())
@@ -146,7 +152,8 @@ def error_by_value(axes: Any, view: OutputView, backends: Sequence[str]) -> None
 
 def of_output(view: OutputView, backends: Sequence[str]) -> bytes:
     """For anything but a mask. The first of `backends` is what the others are held against."""
-    return {"keypoints": keypoints, "scores": class_scores}.get(view.reading.task, error_by_value)(view, backends)
+    drawings: dict[type, Callable[..., bytes]] = {Keypoints: keypoints, Scores: class_scores}
+    return drawings.get(type(view.task), error_by_value)(view, backends)
 
 
 def _pens() -> Iterator[tuple[str, str]]:

@@ -11,8 +11,8 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from trtlab.base.tensors import shape_text
 from trtlab.report import pictures
-from trtlab.tensors import shape_text
 
 STYLE = Markup(f"<style>{(Path(__file__).with_name('templates') / 'style.css').read_text(encoding='utf-8')}</style>")
 
@@ -31,10 +31,12 @@ class Section:
 
 
 def render(template: str, **values: Any) -> str:
+    """A template by its name without the suffix."""
     return _environment().get_template(f"{template}.html").render(**values)
 
 
 def section(template: str, **values: Any) -> Section:
+    """A template with the style that it needs to stand alone in a notebook."""
     # The last two classes keep JupyterLab from reading dollar signs in names as mathematics.
     return Section(f'{STYLE}<div class="trtlab tex2jax_ignore mathjax_ignore">{render(template, **values)}</div>')
 

@@ -11,12 +11,12 @@ import nbformat
 from markupsafe import Markup
 from nbconvert import HTMLExporter
 
+from trtlab.base.files import write_text
+from trtlab.base.parsers import boolean
+from trtlab.base.scrub import scrub
 from trtlab.errors import InputError
-from trtlab.files import write_text
 from trtlab.formats.text import read_text
-from trtlab.privacy import scrub
 from trtlab.report.html import STYLE, render, section
-from trtlab.settings import boolean
 
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 _DATA_URI = re.compile(r"(data:image/\w+;base64,[A-Za-z0-9+/=]+)")

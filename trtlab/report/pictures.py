@@ -9,7 +9,7 @@ import io
 import numpy as np
 from PIL import Image, ImageDraw
 
-from trtlab.tensors import Tensors, cast, finite
+from trtlab.base.tensors import Tensors, cast, finite
 
 # Okabe and Ito's palette, which people with any kind of colour vision can tell apart.
 COLOURS = ("#56B4E9", "#E69F00", "#009E73", "#F0E442", "#CC79A7", "#0072B2", "#D55E00")
@@ -20,6 +20,7 @@ _HEAT_DECADES = 2
 
 
 def colour_of(label: int) -> str:
+    """A class's colour."""
     return COLOURS[(label - 1) % len(COLOURS)]
 
 
@@ -37,6 +38,7 @@ def image_in(feeds: Tensors, row: int = 0, depth: float = 0.5) -> np.ndarray | N
 
 
 def photo(pixels: np.ndarray | None, shape: tuple[int, ...]) -> Image.Image:
+    """The backdrop for a mask of `shape`; dark grey where the input is no picture."""
     size = _fitted(np.empty(shape, bool)).shape[::-1]
     if pixels is None:
         return Image.new("RGB", size, "#333333")
@@ -53,6 +55,7 @@ def mask_layer(labels: np.ndarray, only: int | None = None) -> Image.Image:
 
 
 def disagreement_layer(labels: np.ndarray, right: np.ndarray, only: int | None = None) -> Image.Image:
+    """Pixels that are added, missing or of another class."""
     if only is not None:
         labels, right = (labels == only).astype(np.int8), (right == only).astype(np.int8)
     kinds = np.select([labels == right, right == 0, labels == 0], [0, 1, 2], 3)
@@ -60,6 +63,7 @@ def disagreement_layer(labels: np.ndarray, right: np.ndarray, only: int | None =
 
 
 def heat_map(ratio: np.ndarray) -> Image.Image:
+    """Of error over the band, on a logarithmic scale."""
     with np.errstate(all="ignore"):
         level = (np.log10(_fitted(np.nan_to_num(cast(ratio, np.float32)), keep_peaks=True)) + _HEAT_DECADES) / (
             2 * _HEAT_DECADES
@@ -80,6 +84,7 @@ def _coloured(level: np.ndarray) -> Image.Image:
 
 
 def heat_gradient() -> str:
+    """The heat map's colours, for CSS."""
     return ", ".join(
         "#{:02x}{:02x}{:02x}".format(*colour)
         for colour in _heat_colours()[::32].tolist() + [_heat_colours()[-1].tolist()]
@@ -87,6 +92,7 @@ def heat_gradient() -> str:
 
 
 def blend(under: Image.Image, layer: Image.Image, opacity: float, width: int | None = None) -> Image.Image:
+    """`layer` over `under`, scaled to `width`."""
     size = under.size if width is None else (width, max(1, round(width * under.height / under.width)))
     top = layer.convert("RGBA").resize(size, Image.Resampling.NEAREST)
     top.putalpha(top.getchannel("A").point([round(alpha * opacity) for alpha in range(256)]))
@@ -102,12 +108,14 @@ def marked(image: Image.Image, x: float, y: float) -> Image.Image:
 
 
 def png(image: Image.Image, effort: int = 6) -> bytes:
+    """A low `effort` is quicker and larger."""
     buffer = io.BytesIO()
     image.save(buffer, "PNG", compress_level=effort)
     return buffer.getvalue()
 
 
 def data_uri(image: Image.Image | bytes) -> str:
+    """From an image or PNG bytes."""
     return "data:image/png;base64," + base64.b64encode(image if isinstance(image, bytes) else png(image)).decode()
 
 

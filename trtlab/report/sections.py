@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from trtlab.background import in_background
-from trtlab.privacy import shareable
+from trtlab.base.background import in_background
 from trtlab.report import pictures
 from trtlab.report.html import Section, section
-from trtlab.report.view import OutputView
-from trtlab.result import Result
-
-if TYPE_CHECKING:
-    from trtlab.studies.saved import SavedStudy
+from trtlab.report.privacy import shareable
+from trtlab.report.view import MaskView, OutputView, view_of, views_of
+from trtlab.result import Result, SavedStudy
+from trtlab.tasks.plain import PlainTensor
 
 _PICTURED_OUTPUTS, _PICTURED_SLICES = 3, 3
 
@@ -23,22 +21,29 @@ _PICTURED_OUTPUTS, _PICTURED_SLICES = 3, 3
 def verdict(result: Result) -> Section:
     """The verdict, its cause and cure, and the right, wrong and cured masks."""
     result = shareable(result)
-    view = next((view for view in OutputView.all_of(result) if view.reading.task == "mask"), None)
-    masks = view and _masks(view, view.worst_planes(view.suspect)[0], _principals(view))
+    view = next((view for view in views_of(result) if isinstance(view, MaskView)), None)
+    masks = _principal_masks(view) if view else None
     return section("verdict", result=result, masks=masks)
 
 
+def whole(found: Result | SavedStudy) -> Section:
+    """What a result or a study shows of itself."""
+    return overview(found) if isinstance(found, Result) else saved_study(found)
+
+
 def overview(result: Result) -> Section:
-    """What a result shows of itself."""
+    """The verdict and the chain."""
     return Section(verdict(result).html + chain(result).html)
 
 
 def export(result: Result) -> Section:
+    """The graph's inputs, outputs and operators."""
     in_background(_figures)  # the build comes next, and leaves this process idle
     return section("export", result=shareable(result))
 
 
 def engine(result: Result) -> Section:
+    """What was built, and what the builder warned of."""
     return section("engine", result=shareable(result)) if result.engine else Section()
 
 
@@ -57,7 +62,7 @@ def chain(result: Result) -> Section:
 def overlay(result: Result) -> Section:
     """Masks over the image, or the picture that suits another kind of output."""
     result = shareable(result)
-    views = OutputView.all_of(result)
+    views = views_of(result)
     if not views:
         return (
             section("note", text="This page is private, so it has no pictures.")
@@ -69,6 +74,7 @@ def overlay(result: Result) -> Section:
 
 
 def diagnosis(result: Result) -> Section:
+    """The cause, the culprits and the experiments."""
     result = shareable(result)
     if result.verdict not in ("mismatch", "failure") or not result.cause:
         return Section()
@@ -80,13 +86,13 @@ def diagnosis(result: Result) -> Section:
 
 
 def cure(result: Result) -> Section:
+    """The fix with its checks, and what else was tried."""
     result = shareable(result)
     if not result.fix and not result.quantization:
         return Section()
-    view = next((view for view in OutputView.all_of(result) if "fixed" in view.arrays), None)
-    is_mask = view is not None and view.reading.task == "mask"
-    masks = _masks(view, view.worst_planes(view.suspect)[0], _principals(view)) if view and is_mask else None
-    figure = _figures().of_output(view, _principals(view)) if view and not is_mask else None
+    view = next((view for view in views_of(result) if "fixed" in view.arrays), None)
+    masks = _principal_masks(view) if isinstance(view, MaskView) else None
+    figure = _figures().of_output(view, _principals(view)) if view and not masks else None
     return section("cure", result=result, masks=masks, figure=figure)
 
 
@@ -96,11 +102,13 @@ def ticket(result: Result) -> Section:
 
 
 def shapes(result: Result) -> Section:
+    """The engine at each size that was tried."""
     result = shareable(result)
     return section("shapes", result=result) if result.shape_trials else Section()
 
 
 def saved_study(study: SavedStudy) -> Section:
+    """The top score over the samples, for each way of running the engine."""
     scores = {series.label: series.scores for series in study.series.values() if series.scores}
     return section("saved", study=study, curve=_figures().over_samples(scores, True))
 
@@ -116,7 +124,11 @@ def _principals(view: OutputView) -> list[str]:
     return [backend for backend in dict.fromkeys([*order, "fixed"]) if backend in view.arrays]
 
 
-def _masks(view: OutputView, plane: int, backends: list[str]) -> dict[str, Any]:
+def _principal_masks(view: MaskView) -> dict[str, Any]:
+    return _masks(view, view.worst_planes(view.suspect)[0], _principals(view))
+
+
+def _masks(view: MaskView, plane: int, backends: list[str]) -> dict[str, Any]:
     right = view.labels("reference", plane)
     return {
         "place": view.plane_name(plane),
@@ -141,13 +153,13 @@ def _pictured(view: OutputView, first: bool) -> dict[str, Any]:
         "figure": None,
         "heat": None,
     }
-    if view.reading.task == "mask":
+    if isinstance(view, MaskView):
         for rank, plane in enumerate(planes[: _PICTURED_SLICES if first and len(view.planes) > 1 else 1]):
             backends = _principals(view) if rank else list(view.arrays)
             shown["planes"].append({**_masks(view, plane, backends), "heat": view.heat(view.suspect, plane)})
         return shown
     shown["figure"] = _figures().of_output(view, _principals(view))
-    if view.reading.task == "tensor" and view.expected.ndim >= 2 and min(view.expected.shape[-2:]) >= 4:
+    if isinstance(view.task, PlainTensor) and view.expected.ndim >= 2 and min(view.expected.shape[-2:]) >= 4:
         shown["heat"] = (view.heat(view.suspect, planes[0]), view.plane_name(planes[0]))
     return shown
 
@@ -158,7 +170,7 @@ def _worst_element(result: Result) -> dict[str, Any] | None:
     if not compared or (result.focus, "reference") not in result.tensors:
         return None
     worst = max(compared, key=lambda item: item.ratio)
-    view = OutputView(result, result.focus, worst.output)
+    view = view_of(result, result.focus, worst.output)
     values = {view.label(backend): float(array[tuple(worst.worst_index)]) for backend, array in view.arrays.items()}
     return {"comparison": worst, "by_backend": values}
 

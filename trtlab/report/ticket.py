@@ -1,11 +1,11 @@
 """ticket.md: the bug report, in the form that its addressee asks for."""
 
 import re
-from pathlib import Path
 
 import jinja2
 
-from trtlab.privacy import scrub, shareable
+from trtlab.base.scrub import scrub
+from trtlab.report.privacy import anonymous
 from trtlab.result import Result
 
 TRACKERS = {
@@ -15,7 +15,8 @@ TRACKERS = {
 }
 
 
-def write_ticket(result: Result, path: Path) -> None:
+def ticket_text(result: Result) -> str:
+    """For a result that has a reproducer."""
     assert result.reproducer is not None
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("trtlab.report"),
@@ -25,12 +26,8 @@ def write_ticket(result: Result, path: Path) -> None:
     )
     environment.filters |= {"code": _code, "text": _text}
     # The ticket goes out with the anonymous reproducer, so it never holds the user's names.
-    anonymous = shareable(result, always=True)
-    ticket = environment.get_template("ticket.md").render(
-        result=anonymous, tracker=TRACKERS[result.reproducer.addressee]
-    )
-    result.reproducer.ticket = scrub(ticket)
-    path.write_text(result.reproducer.ticket + "\n", encoding="utf-8")
+    template = environment.get_template("ticket.md")
+    return scrub(template.render(result=anonymous(result), tracker=TRACKERS[result.reproducer.addressee]))
 
 
 def _code(value: object) -> str:

@@ -9,9 +9,9 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import LiftConstantsToInitializersPass
 
+from trtlab.base.tensors import cast, finite, is_float
 from trtlab.diagnose.probe import Piece
 from trtlab.graph import walk
-from trtlab.tensors import cast, finite, is_float
 
 # Their float operands say what the operator does, and are not learned.
 _CONFIGURED = {"Resize", "Upsample", "Pow", "Clip", "Range", "Pad", "NonMaxSuppression", "OneHot", "Dropout"}
@@ -19,6 +19,7 @@ _SETTING_SIZE = 8
 
 
 def anonymous(piece: Piece) -> Piece:
+    """With plain names, and no metadata."""
     model = piece.model.clone()
     LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     inputs = {walk.name_of(value): f"input{index}" for index, value in enumerate(model.graph.inputs)}
@@ -48,6 +49,7 @@ def anonymous(piece: Piece) -> Piece:
 
 
 def with_random_weights(piece: Piece) -> Piece:
+    """Of the same sign and order of magnitude."""
     model, random = piece.model.clone(), np.random.default_rng(0)
     for value in _weights(model):
         value.const_value = ir.tensor(_like(walk.constant(value), random), name=value.name)
@@ -55,6 +57,7 @@ def with_random_weights(piece: Piece) -> Piece:
 
 
 def with_random_inputs(piece: Piece) -> Piece:
+    """Of the same sign and order of magnitude. Small integer inputs are settings, and stay."""
     random = np.random.default_rng(1)
     feeds = {name: array if _is_setting(array) else _like(array, random) for name, array in piece.feeds.items()}
     return Piece(piece.model, feeds, piece.options)
@@ -83,6 +86,7 @@ def disclosed(piece: Piece, own_weights: bool, own_inputs: bool) -> list[str]:
 
 
 def has_weights(piece: Piece) -> bool:
+    """Whether it holds anything that was learned."""
     return any(True for _ in _weights(piece.model))
 
 

@@ -5,60 +5,68 @@ from __future__ import annotations
 import shutil
 from concurrent.futures import Future
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from trtlab.background import in_background
-from trtlab.diagnose.evidence import Evidence
+from trtlab.base.background import in_background
+from trtlab.base.progress import say
+from trtlab.diagnose.evidence import Diagnosis, Evidence
+from trtlab.diagnose.probe import Prober
 from trtlab.diagnose.search import Fault
-from trtlab.progress import say
-from trtlab.report.ticket import write_ticket
 from trtlab.repro import bundle
-from trtlab.result import Reproducer
+from trtlab.result import Note, Reproducer
+
+
+@dataclass(frozen=True)
+class _Draft:
+    fault: Fault
+    # The reproducer once its script has been tried; None if no piece that may be shared shows the fault.
+    checked: Future[Reproducer] | None
 
 
 class Handover:
+    """Bundles the first fault as soon as it is found, so that its script is tried while the search goes on."""
+
     def __init__(self, evidence: Evidence, folder: Path) -> None:
         self._evidence, self._folder = evidence, folder / "repro"
-        self._drafted: Fault | None = None
-        self._reproducer: Reproducer | None = None
-        self._check: Future[bool | None] | None = None
+        self._draft: _Draft | None = None
 
-    def draft(self, fault: Fault) -> None:
-        """Bundles the first fault found, so that its script is tried while the search goes on."""
+    def draft(self, prober: Prober, fault: Fault) -> None:
+        """For `Evidence.on_fault`."""
         with suppress(Exception):  # `finish` meets it again, where it cannot cost the diagnosis
-            self._write(fault)
+            self._draft = self._write(prober, fault)
 
-    def finish(self) -> None:
-        evidence, result = self._evidence, self._evidence.result
-        if not (evidence.faults or evidence.call):
+    def finish(self, diagnosis: Diagnosis) -> Reproducer | Note | None:
+        """The reproducer, why there is none, or None if the diagnosis has nothing to reproduce."""
+        if diagnosis.call:
+            return self._checked(bundle.write_call(self._evidence, diagnosis.call, self._folder))
+        if not diagnosis.faults or diagnosis.prober is None:
             self._discard()
-            return
-        fault = next((fault for fault in evidence.faults if fault.outcome.failure), next(iter(evidence.faults), None))
-        if evidence.call or fault is not self._drafted:
-            self._write(fault)
-        if self._reproducer is None or self._check is None:
-            private = evidence.subject.case.private
-            why = "needs your weights or input, which --private leaves out" if private else "did not show again"
-            result.note(f"There is no reproducer: the fault {why}.")
-            return
-        self._reproducer.confirmed = self._check.result()
-        result.reproducer = self._reproducer
-        write_ticket(result, self._folder / "ticket.md")
+            return None
+        fault = next((fault for fault in diagnosis.faults if fault.outcome.failure), diagnosis.faults[0])
+        draft = self._draft if self._draft and self._draft.fault is fault else self._write(diagnosis.prober, fault)
+        if draft.checked:
+            return draft.checked.result()
+        private = self._evidence.subject.case.private
+        why = "needs your weights or input, which --private leaves out" if private else "did not show again"
+        return Note(f"There is no reproducer: the fault {why}.")
+
+    def pack(self, ticket: str) -> None:
+        """Adds the ticket, and zips the folder."""
+        (self._folder / "ticket.md").write_text(ticket + "\n", encoding="utf-8")
         shutil.make_archive(str(self._folder), "zip", self._folder.parent, self._folder.name)
 
-    def _write(self, fault: Fault | None) -> None:
+    def _write(self, prober: Prober, fault: Fault) -> _Draft:
         self._discard()
         say("writing the reproducer")
-        if self._evidence.call or fault is None:
-            self._reproducer = bundle.write_call(self._evidence, self._folder)
-        else:
-            self._reproducer = bundle.write_fault(self._evidence, fault, self._folder)
-        if self._reproducer:
-            self._check = in_background(lambda: bundle.shows_fault(self._folder))
-        self._drafted = fault
+        written = bundle.write_fault(self._evidence, prober, fault, self._folder)
+        return _Draft(fault, in_background(lambda: self._checked(written)) if written else None)
+
+    def _checked(self, reproducer: Reproducer) -> Reproducer:
+        return replace(reproducer, confirmed=bundle.shows_fault(self._folder))
 
     def _discard(self) -> None:
-        if self._check:
-            self._check.exception()  # its script still reads the folder
-        self._drafted = self._reproducer = self._check = None
+        if self._draft and self._draft.checked:
+            self._draft.checked.exception()  # its script still reads the folder
+        self._draft = None
         shutil.rmtree(self._folder, ignore_errors=True)

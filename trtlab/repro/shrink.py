@@ -7,14 +7,15 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
+from trtlab.base.tensors import Shapes, is_float
 from trtlab.diagnose.probe import Piece
 from trtlab.feed.synthetic import resized
 from trtlab.graph import walk
 from trtlab.runners.profile import ranges_of
-from trtlab.tensors import Shapes, is_float
 
 
 def shrink(piece: Piece, still_fails: Callable[[Piece], bool]) -> Piece:
+    """The smallest form that was tried and `still_fails`."""
     if any(spec.is_dynamic for spec in walk.input_specs(piece.model)):
         return piece  # its fault is bound up with its profile
     piece = next(filter(still_fails, _smaller_space(piece)), piece)

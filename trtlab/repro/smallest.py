@@ -34,7 +34,8 @@ def smallest(prober: Prober, outcome: Outcome, private: bool) -> tuple[Outcome, 
         piece = shrink(piece, still_fails)
     piece = disguise.anonymous(piece)
     options = [(_all_random(piece), False, False), (disguise.with_random_weights(piece), False, True)]
-    options += [(disguise.with_random_inputs(piece), True, False), (piece, True, True)] * disguise.has_weights(piece)
+    if disguise.has_weights(piece):
+        options += [(disguise.with_random_inputs(piece), True, False), (piece, True, True)]
     prober.budget = prober.builds + len(options)
     for disguised, own_weights, own_inputs in options[:1] if private else options:
         if still_fails(disguised):

@@ -1,1 +1,1 @@
-"""Things that run a model: PyTorch, ONNX Runtime, and TensorRT in a process of its own."""
+"""Things that run an ONNX graph."""

@@ -9,13 +9,13 @@ import itertools
 import time
 from typing import Any
 
+from trtlab.base.tensors import Tensors
 from trtlab.errors import first_line
 from trtlab.result import EngineSummary
 from trtlab.runners.contract import BuildOptions, EngineFailure
 from trtlab.runners.execution import Execution
 from trtlab.runners.gpu import describe_gpu
 from trtlab.runners.memory import Memory, open_memory
-from trtlab.tensors import Tensors
 
 PRODUCTS = {"tensorrt": "TensorRT", "tensorrt_rtx": "TensorRT-RTX"}
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal, Protocol
 
+from trtlab.base.numerics import Numerics
+from trtlab.base.tensors import Tensors
 from trtlab.result import EngineSummary
-from trtlab.tensors import Tensors
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -19,6 +20,8 @@ Ranges = dict[str, list[list[int]]]
 
 
 class EngineFailure(Exception):
+    """An engine was not built or did not run. `nodes` are those that the parser names."""
+
     def __init__(self, kind: FailureKind, message: str, nodes: tuple[str, ...] = (), log: str = "") -> None:
         super().__init__(kind, message, nodes)
         self.kind, self.message, self.nodes, self.log = kind, message, nodes, log
@@ -29,7 +32,9 @@ class EngineFailure(Exception):
 
 @dataclass(frozen=True)
 class BuildOptions:
-    tf32: bool = True
+    """All that a builder is told beside the graph."""
+
+    numerics: Numerics = Numerics()
     workspace: int | None = None
     optimization_level: int | None = None
     shapes: Ranges = field(default_factory=dict)
@@ -38,52 +43,82 @@ class BuildOptions:
     verbose: bool = False
     timeout: float = 600.0
 
+    @property
+    def tf32(self) -> bool:
+        """Whether the engine may use TF32."""
+        return self.numerics.tf32
+
+    def plain(self) -> BuildOptions:
+        """For an engine in FP32 throughout."""
+        return replace(self, numerics=self.numerics.plain())
+
+    def without_tf32(self) -> BuildOptions:
+        """For the same engine with its FP32 products computed in full."""
+        return replace(self, numerics=self.numerics.without_tf32())
+
 
 class Runnable(Protocol):
-    def run(self, feeds: Tensors) -> Tensors: ...
+    """A model that is ready to run."""
 
-    def close(self) -> None: ...
+    def run(self, feeds: Tensors) -> Tensors:
+        """Outputs by name, from inputs by name."""
+
+    def close(self) -> None:
+        """Frees it."""
 
 
 class Builder(Protocol):
     """All that the search needs, so that it can also search ONNX Runtime's or the exporter's optimiser."""
 
-    def build(self, model: ir.Model, options: BuildOptions) -> Runnable: ...
+    def build(self, model: ir.Model, options: BuildOptions) -> Runnable:
+        """Raises EngineFailure."""
 
 
 class Engine(Runnable, Protocol):
+    """A built or loaded engine, with what the library printed meanwhile."""
+
     summary: EngineSummary
     log: str
 
-    def latency_ms(self, feeds: Tensors) -> float: ...
+    def latency_ms(self, feeds: Tensors) -> float:
+        """The median time of a run."""
 
-    def plan(self) -> bytes: ...
+    def plan(self) -> bytes:
+        """The engine, serialised."""
 
 
 class Runner(Protocol):
     """Every method but `close` may raise EngineFailure, and so may those of its engines."""
 
     @property
-    def label(self) -> str: ...
+    def label(self) -> str:
+        """What its outputs are called on the page."""
 
     @property
-    def can_run(self) -> bool: ...
+    def can_run(self) -> bool:
+        """Whether its engines run, and are not only built."""
 
     @property
     def lack(self) -> str | None:
         """Why engines cannot run here."""
 
-    def warm_up(self) -> None: ...
+    def warm_up(self) -> None:
+        """Starts what is slow to start, and returns at once."""
 
-    def environment(self) -> dict[str, str]: ...
+    def environment(self) -> dict[str, str]:
+        """Versions and hardware, for the ticket."""
 
-    def build(self, model: ir.Model, options: BuildOptions) -> Engine: ...
+    def build(self, model: ir.Model, options: BuildOptions) -> Engine:
+        """A fresh engine."""
 
-    def load(self, plan: bytes, options: BuildOptions, new_process: bool = False) -> Engine: ...
+    def load(self, plan: bytes, options: BuildOptions, new_process: bool = False) -> Engine:
+        """A saved engine. With `new_process`, nothing of an earlier build is in memory."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Ends its processes. A later call starts new ones."""
 
 
 def run_once(runner: Builder, model: ir.Model, options: BuildOptions, feeds: Tensors) -> Tensors:
+    """Builds, runs and frees."""
     with closing(runner.build(model, options)) as engine:
         return engine.run(feeds)

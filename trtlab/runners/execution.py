@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from trtlab.base.tensors import Spec, Tensors, cast, dtype_named, is_float, shape_text
 from trtlab.result import EngineSummary, Layer
 from trtlab.runners.contract import EngineFailure
 from trtlab.runners.memory import Memory
-from trtlab.tensors import Spec, Tensors, cast, dtype_named, is_float, shape_text
 
 _DTYPES = {"FLOAT": "float32", "HALF": "float16", "BF16": "bfloat16", "FP8": "float8_e4m3fn", "BOOL": "bool"}
 _DTYPES |= {name: name.lower() for name in ("INT8", "UINT8", "INT32", "INT64")}

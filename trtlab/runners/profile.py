@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from trtlab.base.tensors import Spec, Tensors, shape_text
 from trtlab.case import Case
 from trtlab.errors import InputError
-from trtlab.runners.contract import BuildOptions, Ranges
-from trtlab.tensors import Spec, Tensors, shape_text
+from trtlab.runners.contract import Ranges
 
 # TensorRT takes no longer tensor as a shape.
 _SHAPE_TENSOR_SIZE = 64
@@ -28,7 +28,8 @@ def ranges_of(samples: Iterable[Tensors]) -> tuple[Ranges, Ranges]:
     return _spans(shapes), _spans(values)
 
 
-def options_for(case: Case, inputs: Sequence[Spec], samples: Iterable[Tensors]) -> BuildOptions:
+def profile_for(case: Case, inputs: Sequence[Spec], samples: Iterable[Tensors]) -> tuple[Ranges, Ranges]:
+    """Like `ranges_of`, but with the ends that the case states. Raises InputError if a sample lies outside."""
     shapes, values = ranges_of(samples)
     specs = {spec.name: spec for spec in inputs}
     stated = {"min_shapes": case.min_shapes, "opt_shapes": case.opt_shapes, "max_shapes": case.max_shapes}
@@ -51,10 +52,11 @@ def options_for(case: Case, inputs: Sequence[Spec], samples: Iterable[Tensors]) 
         if np.any(np.diff(span, axis=0) < 0):
             raise InputError(f"The shapes of {name} are not in the order min <= opt <= max. Correct them.")
         shapes[name] = span
-    return BuildOptions(case.tf32, case.workspace, case.optimization_level, shapes, values, timeout=case.timeout)
+    return shapes, values
 
 
 def check_within(name: str, shape: Sequence[int], span: list[list[int]]) -> None:
+    """Raises InputError for a shape outside the profile's span."""
     if len(shape) != len(span[0]) or np.any(np.less(shape, span[0])) or np.any(np.greater(shape, span[2])):
         raise InputError(
             f"{name} has the shape {shape_text(shape)}, outside the engine's profile of {shape_text(span[0])} to "

@@ -17,6 +17,7 @@ from trtlab.runners.contract import EngineFailure
 
 
 def main() -> None:
+    """Serves until the parent's pipe closes."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C ends
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # libraries print, and that belongs in the log

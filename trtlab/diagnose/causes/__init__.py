@@ -1,3 +1,1 @@
-"""A module for each cause. It has `BACKENDS`, the links it can explain; `ORDER`, its turn; and
-`explain(evidence)`, which returns a Finding, or None. Only a proven Finding ends the search.
-"""
+"""A module for each cause. `diagnose/explain.py` lists them in order."""

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+from trtlab.base.numerics import ON_CPU
 from trtlab.compare.band import Band
 from trtlab.compare.pattern import pattern_of
-from trtlab.diagnose.evidence import Evidence
+from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.graph import cut, walk
 from trtlab.result import Cause, Finding
 
-BACKENDS = ("torch",)
-ORDER = 40
 # They only carry a result to where it is named.
 _PLUMBING = ("Identity", "Constant", "Cast", "CastLike", "Reshape", "Squeeze", "Unsqueeze", "Shape")
 
 
-def explain(evidence: Evidence) -> Finding | None:
+def explain(evidence: Evidence) -> Diagnosis:
+    """Finds the first tensor at which PyTorch and the graph part."""
     from trtlab.export.intermediates import intermediates
 
     subject, feeds = evidence.subject, evidence.trial.feeds
@@ -22,21 +22,22 @@ def explain(evidence: Evidence) -> Finding | None:
     exported = subject.torch.exported
     graph = exported.unoptimized or exported.model
     theirs, calls = intermediates(subject.torch.model, exported.program, graph, feeds)
-    band = Band.of(cut.with_outputs(graph, list(theirs)), feeds)
-    wrong = {item.output for item in band.judge(theirs, tf32=False).comparisons if item.level == "outside"}
+    band = Band.of(cut.with_outputs(graph, list(theirs)), feeds, ON_CPU)
+    wrong = {item.output for item in band.judge(theirs).comparisons if item.level == "outside"}
     first = next((name for name in theirs if name in wrong), None)
     summary = "The exported graph differs from PyTorch before any optimisation."
     if first is None:
-        return Finding("export", Cause("exporter-lowering", "suspected", summary))
+        return Diagnosis(Finding("export", Cause("exporter-lowering", "suspected", summary)))
     # Everything that the first wrong tensor needs, back to tensors that were seen to be right.
     nodes = walk.ancestors(graph.graph, [first], theirs.keys() - wrong)
     data = walk.data_dependent(graph.graph)
     working = [n for n in nodes if n.op_type not in _PLUMBING and any(v.name in data for v in n.outputs)] or nodes[-1:]
-    evidence.call = calls.get(first)
-    operator = f"PyTorch's {evidence.call.operator}" if evidence.call else "one module"
-    evidence.log(f"PyTorch's and the graph's tensors agree up to {operator}, and part there.")
-    pattern = pattern_of(theirs[first], band.expected[first], band.allowed(tf32=False)[first])
+    call = calls.get(first)
+    operator = f"PyTorch's {call.operator}" if call else "one module"
+    experiment = f"PyTorch's and the graph's tensors agree up to {operator}, and part there."
+    pattern = pattern_of(theirs[first], band.expected[first], band.allowed()[first])
     ops = ", ".join(dict.fromkeys(node.op_type for node in working))
     summary = f"The exporter translates {operator} into {ops}, which computes something else."
     culprits = [evidence.culprit(node, cause="exporter-lowering", pattern=pattern) for node in working[-3:]]
-    return Finding("export", Cause("exporter-lowering", "reproduced", summary), culprits)
+    finding = Finding("export", Cause("exporter-lowering", "reproduced", summary), culprits)
+    return Diagnosis(finding, [experiment], call=call)

@@ -7,21 +7,22 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
+from trtlab.base.numerics import ON_CPU
 from trtlab.compare.band import Band
-from trtlab.diagnose.evidence import Evidence
+from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.diagnose.probe import Prober
 from trtlab.diagnose.search import Search
 from trtlab.errors import ExportError
 from trtlab.result import Cause, Finding
 from trtlab.runners.contract import BuildOptions
-from trtlab.runners.ort import Session
-
-BACKENDS = ("torch",)
-ORDER = 30
+from trtlab.runners.cpu.ort import Session
 
 
 class Optimizer:
+    """Stands where a builder does, so that the search can narrow down the optimiser's fault."""
+
     def build(self, model: ir.Model, options: BuildOptions) -> Session:
+        """The optimised graph, ready to run as it is."""
         from onnxscript import optimizer
 
         optimized = model.clone()
@@ -29,7 +30,8 @@ class Optimizer:
         return Session(optimized, "ORT_DISABLE_ALL")
 
 
-def explain(evidence: Evidence) -> Finding | None:
+def explain(evidence: Evidence) -> Diagnosis:
+    """Proved by the graph from before the optimiser being right."""
     from trtlab.export.exporter import export
 
     subject, trial = evidence.subject, evidence.trial
@@ -41,17 +43,15 @@ def explain(evidence: Evidence) -> Finding | None:
             case = replace(subject.case, exporter="legacy", exporter_optimizer=False)
             plain = export(subject.torch.model, subject.samples.first, case).model
     if plain is None:
-        return None
-    right = Band.of(plain, trial.feeds).judge(trial.outputs, tf32=False).inside
-    evidence.log(f"Before the exporter's optimiser, the graph is {'right' if right else 'already wrong'}.")
-    if not right:
-        return None
-    if exported.exporter == "dynamo":
-        evidence.prober = Prober(Optimizer(), plain, trial.feeds, BuildOptions(tf32=False), 10 * subject.case.budget)
-        evidence.faults = Search(evidence.prober, expose=False).run()
-    nodes = [node for fault in evidence.faults for node in fault.nodes if node.op_type != "Constant"]
-    around = f" It goes wrong on {', '.join(dict.fromkeys(node.op_type for node in nodes))}." * bool(nodes)
+        return Diagnosis()
+    if not Band.of(plain, trial.feeds, ON_CPU).judge(trial.outputs).inside:
+        return Diagnosis(experiments=["Before the exporter's optimiser, the graph is already wrong."])
+    prober = Prober(Optimizer(), plain, trial.feeds, BuildOptions(ON_CPU), 10 * subject.case.budget)
+    faults = Search(prober, expose=False).run() if exported.exporter == "dynamo" else []
+    nodes = [node for fault in faults for node in fault.nodes if node.op_type != "Constant"]
+    around = f" It goes wrong on {', '.join(dict.fromkeys(node.op_type for node in nodes))}." if nodes else ""
     option = "optimize=False" if exported.exporter == "dynamo" else "do_constant_folding=False"
     summary = f"The graph is right until the exporter's optimiser rewrites it.{around}"
     cause = Cause("exporter-optimizer", "cured", summary, {"Python": f"torch.onnx.export(..., {option})"})
-    return Finding("export", cause, [evidence.culprit(node, cause=cause.id) for node in nodes[:3]])
+    finding = Finding("export", cause, [evidence.culprit(node, cause=cause.id) for node in nodes[:3]])
+    return Diagnosis(finding, ["Before the exporter's optimiser, the graph is right."], prober, faults)

@@ -2,59 +2,62 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from dataclasses import replace
 
 import onnx_ir as ir
 
+from trtlab.compare import number_range, replay
 from trtlab.compare.band import Band
-from trtlab.compare.emulation import GraphEmulation, GraphFacts
-from trtlab.diagnose import number_range, replay
-from trtlab.diagnose.evidence import Evidence
+from trtlab.compare.emulation import GraphFacts
+from trtlab.compare.number_range import Excursion
+from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.diagnose.minimize import minimize
-from trtlab.diagnose.number_range import Excursion
 from trtlab.diagnose.probe import Prober
 from trtlab.diagnose.search import Fault
 from trtlab.graph.retype import retype
 from trtlab.result import Cause, Finding, Proof
 from trtlab.runners.contract import EngineFailure, run_once
 
-BACKENDS = ("tensorrt", "engine-file", "observed")
-ORDER = 30
 _TRIED_ALONE = 12
 
 
-def explain(evidence: Evidence) -> Finding | None:
-    subject, trial = evidence.subject, evidence.trial
-    live = evidence.link.backend == "tensorrt"
-    if trial.failure or subject.torch_is_reference or (live and subject.facts.precision == "fp32"):
-        return None
+def explain(evidence: Evidence) -> Diagnosis:
+    """Proved by emulating the loss on the CPU or, with a live engine, by keeping those nodes in FP32."""
+    subject, trial, numerics = evidence.subject, evidence.trial, evidence.run.backend.numerics
+    live = evidence.run.backend.kind == "tensorrt"
     # A deployment may run in FP16 although the case does not say so.
-    assumed = subject.facts.precision == "fp32"
-    facts = GraphFacts(retype(subject.graph, "fp16"), subject.graph) if assumed else subject.facts
+    assumed = numerics.format == "fp32"
+    if trial.failure or subject.torch_is_reference or (live and assumed):
+        return Diagnosis()
+    facts = subject.facts(replace(numerics, format="fp16") if assumed else numerics)
     found = number_range.excursions(facts, trial.feeds)
     nodes = [item.node for item in found]
     if not found or not number_range.matters(facts, trial.band, trial.feeds, nodes):
-        return None
+        return Diagnosis()
 
     def recreates(some: list[ir.Node]) -> bool:
         band = number_range.band_with(facts, trial.feeds, some)
-        return replay.recreates(band, trial.outputs, trial.band.expected, trial.tf32, trial.slack)
+        return replay.recreates(band, trial.outputs, trial.band.expected, trial.slack)
 
     # A fused kernel works in FP32 inside, so any of the losses may not happen.
     grave = [item.node for item in found if item.grave]
-    guesses = [nodes, *([node] for node in grave[:_TRIED_ALONE])]
-    proof: Proof = "reproduced"
-    if guess := next(filter(recreates, guesses), None):
-        guilty = minimize(guess, recreates)
-        evidence.log("Emulating the format's range on the CPU recreates the wrong output.")
-    else:
-        evidence.log("Emulating the format's range on the CPU gives another wrong output than this one.")
-        guilty, proof = _harmful(evidence, facts, nodes), "cured"
-        if not live or not _is_cured_in_fp32(evidence, number_range.region(facts, guilty, found)):
-            return None
-    if live:
-        _cut_out(evidence, number_range.region(facts, guilty, found))
-    return _finding(evidence, [item for item in found if item.node in guilty], proof, assumed)
+    guess = next(filter(recreates, [nodes, *([node] for node in grave[:_TRIED_ALONE])]), None)
+    gives = "recreates the wrong output" if guess else "gives another wrong output than this one"
+    experiments = [f"Emulating the format's range on the CPU {gives}."]
+    if not guess and not live:
+        return Diagnosis(experiments=experiments)
+    guilty = minimize(guess, recreates) if guess else _harmful(evidence, facts, nodes)
+    region = number_range.region(facts, guilty, found)
+    if not guess:
+        cured = _is_cured_in_fp32(evidence, region)
+        experiments.append(
+            f"With those {len(region)} nodes in FP32, the engine is {'right' if cured else 'not right'}."
+        )
+        if not cured:
+            return Diagnosis(experiments=experiments)
+    excursions = [item for item in found if item.node in guilty]
+    finding = _finding(evidence, excursions, "reproduced" if guess else "cured", assumed)
+    return Diagnosis(finding, experiments, *_cut_out(evidence, region)) if live else Diagnosis(finding, experiments)
 
 
 def _harmful(evidence: Evidence, facts: GraphFacts, nodes: list[ir.Node]) -> list[ir.Node]:
@@ -72,31 +75,29 @@ def _harmful(evidence: Evidence, facts: GraphFacts, nodes: list[ir.Node]) -> lis
 
 
 def _is_cured_in_fp32(evidence: Evidence, names: list[str]) -> bool:
-    subject, trial = evidence.subject, evidence.trial
-    mixed = retype(subject.engine_graph, "fp32", names)
-    with suppress(EngineFailure):
-        outputs = run_once(evidence.runner, mixed, subject.options, trial.feeds)
-        right = Band(GraphEmulation(GraphFacts(mixed, subject.graph), trial.feeds)).judge(outputs, trial.tf32).inside
-        evidence.log(f"With those {len(names)} nodes in FP32, the engine is {'right' if right else 'still wrong'}.")
-        return right
-    return False
+    build, feeds = evidence.build, evidence.trial.feeds
+    mixed = retype(build.graph, "fp32", names)
+    try:
+        outputs = run_once(build.runner, mixed, build.options, feeds)
+    except EngineFailure:
+        return False
+    return Band.of(mixed, feeds, build.numerics, evidence.subject.graph).judge(outputs).inside
 
 
-def _cut_out(evidence: Evidence, names: list[str]) -> None:
-    subject = evidence.subject
-    prober = evidence.prober = Prober(
-        evidence.runner, subject.engine_graph, evidence.trial.feeds, subject.options, subject.case.budget
-    )
+def _cut_out(evidence: Evidence, names: list[str]) -> tuple[Prober, list[Fault]]:
+    build = evidence.build
+    prober = Prober(build.runner, build.graph, evidence.trial.feeds, build.options, evidence.subject.case.budget)
     nodes = [node for node in prober.nodes if node.name in names]
     if nodes and (outcome := prober.run(prober.piece(nodes))).symptom == "wrong":
-        evidence.faults = [Fault(nodes, outcome)]
+        return prober, [Fault(nodes, outcome)]
+    return prober, []
 
 
 def _finding(evidence: Evidence, guilty: list[Excursion], proof: Proof, assumed: bool) -> Finding:
     first = guilty[0]
     summary = (
         f"{first.node.op_type} leaves the range of half precision. {first.words} "
-        + "Your engine evidently runs in FP16. " * assumed
+        + ("Your engine evidently runs in FP16. " if assumed else "")
         + "That is a limit of the format and no bug in TensorRT: keep those nodes in FP32."
     )
     culprits = [evidence.culprit(item.node, cause="range", pattern=item.words) for item in guilty[:3]]

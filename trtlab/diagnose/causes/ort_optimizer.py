@@ -5,16 +5,14 @@ from __future__ import annotations
 from collections.abc import Collection
 from contextlib import suppress
 
-from trtlab.diagnose.evidence import Evidence
+from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.diagnose.minimize import minimize
 from trtlab.diagnose.probe import Prober
 from trtlab.diagnose.search import Search
 from trtlab.result import Cause, Finding
 from trtlab.runners.contract import BuildOptions, EngineFailure
-from trtlab.runners.ort import OrtBuilder, Session
+from trtlab.runners.cpu.ort import OrtBuilder, Session
 
-BACKENDS = ("ort",)
-ORDER = 10
 LEVELS = ("ORT_ENABLE_EXTENDED", "ORT_ENABLE_BASIC", "ORT_DISABLE_ALL")
 # ONNX Runtime has no way to list its passes, and ignores names that it does not know.
 PASSES = """
@@ -34,37 +32,35 @@ PASSES = """
 """.split()  # noqa: SIM905
 
 
-def explain(evidence: Evidence) -> Finding | None:
+def explain(evidence: Evidence) -> Diagnosis:
+    """Proved by the fewest passes whose absence makes the run right."""
     subject, trial = evidence.subject, evidence.trial
 
     def right(level: str = "ORT_ENABLE_ALL", disabled: Collection[str] = ()) -> bool:
         with suppress(EngineFailure):
-            return trial.band.judge(Session(subject.graph, level, disabled).run(trial.feeds), trial.tf32).inside
+            return trial.band.judge(Session(subject.graph, level, disabled).run(trial.feeds)).inside
         return False
 
     if right(disabled=PASSES):
-        evidence.passes = minimize(PASSES, lambda some: right(disabled=some))
-        blamed = f"ONNX Runtime's {' and '.join(evidence.passes)} pass"
-        python = f"ort.InferenceSession(path, disabled_optimizers={evidence.passes})"
+        passes = minimize(PASSES, lambda some: right(disabled=some))
+        blamed = f"ONNX Runtime's {' and '.join(passes)} pass"
+        python = f"ort.InferenceSession(path, disabled_optimizers={passes})"
     elif level := next(filter(right, LEVELS), None):
-        evidence.passes = [level]
+        passes = [level]
         blamed, python = (
             f"A pass of ONNX Runtime above {level}",
             f"options.graph_optimization_level = ort.GraphOptimizationLevel.{level}",
         )
     else:
-        evidence.log("ONNX Runtime is also wrong with its optimiser off.")
         summary = "ONNX Runtime's run of the whole graph differs from its CPU kernels run one by one."
-        return Finding("onnxruntime", Cause("unknown", "suspected", summary))
-    evidence.log(
-        f"With {' and '.join(evidence.passes)} "
-        f"{'set' if evidence.passes[0] in LEVELS else 'off'}, ONNX Runtime is right."
-    )
-    evidence.prober = Prober(
-        OrtBuilder(), subject.graph, trial.feeds, BuildOptions(trial.tf32), 10 * subject.case.budget
-    )
-    evidence.faults = Search(evidence.prober, expose=False).run()
-    nodes = [node for fault in evidence.faults for node in fault.nodes]
+        finding = Finding("onnxruntime", Cause("unknown", "suspected", summary))
+        return Diagnosis(finding, ["ONNX Runtime is also wrong with its optimiser off."])
+    experiment = f"With {' and '.join(passes)} {'set' if passes[0] in LEVELS else 'off'}, ONNX Runtime is right."
+    options = BuildOptions(trial.band.numerics)
+    prober = Prober(OrtBuilder(), subject.graph, trial.feeds, options, 10 * subject.case.budget)
+    faults = Search(prober, expose=False).run()
+    nodes = [node for fault in faults for node in fault.nodes]
     summary = f"{blamed} rewrites the graph into one that computes something else. That is no fault of TensorRT's."
     cause = Cause("ort-optimizer", "cured", summary, {"Python": python})
-    return Finding("onnxruntime", cause, [evidence.culprit(node, cause=cause.id) for node in nodes[:3]])
+    finding = Finding("onnxruntime", cause, [evidence.culprit(node, cause=cause.id) for node in nodes[:3]])
+    return Diagnosis(finding, [experiment], prober, faults, passes=passes)

@@ -7,44 +7,46 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
+from trtlab.base.progress import say
+from trtlab.compare import replay
 from trtlab.compare.emulation import GraphFacts
-from trtlab.diagnose import replay
-from trtlab.diagnose.evidence import Evidence
-from trtlab.diagnose.hazards import hazards_in
-from trtlab.diagnose.probe import Prober
+from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.diagnose.variants import Variant, variants_of
 from trtlab.graph import walk
 from trtlab.graph.edit import rewrite
-from trtlab.progress import say
+from trtlab.graph.hazards import hazards_in
 from trtlab.result import Cause, Finding
+from trtlab.runners.cpu.trace import Trace
 
-BACKENDS = ("engine-file", "observed")
-ORDER = 60
 _MOST_REPLAYS, _TRIED_ALONE = 300, 6
 
 
-def explain(evidence: Evidence) -> Finding | None:
-    subject, trial = evidence.subject, evidence.trial
+def explain(evidence: Evidence) -> Diagnosis:
+    """Replays the model with each variant in a node's place."""
+    subject, trial, numerics = evidence.subject, evidence.trial, evidence.run.backend.numerics
     if trial.failure or subject.torch_is_reference:
-        return None
+        return Diagnosis()
     say("replaying variants of each operator")
-    graph, tried = subject.engine_graph, 0
-    shapes = Prober(evidence.runner, graph, trial.feeds, subject.options, budget=0).shapes
-    for nodes, variant in itertools.islice(_candidates(graph, shapes), _MOST_REPLAYS):
+    graph, tried = subject.facts(numerics).engine.model, 0
+    for nodes, variant in itertools.islice(_candidates(graph, Trace(graph, trial.feeds).shapes), _MOST_REPLAYS):
         tried += 1
         changed = rewrite(graph, [walk.name_of(node) for node in nodes], variant.rule, infer=False)
-        band = subject.band(trial.feeds, GraphFacts(changed)) if changed else None
-        if band and replay.recreates(band, trial.outputs, trial.band.expected, trial.tf32, trial.slack):
-            op = nodes[0].op_type
-            evidence.log(f"Replayed on the reference, {op} with {variant.words} gives your output within the band.")
-            culprits = [evidence.culprit(node, cause=variant.cause, computed=variant.words) for node in nodes[:3]]
-            if replay.could_be_chance(trial.band, trial.outputs, trial.tf32, tried):
-                summary = f"Your output has too few wrong values to be sure, but {op} with {variant.words} gives it."
-                return Finding(None, Cause(variant.cause, "suspected", summary), culprits)
-            summary = f"Your engine computes {op} wrongly: it gives the result with {variant.words}."
-            return Finding("tensorrt", Cause(variant.cause, "reproduced", summary), culprits)
-    evidence.log(f"None of {tried} variants of an operator recreates your output.")
-    return None
+        band = subject.band_of(GraphFacts(changed), trial.feeds, numerics) if changed else None
+        if band and replay.recreates(band, trial.outputs, trial.band.expected, trial.slack):
+            words = f"{nodes[0].op_type} with {variant.words}"
+            experiment = f"Replayed on the reference, {words} gives your output within the band."
+            return Diagnosis(_finding(evidence, nodes, variant, tried), [experiment])
+    return Diagnosis(experiments=[f"None of {tried} variants of an operator recreates your output."])
+
+
+def _finding(evidence: Evidence, nodes: list[ir.Node], variant: Variant, tries: int) -> Finding:
+    op = nodes[0].op_type
+    culprits = [evidence.culprit(node, cause=variant.cause, computed=variant.words) for node in nodes[:3]]
+    if replay.could_be_chance(evidence.trial.band, evidence.trial.outputs, tries):
+        summary = f"Your output has too few wrong values to be sure, but {op} with {variant.words} gives it."
+        return Finding(None, Cause(variant.cause, "suspected", summary), culprits)
+    summary = f"Your engine computes {op} wrongly: it gives the result with {variant.words}."
+    return Finding("tensorrt", Cause(variant.cause, "reproduced", summary), culprits)
 
 
 def _candidates(graph: ir.Model, shapes: dict[str, tuple[int, ...]]) -> Iterator[tuple[list[ir.Node], Variant]]:

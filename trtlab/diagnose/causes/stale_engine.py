@@ -2,53 +2,51 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from trtlab.backends import OtherModel
-from trtlab.diagnose.evidence import Evidence
+from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.diagnose.weights import weights_missing
 from trtlab.formats.plan import read_plan
-from trtlab.result import Cause, Finding
+from trtlab.judge.engine_file import OtherModel
+from trtlab.result import Cause, Finding, Proof
 from trtlab.runners.contract import EngineFailure
 
-BACKENDS = ("engine-file",)
-ORDER = 50
 _REBUILD = {"Shell": "trtexec --onnx=model.onnx --saveEngine=model.engine"}
 
 
-def explain(evidence: Evidence) -> Finding | None:
-    subject, failure = evidence.subject, evidence.trial.failure
-    fresh = evidence.result.link("tensorrt")
-    cured = fresh is not None and bool(fresh.comparisons) and not fresh.broken
+def explain(evidence: Evidence) -> Diagnosis:
+    """Holds the file against a fresh engine, and looks for the model's weights in it."""
+    failure, fresh = evidence.trial.failure, evidence.chain.find(evidence.build.id_of("tensorrt"))
+    cured = fresh is not None and fresh.is_right
+    proof: Proof = "cured" if cured else "suspected"
     if isinstance(failure, OtherModel):
-        cause = Cause(
-            "stale-engine", "cured" if cured else "suspected", f"{failure} It was built from another model.", _REBUILD
-        )
-        return Finding("engine-file", cause)
+        return _diagnosis("stale-engine", proof, f"{failure} It was built from another model.")
     if failure:
-        kind = failure.kind if failure.kind in ("crash", "hang") else "serialization"
-        summary = "The engine file does not survive loading and running" + ", and a fresh build does." * cured
-        return Finding(
-            "engine-file", Cause(kind, "cured" if cured else "suspected", summary.rstrip(".") + ".", _REBUILD)
-        )
-    if not cured or evidence.engine is None:
-        return None
-    evidence.log("An engine freshly built from the model is right.")
+        summary = f"The engine file does not survive loading and running{', and a fresh build does' if cured else ''}."
+        return _diagnosis(failure.kind if failure.kind in ("crash", "hang") else "serialization", proof, summary)
+    if not cured:
+        return Diagnosis()
+    experiments = ["An engine freshly built from the model is right."]
     missing = looked_for = 0
     with suppress(EngineFailure):
-        theirs = read_plan(Path(str(subject.case.engine))).data
-        missing, looked_for = weights_missing(subject.engine_graph, theirs, evidence.engine.plan())
+        theirs = read_plan(Path(str(evidence.subject.case.engine))).data
+        missing, looked_for = weights_missing(evidence.build.graph, theirs, evidence.build.engine.plan())
     if missing:
-        evidence.log(
+        experiments.append(
             f"{missing} of {looked_for} weight tensors that the fresh engine holds are not in your engine file."
         )
         summary = "Your engine file holds other weights than the model: it is from another checkpoint. Rebuild it."
     elif looked_for:
-        evidence.log(f"Your engine file holds all {looked_for} weight tensors that could be looked for.")
+        experiments.append(f"Your engine file holds all {looked_for} weight tensors that could be looked for.")
         summary = (
             "Your engine file has the model's weights, but came from another graph or other build settings. Rebuild it."
         )
     else:
         summary = "Your engine file was built from other weights, another graph or other settings. Rebuild it."
-    return Finding("engine-file", Cause("stale-engine", "cured", summary, _REBUILD))
+    return _diagnosis("stale-engine", "cured", summary, experiments)
+
+
+def _diagnosis(cause: str, proof: Proof, summary: str, experiments: Sequence[str] = ()) -> Diagnosis:
+    return Diagnosis(Finding("engine-file", Cause(cause, proof, summary, _REBUILD)), experiments)

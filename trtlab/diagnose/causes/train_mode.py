@@ -1,13 +1,11 @@
 """The model was never put in eval mode."""
 
-from trtlab.diagnose.evidence import Evidence
+from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.result import Cause, Culprit, Finding
 
-BACKENDS = ("torch-train",)
-ORDER = 10
 
-
-def explain(evidence: Evidence) -> Finding | None:
+def explain(evidence: Evidence) -> Diagnosis:
+    """The chain has already run the model both ways, so this only names the layers."""
     assert evidence.subject.torch is not None
     modules = evidence.subject.torch.as_given.training_modules()
     kinds = " and ".join(dict.fromkeys("batch normalisation" if "Norm" in kind else "dropout" for _, kind in modules))
@@ -17,9 +15,10 @@ def explain(evidence: Evidence) -> Finding | None:
     )
     if not modules:
         summary += " Look for F.dropout without training=self.training, or a program exported before eval()."
-    calm = evidence.result.link("torch")
-    evidence.log(
+    calm = evidence.chain.find("torch")
+    experiment = (
         f"With training switched off, PyTorch {'differs from' if calm and calm.broken else 'equals'} the export."
     )
     culprits = [Culprit(name, kind, name, cause="train-mode") for name, kind in modules[:3]]
-    return Finding("pytorch", Cause("train-mode", "cured", summary, {"Python": "model.eval()"}), culprits)
+    cause = Cause("train-mode", "cured", summary, {"Python": "model.eval()"})
+    return Diagnosis(Finding("pytorch", cause, culprits), [experiment])

@@ -4,26 +4,24 @@ from __future__ import annotations
 
 import numpy as np
 
+from trtlab.base.tensors import cast
+from trtlab.compare import replay
 from trtlab.compare.measure import deviation
-from trtlab.diagnose import replay
 from trtlab.diagnose.causes.stale_buffer import WAIT
-from trtlab.diagnose.evidence import Evidence
+from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.result import Cause, Finding
-from trtlab.tensors import cast
 
-BACKENDS = ("observed",)
-# After the operators' variants, since an overflow or a wrong padding also gives zeros.
-ORDER = 70
 _WHOLE = {
     "Python": "context.set_input_shape(name, x.shape)  # and size every buffer and copy by it",
     "C++": "size_t bytes = volume(context->getTensorShape(name)) * sizeof(float);",
 }
 
 
-def explain(evidence: Evidence) -> Finding | None:
+def explain(evidence: Evidence) -> Diagnosis:
+    """Proved if the output is right up to where its filler starts."""
     trial = evidence.trial
-    expected, allowed = trial.band.expected, trial.band.allowed(trial.tf32)
-    mended, stories = dict(trial.outputs), []
+    expected, allowed = trial.band.expected, trial.band.allowed()
+    mended, signs = dict(trial.outputs), []
     for item in trial.judgement.comparisons:
         values, right = trial.outputs[item.output], expected[item.output]
         if item.level != "outside":
@@ -31,25 +29,24 @@ def explain(evidence: Evidence) -> Finding | None:
         if values.shape != right.shape:
             batched = any(array.shape[:1] == right.shape[:1] for array in trial.feeds.values())
             if not (batched and values.ndim == right.ndim > 1 and values.shape[1:] == right.shape[1:] and len(values)):
-                return None
+                return Diagnosis()
             mended[item.output] = np.concatenate([values[: len(right)], cast(right[len(values) :], values.dtype)])
-            stories.append((len(values), f"the output has {len(values)} batch rows for an input of {len(right)}"))
+            signs.append((len(values), f"the output has {len(values)} batch rows for an input of {len(right)}"))
             continue
         wrong = (deviation(values, right) > allowed[item.output] + trial.slack.get(item.output, 0)).reshape(-1)
         if not wrong.any() or not (found := _unwritten_tail(cast(values, np.float64), int(wrong.argmax()))):
-            return None
+            return Diagnosis()
         whole = cast(values, right.dtype).flatten()
         whole[found[0] :] = right.reshape(-1)[found[0] :]
         mended[item.output] = whole.reshape(right.shape)
-        stories.append(found)
-    if not stories or not trial.band.judge(mended, trial.tf32, replay.slack_anywhere(trial.slack)).inside:
-        return None
-    if replay.could_be_chance(trial.band, trial.outputs, trial.tf32, tries=1):
-        return None
-    start, words = stories[0]
-    evidence.log(f"Apart from this, your output is within the band: {words}.")
-    summary = f"The calling code is wrong: {words}."
-    return Finding("caller", Cause("stale-buffer", "reproduced", summary, _WHOLE if start else WAIT))
+        signs.append(found)
+    if not signs or not trial.band.judge(mended, replay.slack_anywhere(trial.slack)).inside:
+        return Diagnosis()
+    if replay.could_be_chance(trial.band, trial.outputs, tries=1):
+        return Diagnosis()
+    start, words = signs[0]
+    cause = Cause("stale-buffer", "reproduced", f"The calling code is wrong: {words}.", _WHOLE if start else WAIT)
+    return Diagnosis(Finding("caller", cause), [f"Apart from this, your output is within the band: {words}."])
 
 
 def _unwritten_tail(values: np.ndarray, first_wrong: int) -> tuple[int, str] | None:

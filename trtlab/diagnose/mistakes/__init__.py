@@ -1,1 +1,1 @@
-"""A module for each kind of mistake in calling code. It has `ORDER`, and `mistakes(scene)`, which yields them."""
+"""A module for each kind of mistake in calling code. `diagnose/causes/caller.py` lists them in order."""

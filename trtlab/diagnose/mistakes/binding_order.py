@@ -3,25 +3,23 @@
 import itertools
 from collections.abc import Iterator
 
-from trtlab.diagnose.mistake import Change, Mistake, Scene, into_buffer
-from trtlab.tensors import Tensors
+from trtlab.base.tensors import Tensors
+from trtlab.diagnose.mistake import Change, Mistake, ObservedRun, into_buffer
 
-ORDER = 10
 _PYTHON, _CPP = "context.set_tensor_address(name, address)  # by name", "context->setTensorAddress(name, address);"
 _MOST_ORDERS = 24
 
 
-def mistakes(scene: Scene) -> Iterator[Mistake]:
-    for words, change in _reorderings(scene.feeds):
+def mistakes(run: ObservedRun) -> Iterator[Mistake]:
+    """Inputs or outputs in another order, and one buffer bound twice."""
+    for words, change in _reorderings(run.feeds):
         yield Mistake(
             "binding-order", f"the inputs were bound in the order {words}", _PYTHON, _CPP, feed=change, step=5
         )
-    for words, change in _reorderings(
-        {name: scene.expected[name] for name in scene.expected if name in scene.observed}
-    ):
+    for words, change in _reorderings({name: run.expected[name] for name in run.expected if name in run.observed}):
         yield Mistake("binding-order", f"the outputs belong in the order {words}", _PYTHON, _CPP, undo=change, step=6)
-    for source, (position, target) in itertools.product(scene.feeds, enumerate(scene.feeds, 1)):
-        if source != target and scene.feeds[source].shape == scene.feeds[target].shape:
+    for source, (position, target) in itertools.product(run.feeds, enumerate(run.feeds, 1)):
+        if source != target and run.feeds[source].shape == run.feeds[target].shape:
 
             def shared(feeds: Tensors, source: str = source, target: str = target) -> Tensors:
                 return {**feeds, target: into_buffer(feeds[source], feeds[target])}

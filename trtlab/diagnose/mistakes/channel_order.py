@@ -4,17 +4,17 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from trtlab.diagnose.mistake import Mistake, Scene, channel_axis, each, stated_normalisation
+from trtlab.base.tensors import cast, is_float
+from trtlab.diagnose.mistake import Mistake, ObservedRun, channel_axis, each, stated_normalisation
 from trtlab.diagnose.mistakes.input_scale import IMAGENET, per_channel
-from trtlab.tensors import cast, is_float
 
-ORDER = 20
 _PYTHON, _CPP = "image = cv2.cvtColor(image, cv2.COLOR_BGR2RGB)", "cv::cvtColor(image, image, cv::COLOR_BGR2RGB);"
 
 
-def mistakes(scene: Scene) -> Iterator[Mistake]:
-    mean, std = stated_normalisation(scene.case) or IMAGENET
-    for which, names in scene.targets(lambda array: channel_axis(array) is not None):
+def mistakes(run: ObservedRun) -> Iterator[Mistake]:
+    """The swap, after normalising or before it."""
+    mean, std = stated_normalisation(run.case) or IMAGENET
+    for which, names in run.targets(lambda array: channel_axis(array) is not None):
         words = f"{which} had red and blue swapped (BGR for RGB, or the reverse)"
         yield Mistake("channel-order", words, _PYTHON, _CPP, each(names, _swapped), step=1)
         feed = each(names, _swapped_before_normalising, mean, std)

@@ -4,19 +4,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from trtlab.diagnose.mistake import Mistake, Scene, each, into_buffer
-from trtlab.tensors import cast, is_float
+from trtlab.base.tensors import cast, is_float
+from trtlab.diagnose.mistake import Mistake, ObservedRun, each, into_buffer
 
-ORDER = 50
 C_TYPES = {"float64": "double", "float32": "float", "float16": "__half", "bfloat16": "__nv_bfloat16", "bool": "bool"}
 C_TYPES |= {name: f"{name}_t" for name in ("int64", "int32", "int8", "uint8")}
 
 
-def mistakes(scene: Scene) -> Iterator[Mistake]:
-    for right in dict.fromkeys(array.dtype.name for array in scene.feeds.values()):
+def mistakes(run: ObservedRun) -> Iterator[Mistake]:
+    """Each other type's bytes, and a detour through integers."""
+    for right in dict.fromkeys(array.dtype.name for array in run.feeds.values()):
         python = f"x = np.ascontiguousarray(x, dtype='{right}')"
         cpp = f"std::vector<{C_TYPES.get(right, right)}> buffer(values.begin(), values.end());"
-        for which, names in scene.targets(dtype=right):
+        for which, names in run.targets(dtype=right):
             for wrong in [name for name in C_TYPES if name not in (right, "bool")]:
                 for scale in (1, 255) if wrong == "uint8" else (1, 1 / 255) if wrong == "float32" else (1,):
 
@@ -26,7 +26,7 @@ def mistakes(scene: Scene) -> Iterator[Mistake]:
                     words = f"the bytes of {wrong} values were copied into {which}, which is {right}"
                     step = 4 if wrong in ("float64", "uint8") else None
                     yield Mistake("input-dtype", words, python, cpp, each(names, as_bytes), step=step)
-            if is_float(scene.feeds[names[0]]):
+            if is_float(run.feeds[names[0]]):
                 feed = each(names, lambda array: cast(np.trunc(cast(array, np.float32)), array.dtype))
                 yield Mistake(
                     "input-dtype", f"{which} went through an integer type and lost its fractions", python, cpp, feed

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from trtlab.diagnose.mistake import Mistake, Scene, channel_axis, each, into_buffer
+from trtlab.diagnose.mistake import Mistake, ObservedRun, channel_axis, each, into_buffer
 
-ORDER = 40
 _CONTIGUOUS = "x = np.ascontiguousarray(x)  # after every transpose, slice or flip"
 _PLANAR = "buffer[(c * H + y) * W + x] = pixel(y, x, c);"
 _INTERLEAVED = "buffer[(y * W + x) * C + c] = pixel(y, x, c);"
@@ -15,11 +14,12 @@ _ROW_MAJOR = "*buffer++ = value(i, j, k);  // loops in the model's order of axes
 _PITCH_BYTES = (64, 256, 512)
 
 
-def mistakes(scene: Scene) -> Iterator[Mistake]:
-    for rank in sorted({array.ndim for array in scene.feeds.values()} & {2, 3, 4, 5}):
-        for which, names in scene.targets(rank=rank):
+def mistakes(run: ObservedRun) -> Iterator[Mistake]:
+    """Other orders of the axes, flips, turns and strided views."""
+    for rank in sorted({array.ndim for array in run.feeds.values()} & {2, 3, 4, 5}):
+        for which, names in run.targets(rank=rank):
             yield from _orders(which, names, rank)
-            yield from _views(which, names, scene.feeds[names[0]])
+            yield from _views(which, names, run.feeds[names[0]])
 
 
 def axis_orders(rank: int) -> dict[tuple[int, ...], str]:

@@ -4,10 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from trtlab.diagnose.mistake import Mistake, Scene, channel_axis, each, stated_normalisation
-from trtlab.tensors import cast, is_float
+from trtlab.base.tensors import cast, is_float
+from trtlab.diagnose.mistake import Mistake, ObservedRun, channel_axis, each, stated_normalisation
 
-ORDER = 30
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 _CLIP = ((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711))
 _HALF, _MNIST = ((0.5,), (0.5,)), ((0.1307,), (0.3081,))
@@ -25,27 +24,29 @@ _FLAGS = {
 _Change = Callable[[np.ndarray], np.ndarray]
 
 
-def mistakes(scene: Scene) -> Iterator[Mistake]:
-    for which, names in scene.targets(lambda array: is_float(array) or array.ndim >= 3):
-        for words, correction, change, common in _changes(scene):
+def mistakes(run: ObservedRun) -> Iterator[Mistake]:
+    """Common factors, and well-known normalisations left out, repeated or done in part."""
+    for which, names in run.targets(lambda array: is_float(array) or array.ndim >= 3):
+        for words, correction, change, common in _changes(run):
             feed = each(names, lambda array, change: cast(change(cast(array, np.float32)), array.dtype), change)
             step, flags = 2 if common else None, _FLAGS.get(words)
             yield Mistake("input-scale", f"{which} {words}", correction, f"{correction};", feed, step=step, flags=flags)
 
 
 def per_channel(array: np.ndarray, values: Sequence[float]) -> np.ndarray:
+    """`values`, shaped to broadcast over the array's colours."""
     axis = channel_axis(array)
     if axis is None or len(values) != array.shape[axis]:
         return np.asarray(np.mean(values), np.float32)
     return np.array(values, np.float32).reshape([-1 if other == axis else 1 for other in range(array.ndim)])
 
 
-def _changes(scene: Scene) -> Iterator[tuple[str, str, _Change, bool]]:
+def _changes(run: ObservedRun) -> Iterator[tuple[str, str, _Change, bool]]:
     yield "was on a scale of 0 to 255, not 0 to 1", "x = x / 255.0", lambda x: x * 255, True
     yield "was divided by 255 once too often", "x = x * 255.0", lambda x: x / 255, True
     yield "was on the scale of 16-bit integers, not -1 to 1", "x = x / 32768.0", lambda x: x * 32768, False
     yield "was inverted", "x = white - x", lambda x: (255 if x.max() > 16 else 1) - x, False
-    if stated := stated_normalisation(scene.case):
+    if stated := stated_normalisation(run.case):
         yield from _normalisations("the stated mean and deviation", *stated)
     for name, (mean, std) in _KNOWN.items():
         yield from _normalisations(name, mean, std)

@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from trtlab.diagnose.mistake import Mistake, Scene, each
-from trtlab.tensors import cast, is_float
+from trtlab.base.tensors import cast, is_float
+from trtlab.diagnose.mistake import Mistake, ObservedRun, each
 
-ORDER = 8
 _PYTHON, _CPP = "scores = output  # as the engine gives it", "float score = output[i];"
 
 
-def mistakes(scene: Scene) -> Iterator[Mistake]:
-    for name, values in scene.observed.items():
-        right = scene.expected[name]
+def mistakes(run: ObservedRun) -> Iterator[Mistake]:
+    """Only for outputs that lie between 0 and 1."""
+    for name, values in run.observed.items():
+        right = run.expected[name]
         if values.shape != right.shape or not is_float(values) or not np.all((values > 0) & (values < 1)):
             continue
         words = "the output went through a {} that the model does not have, or has already"

@@ -5,26 +5,26 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from trtlab.diagnose.mistake import Mistake, Scene
+from trtlab.base.tensors import Tensors, cast, is_float
+from trtlab.diagnose.mistake import Mistake, ObservedRun
 from trtlab.diagnose.mistakes.input_dtype import C_TYPES
-from trtlab.tensors import Tensors, cast, is_float
 
-ORDER = 6
 _WRITTEN = ("float32", "float16", "bfloat16", "int32", "int64")
 _READ = ("float32", "float16", "float64", "int32", "int64")
 _FEWEST_VALUES = 4
 
 
-def mistakes(scene: Scene) -> Iterator[Mistake]:
-    groups = [list(scene.observed), *([name] for name in scene.observed if len(scene.observed) > 1)]
+def mistakes(run: ObservedRun) -> Iterator[Mistake]:
+    """Each pair of a type written and a type read."""
+    groups = [list(run.observed), *([name] for name in run.observed if len(run.observed) > 1)]
     for names, written, read in itertools.product(groups, _WRITTEN, _READ):
-        if written == read or any(is_float(scene.expected[name]) != ("float" in written) for name in names):
+        if written == read or any(is_float(run.expected[name]) != ("float" in written) for name in names):
             continue
 
         def undo(observed: Tensors, names: list[str] = names, written: str = written, read: str = read) -> Tensors:
             return {
                 **observed,
-                **{name: _rewritten(observed[name], scene.expected[name], written, read) for name in names},
+                **{name: _rewritten(observed[name], run.expected[name], written, read) for name in names},
             }
 
         python = "y = np.empty(shape, trt.nptype(engine.get_tensor_dtype(name)))"

@@ -4,21 +4,20 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from trtlab.diagnose.mistake import Mistake, Scene
+from trtlab.base.tensors import Tensors
+from trtlab.diagnose.mistake import Mistake, ObservedRun
 from trtlab.diagnose.mistakes.input_layout import axis_orders
-from trtlab.tensors import Tensors
-
-ORDER = 5
 
 
-def mistakes(scene: Scene) -> Iterator[Mistake]:
+def mistakes(run: ObservedRun) -> Iterator[Mistake]:
+    """Other orders of the axes, flips and a wrong shape."""
     python = "y = buffer.reshape(context.get_tensor_shape(name))  # and only then transpose"
     cpp = "float value = buffer[(c * H + y) * W + x];"
-    for rank in sorted({scene.expected[name].ndim for name in scene.observed} & {2, 3, 4, 5}):
+    for rank in sorted({run.expected[name].ndim for name in run.observed} & {2, 3, 4, 5}):
         fitting = {
-            name: scene.expected[name].shape
-            for name, array in scene.observed.items()
-            if scene.expected[name].ndim == rank and array.size == scene.expected[name].size
+            name: run.expected[name].shape
+            for name, array in run.observed.items()
+            if run.expected[name].ndim == rank and array.size == run.expected[name].size
         }
         groups = [fitting, *({name: shape} for name, shape in fitting.items() if len(fitting) > 1)]
         for shapes in groups:

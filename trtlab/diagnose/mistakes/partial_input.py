@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from trtlab.diagnose.mistake import Mistake, Scene, each, into_buffer
+from trtlab.diagnose.mistake import Mistake, ObservedRun, each, into_buffer
 
-ORDER = 60
 _PYTHON, _CPP = (
     "cuda.memcpy_htod(device, x)  # all x.nbytes, before every run",
     "cudaMemcpy(device, host, count * sizeof(float), kind);",
 )
 
 
-def mistakes(scene: Scene) -> Iterator[Mistake]:
+def mistakes(run: ObservedRun) -> Iterator[Mistake]:
+    """Each usual way of copying too few bytes."""
     parts = {
         "was never filled": lambda array: 0,
         "was copied with its count of values as its count of bytes": lambda array: array.size // array.itemsize,
@@ -22,7 +22,7 @@ def mistakes(scene: Scene) -> Iterator[Mistake]:
         "lacked the last row of the batch": lambda array: array.size - array.size // len(array),
         "held only the first channel": lambda array: int(np.prod(array.shape[2:])),
     }
-    for which, names in scene.targets():
+    for which, names in run.targets():
         for words, count in parts.items():
             feed = each(names, lambda array, count: into_buffer(array.reshape(-1)[: count(array)], array), count)
             yield Mistake("stale-buffer", f"the buffer of {which} {words}", _PYTHON, _CPP, feed)

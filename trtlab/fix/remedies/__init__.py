@@ -1,3 +1,1 @@
-"""A module for each kind of cure. It has `ORDER`, the less intrusive first, and `propose(patient)`, which yields
-candidates, or nothing where it does not apply.
-"""
+"""A module for each kind of cure. `fix/cure.py` lists them in order."""

@@ -3,18 +3,18 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from trtlab.fix.patient import Candidate, Patient
+from trtlab.fix.problem import Candidate, Problem
 from trtlab.graph.cut import with_static_inputs
 
-ORDER = 60
 _WORKSPACES_MIB = (16384, 16)
 
 
-def propose(patient: Patient) -> Iterator[Candidate]:
-    subject = patient.subject
-    if patient.stage != "tensorrt" or not patient.live:
+def propose(problem: Problem) -> Iterator[Candidate]:
+    """Other optimisation levels and workspaces, and a static engine."""
+    subject = problem.subject
+    if problem.stage != "tensorrt" or not problem.live:
         return
-    options = subject.options
+    options = problem.build.options
     for level in {0, 5} - {options.optimization_level}:
         words = f"Build at optimisation level {level}."
         yield Candidate(
@@ -24,5 +24,5 @@ def propose(patient: Patient) -> Iterator[Candidate]:
         words = f"Build with a workspace of {size} MiB."
         yield Candidate(words, options=replace(options, workspace=size), settings={"workspace": size})
     if subject.is_dynamic:
-        static = with_static_inputs(subject.engine_graph, patient.feeds)
+        static = with_static_inputs(problem.build.graph, problem.feeds)
         yield Candidate("Build an engine for this one shape, with no dynamic axes.", static, static=True)

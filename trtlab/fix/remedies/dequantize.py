@@ -2,25 +2,25 @@
 
 from collections.abc import Iterator
 
-from trtlab.compare import target
-from trtlab.fix.patient import Candidate, Patient
+from trtlab.fix.problem import Candidate, Problem
 from trtlab.fix.quantization import pair_costs, without_pairs
-from trtlab.runners.reference import Interpreter
+from trtlab.runners.cpu.reference import Interpreter
+from trtlab.tasks import target
 
-ORDER = 25
 _MOST_CANDIDATES = 4
 
 
-def propose(patient: Patient) -> Iterator[Candidate]:
-    graph, case = patient.subject.engine_graph, patient.subject.case
-    if patient.cause != "quantization" or not case.target:
+def propose(problem: Problem) -> Iterator[Candidate]:
+    """The fewest pairs first."""
+    graph, case = problem.build.graph, problem.subject.case
+    if problem.cause != "quantization" or not case.target:
         return
-    costliest = list(pair_costs(graph, patient.feeds))
+    costliest = list(pair_costs(graph, problem.feeds))
     plain = without_pairs(graph, costliest)
-    expected, offered = Interpreter(plain).run(patient.feeds), 0
+    expected, offered = Interpreter(plain).run(problem.feeds), 0
     for count in range(1, len(costliest) + 1):
         changed = without_pairs(graph, costliest[:count])
-        if target.meets(case.target, Interpreter(changed).run(patient.feeds), expected, case.task):
+        if target.meets(case.target, Interpreter(changed).run(problem.feeds), expected, case.task):
             words = f"Remove the {count} costliest of {len(costliest)} Q/DQ pairs."
             yield Candidate(words, changed, reference=plain, fp32_nodes=costliest[:count])
             if (offered := offered + 1) == _MOST_CANDIDATES:

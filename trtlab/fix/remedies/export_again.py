@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from trtlab.fix.patient import Candidate, Patient
+from trtlab.fix.problem import Candidate, Problem
 from trtlab.fix.remedies.export_settings import other_exports
+from trtlab.judge.subject import converted
 
-ORDER = 70
 
-
-def propose(patient: Patient) -> Iterator[Candidate]:
-    if patient.stage == "tensorrt" and patient.subject.torch and patient.live:
-        for candidate in other_exports(patient):
+def propose(problem: Problem) -> Iterator[Candidate]:
+    """Each other export, in the engine's precision."""
+    if problem.stage == "tensorrt" and problem.subject.torch and problem.live:
+        for candidate in other_exports(problem):
             assert candidate.graph is not None
-            yield replace(candidate, graph=patient.subject.in_precision(candidate.graph))
+            yield replace(candidate, graph=converted(candidate.graph, problem.build.numerics))

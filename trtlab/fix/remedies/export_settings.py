@@ -7,37 +7,38 @@ from dataclasses import replace
 from typing import Any
 
 from trtlab.errors import ExportError, InputError
-from trtlab.fix.patient import Candidate, Patient
+from trtlab.fix.problem import Candidate, Problem
 from trtlab.graph import walk
 
-ORDER = 10
 _OPSETS = (18, 21, 17)
 
 
-def propose(patient: Patient) -> Iterator[Candidate]:
-    torch_side = patient.subject.torch
-    if torch_side is None or patient.stage not in ("pytorch", "export"):
+def propose(problem: Problem) -> Iterator[Candidate]:
+    """For a fault of the model's mode or of its export."""
+    torch_side = problem.subject.torch
+    if torch_side is None or problem.stage not in ("pytorch", "export"):
         return
-    if patient.cause == "train-mode":
+    if problem.cause == "train-mode":
         yield Candidate(
             "Put the model in eval mode before exporting.", torch_side.exported.model, pytorch="model.eval()"
         )
-    if patient.stage == "pytorch":
+    if problem.stage == "pytorch":
         return
-    if torch_side.exported.unoptimized and patient.cause != "exporter-lowering":
+    if torch_side.exported.unoptimized and problem.cause != "exporter-lowering":
         yield Candidate(
             "Export with the exporter's optimiser off.",
             torch_side.exported.unoptimized,
             settings={"exporter_optimizer": False},
             pytorch="torch.onnx.export(..., dynamo=True, optimize=False)",
         )
-    yield from other_exports(patient)
+    yield from other_exports(problem)
 
 
-def other_exports(patient: Patient) -> Iterator[Candidate]:
+def other_exports(problem: Problem) -> Iterator[Candidate]:
+    """Those that fail are added to what was tried."""
     from trtlab.export.exporter import export
 
-    subject = patient.subject
+    subject = problem.subject
     assert subject.torch is not None
     used = subject.torch.exported.exporter
     other = "legacy" if used == "dynamo" else "dynamo"
@@ -55,6 +56,6 @@ def other_exports(patient: Patient) -> Iterator[Candidate]:
                 subject.torch.model, subject.samples.first, replace(subject.case, **{"exporter": used, **settings})
             ).model
         except (ExportError, InputError):
-            patient.tried.append(f"Export {words}. Rejected: the export fails.")
+            problem.tried.append(f"Export {words}. Rejected: the export fails.")
             continue
         yield Candidate(f"Export {words}.", graph, settings=settings, pytorch=f"torch.onnx.export(..., {argument})")

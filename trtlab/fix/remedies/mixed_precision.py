@@ -7,79 +7,81 @@ from contextlib import closing, suppress
 
 import onnx_ir as ir
 
+from trtlab.base.tensors import Tensors
+from trtlab.compare import number_range
 from trtlab.compare.emulation import GraphFacts
 from trtlab.compare.noise import Arithmetic
-from trtlab.diagnose import number_range
 from trtlab.diagnose.minimize import minimize
 from trtlab.errors import InputError
-from trtlab.fix.patient import Candidate, Patient
+from trtlab.fix.problem import Candidate, Problem
 from trtlab.fix.verify import is_right
 from trtlab.graph import provenance, walk
 from trtlab.graph.retype import is_half, retype
 from trtlab.runners.contract import EngineFailure
-from trtlab.tensors import Tensors
 
-ORDER = 30
 # Builds that are held back from the search, to verify with.
 _RESERVE = 8
 
 
-def propose(patient: Patient) -> Iterator[Candidate]:
-    subject = patient.subject
-    if patient.stage != "tensorrt" or subject.facts.precision == "fp32" or subject.torch_is_reference:
+def propose(problem: Problem) -> Iterator[Candidate]:
+    """The smallest set that works, and then wider ones."""
+    subject, build = problem.subject, problem.build
+    if problem.stage != "tensorrt" or build.facts.precision == "fp32" or subject.torch_is_reference:
         return
     everything = [
-        walk.name_of(node) for node in subject.engine_graph.graph if is_half(node) and node.op_type != "Constant"
+        walk.name_of(node) for node in build.facts.engine.model.graph if is_half(node) and node.op_type != "Constant"
     ]
     # An operator that is wrong in FP32 too needs a rewrite, and no choice of precision helps.
-    strict = patient.evidence.result.link("strict")
-    guessing = patient.cause == "operator" and not patient.live
+    strict = problem.evidence.strict
+    guessing = problem.cause == "operator" and not problem.live
     if guessing or (strict and strict.state in ("outside", "failed")):
         return
-    region = _range_region(patient, subject.facts)
-    for seed in [region] * bool(region) + [everything] * (patient.cause not in ("operator", "fusion")):
-        if not _works(patient, seed):
-            patient.tried.append(f"Keep {len(seed)} nodes in FP32. Rejected: the result is still not right.")
+    region = _range_region(problem, build.facts)
+    seeds = [region] if problem.cause in ("operator", "fusion") else [region, everything]
+    for seed in filter(None, seeds):
+        if not _works(problem, seed):
+            problem.tried.append(f"Keep {len(seed)} nodes in FP32. Rejected: the result is still not right.")
             continue
-        small = minimize(seed, lambda names: patient.builds < subject.case.budget - _RESERVE and _works(patient, names))
+        small = minimize(seed, lambda names: problem.builds < subject.case.budget - _RESERVE and _works(problem, names))
         # The smallest set for one input may be too tight for the next, so wider ones follow.
         for names in {
-            len(names): names for names in (small, _with_neighbours(subject.engine_graph, small, seed), seed)
+            len(names): names for names in (small, _with_neighbours(build.facts.engine.model, small, seed), seed)
         }.values():
-            yield _candidate(patient, names)
+            yield _candidate(problem, names)
 
 
-def with_range_cured(patient: Patient, graph: ir.Model) -> tuple[ir.Model, list[str]]:
+def with_range_cured(problem: Problem, graph: ir.Model) -> tuple[ir.Model, list[str]]:
     """For a model that has a range fault besides another."""
-    if not any(culprit.cause == "range" for culprit in patient.evidence.result.culprits):
+    finding = problem.diagnosis.finding
+    if not finding or not any(culprit.cause == "range" for culprit in finding.culprits):
         return graph, []
-    names = _range_region(patient, GraphFacts(graph))
+    names = _range_region(problem, GraphFacts(graph))
     return (retype(graph, "fp32", names) if names else graph), names
 
 
-def _range_region(patient: Patient, facts: GraphFacts) -> list[str]:
-    found = number_range.excursions(facts, patient.feeds)
-    sources = [node for node in facts.engine.model.graph if node.name in patient.culprits and is_half(node)]
+def _range_region(problem: Problem, facts: GraphFacts) -> list[str]:
+    found = number_range.excursions(facts, problem.feeds)
+    sources = [node for node in facts.engine.model.graph if node.name in problem.culprits and is_half(node)]
     return number_range.region(facts, sources, found)
 
 
-def _mixed(patient: Patient, names: list[str]) -> ir.Model:
-    subject = patient.subject
-    if subject.native_facts.precision != "fp32":
-        return retype(subject.engine_graph, "fp32", names)
+def _mixed(problem: Problem, names: list[str]) -> ir.Model:
+    subject = problem.subject
+    if subject.native.format != "fp32":
+        return retype(problem.build.graph, "fp32", names)
     # Converted from the FP32 model, so that the kept nodes keep their FP32 weights too.
     return retype(
-        subject.graph, subject.facts.precision, {walk.name_of(node) for node in subject.graph.graph} - set(names)
+        subject.graph, problem.build.numerics.format, {walk.name_of(node) for node in subject.graph.graph} - set(names)
     )
 
 
-def _works(patient: Patient, names: list[str]) -> bool:
-    facts = GraphFacts(_mixed(patient, names), patient.subject.graph)
+def _works(problem: Problem, names: list[str]) -> bool:
+    facts = GraphFacts(_mixed(problem, names), problem.subject.graph)
     with suppress(EngineFailure, InputError):
-        if not patient.live:
-            return is_right(patient, facts, patient.feeds, _emulated(facts, patient.feeds))
-        with closing(patient.build(facts.engine.model, patient.subject.options)) as engine:
-            return is_right(patient, facts, patient.feeds, engine.run(patient.feeds))
+        if not problem.live:
+            return is_right(problem, facts, problem.feeds, _emulated(facts, problem.feeds))
+        with closing(problem.engine_of(facts.engine.model, problem.build.options)) as engine:
+            return is_right(problem, facts, problem.feeds, engine.run(problem.feeds))
     return False
 
 
@@ -98,14 +100,14 @@ def _with_neighbours(graph: ir.Model, names: list[str], among: list[str]) -> lis
     return [name for name in among if name in near or name in names]
 
 
-def _candidate(patient: Patient, names: list[str]) -> Candidate:
-    nodes = [node for node in patient.subject.graph.graph if node.name in names]
+def _candidate(problem: Problem, names: list[str]) -> Candidate:
+    nodes = [node for node in problem.subject.graph.graph if node.name in names]
     ops = ", ".join(list(dict.fromkeys(node.op_type for node in nodes))[:6])
     modules = list(dict.fromkeys(filter(None, map(provenance.module_of, nodes))))
-    where = f"  # in {', '.join(modules[:4])}" * bool(modules)
+    where = f"  # in {', '.join(modules[:4])}" if modules else ""
     return Candidate(
-        f"Keep {len(nodes)} of {len(patient.subject.graph.graph)} nodes in FP32 ({ops}).",
-        _mixed(patient, names),
+        f"Keep {len(nodes)} of {len(problem.subject.graph.graph)} nodes in FP32 ({ops}).",
+        _mixed(problem, names),
         pytorch=f"y = step(x.float()).to(x.dtype){where}",
         fp32_nodes=[walk.name_of(node) for node in nodes],
     )

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 
-from trtlab.fix.patient import Candidate, Patient
-
-ORDER = 10
+from trtlab.fix.problem import Candidate, Problem
 
 
-def propose(patient: Patient) -> Iterator[Candidate]:
-    passes = patient.evidence.passes
-    if patient.cause != "ort-optimizer":
+def propose(problem: Problem) -> Iterator[Candidate]:
+    """The passes, or the level, that the diagnosis found."""
+    passes = list(problem.diagnosis.passes)
+    if problem.cause != "ort-optimizer":
         return
     if passes[0].startswith("ORT_"):
         level = passes[0]

@@ -6,27 +6,26 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from trtlab.fix.patient import Candidate, Patient
+from trtlab.fix.problem import Candidate, Problem
 from trtlab.graph import walk
 from trtlab.graph.edit import rewrite
-from trtlab.runners.reference import Interpreter
-
-ORDER = 15
+from trtlab.runners.cpu.reference import Interpreter
 
 
-def propose(patient: Patient) -> Iterator[Candidate]:
-    from_torch, call = patient.subject.torch, patient.evidence.call
+def propose(problem: Problem) -> Iterator[Candidate]:
+    """The factor is fitted by least squares."""
+    from_torch, call = problem.subject.torch, problem.diagnosis.call
     if from_torch is None or call is None:
         return
     from trtlab.export.intermediates import intermediates
 
     exported = from_torch.exported
     graph = exported.unoptimized or exported.model
-    right = intermediates(from_torch.model, exported.program, graph, patient.feeds)[0][call.result].astype(np.float64)
-    wrong = Interpreter(graph).run(patient.feeds, [call.result])[call.result].astype(np.float64)
+    right = intermediates(from_torch.model, exported.program, graph, problem.feeds)[0][call.result].astype(np.float64)
+    wrong = Interpreter(graph).run(problem.feeds, [call.result])[call.result].astype(np.float64)
     node = walk.values_by_name(graph.graph)[call.result].producer()
     if node is None or len(node.outputs) > 1 or right.shape != wrong.shape or not wrong.any():
         return
     factor = float(f"{np.vdot(wrong, right) / np.vdot(wrong, wrong):.7g}")
-    scaled = rewrite(graph, [walk.name_of(node)], lambda b: [b.op("Mul", b.again()[0], b.floats(factor))])
+    scaled = rewrite(graph, [walk.name_of(node)], lambda edit: [edit.op("Mul", edit.again()[0], edit.floats(factor))])
     yield Candidate(f"Multiply the result of {node.op_type} by {factor:g}, the factor that the exporter lost.", scaled)

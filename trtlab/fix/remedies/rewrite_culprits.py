@@ -5,31 +5,30 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import closing, suppress
 
+from trtlab.base.tensors import Shapes
 from trtlab.compare.band import Band
-from trtlab.diagnose.probe import Piece, Prober
-from trtlab.discover import modules_of
+from trtlab.diagnose.probe import Piece
 from trtlab.errors import InputError, NoReference
-from trtlab.fix.patient import Candidate, Patient
+from trtlab.fix.problem import Candidate, Problem
 from trtlab.fix.recipe import Recipe
+from trtlab.fix.recipes import RECIPES
 from trtlab.fix.remedies.mixed_precision import with_range_cured
 from trtlab.graph import walk
 from trtlab.runners.contract import EngineFailure
-from trtlab.tensors import Shapes
+from trtlab.runners.cpu.trace import Trace
 
-ORDER = 40
 Move = tuple[Recipe, list[str]]
 _MOST_CANDIDATES = 6
 
 
-def propose(patient: Patient) -> Iterator[Candidate]:
-    subject = patient.subject
-    if patient.stage != "tensorrt" or not patient.culprits or subject.torch_is_reference:
+def propose(problem: Problem) -> Iterator[Candidate]:
+    """Each candidate takes the next recipe that works for every fault."""
+    subject = problem.subject
+    if problem.stage != "tensorrt" or not problem.culprits or subject.torch_is_reference:
         return
-    graph = subject.engine_graph
-    shapes = (
-        {} if subject.is_dynamic else Prober(patient.evidence.runner, graph, patient.feeds, subject.options, 0).shapes
-    )
-    searches = [_moves(patient, choices, piece, shapes) for choices, piece in _complaints(patient)]
+    graph = problem.build.graph
+    shapes = {} if subject.is_dynamic else Trace(graph, problem.feeds).shapes
+    searches = [_moves(problem, choices, piece, shapes) for choices, piece in _fault_groups(problem)]
     moves = [next(search, None) for search in searches]
     for _ in range(_MOST_CANDIDATES):
         chosen = [move for move in moves if move]
@@ -41,8 +40,9 @@ def propose(patient: Patient) -> Iterator[Candidate]:
         if not chosen:
             return
         hints = "\n".join(dict.fromkeys(recipe.pytorch for recipe, _ in chosen if recipe.pytorch)) or None
-        changed, kept = with_range_cured(patient, changed)
-        words += [f"Keep {len(kept)} nodes in FP32."] * bool(kept)
+        changed, kept = with_range_cured(problem, changed)
+        if kept:
+            words.append(f"Keep {len(kept)} nodes in FP32.")
         yield Candidate(" ".join(words), changed, pytorch=hints, fp32_nodes=kept)
         following = [next(search, None) for search in searches]
         if not any(following):
@@ -50,43 +50,44 @@ def propose(patient: Patient) -> Iterator[Candidate]:
         moves = [new or old for new, old in zip(following, moves, strict=True)]
 
 
-def _complaints(patient: Patient) -> list[tuple[list[list[str]], Piece | None]]:
+def _fault_groups(problem: Problem) -> list[tuple[list[list[str]], Piece | None]]:
     """For each fault: the sets of nodes whose rewriting might cure it, and its piece if there is one."""
-    faults = [fault for fault in patient.evidence.faults if fault.minimal]
+    faults = [fault for fault in problem.diagnosis.faults if fault.minimal]
     if not faults:
-        nodes = [node for node in patient.subject.engine_graph.graph if node.name in patient.culprits]
+        nodes = [node for node in problem.build.graph.graph if node.name in problem.culprits]
         return [
             ([[str(n.name) for n in nodes if n.op_type == op]], None) for op in dict.fromkeys(n.op_type for n in nodes)
         ]
-    complaints: list[tuple[list[list[str]], Piece | None]] = []
+    groups: list[tuple[list[list[str]], Piece | None]] = []
     for outcome in {id(fault.outcome): fault.outcome for fault in faults}.values():
         names = [walk.name_of(node) for fault in faults if fault.outcome is outcome for node in fault.nodes]
         alone = all(len(fault.nodes) == 1 for fault in faults if fault.outcome is outcome)
-        complaints.append(([names] if alone else [[name] for name in names], outcome.piece))
-    return complaints
+        groups.append(([names] if alone else [[name] for name in names], outcome.piece))
+    return groups
 
 
-def _moves(patient: Patient, choices: list[list[str]], piece: Piece | None, shapes: Shapes) -> Iterator[Move]:
-    graph = patient.subject.engine_graph
-    recipes = [recipe for module in modules_of("trtlab.fix.rewrites") for recipe in module.RECIPES]
-    if not patient.live:  # nothing can be tried, so the move written for this operator is the best guess
+def _moves(problem: Problem, choices: list[list[str]], piece: Piece | None, shapes: Shapes) -> Iterator[Move]:
+    graph = problem.build.graph
+    recipes = list(RECIPES)
+    if not problem.live:  # nothing can be tried, so the move written for this operator is the best guess
         recipes.sort(key=lambda recipe: not recipe.ops)
     for recipe in recipes:
         for names in choices:
             if recipe.apply(graph, names, shapes) is None:
                 continue
-            if piece is None or _cures(patient, piece, recipe, names, shapes):
+            if piece is None or _cures(problem, piece, recipe, names, shapes):
                 yield recipe, names
             else:
                 op = walk.node_named(graph, names[0]).op_type
-                patient.tried.append(f"{recipe.words.format(op=op)} Rejected: the guilty nodes alone are still wrong.")
+                problem.tried.append(f"{recipe.words.format(op=op)} Rejected: the guilty nodes alone are still wrong.")
 
 
-def _cures(patient: Patient, piece: Piece, recipe: Recipe, names: list[str], shapes: Shapes) -> bool:
+def _cures(problem: Problem, piece: Piece, recipe: Recipe, names: list[str], shapes: Shapes) -> bool:
     if (changed := recipe.apply(piece.model, names, shapes)) is None:
         return False
-    with suppress(EngineFailure, InputError, NoReference), closing(patient.build(changed, piece.options)) as engine:
+    with suppress(EngineFailure, InputError, NoReference), closing(problem.engine_of(changed, piece.options)) as engine:
         return (
-            not patient.live or Band.of(changed, piece.feeds).judge(engine.run(piece.feeds), piece.options.tf32).inside
+            not problem.live
+            or Band.of(changed, piece.feeds, piece.options.numerics).judge(engine.run(piece.feeds)).inside
         )
     return False

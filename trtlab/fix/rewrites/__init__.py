@@ -1,1 +1,1 @@
-"""A module for each way to turn a node into an equal graph. It has `ORDER`, general moves first, and `RECIPES`."""
+"""A module for each way to turn a node into an equal graph. `fix/recipes.py` lists them in order."""

@@ -7,14 +7,13 @@ import onnx_ir as ir
 
 from trtlab.fix.recipe import node_recipe
 from trtlab.graph import walk
-from trtlab.graph.edit import Builder
-
-ORDER = 20
+from trtlab.graph.edit import NodeEdit
 
 
-def inlined(builder: Builder) -> list[ir.Value] | None:
-    node, schema = builder.node, walk.schema(builder.node, builder.opset)
-    if schema is None or (body := _body(builder, schema)) is None:
+def inlined(edit: NodeEdit) -> list[ir.Value] | None:
+    """Applies where the body has no control flow of its own."""
+    node, schema = edit.node, walk.schema(edit.node, edit.opset)
+    if schema is None or (body := _body(edit, schema)) is None:
         return None
     function = ir.serde.deserialize_function(body)
     if any(any(walk.subgraphs(inner)) for inner in function):
@@ -29,7 +28,7 @@ def inlined(builder: Builder) -> list[ir.Value] | None:
         for name, item in inner.attributes.items():
             if source := given.get(item.ref_attr_name or "") if item.is_ref() else item:
                 attributes[name] = ir.Attr(name, source.type, source.value)
-        results = builder.multi(
+        results = edit.multi(
             inner.op_type, [values.get(value) for value in inner.inputs], attributes, len(inner.outputs)
         )
         values.update(zip(inner.outputs, results, strict=True))
@@ -37,15 +36,15 @@ def inlined(builder: Builder) -> list[ir.Value] | None:
     return None if None in outputs else [value for value in outputs if value is not None]
 
 
-def _body(builder: Builder, schema: onnx.defs.OpSchema) -> onnx.FunctionProto | None:
+def _body(edit: NodeEdit, schema: onnx.defs.OpSchema) -> onnx.FunctionProto | None:
     """The newest definition that the model's opset allows."""
-    fixed = [v for v in schema.function_opset_versions if v <= builder.opset]  # type: ignore[attr-defined]
-    typed = [v for v in schema.context_dependent_function_opset_versions if v <= builder.opset]  # type: ignore[attr-defined]
+    fixed = [v for v in schema.function_opset_versions if v <= edit.opset]  # type: ignore[attr-defined]
+    typed = [v for v in schema.context_dependent_function_opset_versions if v <= edit.opset]  # type: ignore[attr-defined]
     if fixed:
         data = schema.get_function_with_opset_version(max(fixed))  # type: ignore[attr-defined]
     elif typed:
-        types = [_type(builder, value).SerializeToString() for value in builder.node.inputs]
-        node = ir.serde.serialize_node(builder.node).SerializeToString()
+        types = [_type(edit, value).SerializeToString() for value in edit.node.inputs]
+        node = ir.serde.serialize_node(edit.node).SerializeToString()
         data = schema.get_context_dependent_function_with_opset_version(max(typed), node, types)  # type: ignore[attr-defined]
     else:
         return None
@@ -55,10 +54,10 @@ def _body(builder: Builder, schema: onnx.defs.OpSchema) -> onnx.FunctionProto | 
     return body if body.node else None
 
 
-def _type(builder: Builder, value: ir.Value | None) -> onnx.TypeProto:
+def _type(edit: NodeEdit, value: ir.Value | None) -> onnx.TypeProto:
     if value is None or value.dtype is None:
         return onnx.TypeProto()
-    return onnx.helper.make_tensor_type_proto(value.dtype, builder.shape(value))
+    return onnx.helper.make_tensor_type_proto(value.dtype, edit.shape(value))
 
 
 RECIPES = [node_recipe("Replace {op} by its ONNX function body.", inlined)]

@@ -11,45 +11,42 @@ import onnx_ir as ir
 
 from trtlab.fix.recipe import node_recipe
 from trtlab.graph import walk
-from trtlab.graph.edit import Builder
+from trtlab.graph.edit import NodeEdit
 
-ORDER = 150
 # A whole position along one axis, and its weight.
 Tap = tuple[ir.Value, ir.Value]
 
 
-def by_gathers(builder: Builder) -> list[ir.Value] | None:
-    node, shape = builder.node, builder.shape(builder.input(0))
+def by_gathers(edit: NodeEdit) -> list[ir.Value] | None:
+    """For nearest and linear sampling of an input of fixed size."""
+    node, shape = edit.node, edit.shape(edit.input(0))
     sizes = [size for size in (shape or [])[2:] if size is not None]
     if not shape or len(sizes) != len(shape) - 2 or "cubic" in walk.attribute(node, "mode", "linear"):
         return None
-    op, rank = builder.op, len(sizes)
+    op, rank = edit.op, len(sizes)
     # Positions are worked out in FP32, since FP16 cannot count past 2,048.
-    points = op("Reshape", op("Cast", builder.input(1), to=ir.DataType.FLOAT), builder.ints([0, 1, -1, rank]))
+    points = op("Reshape", op("Cast", edit.input(1), to=ir.DataType.FLOAT), edit.ints([0, 1, -1, rank]))
     taps = [
-        _taps(builder, op("Gather", points, builder.ints(rank - 1 - axis), axis=3), size)
-        for axis, size in enumerate(sizes)
+        _taps(edit, op("Gather", points, edit.ints(rank - 1 - axis), axis=3), size) for axis, size in enumerate(sizes)
     ]
-    flat = op("Reshape", builder.input(0), builder.ints([0, 0, -1]))
-    leading = builder.slice(op("Shape", flat), 0, 0, 2)
-    for_all_channels = op("Concat", leading, builder.ints([1]), axis=0)
+    flat = op("Reshape", edit.input(0), edit.ints([0, 0, -1]))
+    leading = edit.slice(op("Shape", flat), 0, 0, 2)
+    for_all_channels = op("Concat", leading, edit.ints([1]), axis=0)
     parts = []
     for corner in itertools.product(*taps):
-        offsets = [
-            op("Mul", index, builder.ints(math.prod(sizes[axis + 1 :]))) for axis, (index, _) in enumerate(corner)
-        ]
+        offsets = [op("Mul", index, edit.ints(math.prod(sizes[axis + 1 :]))) for axis, (index, _) in enumerate(corner)]
         index = op("Expand", functools.reduce(functools.partial(op, "Add"), offsets), for_all_channels)
         weight = functools.reduce(functools.partial(op, "Mul"), [weight for _, weight in corner])
-        parts.append(op("Mul", op("GatherElements", flat, index, axis=2), op("Cast", weight, to=builder.dtype)))
-    final = op("Concat", leading, builder.slice(op("Shape", builder.input(1)), 0, 1, 1 + rank), axis=0)
+        parts.append(op("Mul", op("GatherElements", flat, index, axis=2), op("Cast", weight, to=edit.dtype)))
+    final = op("Concat", leading, edit.slice(op("Shape", edit.input(1)), 0, 1, 1 + rank), axis=0)
     return [op("Reshape", functools.reduce(functools.partial(op, "Add"), parts), final)]
 
 
-def _taps(builder: Builder, coordinate: ir.Value, size: int) -> list[Tap]:
-    node, op = builder.node, builder.op
+def _taps(edit: NodeEdit, coordinate: ir.Value, size: int) -> list[Tap]:
+    node, op = edit.node, edit.op
 
     def number(value: float) -> ir.Value:
-        return builder.weight(np.asarray(value, np.float32))
+        return edit.weight(np.asarray(value, np.float32))
 
     def clipped(value: ir.Value) -> ir.Value:
         return op("Min", op("Max", value, number(0)), number(size - 1))

@@ -4,14 +4,13 @@ from collections.abc import Collection
 
 import onnx_ir as ir
 
+from trtlab.base.tensors import Shapes
 from trtlab.fix.recipe import Recipe
 from trtlab.graph.retype import is_half, retype
-from trtlab.tensors import Shapes
-
-ORDER = 40
 
 
 def widened(model: ir.Model, names: Collection[str], shapes: Shapes) -> ir.Model | None:
+    """With Casts around the named nodes."""
     return retype(model, "fp32", names) if any(node.name in names and is_half(node) for node in model.graph) else None
 
 

@@ -8,13 +8,11 @@ from collections.abc import Collection
 import onnx
 import onnx_ir as ir
 
-from trtlab import limits
+from trtlab.base import limits
+from trtlab.base.tensors import Shapes
 from trtlab.fix.recipe import Recipe
 from trtlab.graph import walk
 from trtlab.graph.prepare import prepare
-from trtlab.tensors import Shapes
-
-ORDER = 30
 
 
 def converted(version: int, model: ir.Model, names: Collection[str], shapes: Shapes) -> ir.Model | None:

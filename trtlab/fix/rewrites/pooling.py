@@ -12,9 +12,8 @@ import onnx_ir as ir
 
 from trtlab.fix.recipe import node_recipe
 from trtlab.graph import walk
-from trtlab.graph.edit import Builder
+from trtlab.graph.edit import NodeEdit
 
-ORDER = 100
 _TO_THE_END = 2**31 - 1
 _MOST_SLICES = 125
 
@@ -33,50 +32,49 @@ class _Window:
         return [(size - 1) * dilation + 1 for size, dilation in zip(self.kernel, self.dilations, strict=True)]
 
 
-def explicit(by_slices: bool, builder: Builder) -> list[ir.Value] | None:
-    node, window = builder.node, _window(builder)
+def explicit(by_slices: bool, edit: NodeEdit) -> list[ir.Value] | None:
+    """A Pad, and then a plain pooling or, `by_slices`, one strided Slice for each place in the window."""
+    node, window = edit.node, _window(edit)
     if window is None or len(walk.writes(node)) > 1:
         return None
     plain = not any(window.pads + window.overhang)
     if np.prod(window.kernel) > _MOST_SLICES if by_slices else plain or set(window.dilations) != {1}:
         return None
-    pool = functools.partial(_sliced if by_slices else _pooled, builder, window)
-    source, rank = builder.input(0), len(window.kernel)
+    pool = functools.partial(_sliced if by_slices else _pooled, edit, window)
+    source, rank = edit.input(0), len(window.kernel)
     beyond = [0] * rank + window.overhang
     whole = [a + b for a, b in zip(window.pads, beyond, strict=True)]
     if node.op_type == "MaxPool":
-        if not builder.dtype.is_floating_point():
+        if not edit.dtype.is_floating_point():
             return None
-        lowest = float(ml_dtypes.finfo(builder.dtype.numpy()).min)
-        return [_trimmed(builder, window, pool(builder.pad(source, whole, lowest)))]
+        lowest = float(ml_dtypes.finfo(edit.dtype.numpy()).min)
+        return [_trimmed(edit, window, pool(edit.pad(source, whole, lowest)))]
     # The same pooling of ones gives the share of each window that counts.
-    sizes = builder.op(
-        "Concat", builder.ints([1, 1]), builder.slice(builder.op("Shape", source), 0, 2, _TO_THE_END), axis=0
-    )
-    ones = builder.op("Expand", builder.floats(1), sizes)
-    counted = builder.pad(builder.pad(ones, window.pads, walk.attribute(node, "count_include_pad", 0)), beyond)
-    sums, shares = (_trimmed(builder, window, pool(value)) for value in (builder.pad(source, whole), counted))
-    return [builder.op("Div", sums, shares)]
+    sizes = edit.op("Concat", edit.ints([1, 1]), edit.slice(edit.op("Shape", source), 0, 2, _TO_THE_END), axis=0)
+    ones = edit.op("Expand", edit.floats(1), sizes)
+    counted = edit.pad(edit.pad(ones, window.pads, walk.attribute(node, "count_include_pad", 0)), beyond)
+    sums, shares = (_trimmed(edit, window, pool(value)) for value in (edit.pad(source, whole), counted))
+    return [edit.op("Div", sums, shares)]
 
 
-def _window(builder: Builder) -> _Window | None:
-    node = builder.node
+def _window(edit: NodeEdit) -> _Window | None:
+    node = edit.node
     kernel = list(walk.attribute(node, "kernel_shape"))
     rank = len(kernel)
     strides, dilations = (list(walk.attribute(node, name, [1] * rank)) for name in ("strides", "dilations"))
-    pads = explicit_pads(builder, kernel, strides, dilations)
+    pads = explicit_pads(edit, kernel, strides, dilations)
     overhang = [(stride - 1) * walk.attribute(node, "ceil_mode", 0) for stride in strides]
     return None if pads is None else _Window(kernel, strides, dilations, pads, overhang)
 
 
-def explicit_pads(builder: Builder, kernel: list[int], strides: list[int], dilations: list[int]) -> list[int] | None:
+def explicit_pads(edit: NodeEdit, kernel: list[int], strides: list[int], dilations: list[int]) -> list[int] | None:
     """None where auto_pad depends on a size that is dynamic."""
-    mode = walk.attribute(builder.node, "auto_pad", "NOTSET")
+    mode = walk.attribute(edit.node, "auto_pad", "NOTSET")
     if not mode.startswith("SAME"):
-        return list(walk.attribute(builder.node, "pads", [0] * 2 * len(kernel)))
+        return list(walk.attribute(edit.node, "pads", [0] * 2 * len(kernel)))
     totals = []
     for size, length, stride, dilation in zip(
-        (builder.shape(builder.input(0)) or [None] * 9)[2:], kernel, strides, dilations, strict=False
+        (edit.shape(edit.input(0)) or [None] * 9)[2:], kernel, strides, dilations, strict=False
     ):
         if size is None and stride > 1:
             return None
@@ -85,29 +83,29 @@ def explicit_pads(builder: Builder, kernel: list[int], strides: list[int], dilat
     return smaller + larger if mode == "SAME_UPPER" else larger + smaller
 
 
-def _pooled(builder: Builder, window: _Window, value: ir.Value) -> ir.Value:
-    return builder.op(builder.node.op_type, value, kernel_shape=window.kernel, strides=window.strides)
+def _pooled(edit: NodeEdit, window: _Window, value: ir.Value) -> ir.Value:
+    return edit.op(edit.node.op_type, value, kernel_shape=window.kernel, strides=window.strides)
 
 
-def _sliced(builder: Builder, window: _Window, value: ir.Value) -> ir.Value:
-    axes, steps = builder.ints(range(2, 2 + len(window.kernel))), builder.ints(window.strides)
+def _sliced(edit: NodeEdit, window: _Window, value: ir.Value) -> ir.Value:
+    axes, steps = edit.ints(range(2, 2 + len(window.kernel))), edit.ints(window.strides)
     parts = []
     for offsets in itertools.product(*map(range, window.kernel)):
         starts = np.multiply(offsets, window.dilations)
         ends = [start + 1 - span or _TO_THE_END for start, span in zip(starts, window.spans, strict=True)]
-        parts.append(builder.op("Slice", value, builder.ints(starts), builder.ints(ends), axes, steps))
-    return functools.reduce(functools.partial(builder.op, "Max" if builder.node.op_type == "MaxPool" else "Add"), parts)
+        parts.append(edit.op("Slice", value, edit.ints(starts), edit.ints(ends), axes, steps))
+    return functools.reduce(functools.partial(edit.op, "Max" if edit.node.op_type == "MaxPool" else "Add"), parts)
 
 
-def _trimmed(builder: Builder, window: _Window, value: ir.Value) -> ir.Value:
+def _trimmed(edit: NodeEdit, window: _Window, value: ir.Value) -> ir.Value:
     """Drops a last window that starts beyond the input, as ceil_mode must."""
     rank = len(window.kernel)
     for axis, stride in enumerate(window.strides):
         if window.overhang[axis] and window.pads[rank + axis] + stride > window.spans[axis]:
-            size = builder.slice(builder.op("Shape", builder.input(0)), 0, axis + 2, axis + 3)
-            reach = builder.op("Add", size, builder.ints([window.pads[axis] + stride - 1]))
-            count = builder.op("Div", reach, builder.ints([stride]))
-            value = builder.op("Slice", value, builder.ints([0]), count, builder.ints([axis + 2]))
+            size = edit.slice(edit.op("Shape", edit.input(0)), 0, axis + 2, axis + 3)
+            reach = edit.op("Add", size, edit.ints([window.pads[axis] + stride - 1]))
+            count = edit.op("Div", reach, edit.ints([stride]))
+            value = edit.op("Slice", value, edit.ints([0]), count, edit.ints([axis + 2]))
     return value
 
 

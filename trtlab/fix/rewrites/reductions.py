@@ -6,57 +6,59 @@ import onnx_ir as ir
 
 from trtlab.fix.recipe import node_recipe
 from trtlab.graph import walk
-from trtlab.graph.edit import Builder
+from trtlab.graph.edit import NodeEdit
 
-ORDER = 120
 _TINY = 2.0**-14
 
 
-def scaled(builder: Builder) -> list[ir.Value] | None:
-    node, source = builder.node, builder.input(0)
-    if (axes := _axes(builder)) is None or not builder.dtype.is_floating_point():
+def scaled(edit: NodeEdit) -> list[ir.Value] | None:
+    """For ReduceL2, ReduceMean and ReduceLogSumExp."""
+    node, source = edit.node, edit.input(0)
+    if (axes := _axes(edit)) is None or not edit.dtype.is_floating_point():
         return None
     keep = walk.attribute(node, "keepdims", 1)
     if node.op_type == "ReduceLogSumExp":
-        peak = builder.reduce("ReduceMax", source, axes)
-        result = builder.op("Add", _log_sum_exp(builder, builder.op("Sub", source, peak), axes), peak)
+        peak = edit.reduce("ReduceMax", source, axes)
+        result = edit.op("Add", _log_sum_exp(edit, edit.op("Sub", source, peak), axes), peak)
     else:
-        peak = builder.op("Max", builder.reduce("ReduceMax", builder.op("Abs", source), axes), builder.floats(_TINY))
-        unit = builder.op("Div", source, peak)
+        peak = edit.op("Max", edit.reduce("ReduceMax", edit.op("Abs", source), axes), edit.floats(_TINY))
+        unit = edit.op("Div", source, peak)
         if node.op_type == "ReduceL2":
-            reduced = builder.op("Sqrt", builder.reduce("ReduceSum", builder.op("Mul", unit, unit), axes))
+            reduced = edit.op("Sqrt", edit.reduce("ReduceSum", edit.op("Mul", unit, unit), axes))
         else:
-            reduced = builder.reduce(node.op_type, unit, axes)
-        result = builder.op("Mul", reduced, peak)
-    return [result if keep else builder.reduce("ReduceMax", result, axes, keepdims=0)]
+            reduced = edit.reduce(node.op_type, unit, axes)
+        result = edit.op("Mul", reduced, peak)
+    return [result if keep else edit.reduce("ReduceMax", result, axes, keepdims=0)]
 
 
-def log_softmax(builder: Builder) -> list[ir.Value] | None:
-    axes = [walk.attribute(builder.node, "axis", -1 if builder.opset >= 13 else 1)]
-    if builder.opset < 13 and axes[0] not in (-1, len(builder.shape(builder.input(0)) or ()) - 1):
+def log_softmax(edit: NodeEdit) -> list[ir.Value] | None:
+    """Without the Softmax, whose small results underflow."""
+    axes = [walk.attribute(edit.node, "axis", -1 if edit.opset >= 13 else 1)]
+    if edit.opset < 13 and axes[0] not in (-1, len(edit.shape(edit.input(0)) or ()) - 1):
         return None  # it used to flatten the axes that follow
-    shifted = builder.op("Sub", builder.input(0), builder.reduce("ReduceMax", builder.input(0), axes))
-    return [builder.op("Sub", shifted, _log_sum_exp(builder, shifted, axes))]
+    shifted = edit.op("Sub", edit.input(0), edit.reduce("ReduceMax", edit.input(0), axes))
+    return [edit.op("Sub", shifted, _log_sum_exp(edit, shifted, axes))]
 
 
-def global_lp_pool(builder: Builder) -> list[ir.Value] | None:
-    if (shape := builder.shape(builder.input(0))) is None:
+def global_lp_pool(edit: NodeEdit) -> list[ir.Value] | None:
+    """The root of the sum of powers."""
+    if (shape := edit.shape(edit.input(0))) is None:
         return None
-    power = walk.attribute(builder.node, "p", 2)
-    raised = builder.op("Pow", builder.op("Abs", builder.input(0)), builder.floats(power))
-    return [builder.op("Pow", builder.reduce("ReduceSum", raised, range(2, len(shape))), builder.floats(1 / power))]
+    power = walk.attribute(edit.node, "p", 2)
+    raised = edit.op("Pow", edit.op("Abs", edit.input(0)), edit.floats(power))
+    return [edit.op("Pow", edit.reduce("ReduceSum", raised, range(2, len(shape))), edit.floats(1 / power))]
 
 
-def _log_sum_exp(builder: Builder, value: ir.Value, axes: list[int]) -> ir.Value:
-    return builder.op("Log", builder.reduce("ReduceSum", builder.op("Exp", value), axes))
+def _log_sum_exp(edit: NodeEdit, value: ir.Value, axes: list[int]) -> ir.Value:
+    return edit.op("Log", edit.reduce("ReduceSum", edit.op("Exp", value), axes))
 
 
-def _axes(builder: Builder) -> list[int] | None:
-    node, operand = builder.node, walk.operand(builder.node, 1)
+def _axes(edit: NodeEdit) -> list[int] | None:
+    node, operand = edit.node, walk.operand(edit.node, 1)
     given = walk.attribute(node, "axes", ()) if operand is None else walk.constant(operand)
     if given is None or (not len(given) and walk.attribute(node, "noop_with_empty_axes")):
         return None
-    return [int(axis) for axis in given] or list(range(len(builder.shape(builder.input(0)) or ()))) or None
+    return [int(axis) for axis in given] or list(range(len(edit.shape(edit.input(0)) or ()))) or None
 
 
 RECIPES = [

@@ -9,16 +9,16 @@ import onnx_ir as ir
 
 from trtlab.fix.recipe import node_recipe
 from trtlab.graph import walk
-from trtlab.graph.edit import Builder
-from trtlab.runners.kernels import Kernel
+from trtlab.graph.edit import NodeEdit
+from trtlab.runners.cpu.kernels import Kernel
 
-ORDER = 140
 _MOST_TAPS = 32
 
 
-def by_gathers(builder: Builder) -> list[ir.Value] | None:
-    node, result = builder.node, builder.input(0)
-    before, after = builder.shape(result), builder.shape(node.outputs[0])
+def by_gathers(edit: NodeEdit) -> list[ir.Value] | None:
+    """Applies where the sizes are fixed."""
+    node, result = edit.node, edit.input(0)
+    before, after = edit.shape(result), edit.shape(node.outputs[0])
     if walk.attribute(node, "coordinate_transformation_mode") == "tf_crop_and_resize" or before is None:
         return None
     axes = [axis % len(before) for axis in walk.attribute(node, "axes", range(len(before)))]
@@ -31,31 +31,31 @@ def by_gathers(builder: Builder) -> list[ir.Value] | None:
             continue
         if size is None or not (scales or length):
             return None
-        matrix = _weights(builder, size, scales.get(axis), length)
+        matrix = _weights(edit, size, scales.get(axis), length)
         if (taps := int(np.count_nonzero(matrix, axis=1).max())) > _MOST_TAPS:
             return None
         sources = np.argsort(matrix == 0, axis=1, kind="stable")[:, :taps]
         parts = []
         for index in sources.T:
             part, weights = (
-                builder.op("Gather", result, builder.ints(index), axis=axis),
+                edit.op("Gather", result, edit.ints(index), axis=axis),
                 matrix[np.arange(len(matrix)), index],
             )
             column = weights.reshape(-1, *[1] * (len(before) - axis - 1))
-            parts.append(part if np.all(weights == 1) else builder.op("Mul", part, builder.floats(column)))
-        result = functools.reduce(functools.partial(builder.op, "Add"), parts)
+            parts.append(part if np.all(weights == 1) else edit.op("Mul", part, edit.floats(column)))
+        result = functools.reduce(functools.partial(edit.op, "Add"), parts)
     return [result]
 
 
-def _weights(builder: Builder, size: int, scale: float | None, length: int | None) -> np.ndarray:
+def _weights(edit: NodeEdit, size: int, scale: float | None, length: int | None) -> np.ndarray:
     """How much of each source position goes into each result: the Resize of an identity matrix."""
-    attributes = {n: a for n, a in builder.node.attributes.items() if n not in ("axes", "keep_aspect_ratio_policy")}
-    empty = np.empty(0, np.float32) if builder.opset < 13 else None
+    attributes = {n: a for n, a in edit.node.attributes.items() if n not in ("axes", "keep_aspect_ratio_policy")}
+    empty = np.empty(0, np.float32) if edit.opset < 13 else None
     amount = [np.array([scale, 1], np.float32)] if scale else [empty, np.array([length, size], np.int64)]
     arguments = [np.eye(size, dtype=np.float32), empty, *amount]
     inputs = [None if value is None else ir.val(f"operand{position}") for position, value in enumerate(arguments)]
     probe = ir.node("Resize", inputs, attributes, outputs=[ir.val("weights")])
-    return Kernel(probe, {"": builder.opset})(arguments)[0]
+    return Kernel(probe, {"": edit.opset})(arguments)[0]
 
 
 RECIPES = [node_recipe("Compute {op} with Gather and fixed weights.", by_gathers, ("Resize",))]

@@ -17,6 +17,7 @@ SETTINGS = json.loads((HERE / "settings.json").read_text())
 
 
 def is_right(label: str, model: onnx.ModelProto, optimize: bool) -> bool:
+    """Runs the model, and prints how that went."""
     options = onnxruntime.SessionOptions()
     if not optimize:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -32,6 +33,7 @@ def is_right(label: str, model: onnx.ModelProto, optimize: bool) -> bool:
 
 
 def main() -> int:
+    """Returns the exit status."""
     model = onnx.load(HERE / "model.onnx")
     is_right("no optimiser", model, optimize=False)
     if SETTINGS["stage"] == "export":

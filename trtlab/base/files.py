@@ -1,0 +1,41 @@
+"""Paths, and writing files so that a reader finds the old one or the whole new one, never a part."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from trtlab.errors import InputError
+
+
+def check_exists(path: Path) -> None:
+    """Raises InputError if it does not."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Check the path and its spelling.")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a path to write to, which takes the place of `path` if the block ends without an error."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".partial-{os.getpid()}-{path.name}")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    """As UTF-8, and whole or not at all."""
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def safe_name(text: str) -> str:
+    """A file name that every operating system and shell takes as it is."""
+    name = re.sub(r"[^A-Za-z0-9_.-]+", "_", text).strip("._-")[:80] or "unnamed"
+    return f"_{name}" if re.fullmatch(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\..*)?", name) else name

@@ -1,0 +1,184 @@
+"""Parsers for the values of a case, which arrive as flags, YAML, notebook parameters or Python objects."""
+
+from __future__ import annotations
+
+import ast
+import math
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trtlab.base.tensors import Shapes, Tensors, to_numpy
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file, a folder, an array or a list of samples, and the tensor it is meant for if the user said so."""
+
+    name: str | None
+    value: str | np.ndarray | list[Tensors]
+
+    def __str__(self) -> str:
+        where = self.value if isinstance(self.value, str) else "(in memory)"
+        return f"{self.name}={where}" if self.name else where
+
+
+def text(value: Any) -> str:
+    """Text, a number or a path, as text. Like all parsers here, it raises ValueError with the remedy."""
+    if isinstance(value, bool) or not isinstance(value, str | int | float | os.PathLike):
+        raise ValueError("give text")
+    return str(value)
+
+
+def boolean(value: Any) -> bool:
+    """From any usual word for yes or no."""
+    word = str(value).strip().lower()
+    if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise ValueError("give true or false")
+    return word in ("true", "yes", "on", "1")
+
+
+def number(low: float, high: float = math.inf, whole: bool = False) -> Callable[[Any], float]:
+    """A parser of numbers from `low` to `high`."""
+
+    def parse(value: Any) -> float:
+        try:
+            parsed = math.nan if isinstance(value, bool) else float(value)
+        except (TypeError, ValueError):
+            parsed = math.nan
+        if not (math.isfinite(parsed) and low <= parsed <= high) or (whole and not parsed.is_integer()):
+            span = f"of {low:g} or more" if high == math.inf else f"from {low:g} to {high:g}"
+            raise ValueError(f"give a {'whole ' if whole else ''}number {span}")
+        return int(parsed) if whole else parsed
+
+    return parse
+
+
+def choice(*words: str) -> Callable[[Any], str]:
+    """A parser that takes one of `words`, in any case."""
+
+    def parse(value: Any) -> str:
+        if (word := str(value).strip().lower()) not in words:
+            raise ValueError(f"choose from {', '.join(words)}")
+        return word
+
+    return parse
+
+
+def items(value: Any) -> list[Any]:
+    """A list from one value, a sequence, or the text that papermill makes of a tuple or list."""
+    if isinstance(value, str) and value[:1] in "([" and not _exists(value):
+        value = _literal(value)
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def paths(value: Any) -> tuple[str, ...]:
+    """One path or several."""
+    return tuple(text(item) for item in items(value))
+
+
+def numbers(value: Any) -> tuple[float, ...]:
+    """One number, or one for each channel."""
+    parts = [part for item in items(value) for part in str(item).split(",")]
+    try:
+        parsed = tuple(float(part) for part in parts)
+    except ValueError:
+        parsed = ()
+    if len(parsed) not in (1, 3, 4) or not all(map(math.isfinite, parsed)):
+        raise ValueError("give one number, or one for each channel, as in 0.485,0.456,0.406")
+    return parsed
+
+
+def sources(value: Any) -> tuple[Source, ...]:
+    """From `[NAME=]FILE`, arrays, a mapping by name, or a list of such mappings."""
+    if isinstance(value, Mapping):
+        return tuple(Source(str(name), _content(item)) for name, item in value.items())
+    entries = items(value)
+    if entries and all(isinstance(entry, Mapping) for entry in entries):
+        if any(isinstance(item, str) for entry in entries for item in entry.values()):
+            return tuple(source for entry in entries for source in sources(entry))
+        return (Source(None, [{name: to_numpy(item) for name, item in entry.items()} for entry in entries]),)
+    return tuple(_source(entry) for entry in entries)
+
+
+def shapes(value: Any) -> Shapes:
+    """trtexec's syntax, `a:1x3x256x256,b:1x8`, in which a name may hold colons and be quoted."""
+    if isinstance(value, Mapping):
+        pairs = [(str(name), "x".join(map(str, items(dims)))) for name, dims in value.items()]
+    else:
+        pairs = [part.strip().rpartition(":")[::2] for part in text(value).split(",")]
+    if not all(name and re.fullmatch(r"(?i)\d{1,10}(x\d{1,10})*|scalar", dims.strip()) for name, dims in pairs):
+        raise ValueError("write shapes as trtexec does: image:1x3x256x256,lengths:1x8")
+    return {name.strip("'\""): tuple(map(int, re.findall(r"\d+", dims))) for name, dims in pairs}
+
+
+def shapes_text(value: Shapes) -> str:
+    """What `shapes` reads back."""
+    quoted = {f"'{name}'" if ":" in name else name: dims for name, dims in value.items()}
+    return ",".join(f"{name}:{'x'.join(map(str, dims)) or 'scalar'}" for name, dims in quoted.items())
+
+
+def axes(value: Any) -> dict[str, tuple[int, ...]]:
+    """`image:0,2,3` for each input, or a mapping from name to axes."""
+    try:
+        if isinstance(value, Mapping):
+            return {str(name): tuple(int(axis) for axis in dims) for name, dims in value.items()}
+        pairs = [item.rsplit(":", 1) for item in items(value)]
+        return {name: tuple(int(axis) for axis in dims.split(",")) for name, dims in pairs}
+    except (TypeError, ValueError, AttributeError):
+        raise ValueError("name an input and its axes, as in image:0,2,3") from None
+
+
+def arguments(value: Any) -> dict[str, Any]:
+    """From a mapping, or `NAME=VALUE` texts whose values are Python literals."""
+    if isinstance(value, Mapping):
+        return {str(name): item for name, item in value.items()}
+    pairs = [text(item).partition("=") for item in items(value)]
+    if not all(name.isidentifier() and sign for name, sign, _ in pairs):
+        raise ValueError("write each as NAME=VALUE")
+    words = {"true": True, "false": False}
+    return {name: words.get(item, _literal(item)) for name, _, item in pairs}
+
+
+def target(value: Any) -> str:
+    """A measure and the value that it must reach."""
+    found = re.fullmatch(r"(iou|top1|max-error)=(\d*\.?\d+(e-?\d+)?)", str(value).replace(" ", "").lower())
+    if not found or (found[1] != "max-error" and float(found[2]) > 1):
+        raise ValueError("write iou=0.99, top1=1 or max-error=0.01")
+    return found[0]
+
+
+def _literal(value: str) -> Any:
+    try:
+        return ast.literal_eval(value)
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return value
+
+
+def _exists(path: str) -> bool:
+    try:
+        return Path(path).exists()
+    except (OSError, ValueError):
+        return False
+
+
+def _content(value: Any) -> str | np.ndarray:
+    if isinstance(value, str | os.PathLike):
+        return str(value)
+    if not hasattr(value, "shape"):
+        raise ValueError("give a file name, a NumPy array or a PyTorch tensor")
+    return to_numpy(value)
+
+
+def _source(entry: Any) -> Source:
+    if isinstance(entry, Source):
+        return entry
+    if isinstance(entry, str) and "=" in entry and not _exists(entry):
+        name, _, path = entry.partition("=")
+        return Source(name, path)
+    return Source(None, _content(entry))

@@ -1,0 +1,93 @@
+"""Tensors by name, and what a model says about them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+Tensors = dict[str, np.ndarray]
+Shapes = dict[str, tuple[int, ...]]
+
+
+@dataclass(frozen=True)
+class Spec:
+    """An input or output. A text dimension is dynamic; None stands for what the model does not say."""
+
+    name: str
+    dtype: str | None = None
+    shape: list[int | str] | None = None
+
+    @property
+    def is_dynamic(self) -> bool:
+        """Whether any size, or the rank, is left open."""
+        return self.shape is None or any(isinstance(size, str) for size in self.shape)
+
+    def admits(self, shape: Sequence[int]) -> bool:
+        """Whether a tensor of that shape fits."""
+        if self.shape is None:
+            return True
+        return len(shape) == len(self.shape) and all(
+            isinstance(want, str) or want == got for want, got in zip(self.shape, shape, strict=True)
+        )
+
+
+def shape_text(shape: Sequence[int | str] | None) -> str:
+    """As trtexec writes it, with ? for an open size."""
+    if shape is None:
+        return "any shape"
+    return "x".join("?" if isinstance(size, str) else str(size) for size in shape) or "scalar"
+
+
+def dtype_named(name: str) -> np.dtype:
+    """Also those that NumPy alone does not have."""
+    if name.startswith(("bfloat", "float8")):
+        # Teaches NumPy these names. It takes up to a second, which most workers are spared.
+        import ml_dtypes  # noqa: F401
+    return np.dtype(name)
+
+
+def is_half_array(value: Any) -> bool:
+    """Whether it is an array of FP16 or BF16."""
+    return isinstance(value, np.ndarray) and value.dtype.type.__name__ in ("float16", "bfloat16")
+
+
+def is_float(value: Any) -> bool:
+    """Whether it is an array of floats of 16 bits or more."""
+    return isinstance(value, np.ndarray) and value.dtype.name in ("float16", "bfloat16", "float32", "float64")
+
+
+def widen(value: Any) -> Any:
+    """FP16 and BF16 arrays as FP32, which holds them exactly; anything else as it is."""
+    if isinstance(value, np.generic):
+        value = np.asarray(value)
+    return value.astype(np.float32) if is_half_array(value) else value
+
+
+def cast(array: np.ndarray, dtype: Any) -> np.ndarray:
+    """A conversion in which overflow is an expected outcome and not worth a warning."""
+    with np.errstate(all="ignore"):
+        return np.asarray(array).astype(dtype, copy=False)
+
+
+def finite(array: np.ndarray) -> np.ndarray:
+    """With zero for NaN and infinity. Unlike nan_to_num, it takes one pass and no copy where there is neither."""
+    sound = np.isfinite(array)
+    return np.asarray(array) if sound.all() else np.where(sound, array, array.dtype.type(0))
+
+
+def to_numpy(value: Any) -> np.ndarray:
+    """An array from an array, a number or a PyTorch tensor, without importing PyTorch."""
+    if not hasattr(value, "detach"):
+        return np.asarray(value)
+    tensor = value.detach().cpu()
+    if str(tensor.dtype) == "torch.bfloat16":
+        return tensor.float().numpy().astype(dtype_named("bfloat16"))
+    return tensor.numpy()
+
+
+def total_bytes(tensors: Tensors) -> int:
+    """Of the arrays among them."""
+    return sum(getattr(array, "nbytes", 0) for array in tensors.values())

@@ -1,0 +1,177 @@
+"""Saved against fresh: one sequence of samples through the engine as built, reloaded, rerun and rebuilt."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from typing import Any
+
+import numpy as np
+
+from trtlab.base.progress import say
+from trtlab.base.tensors import Tensors, is_float, to_numpy
+from trtlab.compare import replay
+from trtlab.compare.band import Band
+from trtlab.feed.observed import fit_outputs
+from trtlab.feed.records import Entry
+from trtlab.feed.synthetic import relatives
+from trtlab.formats.loaded import Loaded
+from trtlab.judge.builds import Build
+from trtlab.judge.engine_file import engine_file_backend
+from trtlab.judge.subject import Subject
+from trtlab.result import Cause, Proof, SavedStudy, Series
+from trtlab.runners.contract import EngineFailure
+
+Infer = Callable[[Tensors], Any]
+_Run = Callable[[Tensors, Band], Tensors]
+_SHORTEST_SEQUENCE = 8
+_BLAME: dict[str, tuple[str, Proof, str]] = {
+    "again": ("nondeterminism", "reproduced", "A second run of the same engine is wrong where the first is right."),
+    "loaded": (
+        "serialization",
+        "reproduced",
+        "The engine is right as built, and wrong once saved and loaded in a new process.",
+    ),
+    "rebuilt": ("nondeterminism", "reproduced", "A second build of the same model is wrong where the first is right."),
+    "file": (
+        "stale-engine",
+        "cured",
+        "Your engine file is wrong, and a fresh one is right, also after saving and loading.",
+    ),
+    "function": (
+        "unknown",
+        "suspected",
+        "Your function is wrong. Pass its outputs as `observed` to have the mistake named.",
+    ),
+}
+
+
+def compare_saved(subject: Subject, builds: Sequence[Build], infer: Infer | None = None) -> SavedStudy:
+    """`infer` is the user's own function from a dict of inputs to outputs."""
+    count = len(subject.samples)
+    extra = relatives(subject.samples.first, _SHORTEST_SEQUENCE - 1) if count == 1 else []
+    study = SavedStudy(
+        subject.samples.labels + [f"shifted copy {n + 1}" for n in range(len(extra))],
+        {"reference": Series("reference")},
+    )
+    with ExitStack() as engines:
+        runs = _runs(subject, builds, study, engines, infer)
+        for index in range(len(study.samples)):
+            _run_sample(subject, study, runs, subject.samples[index] if index < count else extra[index - count])
+    other = subject.samples[1] if count > 1 else extra[0]
+    study.cause = (infer and _buffer_fault(subject, infer, subject.samples.first, other)) or _blame(study)
+    study.summary = _summary(study)
+    return study
+
+
+def _runs(
+    subject: Subject, builds: Sequence[Build], study: SavedStudy, engines: ExitStack, infer: Infer | None
+) -> dict[str, _Run]:
+    build, runner = builds[0], builds[0].runner
+    runs: dict[str, _Run] = {}
+    words = {
+        "built": "as built",
+        "again": "run again",
+        "loaded": "saved, then loaded in a new process",
+        "rebuilt": "built again",
+    }
+    study.series |= {key: Series(f"{runner.label}, {label}") for key, label in words.items()}
+    try:
+        say("building, saving, loading and building again")
+        built = engines.enter_context(closing(runner.build(build.graph, build.options)))
+        runs["built"] = runs["again"] = lambda feeds, band: built.run(feeds)
+        rebuilt = engines.enter_context(closing(runner.build(build.graph, build.options)))
+        runs["rebuilt"] = lambda feeds, band: rebuilt.run(feeds)
+        loaded = engines.enter_context(closing(runner.load(built.plan(), build.options, new_process=True)))
+        runs["loaded"] = lambda feeds, band: loaded.run(feeds)
+    except EngineFailure as failure:
+        for key in words.keys() - runs.keys():
+            study.series[key].note = failure.message
+    if subject.case.engine:
+        backend = engine_file_backend(subject, builds)
+        study.series["file"] = Series(backend.label)
+        runs["file"] = lambda feeds, band: backend.compute(0, feeds, band).outputs
+    if infer:
+        study.series["function"] = Series("your function")
+        runs["function"] = lambda feeds, band: _fitted(infer(_copies(feeds)), band)
+    return runs
+
+
+def _run_sample(subject: Subject, study: SavedStudy, runs: dict[str, _Run], feeds: Tensors) -> None:
+    band = subject.band(feeds, subject.shipped)
+    name = next((name for name, array in band.expected.items() if is_float(array)), next(iter(band.expected)))
+    want = band.expected[name]
+    top = int(np.argmax(want)) if want.size else None
+
+    def score(array: np.ndarray | None) -> float:
+        return np.nan if top is None or array is None or array.shape != want.shape else float(array.flat[top])
+
+    study.series["reference"].scores.append(score(want))
+    for key, run in list(runs.items()):
+        series = study.series[key]
+        try:
+            outputs = run(feeds, band)
+        except EngineFailure as failure:
+            series.note, series.wrong = failure.message, series.wrong + (failure.kind != "unavailable")
+            del runs[key]
+            continue
+        judgement = band.judge(outputs)
+        series.scores.append(score(outputs.get(name)))
+        series.ratios.append(judgement.ratio)
+        series.wrong += not judgement.inside
+
+
+def _buffer_fault(subject: Subject, infer: Infer, a: Tensors, b: Tensors) -> Cause | None:
+    """Runs A, B, A. What a call returned must not change later, and must belong to that call's input."""
+    band_a, band_b = subject.band(a, subject.shipped), subject.band(b, subject.shipped)
+    held = infer(_copies(a))
+    first = _fitted(held, band_a)
+    second = _fitted(infer(_copies(b)), band_b)
+    if replay.distance(_fitted(held, band_a), first) > 0:
+        summary = "Your function returns its own buffer, so the next call overwrites the result of the one before."
+        return Cause("stale-buffer", "reproduced", summary, {"Python": "return host_output.copy()"})
+    third = _fitted(infer(_copies(a)), band_a)
+    if not band_a.judge(third).inside and replay.recreates(band_b, third, band_a.expected):
+        summary = (
+            "Your function returns the result of the call before: it reads the buffer before the engine has finished."
+        )
+        return Cause("stale-buffer", "reproduced", summary, {"Python": "stream.synchronize()  # before reading"})
+    if not band_b.judge(second).inside and replay.recreates(band_a, second, band_b.expected):
+        summary = "Your function returns the same result for another input: the input buffer is not filled again."
+        return Cause(
+            "stale-buffer", "reproduced", summary, {"Python": "cuda.memcpy_htod(device, x)  # before every run"}
+        )
+    return None
+
+
+def _blame(study: SavedStudy) -> Cause | None:
+    if study.series["built"].wrong:
+        return Cause("unknown", "suspected", "The engine is already wrong as built. `trtlab run` finds where.")
+    for key, (cause, proof, summary) in _BLAME.items():
+        if key in study.series and study.series[key].wrong:
+            return Cause(cause, proof, summary)
+    return None
+
+
+def _summary(study: SavedStudy) -> str:
+    if study.cause:
+        return study.cause.summary
+    if lacking := next((series for series in study.series.values() if series.note), None):
+        return f"Nothing wrong was seen, but not everything could be run. {lacking.note}"
+    return (
+        f"On all {len(study.samples)} samples, saving, loading, running "
+        "again and building again change nothing beyond rounding."
+    )
+
+
+def _copies(feeds: Tensors) -> Tensors:
+    return {name: array.copy() for name, array in feeds.items()}
+
+
+def _fitted(returned: Any, band: Band) -> Tensors:
+    if isinstance(returned, Mapping):
+        named = list(returned.items())
+    else:
+        named = list(zip(band.expected, returned if isinstance(returned, list | tuple) else [returned], strict=False))
+    entries = [Entry(Loaded(name, to_numpy(value).copy()), "What your function returns") for name, value in named]
+    return fit_outputs(entries, band.expected, band.facts.dtypes).outputs

@@ -1,0 +1,203 @@
+"""The user's PyTorch model behind a flat interface: tensors in by name, tensors out by name."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import functools
+import inspect
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree
+
+from trtlab.base.tensors import Spec, Tensors, to_numpy
+from trtlab.errors import InputError, first_line
+
+_TRAINING_FLAGS = ("train", "training")
+
+
+class TorchModel:
+    """Works on copies on the CPU, so the user's module keeps its mode, device and running statistics."""
+
+    def __init__(self, original: Any, evaluating: bool = False) -> None:
+        self._original, self._evaluating = original, evaluating
+        self.program = original if isinstance(original, torch.export.ExportedProgram) else None
+        if self.program is not None and evaluating:
+            self.program = _without_training(self.program)
+        self.module = self.program.module() if self.program is not None else _copy(original).cpu()
+        if evaluating and self.program is None:
+            self.module.eval()
+        self.is_script = isinstance(self.module, torch.jit.ScriptModule)
+        self.inputs, self.optional = self._signature()
+        self._as_dtype = functools.cache(lambda dtype: _copy(self.module).to(dtype))
+
+    def evaluating(self) -> TorchModel:
+        """The same model with everything that is meant for training switched off."""
+        return TorchModel(self._original, evaluating=True)
+
+    def settled(self, feeds: Tensors) -> TorchModel:
+        """This model if nothing of training shows in it on `feeds`, and otherwise its evaluating twin."""
+        # Running a model in train mode moves its statistics, so that is done to a copy of the copy.
+        given, twin = TorchModel(self._original), self.evaluating()
+        # The twin runs under a function mode, and any such mode turns a transformer's fast path off.
+        with _Unchanged() if given._forces_eval else nullcontext():
+            outputs = given.run(feeds)
+        try:
+            calm = twin.run(feeds)
+        except InputError:
+            return self
+        same = calm.keys() == outputs.keys() and all(calm[name].tobytes() == outputs[name].tobytes() for name in calm)
+        return self if same and not (self.program is None and self.module.training) else twin
+
+    def float_type(self) -> str:
+        """That of its weights."""
+        floats = (weight.dtype for weight in self.module.parameters() if weight.is_floating_point())
+        return str(next(floats, torch.float32)).removeprefix("torch.")
+
+    def training_modules(self) -> list[tuple[str, str]]:
+        """The name and class of each module that behaves differently in the train mode it is in."""
+        kinds = {
+            name: getattr(m, "original_name", type(m).__name__) for name, m in self.module.named_modules() if m.training
+        }
+        return [(name, kind) for name, kind in kinds.items() if any(w in kind for w in ("Drop", "BatchNorm", "RReLU"))]
+
+    def flat(self, names: list[str], module: Any = None) -> Flat:
+        """A module that takes the named inputs in order and returns a tuple."""
+        keywords = (
+            names if self.program is None and names != [spec.name for spec in self.inputs[: len(names)]] else None
+        )
+        layout = None if self.program is None else self.program.call_spec.in_spec
+        return Flat(self.module if module is None else module, keywords, layout, self._evaluating and self._forces_eval)
+
+    def run(self, feeds: Tensors, dtype: torch.dtype | None = None, seed: int = 0) -> Tensors:
+        """In `dtype` if one is given. Raises InputError if the model does not take the input."""
+        tensors = [to_torch(array) for array in feeds.values()]
+        if dtype is not None:
+            tensors = [tensor.to(dtype) if tensor.is_floating_point() else tensor for tensor in tensors]
+        flat = self.flat(list(feeds), None if dtype is None else self._as_dtype(dtype))
+        try:
+            with torch.no_grad(), torch.random.fork_rng(devices=[]):
+                torch.manual_seed(seed)
+                named = list(_flatten(flat.call(*tensors), ""))
+        except Exception as error:
+            raise InputError(
+                f"The model does not run in PyTorch on this input: {first_line(error)}. "
+                "Check the input's shape and dtype, and that the model runs on the CPU."
+            ) from None
+        if not named:
+            raise InputError("The model returns no tensor. Return a tensor, or a tuple or dict of them.")
+        return {f"{name}_out" if name in feeds else name: to_numpy(tensor).copy() for name, tensor in named}
+
+    @functools.cached_property
+    def _forces_eval(self) -> bool:
+        return self.program is None and not self.is_script
+
+    def _signature(self) -> tuple[list[Spec], set[str]]:
+        if self.program is not None:
+            values = {node.name: node.meta.get("val") for node in self.program.graph.nodes}
+            names = self.program.graph_signature.user_inputs
+            if not all(isinstance(values.get(name), torch.Tensor) for name in names):
+                raise InputError("The .pt2 program takes arguments that are not tensors. Export it with tensors alone.")
+            return [_spec(name, values[name]) for name in names], set()
+        if self.is_script:
+            found = {item.name: item.has_default_value() for item in self.module.forward.schema.arguments[1:]}
+        else:
+            parameters = inspect.signature(self.module.forward).parameters.values()
+            found = {
+                p.name: p.default is not p.empty for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+            }
+            if any(p.kind is p.VAR_POSITIONAL for p in parameters):
+                found |= {f"input_{index}": True for index in range(len(found), 16)}
+        return [Spec(name) for name in found], {name for name, optional in list(found.items())[1:] if optional}
+
+
+class Flat(torch.nn.Module):
+    """What the exporters are given: tensors in, and a tuple of tensors out."""
+
+    def __init__(self, model: Any, keywords: list[str] | None, layout: Any, force_eval: bool) -> None:
+        super().__init__()
+        self.model, self._keywords, self._layout, self._force_eval = model, keywords, layout, force_eval
+        self.training = False
+
+    def call(self, *tensors: torch.Tensor) -> Any:
+        """What the model itself returns."""
+        positional, named = (), dict(zip(self._keywords or (), tensors, strict=False))
+        if self._layout is not None:
+            positional, named = _pytree.tree_unflatten(tensors, self._layout)
+        with _NoDropout() if self._force_eval else nullcontext():
+            return self.model(*(positional if positional or named else tensors), **named)
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        """The tensors in that, in order."""
+        return tuple(tensor for _, tensor in _flatten(self.call(*tensors), ""))
+
+
+class _Unchanged(TorchFunctionMode):
+    def __torch_function__(self, function: Any, types: Any, arguments: tuple = (), keywords: Any = None) -> Any:
+        return function(*arguments, **(keywords or {}))
+
+
+class _NoDropout(TorchFunctionMode):
+    """F.dropout is on by default, whatever the module's mode."""
+
+    def __torch_function__(self, function: Any, types: Any, arguments: tuple = (), keywords: Any = None) -> Any:
+        keywords = keywords or {}
+        if "dropout" in getattr(function, "__name__", "") and keywords.get("training"):
+            keywords = {**keywords, "training": False}
+        return function(*arguments, **keywords)
+
+
+def to_torch(array: np.ndarray) -> torch.Tensor:
+    """A copy, since a model may write to its input."""
+    return (
+        torch.from_numpy(array.astype(np.float32)).bfloat16() if array.dtype.name == "bfloat16" else torch.tensor(array)
+    )
+
+
+def _copy(module: Any) -> Any:
+    # weight_norm and the like leave computed tensors on a module, which deepcopy refuses.
+    tensors = [value for part in module.modules() for value in vars(part).values() if isinstance(value, torch.Tensor)]
+    try:
+        with torch.no_grad():  # or a TorchScript copy's parameters are no leaves, and each use of them warns
+            return copy.deepcopy(module, {id(value): value.detach().clone() for value in tensors if not value.is_leaf})
+    except Exception as error:
+        raise InputError(
+            f"The module cannot be copied ({first_line(error)}). Export it, and give the ONNX file."
+        ) from None
+
+
+def _without_training(program: Any) -> Any:
+    names, program = [node.name for node in program.graph.nodes], copy.deepcopy(program)
+    for node, name in zip(program.graph.nodes, names, strict=True):
+        node.name = name  # the copy renames `input`, and its signature does not
+        for position, argument in enumerate(getattr(getattr(node.target, "_schema", None), "arguments", ())):
+            if argument.name in _TRAINING_FLAGS and position < len(node.args):
+                node.update_arg(position, False)
+    program.graph_module.recompile()
+    return program
+
+
+def _spec(name: str, value: torch.Tensor) -> Spec:
+    shape = [size if isinstance(size, int) else str(size) for size in value.shape]
+    return Spec(name, str(value.dtype).removeprefix("torch."), shape)
+
+
+def _flatten(value: Any, path: str) -> Iterator[tuple[str, torch.Tensor]]:
+    if isinstance(value, torch.Tensor):
+        yield path or "output", value
+        return
+    if hasattr(value, "_asdict"):
+        value = value._asdict()
+    elif dataclasses.is_dataclass(value) and not isinstance(value, Mapping):
+        value = vars(value)
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from _flatten(item, f"{path}_{key}" if path else str(key))
+    elif isinstance(value, list | tuple):
+        for index, item in enumerate(value):
+            yield from _flatten(item, f"{path or 'output'}_{index}")

@@ -1,0 +1,76 @@
+"""What a remedy is told, and what it proposes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import onnx_ir as ir
+
+from trtlab.base.tensors import Tensors
+from trtlab.diagnose.evidence import Diagnosis, Evidence
+from trtlab.diagnose.probe import BudgetSpent
+from trtlab.judge.builds import Build
+from trtlab.judge.subject import Subject
+from trtlab.result import Stage
+from trtlab.runners.contract import BuildOptions, Engine
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A change that might cure it."""
+
+    summary: str
+    # Each is None where it stays as it was.
+    graph: ir.Model | None = None
+    options: BuildOptions | None = None
+    # Arguments for an ONNX Runtime session.
+    session: dict[str, Any] = field(default_factory=dict)
+    # What it has to equal, where that is not the model as given.
+    reference: ir.Model | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    pytorch: str | None = None
+    fp32_nodes: list[str] = field(default_factory=list)
+    # It serves only inputs of the shapes that were searched on.
+    static: bool = False
+
+
+@dataclass
+class Problem:
+    """One thing to cure, with an account of what has been tried and built for it."""
+
+    evidence: Evidence
+    diagnosis: Diagnosis
+    stage: Stage | None
+    cause: str | None
+    # The names of the guilty nodes.
+    culprits: list[str]
+    tried: list[str] = field(default_factory=list)
+    builds: int = 0
+
+    @property
+    def subject(self) -> Subject:
+        """The model."""
+        return self.evidence.subject
+
+    @property
+    def build(self) -> Build:
+        """The engine that is to be cured."""
+        return self.evidence.build
+
+    @property
+    def feeds(self) -> Tensors:
+        """The input that shows the problem."""
+        return self.evidence.trial.feeds
+
+    @property
+    def live(self) -> bool:
+        """Whether a candidate can be tried in a real engine."""
+        return self.build.runner.can_run
+
+    def engine_of(self, model: ir.Model, options: BuildOptions) -> Engine:
+        """Builds within the budget. Raises BudgetSpent."""
+        if self.builds >= self.subject.case.budget:
+            raise BudgetSpent
+        self.builds += 1
+        return self.build.runner.build(model, options)

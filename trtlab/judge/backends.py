@@ -1,0 +1,82 @@
+"""The backends that a case has, in the order of the chain."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from trtlab.base.tensors import Tensors
+from trtlab.compare.band import Band
+from trtlab.errors import InputError
+from trtlab.feed.observed import Observed, Recorded
+from trtlab.judge.builds import Build
+from trtlab.judge.chain import Backend, computing, failing
+from trtlab.judge.engine_file import engine_file_backend
+from trtlab.judge.subject import Subject, TorchSide
+from trtlab.runners.contract import EngineFailure
+from trtlab.runners.cpu import ort
+
+
+def backends_of(subject: Subject, builds: Sequence[Build]) -> list[Backend]:
+    """Where PyTorch is the reference, the CPU cannot run the graph, and the chain starts at TensorRT."""
+    found = []
+    if not subject.torch_is_reference:
+        found += _torch_backends(subject, subject.torch) if subject.torch else []
+        found.append(_ort_backend(subject))
+    found += map(tensorrt_backend, builds)
+    if subject.case.engine:
+        found.append(engine_file_backend(subject, builds))
+    if subject.case.observed:
+        found.append(_observed_backend(subject))
+    return found
+
+
+def tensorrt_backend(build: Build) -> Backend:
+    """A fresh engine of one installation."""
+    compute = computing(lambda feeds: build.engine.run(feeds))
+    return Backend("tensorrt", "tensorrt", build.runner.label, compute, build.numerics, build)
+
+
+def _torch_backends(subject: Subject, side: TorchSide) -> list[Backend]:
+    import torch
+
+    def in_fp64(feeds: Tensors) -> Tensors:
+        try:
+            return side.model.run(feeds, torch.float64)
+        except InputError:  # a courtesy, which not every model allows
+            raise EngineFailure("unavailable", "The model does not run this way.") from None
+
+    wide = Backend("torch64", "pytorch", "PyTorch, FP64", computing(in_fp64), subject.native, advisory=True)
+    if side.model is side.as_given:
+        return [wide, Backend("torch", "export", "PyTorch", computing(side.model.run), subject.native)]
+    return [
+        wide,
+        Backend("torch-train", "pytorch", "PyTorch, as given", computing(side.as_given.run), subject.native),
+        Backend("torch", "export", "PyTorch, eval mode", computing(side.model.run), subject.native),
+    ]
+
+
+def _ort_backend(subject: Subject) -> Backend:
+    try:
+        session = ort.Session(subject.graph)
+    except EngineFailure as failure:
+        return Backend("ort", "onnxruntime", "ONNX Runtime, optimised", failing(failure), subject.native)
+    fell_back = "ONNX Runtime lists its CUDA provider but silently ran on the CPU. Check its CUDA and cuDNN."
+
+    def compute(index: int, feeds: Tensors, band: Band) -> Recorded:
+        try:
+            return Recorded(session.run(feeds), notes=[fell_back] if session.fell_back else [])
+        except EngineFailure as failure:  # its gaps are no fault of the model's way to TensorRT
+            raise EngineFailure("unavailable", failure.message) from None
+
+    label = f"ONNX Runtime, optimised ({'CUDA' if session.on_cuda else 'CPU'})"
+    return Backend("ort", "onnxruntime", label, compute, replace(subject.native, tf32=session.on_cuda))
+
+
+def _observed_backend(subject: Subject) -> Backend:
+    observed = Observed(subject.case, len(subject.graph.graph.outputs), len(subject.samples))
+
+    def compute(index: int, feeds: Tensors, band: Band) -> Recorded:
+        return observed.read(index, band.expected, band.facts.dtypes)
+
+    return Backend("observed", "caller", "your outputs (recorded)", compute, subject.shipped)

@@ -1,0 +1,73 @@
+"""An engine of the model: which TensorRT makes it, from which graph, and with which options."""
+
+from __future__ import annotations
+
+import functools
+from concurrent.futures import Future
+
+from trtlab.base.background import in_background
+from trtlab.base.numerics import Numerics
+from trtlab.judge.subject import Subject
+from trtlab.runners.contract import Engine, EngineFailure, Runner
+
+# Above this, two builds at once would cost more memory than the wait is worth.
+_SIDE_BY_SIDE_WEIGHTS = 100_000_000
+
+
+class Build:
+    """The engine is built when it is first asked for. `number` counts the case's installations from 1."""
+
+    def __init__(self, subject: Subject, runner: Runner, numerics: Numerics, number: int = 1) -> None:
+        self._subject, self.runner, self.numerics, self._number = subject, runner, numerics, number
+        self.graph, self.facts = subject.graph_for(numerics), subject.facts(numerics)
+        self.options = subject.options(numerics)
+        self._future: Future[Engine | EngineFailure] | None = None
+
+    def id_of(self, kind: str) -> str:
+        """The id of this installation's backend of that kind."""
+        return kind if self._number == 1 else f"{kind}-{self._number}"
+
+    @functools.cached_property
+    def plain(self) -> Build:
+        """The same TensorRT in FP32 throughout, to check this engine with."""
+        return Build(self._subject, self.runner, self.numerics.plain(), self._number)
+
+    def start(self) -> None:
+        """Returns at once. The plain engine is built beside this one, where it will be needed."""
+        subject, facts = self._subject, self.facts
+        self._started()
+        rounds = self.numerics.tf32 and (facts.has_products or facts.precision != "fp32")
+        is_small = subject.summary().parameters < _SIDE_BY_SIDE_WEIGHTS
+        if self.runner.can_run and rounds and is_small and not subject.tolerance:
+            self.plain._started()
+
+    @property
+    def outcome(self) -> Engine | EngineFailure:
+        """The engine, or why there is none."""
+        return self._started().result()
+
+    @property
+    def engine(self) -> Engine:
+        """Raises EngineFailure if there is none."""
+        if isinstance(outcome := self.outcome, EngineFailure):
+            raise outcome
+        return outcome
+
+    def forget(self) -> None:
+        """Engines end with their processes. A failure is remembered, since meeting it again may take a deadline."""
+        future = self._future
+        outcome = future.result() if future and future.done() and not future.exception() else None
+        if not isinstance(outcome, EngineFailure) or outcome.kind == "unavailable":
+            self._future = None
+        if "plain" in vars(self):
+            self.plain.forget()
+
+    def _started(self) -> Future[Engine | EngineFailure]:
+        self._future = self._future or in_background(self._build)
+        return self._future
+
+    def _build(self) -> Engine | EngineFailure:
+        try:
+            return self.runner.build(self.graph, self.options)
+        except EngineFailure as failure:
+            return failure

@@ -1,0 +1,193 @@
+"""The model under investigation, in every form that the chain runs it."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import onnx_ir as ir
+
+from trtlab.base.numerics import ON_CPU, Numerics
+from trtlab.base.tensors import Spec, Tensors
+from trtlab.case import Case
+from trtlab.compare.band import Band, Tolerance
+from trtlab.compare.emulation import GraphEmulation, GraphFacts
+from trtlab.errors import InputError, NoReference
+from trtlab.feed.inputs import Samples
+from trtlab.formats.onnx_model import read_model
+from trtlab.graph import walk
+from trtlab.graph.prepare import prepare
+from trtlab.graph.retype import precision_of, retype
+from trtlab.result import ModelSummary, Note
+from trtlab.runners.contract import BuildOptions, Ranges
+from trtlab.runners.profile import profile_for
+
+if TYPE_CHECKING:
+    from trtlab.export.exporter import Exported
+    from trtlab.export.torch_model import TorchModel
+
+
+@dataclass
+class TorchSide:
+    """What a model that came from PyTorch has beside its graph."""
+
+    as_given: TorchModel
+    # What is exported and compared: the model as given, unless that is still in training.
+    model: TorchModel
+    exported: Exported
+
+
+class Subject:
+    """The graph and its samples, and from them the band and the builder's options for any numerics."""
+
+    def __init__(self, case: Case, graph: ir.Model, samples: Samples, torch: TorchSide | None = None) -> None:
+        self.case, self.graph, self.samples, self.torch = case, graph, samples, torch
+        # How the CPU runs the graph, and how the user's engine does.
+        self.native = replace(ON_CPU, format=precision_of(graph))
+        self.shipped = Numerics(case.precision or self.native.format, case.tf32)
+        stated = case.atol is not None or case.rtol is not None
+        self.tolerance = Tolerance(case.atol or 0.0, case.rtol or 0.0) if stated else None
+        self._graphs: dict[Numerics, ir.Model] = {}
+        self._facts: dict[Numerics, GraphFacts] = {}
+        self._latest_feeds: Tensors | None = None
+        self._latest_bands: dict[GraphFacts, Band] = {}
+
+    @classmethod
+    def of(cls, case: Case) -> Subject:
+        """Loads or exports the model. May raise ExportError."""
+        if case.is_onnx:
+            assert case.model_file is not None
+            graph = prepare(read_model(case.model_file))
+            _check_tensor_io(graph)
+            return cls(case, graph, Samples(case, walk.input_specs(graph)))
+        from trtlab.export.exporter import export
+        from trtlab.export.load import load_module
+        from trtlab.export.torch_model import TorchModel
+
+        as_given = TorchModel(load_module(case))
+        samples = Samples(case, as_given.inputs, as_given.optional, as_given.float_type(), loose_names=True)
+        model = as_given.settled(samples.first)
+        exported = export(model, samples.first, case)
+        return cls(case, exported.model, samples, TorchSide(as_given, model, exported))
+
+    def graph_for(self, numerics: Numerics) -> ir.Model:
+        """The graph that a builder is given."""
+        key = numerics.without_tf32()
+        if key not in self._graphs:
+            self._graphs[key] = converted(self.graph, numerics)
+        return self._graphs[key]
+
+    def facts(self, numerics: Numerics) -> GraphFacts:
+        """Of the graph as such an engine computes it."""
+        graph = self.graph_for(numerics)
+        key = self.native if graph is self.graph and not numerics.narrows_by_flag else numerics.without_tf32()
+        if key not in self._facts:
+            # A graph that was only widened computes what the reference does.
+            self._facts[key] = GraphFacts.of(graph, numerics, None if numerics.format == "fp32" else self.graph)
+        return self._facts[key]
+
+    @functools.cached_property
+    def lack_of_reference(self) -> str | None:
+        """Why the CPU cannot compute the graph. Asking does the first sample's band ahead of its use."""
+        try:
+            self._graph_band(self.samples.first, self.shipped).prepare()
+        except NoReference as lack:
+            return str(lack)
+        return None
+
+    @property
+    def torch_is_reference(self) -> bool:
+        """Whether the graph has an operator that only PyTorch can compute."""
+        return self.torch is not None and self.lack_of_reference is not None
+
+    @functools.cached_property
+    def inputs(self) -> list[Spec]:
+        """The graph's."""
+        return walk.input_specs(self.graph)
+
+    @property
+    def is_dynamic(self) -> bool:
+        """Whether an input has an open size."""
+        return any(spec.is_dynamic for spec in self.inputs)
+
+    def options(self, numerics: Numerics) -> BuildOptions:
+        """What a builder is told."""
+        case = self.case
+        return BuildOptions(numerics, case.workspace, case.optimization_level, *self._profile, timeout=case.timeout)
+
+    def graph_feeds(self, feeds: Tensors) -> Tensors:
+        """Without the inputs that the exporter found unused."""
+        return {spec.name: feeds[spec.name] for spec in self.inputs}
+
+    def band(self, feeds: Tensors, numerics: Numerics) -> Band:
+        """The model's band on one input. Bands of the latest input share their work."""
+        if self.torch_is_reference:
+            return self.band_of(self.facts(numerics), feeds, numerics)
+        return self._graph_band(feeds, numerics)
+
+    def band_of(self, facts: GraphFacts, feeds: Tensors, numerics: Numerics) -> Band:
+        """The band of a graph that was made from the model."""
+        if self.torch and self.torch_is_reference:
+            from trtlab.compare.torch_emulation import TorchEmulation
+
+            return Band(TorchEmulation(self.torch.model, feeds, facts.precision), numerics, self.tolerance)
+        return Band(GraphEmulation(facts, feeds), numerics, self.tolerance)
+
+    @property
+    def notes(self) -> list[Note]:
+        """What the reader should know of how the model and its samples were prepared."""
+        found = [Note(text) for text in self.samples.notes]
+        if self.graph_for(self.shipped) is not self.graph and any(any(walk.subgraphs(n)) for n in self.graph.graph):
+            advice = "Export in half precision to test them."
+            found.append(Note(f"The bodies of If, Loop and Scan nodes keep their precision. {advice}"))
+        if self.torch and self.torch.exported.note:
+            found.append(self.torch.exported.note)
+        return found
+
+    def summary(self) -> ModelSummary:
+        """The graph's make-up, for the page."""
+        weights = [
+            value.const_value for value in self.graph.graph.initializers.values() if value.const_value is not None
+        ]
+        return ModelSummary(
+            origin=f"exported by PyTorch's {self.torch.exported.exporter} exporter" if self.torch else "given as ONNX",
+            opset=walk.opset(self.graph),
+            precision=self.facts(self.shipped).precision,
+            inputs=self.inputs,
+            outputs=walk.output_specs(self.graph),
+            operators=dict(Counter(node.op_type for node in self.graph.graph).most_common()),
+            parameters=sum(math.prod(weight.shape.numpy()) for weight in weights),
+        )
+
+    @functools.cached_property
+    def _profile(self) -> tuple[Ranges, Ranges]:
+        samples = map(self.graph_feeds, self.samples)
+        # Shapes and shape tensors are all that a profile needs; without them, one sample says it all.
+        varies = self.is_dynamic or any(array.dtype.kind == "i" for array in self.samples.first.values())
+        return profile_for(self.case, self.inputs, samples if varies else [next(samples)])
+
+    def _graph_band(self, feeds: Tensors, numerics: Numerics) -> Band:
+        if feeds is not self._latest_feeds:
+            self._latest_feeds, self._latest_bands = feeds, {}
+        facts = self.facts(numerics)
+        if facts not in self._latest_bands:
+            self._latest_bands[facts] = Band(GraphEmulation(facts, feeds), numerics, self.tolerance)
+        return self._latest_bands[facts].under(numerics)
+
+
+def converted(graph: ir.Model, numerics: Numerics) -> ir.Model:
+    """`graph` as a builder has to get it: in the format of `numerics`, unless a flag sees to that."""
+    stays = numerics.narrows_by_flag or numerics.format == precision_of(graph)
+    return graph if stays else retype(graph, numerics.format)
+
+
+def _check_tensor_io(graph: ir.Model) -> None:
+    for value in [*graph.graph.inputs, *graph.graph.outputs]:
+        if not isinstance(value.type, ir.TensorType | None) or value.dtype == ir.DataType.STRING:
+            raise InputError(
+                f"{value.name} is a sequence, an optional or text, and an engine takes and gives only tensors of "
+                "numbers. Export the model with tensors as its inputs and outputs."
+            )

@@ -1,0 +1,112 @@
+"""A form that starts a new case, and saves it as YAML for `trtlab batch`."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import ipywidgets as widgets
+import yaml
+from IPython.display import display
+
+from trtlab.base import parsers
+from trtlab.base.files import safe_name, write_text
+from trtlab.case import Case
+from trtlab.errors import InputError
+from trtlab.report.html import section
+from trtlab.result import Result
+from trtlab.workflow.api import investigate
+
+_MAIN = ("name", "model", "inputs", "observed", "engine", "precision", "fix")
+_FIELD = {"style": {"description_width": "140px"}, "layout": {"width": "760px", "max_width": "98%"}}
+
+
+def case_form() -> CaseForm:
+    """Show it as a cell's last expression."""
+    return CaseForm()
+
+
+class CaseForm(widgets.VBox):
+    """After a run, `result` holds what it found."""
+
+    def __init__(self) -> None:
+        self.result: Result | None = None
+        self.entries = {item.name: _entry(item.name, item.metadata) for item in fields(Case)}
+        self.file = widgets.Text("case.yaml", description="save as", **_FIELD)
+        self.save_button, self.run_button = (
+            widgets.Button(description="Save"),
+            widgets.Button(description="Run", button_style="primary"),
+        )
+        self.message, self._shown = widgets.Label(), widgets.Output()
+        more = widgets.Accordion(
+            [widgets.VBox([e for name, e in self.entries.items() if name not in _MAIN])], titles=["More settings"]
+        )
+        super().__init__(
+            [
+                *map(self.entries.get, _MAIN),
+                more,
+                self.file,
+                widgets.HBox([self.save_button, self.run_button]),
+                self.message,
+                self._shown,
+            ]
+        )
+        self.save_button.on_click(lambda _: self._attempt(self._save))
+        self.run_button.on_click(lambda _: self._attempt(self._run))
+
+    def values(self) -> dict[str, Any]:
+        """The settings as they were typed."""
+        given = {
+            name: entry.value.strip() if isinstance(entry.value, str) else entry.value
+            for name, entry in self.entries.items()
+        }
+        lists = {name for name, entry in self.entries.items() if isinstance(entry, widgets.Textarea)}
+        return {
+            name: [line.strip() for line in v.splitlines() if line.strip()] if name in lists else v
+            for name, v in given.items()
+        }
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+        note = section("note", text=f"In JupyterLab this is a form for a new case: {', '.join(_MAIN)} and more.")
+        return {**super()._repr_mimebundle_(**options), "text/plain": "trtlab case form", "text/html": note.html}
+
+    def _attempt(self, action: Any) -> None:
+        try:
+            self.message.value = action()
+        except (InputError, OSError) as error:
+            self.message.value = str(error)
+        except KeyboardInterrupt:
+            self.message.value = "Interrupted."
+
+    def _save(self) -> str:
+        case, path = Case.of(self.values()), Path(self.file.value)
+        if path.exists():
+            raise InputError(f"{path} exists, and is not overwritten. Choose another name.")
+        # Paths in a case file start at its own folder.
+        moved = case.relative_to(Path(os.path.relpath(Path.cwd(), path.absolute().parent)))
+        write_text(
+            path,
+            yaml.safe_dump({"cases": [{"name": case.title, **moved.to_dict()}]}, sort_keys=False, allow_unicode=True),
+        )
+        return f"Saved {path}. Run it with: trtlab batch {path} --out results"
+
+    def _run(self) -> str:
+        out = Path("results", safe_name(Case.of(self.values()).title))
+        self._shown.clear_output()
+        with self._shown:  # which would swallow an error, so it is carried out of the block
+            try:
+                self.result = investigate(**self.values(), out=out)
+            except (InputError, OSError, KeyboardInterrupt) as error:
+                return str(error) or "Interrupted."
+            display(self.result)
+        return f"The report is {out / 'report.html'}."
+
+
+def _entry(name: str, about: Any) -> widgets.Widget:
+    if about["parse"] is parsers.boolean:
+        return widgets.Checkbox(getattr(Case(), name), description=f"{name}: {about['about']}", **_FIELD)
+    if about["many"]:
+        return widgets.Textarea(description=name, placeholder=f"{about['about']} (one to a line)", rows=2, **_FIELD)
+    return widgets.Text(description=name, placeholder=about["about"], **_FIELD)

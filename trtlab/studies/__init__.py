@@ -1,1 +1,0 @@
-"""Experiments on a whole engine, for questions that one input cannot answer."""

@@ -1,0 +1,47 @@
+"""Pose and landmarks: rows that each hold a position, and perhaps a score."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from trtlab.base.tensors import cast, is_float
+from trtlab.result import Effect
+from trtlab.tasks.task import OneOutputTask
+
+
+class Keypoints(OneOutputTask):
+    """Each point's numbers lie along the last axis."""
+
+    name, words = "keypoints", "keypoints"
+
+    @staticmethod
+    def can_read(array: np.ndarray) -> bool:
+        """Rows of two numbers or more."""
+        return array.ndim >= 2 and array.size > 0 and array.shape[-1] >= 2
+
+    @staticmethod
+    def recognises(array: np.ndarray) -> bool:
+        """Batches of rows of two or three floats."""
+        return array.ndim in (3, 4) and array.shape[-1] in (2, 3) and is_float(array)
+
+    def compare(self, values: np.ndarray, expected: np.ndarray, allowed: np.ndarray | None) -> Effect:
+        """How many points move visibly, and how many of those only change places in the list."""
+        got, want = (cast(array, np.float64).reshape(-1, array.shape[-1]) for array in (values, expected))
+        columns = position_columns(want)
+        distance = np.nan_to_num(np.linalg.norm((got - want)[:, columns], axis=1), nan=np.inf)
+        # A hundredth of the points' extent is less than anyone sees.
+        visible = 0.01 * max(float(np.ptp(np.nan_to_num(want[:, columns]))), 1e-9)
+        moved = distance > visible
+        if not moved.any():
+            return Effect(self.outputs[0], self.name, f"None of the {len(want)} keypoints moves visibly.", 0, len(want))
+        places = {tuple(row) for row in np.round(want[moved][:, columns], 3)}
+        swapped = sum(tuple(row) in places for row in np.round(got[moved][:, columns], 3))
+        summary = f"{moved.sum()} of {len(want)} keypoints move visibly, the farthest by {distance.max():.3g}"
+        summary += f"; {swapped} of them only change places in the list." if swapped else "."
+        return Effect(self.outputs[0], self.name, summary, int(moved.sum()), len(want))
+
+
+def position_columns(rows: np.ndarray) -> list[int]:
+    """The two columns that hold a position: the last two if the first alone looks like a score."""
+    scored = [bool(np.all((column >= 0) & (column <= 1))) for column in rows.T]
+    return [1, 2] if len(scored) > 2 and scored[0] and not scored[2] else [0, 1]

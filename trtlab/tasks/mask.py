@@ -1,0 +1,125 @@
+"""Segmentation: a class for each pixel or voxel."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import numpy as np
+
+from trtlab.base.tensors import cast, is_float
+from trtlab.result import Blob, ClassOverlap, Effect
+from trtlab.tasks.task import OneOutputTask
+
+_SMALLEST_SIDE, _MOST_CLASSES = 8, 256
+_LISTED_BLOBS, _CLASSES_WITH_BLOBS = 8, 6
+
+
+class Mask(OneOutputTask):
+    """Scores for each class, one channel to be cut at a threshold, or class numbers."""
+
+    name, words = "mask", "a mask"
+
+    def __init__(self, output: str, expected: np.ndarray) -> None:
+        super().__init__(output, expected)
+        shape = expected.shape
+        self.channels_last = len(shape) >= 4 and shape[-1] < shape[1] and shape[-1] < min(shape[2:-1])
+        self.holds_labels = not is_float(expected)
+        probabilities = is_float(expected) and float(expected.min()) >= 0 and float(expected.max()) <= 1
+        self.threshold = 0.5 if probabilities else 0.0
+
+    @staticmethod
+    def can_read(array: np.ndarray) -> bool:
+        """From one plane to a batch of volumes."""
+        return 2 <= array.ndim <= 5 and array.size > 0
+
+    @staticmethod
+    def recognises(array: np.ndarray) -> bool:
+        """Sides of an image's size, with the classes first or last, or small whole numbers."""
+        shape = array.shape
+        if array.ndim in (4, 5):
+            classes_first = min(shape[2:]) >= _SMALLEST_SIDE and shape[1] <= _MOST_CLASSES
+            return classes_first or min(shape[1:-1]) >= _SMALLEST_SIDE > shape[-1]
+        is_label_map = array.ndim == 3 and min(shape[1:]) >= _SMALLEST_SIDE and not is_float(array)
+        return bool(is_label_map and array.min() >= 0 and array.max() < _MOST_CLASSES)
+
+    def planes(self, array: np.ndarray) -> np.ndarray:
+        """The output as batch x class x space."""
+        if array.ndim <= 3:
+            return array.reshape(-1, 1, *array.shape[-2:])
+        return np.moveaxis(array, -1, 1) if self.channels_last else array
+
+    def labels(self, array: np.ndarray, threshold: float | None = None) -> np.ndarray:
+        """Each pixel's class, as batch x space."""
+        planes = self.planes(cast(array, np.float32))
+        if self.holds_labels:
+            whole = np.clip(np.nan_to_num(planes), 0, _MOST_CLASSES).astype(np.int16)
+            return whole[:, 0] if planes.shape[1] == 1 else whole
+        if planes.shape[1] == 1:
+            return (planes[:, 0] > (self.threshold if threshold is None else threshold)).astype(np.int16)
+        # Plane by plane, since argmax across the class axis would copy the tensor.
+        best, labels = planes[:, 0].copy(), np.zeros(planes[:, 0].shape, np.int16)
+        for label in range(1, planes.shape[1]):
+            labels[planes[:, label] > best] = label
+            np.fmax(best, planes[:, label], out=best)
+        return labels
+
+    def lowest_iou(self, values: np.ndarray, expected: np.ndarray) -> float:
+        """Of the class that suffers most."""
+        return min(item.iou for item in _overlaps(self.labels(values), self.labels(expected)))
+
+    def compare(self, values: np.ndarray, expected: np.ndarray, allowed: np.ndarray | None) -> Effect:
+        """How many pixels change class, how many of those were near-ties, and where the largest patches lie."""
+        labels, right = self.labels(values), self.labels(expected)
+        flipped = labels != right
+        changed, classes = int(flipped.sum()), _overlaps(labels, right)
+        unit = "voxels" if labels.ndim > 3 else "pixels"
+        if not changed:
+            summary = f"None of the {labels.size:,} {unit} changes class."
+            return Effect(self.outputs[0], self.name, summary, 0, labels.size, 0, classes)
+        near = None if allowed is None or self.holds_labels else self._near_ties(expected, allowed, labels, flipped)
+        ties = "" if near is None else f", {'all' if near == changed else f'{near:,}'} of them on near-ties"
+        summary = (
+            f"{changed:,} of {labels.size:,} {unit} ({changed / labels.size:.2%}) change class{ties}; "
+            f"the lowest IoU of a class is {min(item.iou for item in classes):.4f}."
+        )
+        blobs = _blobs(labels, right, flipped)
+        return Effect(self.outputs[0], self.name, summary, changed, labels.size, near, classes, blobs)
+
+    def _near_ties(self, expected: np.ndarray, allowed: np.ndarray, labels: np.ndarray, flipped: np.ndarray) -> int:
+        """Flips between classes whose reference scores are closer than the band."""
+        scores, band = (np.moveaxis(self.planes(array), 1, -1)[flipped] for array in (expected, allowed))
+        if scores.shape[1] == 1:
+            return int(np.sum(np.abs(scores - self.threshold) <= band))
+        rows, taken, best = np.arange(len(scores)), labels[flipped], scores.argmax(1)
+        return int(np.sum(scores[rows, best] - scores[rows, taken] <= band[rows, best] + band[rows, taken]))
+
+
+def _overlaps(labels: np.ndarray, right: np.ndarray) -> list[ClassOverlap]:
+    count = int(max(labels.max(), right.max())) + 1
+    got, want, both = (np.bincount(a.reshape(-1), minlength=count) for a in (labels, right, right[labels == right]))
+    return [
+        ClassOverlap(
+            int(c), int(want[c]), float(both[c] / (got + want - both)[c]), float(2 * both[c] / (got + want)[c])
+        )
+        for c in np.flatnonzero(got + want)
+    ]
+
+
+def _blobs(labels: np.ndarray, right: np.ndarray, flipped: np.ndarray) -> list[Blob]:
+    """The largest connected patches that a class other than the background gains or loses."""
+    from scipy import ndimage
+
+    touching = ndimage.generate_binary_structure(labels.ndim, labels.ndim)
+    touching[[0, 2]] = False  # not across the batch
+    blobs = []
+    sides: dict[Literal["added", "missing"], np.ndarray] = {"added": labels, "missing": right}
+    for kind, side in sides.items():
+        counts = np.bincount(side[flipped])
+        for label in [c for c in np.argsort(-counts) if c and counts[c]][:_CLASSES_WITH_BLOBS]:
+            patches, _ = ndimage.label(flipped & (side == label), touching)
+            sizes = np.bincount(patches[patches > 0])
+            for patch in [p for p in np.argsort(-sizes)[:_LISTED_BLOBS] if sizes[p]]:
+                where = np.argwhere(patches == patch)
+                place = (np.rint(where.mean(0)).astype(int), where.min(0), where.max(0))
+                blobs.append(Blob(kind, int(label), len(where), *(part.tolist() for part in place)))
+    return sorted(blobs, key=lambda blob: -blob.pixels)[:_LISTED_BLOBS]

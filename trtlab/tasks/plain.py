@@ -1,0 +1,37 @@
+"""An output that is read as no more than numbers."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from trtlab.base.tensors import cast, is_float
+from trtlab.compare.measure import deviation
+from trtlab.result import Effect
+from trtlab.tasks.task import OneOutputTask
+
+
+class PlainTensor(OneOutputTask):
+    """Any tensor."""
+
+    name, words = "tensor", "a plain tensor"
+
+    @staticmethod
+    def can_read(array: np.ndarray) -> bool:
+        """Always."""
+        return True
+
+    @staticmethod
+    def recognises(array: np.ndarray) -> bool:
+        """Always."""
+        return True
+
+    def compare(self, values: np.ndarray, expected: np.ndarray, allowed: np.ndarray | None) -> Effect:
+        """How far the values move, or for integers how many do."""
+        error = deviation(values, expected)
+        changed = int(np.count_nonzero(error))
+        if is_float(expected) and changed:
+            largest = np.abs(cast(expected, np.float32)).max()
+            summary = f"Values of up to {largest:.3g} move by at most {error.max():.3g}."
+        else:
+            summary = f"{changed:,} of {error.size:,} values differ."
+        return Effect(self.outputs[0], self.name, summary, changed, error.size)

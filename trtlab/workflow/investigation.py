@@ -1,0 +1,169 @@
+"""One case from export to verdict, in steps that a notebook can take one by one."""
+
+from __future__ import annotations
+
+import functools
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from trtlab.base.progress import say
+from trtlab.case import Case
+from trtlab.errors import ExportError, InputError
+from trtlab.result import Result, SavedStudy
+from trtlab.runners.contract import Runner
+from trtlab.runners.tensorrt import TensorRT
+from trtlab.storage import store
+from trtlab.storage.staging import Staging, claim
+
+if TYPE_CHECKING:
+    from trtlab.diagnose.saved import Infer
+    from trtlab.workflow.steps import Steps
+
+
+def _step(after: str | None) -> Callable[[Callable[[Investigation], None]], Callable[[Investigation], Result]]:
+    """A step runs once, after the one it needs. If it is interrupted it leaves no worker, and can be run again."""
+
+    def decorate(method: Callable[[Investigation], None]) -> Callable[[Investigation], Result]:
+        @functools.wraps(method)
+        def run(self: Investigation) -> Result:
+            if method.__name__ in self._done or self._reopened:
+                return self.result
+            if after:
+                getattr(self, after)()
+            started = time.perf_counter()
+            try:
+                if self._steps is not None or after is None:
+                    method(self)
+            except BaseException:
+                self.close()
+                raise
+            self._done.add(method.__name__)
+            self.result.seconds[method.__name__] = round(time.perf_counter() - started, 3)
+            return self.result
+
+        return run
+
+    return decorate
+
+
+class Investigation:
+    """Each step returns the result so far. `runner` replaces TensorRT, under its own label."""
+
+    def __init__(self, case: Case, out: str | Path | None = None, runner: Runner | None = None) -> None:
+        self.case = case
+        self._out = Path(out).expanduser() if out else None
+        self._runners = [runner or TensorRT(case.library, case.gpu_memory, case.plugins, case.allow_host_code)]
+        self.result = Result(case.title, case=case.to_dict())
+        self._steps: Steps | None = None
+        self._done: set[str] = set()
+        self._saved: set[str] = set()
+        self._reopened = False
+        if self._out:
+            claim(self._out, case.files())
+
+    @classmethod
+    def reopen(cls, folder: str | Path) -> Investigation:
+        """A finished investigation, whose steps all return the stored result."""
+        reopened = cls(Case(model="(stored)"))
+        reopened.result, reopened._reopened = store.load(folder), True
+        return reopened
+
+    @_step(after=None)
+    def export(self) -> None:
+        """Loads the model and its inputs, and exports it if it is not ONNX yet."""
+        # The workers start up while this process imports and exports.
+        for runner in self._runners:
+            runner.warm_up()
+        say("reading the model" if self.case.is_onnx else "exporting the model")
+        from trtlab.judge.subject import Subject
+        from trtlab.workflow import record
+        from trtlab.workflow.steps import Steps
+
+        try:
+            subject = Subject.of(self.case)
+        except ExportError as error:
+            record.failed_export(self.result, str(error))
+        else:
+            self._steps = Steps(subject, self._runners, self.result, self._staging.folder)
+
+    @_step(after="export")
+    def build(self) -> None:
+        """Parses the graph and builds an engine, which needs no GPU."""
+        self._ready.build()
+
+    @_step(after="build")
+    def infer(self) -> None:
+        """Runs every backend on every sample, and gives the verdict."""
+        self._ready.infer()
+
+    @_step(after="infer")
+    def diagnose(self) -> None:
+        """Finds the cause and the culprits of each broken link, and writes the reproducer."""
+        self._ready.diagnose()
+
+    @_step(after="diagnose")
+    def cure(self) -> None:
+        """Searches for a verified fix."""
+        self._ready.cure()
+
+    @_step(after="export")
+    def sweep_shapes(self) -> None:
+        """Runs a dynamic model at the ends of its profile, at odd sizes and at larger batches."""
+        self._ready.sweep_shapes()
+
+    def compare_saved(self, infer: Infer | None = None) -> SavedStudy:
+        """Holds the engine as built against itself saved and loaded, rerun and rebuilt, and against `infer`."""
+        from trtlab.diagnose.saved import compare_saved
+
+        self.export()
+        try:
+            return compare_saved(self._ready.subject, self._ready.builds, infer)
+        finally:
+            self.close()
+
+    def finish(self) -> Result:
+        """Takes the steps that are left, writes the result folder if there is one, and ends the workers."""
+        if self._reopened:
+            return self.result
+        try:
+            self.diagnose()
+            if self.case.fix:
+                self.cure()
+            if self._out and self._done != self._saved:
+                self._save(self._out)
+        finally:
+            self.close()
+        return self.result
+
+    def close(self) -> None:
+        """Ends the workers. A later step starts new ones."""
+        for runner in self._runners:
+            runner.close()
+        if self._steps:
+            self._steps.forget_engines()
+
+    def __enter__(self) -> Investigation:
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self.close()
+        if "_staging" in vars(self):
+            self._staging.discard()
+
+    @functools.cached_property
+    def _staging(self) -> Staging:
+        return Staging(self._out)
+
+    @property
+    def _ready(self) -> Steps:
+        if self._steps is None:
+            raise InputError(f"{self.result.summary} Mend that first: {self.result.links[0].note}")
+        return self._steps
+
+    def _save(self, out: Path) -> None:
+        store.save(self.result, self._staging.folder)
+        self._staging.publish()
+        self.result.folder = out
+        self._saved = set(self._done)

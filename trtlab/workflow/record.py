@@ -1,0 +1,104 @@
+"""The one place that writes into a Result. Each function adds what one step found."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from trtlab.base.environment import describe_environment
+from trtlab.diagnose.evidence import Diagnosis
+from trtlab.fix.cure import Cure
+from trtlab.graph.hazards import hazards_in
+from trtlab.judge.builds import Build
+from trtlab.judge.chain import Chain
+from trtlab.judge.shapes import Sweep
+from trtlab.judge.subject import Subject
+from trtlab.judge.verdict import Ruling
+from trtlab.report.ticket import ticket_text
+from trtlab.result import Cause, Link, Note, Reproducer, Result
+from trtlab.runners.contract import EngineFailure
+from trtlab.runners.tensorrt import builder_log
+
+
+def model(result: Result, subject: Subject) -> None:
+    """The graph and its samples."""
+    result.environment = describe_environment()
+    result.model, result.hazards = subject.summary(), hazards_in(subject.graph)
+    result.samples = list(subject.samples.labels)
+    result.tensors[0, "input"] = subject.samples.first
+    notes(result, subject.notes)
+
+
+def failed_export(result: Result, message: str) -> None:
+    """There is no graph, so this is all that the result will hold."""
+    cause = Cause("unsupported", "reproduced", "The exporter stops with an error; the chain shows its words.")
+    ruling(result, Ruling("failure", (Note("PyTorch cannot export the model to ONNX."),), "export", cause))
+    result.environment = describe_environment()
+    result.links, result.labels = [Link("torch", "export", "failed", message)], {"torch": "PyTorch's exporter"}
+
+
+def engines(result: Result, builds: Sequence[Build]) -> None:
+    """What each installation is, and what it built."""
+    build, outcome = builds[0], builds[0].outcome
+    result.environment |= build.runner.environment()
+    result.labels["tensorrt"] = build.runner.label
+    result.engine = builder_log.summary_of_failure(outcome) if isinstance(outcome, EngineFailure) else outcome.summary
+
+
+def sweep(result: Result, subject: Subject, found: Sweep) -> None:
+    """The engine at other shapes, one of which may have joined the samples."""
+    result.shape_trials, result.samples = list(found.trials), list(subject.samples.labels)
+    notes(result, found.notes)
+
+
+def chain(result: Result, subject: Subject, found: Chain) -> None:
+    """Every run, and the tensors of the stored samples and of the one that the verdict rests on."""
+    result.links, result.samples = list(found.links.values()), list(found.samples)
+    result.labels["reference"] = "PyTorch" if subject.torch_is_reference else "ONNX Runtime, unoptimised"
+    result.labels |= {run.backend.id: run.backend.label for run in found.runs}
+    shown = set(found.stored)
+    if decisive := found.decisive:
+        result.focus = decisive.trial.sample
+        shown.add(result.focus)
+    groups = [*found.stored.items(), *((run.trial.sample, run.trial.siblings) for run in found.runs)]
+    for sample, tensors in groups:
+        if sample in shown:
+            result.tensors |= {(sample, backend): group for backend, group in tensors.items()}
+    notes(result, found.notes)
+
+
+def ruling(result: Result, found: Ruling) -> None:
+    """Takes the place of any earlier one."""
+    result.verdict, result.stage, result.cause = found.verdict, found.stage, found.cause
+    result.culprits = list(found.culprits)
+    result.summary = " ".join(map(str, found.summary))
+    result.own_words.summary = " ".join(part.text for part in found.summary if part.text)
+    notes(result, found.notes)
+
+
+def diagnosis(result: Result, sample: int, found: Diagnosis, is_first: bool) -> None:
+    """The first broken run's finding is the ruling's; those of later runs stand beside it."""
+    result.experiments += found.experiments
+    result.node_errors = result.node_errors or list(found.node_errors)
+    for name, tensors in found.tensors.items():
+        result.tensors.setdefault((sample, name), tensors)
+    if found.finding and not is_first and not found.inherited:
+        result.further.append(found.finding)
+
+
+def reproducer(result: Result, found: Reproducer) -> None:
+    """With its ticket, which is written from the result as it now stands."""
+    result.reproducer = found
+    found.ticket = ticket_text(result)
+
+
+def cure(result: Result, sample: int, found: Cure) -> None:
+    """The fix, and its outputs for the pictures."""
+    result.fix, result.quantization = found.fix, found.quantization
+    if found.outputs:
+        result.tensors[sample, "fixed"], result.labels["fixed"] = found.outputs, found.label
+
+
+def notes(result: Result, found: Sequence[Note]) -> None:
+    """Each stands once."""
+    for note in found:
+        result.note(note)

@@ -1,0 +1,140 @@
+"""The steps after the export. Each works its values out, writes its files, and only then records them."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from trtlab.base.progress import say
+from trtlab.base.scrub import scrub
+from trtlab.diagnose.evidence import Diagnosis, Evidence
+from trtlab.diagnose.explain import explain
+from trtlab.errors import InputError, first_line
+from trtlab.fix.triage import treat
+from trtlab.formats.onnx_model import write_model
+from trtlab.judge import shapes, verdict
+from trtlab.judge.builds import Build
+from trtlab.judge.chain import Chain, Run
+from trtlab.judge.examine import examine
+from trtlab.judge.subject import Subject
+from trtlab.repro.handover import Handover
+from trtlab.result import Note, Reproducer, Result
+from trtlab.runners.contract import Runner
+from trtlab.workflow import record
+
+
+class Steps:
+    """Holds what each step leaves for the next. `Investigation` sees to their order."""
+
+    _chain: Chain
+    _ruling: verdict.Ruling
+
+    def __init__(self, subject: Subject, runners: Sequence[Runner], result: Result, folder: Path) -> None:
+        self.subject, self._runners, self._result, self._folder = subject, runners, result, folder
+        self._builds: list[Build] = []
+        self._diagnosis = Diagnosis()
+        if subject.torch:
+            write_model(subject.graph, folder / "exported.onnx")
+        record.model(result, subject)
+
+    @property
+    def builds(self) -> list[Build]:
+        """One for each installation."""
+        if not self._builds:
+            numbered = enumerate(self._runners, 1)
+            self._builds = [Build(self.subject, runner, self.subject.shipped, number) for number, runner in numbered]
+        return self._builds
+
+    def forget_engines(self) -> None:
+        """For when their processes have ended."""
+        for build in self._builds:
+            build.forget()
+
+    def build(self) -> None:
+        """While TensorRT builds, this process does what would otherwise come after."""
+        say("building the engine")
+        first = self.builds[0]
+        first.start()
+        if not self.subject.lack_of_reference and first.runner.can_run:
+            importlib.import_module("scipy.ndimage")
+        if log := "".join(build.outcome.log for build in self.builds):
+            (self._folder / "build.log").write_text(scrub(log), encoding="utf-8")
+        record.engines(self._result, self.builds)
+
+    def sweep_shapes(self) -> None:
+        """The first shape at which an engine is wrong joins the samples, so that it is diagnosed like any other."""
+        found = shapes.sweep(self.subject, self.builds)
+        if found.wrong_sample:
+            self.subject.samples.add(*found.wrong_sample)
+            self.forget_engines()
+        record.sweep(self._result, self.subject, found)
+
+    def infer(self) -> None:
+        """Runs the chain and gives the verdict."""
+        subject = self.subject
+        can_compare = not subject.lack_of_reference or subject.torch_is_reference
+        can_run = any(build.runner.can_run for build in self.builds)
+        if shapes.has_profile(subject) and can_compare and can_run and not self._result.shape_trials:
+            self.sweep_shapes()
+        self._chain = examine(subject, self.builds)
+        self._ruling = verdict.decide(subject, self._chain)
+        record.chain(self._result, subject, self._chain)
+        record.ruling(self._result, self._ruling)
+
+    def diagnose(self) -> None:
+        """Explains each broken run, and hands over a reproducer of the first."""
+        if not self._chain.broken:
+            return
+        first, *later = self._chain.broken
+        handover = Handover(self._evidence(first), self._folder)
+        self._diagnosis = self._explained(self._evidence(first, handover))
+        further = [(run, self._explained(self._evidence(run))) for run in later]
+        handed: Reproducer | Note | None = None
+        with self._optional("reproducer"):
+            handed = handover.finish(self._diagnosis)
+        if doubt := self._diagnosis.doubt:
+            self._ruling = verdict.withheld(self._chain.links[first.backend.id], doubt)
+        elif finding := self._diagnosis.finding:
+            self._ruling = self._ruling.explained_by(finding)
+        record.ruling(self._result, self._ruling)
+        for run, diagnosis in [(first, self._diagnosis), *further]:
+            record.diagnosis(self._result, run.trial.sample, diagnosis, run is first)
+        if isinstance(handed, Reproducer):
+            with self._optional("reproducer"):
+                record.reproducer(self._result, handed)
+                handover.pack(handed.ticket)
+        elif handed:
+            record.notes(self._result, [handed])
+
+    def cure(self) -> None:
+        """Searches for a fix of the first broken run or, with none, of an engine that misses the user's target."""
+        evidence = self._evidence([*self._chain.broken, *self._chain.of_kind("tensorrt")][0])
+        with self._optional("search for a fix"):
+            found = treat(evidence, self._diagnosis, self._ruling, self._folder)
+            record.cure(self._result, evidence.trial.sample, found)
+
+    def _evidence(self, run: Run, handover: Handover | None = None) -> Evidence:
+        build = run.backend.build or self.builds[0]
+        return Evidence(self.subject, self._chain, run, build, handover.draft if handover else None)
+
+    def _explained(self, evidence: Evidence) -> Diagnosis:
+        say(f"diagnosing {evidence.run.backend.label}")
+        with self._optional("diagnosis"):
+            return explain(evidence)
+        return Diagnosis()
+
+    @contextmanager
+    def _optional(self, what: str) -> Iterator[None]:
+        """A defect in a later step must not cost the user the verdict."""
+        try:
+            yield
+        except (OSError, InputError):
+            raise
+        except Exception as error:
+            if os.environ.get("TRTLAB_DEBUG"):
+                raise
+            text = f"The {what} stopped on a defect in trtlab ({type(error).__name__})."
+            record.notes(self._result, [Note(text, f"It said: {first_line(error)}")])
