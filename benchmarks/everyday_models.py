@@ -1,6 +1,7 @@
 """Counts alarms on small everyday networks and heads, on live engines in three precisions. Needs a GPU.
 
-    python benchmarks/everyday_models.py [--jobs 6] [--keep DIR]
+    python benchmarks/everyday_models.py [HEAD ...] [--jobs 6] [--keep DIR] [--precisions fp16]
+        [--via COMMAND] [--trtexec=FLAGS]
 
 Nothing is planted, so each alarm is a real fault or a false one. --keep stores their result folders.
 """
@@ -87,20 +88,27 @@ class Network(nn.Module):
 
 
 @functools.cache
-def warm_runner():
-    return TensorRT()
+def warm_runner(via):
+    runner = TensorRT(via=via)
+    runner.warm_up()
+    return runner
 
 
-def judge(name, keep):
+def judge(name, options):
+    runner, keep = warm_runner(options.via), options.keep
     torch.manual_seed(list(HEADS).index(name))
     model, x, rows = Network(HEADS[name]).eval(), torch.randn(2, 3, 64, 64), []
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.onnx")
-        torch.onnx.export(model, (x,), path, opset_version=18, external_data=False, verbose=False)
-        for precision in PRECISIONS:
-            case = Case.of({"model": path, "inputs": x.numpy(), "precision": precision, "timeout": 30})
+        opset = runner.traits.export_opset or 18
+        torch.onnx.export(
+            model, (x,), path, opset_version=opset, dynamo=opset >= 18, external_data=False, verbose=False
+        )
+        for precision in options.precisions:
+            settings = {"precision": precision, "trtexec": options.trtexec, "timeout": 120}
+            case = Case.of({"model": path, "inputs": x.numpy(), **settings})
             out = Path(folder, precision)
-            lab = Investigation(case, out, runner=warm_runner())
+            lab = Investigation(case, out, runner=runner)
             result = lab.infer()
             if result.verdict in ("mismatch", "failure"):
                 lab.finish()
@@ -113,15 +121,21 @@ def judge(name, keep):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("heads", nargs="*", default=list(HEADS))
+    parser.add_argument("--precisions", nargs="+", default=PRECISIONS)
+    parser.add_argument("--via")
+    parser.add_argument("--trtexec")
     parser.add_argument("--jobs", type=int, default=6)
     parser.add_argument("--keep", type=Path)
     options = parser.parse_args()
     os.environ |= {"TRTLAB_QUIET": "1", "OMP_NUM_THREADS": "1"}
     with ProcessPoolExecutor(options.jobs, get_context("spawn")) as pool:
-        rows = [row for rows in pool.map(functools.partial(judge, keep=options.keep), HEADS) for row in rows]
-    for name, precision, verdict, ratio, cause in rows:
-        if verdict in ("mismatch", "failure") or ratio > 0.8:
-            print(f"{name} {precision}: {verdict}, {ratio:.2f} of the band;", cause and f"{cause.id}: {cause.summary}")
+        rows = []
+        for own in pool.map(functools.partial(judge, options=options), options.heads):
+            rows += own
+            for name, precision, verdict, ratio, cause in own:
+                why = f"; {cause.id}: {cause.summary}" if cause and verdict in ("mismatch", "failure") else ""
+                print(f"{name} {precision}: {verdict}, {ratio:.2f} of the band{why}", flush=True)
     print(f"{len(rows)} runs:", dict(Counter(row[2] for row in rows)))
 
 

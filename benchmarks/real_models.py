@@ -1,6 +1,7 @@
 """Runs trtlab on well-known models. Needs timm, transformers and scikit-image.
 
     python benchmarks/real_models.py resnet50 dinov2 minilm [--seeded] [--weights FILE] [--precisions fp32 fp16]
+        [--via COMMAND] [--trtexec=FLAGS]
 
 The weights come from Hugging Face, or from --weights (safetensors), or with --seeded are random.
 """
@@ -69,6 +70,8 @@ def main():
     parser.add_argument("--precisions", nargs="+", default=["fp32", "fp16", "bf16"])
     parser.add_argument("--seeded", action="store_true")
     parser.add_argument("--weights")
+    parser.add_argument("--via")
+    parser.add_argument("--trtexec")
     options = parser.parse_args()
     os.environ["TRTLAB_QUIET"] = "1"
     for name in options.models:
@@ -76,7 +79,8 @@ def main():
         model, inputs = (resnet if name.startswith("resnet") else transformer)(name, options)
         for precision in options.precisions:
             started = time.monotonic()
-            result = trtlab.investigate(model.eval(), inputs, precision=precision)
+            settings = {"precision": precision, "via": options.via, "trtexec": options.trtexec}
+            result = trtlab.investigate(model.eval(), inputs, **settings)
             links = [
                 f"{link.backend} {link.state} {max(link.ratios):.2f} ({max(link.errors):.1e})"
                 for link in result.links

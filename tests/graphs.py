@@ -43,12 +43,23 @@ def overflowing(kind="float16"):
     """A hand-written norm whose squares pass 65,504."""
     dtype = np.float16 if kind == "float16" else np.float32
     return graph(
-        f"""({kind}[1,3,16,16] x, {kind}[8,3,3,3] w, {kind} gain, int64[1] axes) => ({kind}[1,8,16,16] y) {{
+        f"""({kind}[1,3,16,16] x, {kind}[8,3,3,3] w, {kind} gain) => ({kind}[1,8,16,16] y) {{
             c = Conv<pads=[1,1,1,1]>(x, w)  big = Mul(c, gain)  square = Mul(big, big)
-            mean = ReduceMean(square, axes)  root = Sqrt(mean)  unit = Div(big, root)  y = Tanh(unit) }}""",
+            mean = ReduceMean<axes=[1]>(square)  root = Sqrt(mean)  unit = Div(big, root)  y = Tanh(unit) }}""",
+        16,
         w=normal(8, 3, 3, 3, scale=0.3).astype(dtype),
         gain=dtype(120),
-        axes=np.array([1]),
+    )
+
+
+def scattering():
+    """Adds rows into a table, some of them twice. TensorRT 8.6 overwrites them."""
+    return graph(
+        """(float[6,8] x, float[5,8] table, int64[6,1] rows) => (float[5,8] y) {
+            t = Tanh(x)  s = ScatterND<reduction="add">(table, rows, t)  y = Softsign(s) }""",
+        16,
+        table=normal(5, 8, seed=1),
+        rows=np.array([[0], [3], [3], [1], [0], [4]]),
     )
 
 

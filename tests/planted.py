@@ -11,13 +11,13 @@ import onnx_ir as ir
 
 from trtlab import Case, Investigation
 from trtlab.base.tensors import cast, is_float
+from trtlab.batch.worker import Worker
 from trtlab.compare.noise import Arithmetic, Noise
 from trtlab.graph import walk
 from trtlab.graph.retype import is_half
 from trtlab.result import EngineSummary
 from trtlab.runners.contract import EngineFailure
 from trtlab.runners.cpu.reference import Interpreter
-from trtlab.runners.worker import Worker
 
 LABEL = "CPU stand-in with planted faults"
 # Not one of the draws that the band is made of.

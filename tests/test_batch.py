@@ -13,7 +13,7 @@ from test_worker import wait_until_gone
 
 import trtlab
 from trtlab.batch.cases import read_jobs
-from trtlab.batch.run import lanes
+from trtlab.batch.gpus import lanes
 from trtlab.batch.summary import read_batch
 
 X = normal(1, 3, 16, 16)

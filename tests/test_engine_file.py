@@ -11,9 +11,9 @@ from trtlab.formats.plan import parse_plan
 X = normal(1, 3, 16, 16)
 
 
-def with_engine(tmp_path, built_from, runner=None):
+def with_engine(tmp_path, built_from, runner=None, **settings):
     (tmp_path / "model.engine").write_bytes(plan_of(built_from))
-    return investigate(saved(segmenter(), tmp_path), X, runner, engine=tmp_path / "model.engine")
+    return investigate(saved(segmenter(), tmp_path), X, runner, engine=tmp_path / "model.engine", **settings)
 
 
 def test_an_engine_of_this_model_is_right(tmp_path):
@@ -24,13 +24,19 @@ def test_an_engine_of_this_model_is_right(tmp_path):
     ("other", "words"),
     [
         (segmenter(seed=9), "other weights than"),
-        (segmenter(middle="Tanh(r)"), "another graph"),
         (segmenter(classes=5), "shape"),
     ],
 )
 def test_an_engine_of_another_model_is_stale(tmp_path, other, words):
     result = with_engine(tmp_path, other)
     assert found(result)[1:] == ("engine-file", "stale-engine") and words in result.cause.summary
+
+
+def test_an_engine_with_the_same_weights_is_stale_only_once_its_flags_are_known(tmp_path):
+    result = with_engine(tmp_path, segmenter(middle="Tanh(r)"))
+    assert (result.cause.id, result.cause.proof) == ("unknown", "suspected") and "--trtexec" in result.cause.summary
+    result = with_engine(tmp_path, segmenter(middle="Tanh(r)"), trtexec="--stronglyTyped")
+    assert result.cause.id == "stale-engine" and "another graph" in result.cause.summary
 
 
 def test_an_engine_that_cannot_load_here_is_explained(tmp_path):

@@ -29,6 +29,32 @@ def test_a_bad_fusion_is_broken_up(tmp_path):
     assert fix.verified and "barrier after Tanh" in fix.summary
 
 
+class SeesThrough(PlantedRunner):
+    """Exp is wrong after Tanh unless one of `opaque` stands between them, or the result of Tanh is an output."""
+
+    def __init__(self, *opaque):
+        super().__init__()
+        self.opaque = opaque
+
+    def build(self, model, options):
+        ops = [node.op_type for node in model.graph]
+        between = ops[ops.index("Tanh") : ops.index("Exp")] if {"Tanh", "Exp"} <= set(ops) else None
+        shown = any(value.producer().op_type == "Tanh" for value in model.graph.outputs)
+        self.plants = [Plant("Exp")] if between and not shown and not set(between) & set(self.opaque) else []
+        return super().build(model, options)
+
+
+@pytest.mark.parametrize(
+    ("opaque", "words"),
+    [("MaxPool", "a MaxPool"), ("ScatterElements", "a scatter"), ("TopK", "TopK"), ("", "output")],
+)
+def test_stronger_barriers_follow_and_an_output_is_the_last_resort(tmp_path, opaque, words):
+    model = graph("(float[2,8] x) => (float[2,8] y) { n = Neg(x)  t = Tanh(n)  e = Exp(t)  y = Abs(e) }")
+    fix = investigate(saved(model, tmp_path), normal(2, 8), SeesThrough(opaque), tmp_path / "out", fix=True).fix
+    assert fix.verified and words in fix.summary and "Tanh" in fix.summary
+    assert len(read_model(tmp_path / "out/fixed.onnx").graph.outputs) == (1 if opaque else 2)
+
+
 def test_what_was_tried_is_listed_where_nothing_works(tmp_path):
     result = investigate(
         saved(segmenter(middle="Erf(r)"), tmp_path), X, PlantedRunner(Plant("Erf")), tmp_path / "out", fix=True

@@ -9,52 +9,39 @@ import numpy as np
 import pytest
 from graphs import graph, normal, overflowing, saved, segmenter
 from planted import found
+from special_engines import special_engine
 
 import trtlab
 from trtlab.base.bundled import DATA
+from trtlab.base.numerics import Numerics
 from trtlab.cli import selfcheck
-from trtlab.runners.adapter import Adapter
+from trtlab.graph.retype import retype
 from trtlab.runners.contract import BuildOptions, run_once
 from trtlab.runners.cpu.ort import Session
 from trtlab.runners.tensorrt import TensorRT
-from trtlab.runners.worker import Worker
 
 pytestmark = pytest.mark.gpu
 X = normal(1, 3, 16, 16)
 
 
-@pytest.fixture(scope="module", params=["pycuda", "torch"])
+@pytest.fixture(scope="module", params=["driver", "pycuda", "torch"])
 def runner(request):
-    pytest.importorskip(request.param)
+    if request.param != "driver":
+        pytest.importorskip(request.param)
     with closing(TensorRT(memory=request.param)) as runner:
         assert runner.environment()["GPU memory"] == request.param
         yield runner
 
 
 @pytest.mark.parametrize("name", selfcheck.CHECKS)
-def test_the_adapter_with_each_memory_back_end(runner, name):
+def test_the_agent_with_each_memory_back_end(runner, name):
     outcome = selfcheck.check(runner, name)
     if name == "a data-dependent shape" and outcome.startswith("refused"):
         pytest.skip("TensorRT-RTX has no NonZero on this GPU")
     assert outcome.startswith("ok"), outcome
 
 
-class ThroughTheAllocator(Adapter):
-    """Takes every output's shape as unknown until the engine has run, as it is after NonZero or NMS."""
-
-    def run(self, handle, feeds):
-        self._executions[handle]._output_shape = lambda name: (-1,)
-        return super().run(handle, feeds)
-
-
-@pytest.mark.parametrize("memory", ["pycuda", "torch"])
-def test_the_output_allocator_on_a_real_engine(memory):
-    with closing(TensorRT()) as runner:
-        runner._workers[True] = Worker("test_gpu:ThroughTheAllocator", (None, memory, (), False))
-        assert selfcheck.check(runner, "dynamic shapes").startswith("ok")
-
-
-@pytest.mark.parametrize("memory", ["pycuda", "torch"])
+@pytest.mark.parametrize("memory", ["driver", "torch"])
 @pytest.mark.parametrize(("precision", "cause"), [(None, "tf32"), ("fp16", "fp16"), ("bf16", "bf16")])
 def test_rounding_is_confirmed_in_plain_fp32(tmp_path, memory, precision, cause):
     result = trtlab.investigate(saved(segmenter(), tmp_path), X, precision=precision, gpu_memory=memory)
@@ -119,3 +106,25 @@ def test_saved_against_fresh_and_the_shape_sweep(tmp_path):
     assert study.cause is None and [len(series.scores) for series in study.series.values()] == [3] * 5
     result = trtlab.investigate(path, X, min_shapes="x:1x3x8x8", max_shapes="x:3x3x40x40")
     assert len(result.shape_trials) >= 6 and {trial.state for trial in result.shape_trials} <= {"match", "rounding"}
+
+
+def test_an_engine_file_runs_under_the_profile_that_admits_the_input(tmp_path):
+    path = saved(segmenter(("N", 3, "H", "W")), tmp_path)
+    result = trtlab.investigate(path, X, engine=special_engine(sys.executable, path, "profiles"))
+    assert result.link("engine-file").state in ("match", "rounding") and "has 3 profiles" in " ".join(result.caveats)
+
+
+def test_a_stripped_engine_file_is_explained(tmp_path):
+    path = saved(segmenter(), tmp_path)
+    result = trtlab.investigate(path, X, engine=special_engine(sys.executable, path, "stripped"))
+    assert result.verdict == "incomplete" and "weights stripped" in result.summary
+    whole = trtlab.investigate(path, X, engine=special_engine(sys.executable, path, "refittable"))
+    assert whole.link("engine-file").state in ("match", "rounding")
+
+
+def test_an_engine_file_in_fp16_is_not_stale(tmp_path):
+    with closing(TensorRT()) as runner:
+        plan = runner.build(retype(segmenter(), "fp16"), BuildOptions(Numerics("fp16"))).plan()
+    (tmp_path / "model.engine").write_bytes(plan)
+    result = trtlab.investigate(saved(segmenter(), tmp_path), X, engine=tmp_path / "model.engine", tf32=False)
+    assert result.cause.id in ("fp16", "build-flags")

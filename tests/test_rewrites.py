@@ -25,7 +25,9 @@ from trtlab.fix.rewrites import (
     pooling,
     reductions,
     resize,
+    scatter,
 )
+from trtlab.fix.rewrites import shape as shape_parts
 from trtlab.graph.retype import retype
 from trtlab.runners.cpu.reference import Interpreter
 
@@ -203,9 +205,9 @@ def test_general_moves(shape, op, recipe):
 
 
 @quick
-@given(sizes(3, 2, 4), pick(barrier.RECIPES))
-def test_barriers(shape, recipe):
-    assert_equal(recipe, graph(f"(float[{dims(shape)}] x) => (float[] y) {{ t = Tanh(x)  y = Exp(t) }}"), shape)
+@given(sizes(3, 1, 4), pick(barrier.RECIPES), pick([11, 16, 19]), st.booleans())
+def test_barriers_change_no_bit(shape, recipe, version, dynamic):
+    assert_equal(recipe, one_node("Neg", shape, version, dynamic=dynamic), shape, atol=0)
 
 
 @quick
@@ -236,6 +238,28 @@ def test_cropping_before_padding(pads, mode, with_axes, dynamic):
     operands = [pads, None, [-1, 1]] if with_axes else [[0, *pads[:2], 0, *pads[2:]]]
     model = one_node("Pad", (2, 8, 9), operands=operands, dynamic=dynamic, mode=mode)
     assert_equal(padding.RECIPES[0], model, (2, 8, 9))
+
+
+@quick
+@given(sizes(3, 1, 4), pick(["add", "mul", "max", "min"]), st.integers(-3, 2), st.integers(0, 99), st.booleans())
+def test_scatters_with_repeated_and_negative_indices(shape, reduction, axis, seed, dynamic):
+    random = np.random.default_rng(seed)
+    places = random.integers(-shape[axis], shape[axis], [5 if a == axis % 3 else s for a, s in enumerate(shape)])
+    operands = [places, normal(*places.shape)]
+    model = one_node("ScatterElements", shape, 18, operands, dynamic, axis=axis, reduction=reduction)
+    depth = axis % 3 + 1
+    rows = random.integers(np.negative(shape[:depth]), shape[:depth], (2, 3, depth))
+    sliced = one_node("ScatterND", shape, 18, [rows, normal(2, 3, *shape[depth:])], dynamic, reduction=reduction)
+    for changed in (assert_equal(scatter.RECIPES[0], item, shape) for item in (model, sliced)):
+        assert not any("reduction" in node.attributes for node in changed.graph)
+
+
+@quick
+@given(st.integers(-4, 2), pick([{}, {"end": 3}, {"end": -1}]))
+def test_a_part_of_a_shape(start, end):
+    written = ", ".join(f"{name}={value}" for name, value in {"start": start, **end}.items())
+    model = graph(f"(float[2,3,4,5] x) => (int64[] y) {{ y = Shape<{written}>(x) }}")
+    assert_equal(shape_parts.RECIPES[0], model, (2, 3, 4, 5))
 
 
 def test_every_module_of_rewrites_is_in_the_list():

@@ -6,16 +6,12 @@ import inspect
 import subprocess
 import sys
 import textwrap
-from types import SimpleNamespace
 
 import pytest
 
-from trtlab.runners import execution
-from trtlab.runners.adapter import Adapter
+from trtlab.runners.tensorrt import agent
 
 CLASSES = {"engine": "ICudaEngine", "context": "IExecutionContext", "runtime": "Runtime"}
-# The lean bindings leave these out; the full ones have them.
-NOT_IN_LEAN = {"TensorFormat", "TensorFormat.LINEAR"}
 
 
 def names_in(code):
@@ -38,21 +34,19 @@ def exists(trt, name):
 
 
 def check_names(trt):
-    names = {*names_in(execution), *names_in(Adapter.load), *(f"DataType.{kind}" for kind in execution._DTYPES)}
+    code = (agent._NamedTensors, agent._Execution, agent.Library.load, agent.output_allocator)
+    names = {name for part in code for name in names_in(part)} | {f"DataType.{kind}" for kind in agent._DTYPES}
     # A renamed variable would otherwise take its class out of the check unnoticed.
     assert {name.split(".")[0] for name in names if "." in name} >= {*CLASSES.values(), "TensorIOMode"}
-    missing = {name for name in names if not exists(trt, name)} - NOT_IN_LEAN
+    missing = {name for name in names if not exists(trt, name)}
     assert not missing, f"TensorRT {trt.__version__} lacks {sorted(missing)}"
 
 
 def check_allocator(trt):
-    memory = SimpleNamespace(allocate=lambda size, fill: bytes([fill]) * size, address=id)
-    allocator = execution.output_allocator(trt, memory)
+    allocator = agent.output_allocator(trt, lambda name, size: {"a": 1000, "b": 2000}[name] + size)
     assert isinstance(allocator, trt.IOutputAllocator)
-    allocator.fills.update(a=1, b=2)
-    assert allocator.reallocate_output("a", 0, 3, 256) == id(allocator.buffers["a"])
-    assert allocator.reallocate_output_async("b", 0, 2, 256, 0) == id(allocator.buffers["b"])
-    assert allocator.buffers == {"a": b"\1\1\1", "b": b"\2\2"}
+    assert allocator.reallocate_output("a", 0, 3, 256) == 1003
+    assert allocator.reallocate_output_async("b", 0, 2, 256, 0) == 2002
     allocator.notify_shape("a", trt.Dims([3, 0]))
     allocator.notify_shape("b", trt.Dims([]))
     assert allocator.shapes == {"a": (3, 0), "b": ()}

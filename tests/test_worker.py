@@ -9,8 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from trtlab.batch.worker import Worker
 from trtlab.runners.contract import EngineFailure
-from trtlab.runners.worker import Worker
 
 
 class Server:

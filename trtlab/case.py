@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from trtlab.base import parsers as parse
-from trtlab.base.files import check_exists
+from trtlab.base.files import check_exists, is_file
+from trtlab.base.numerics import Typing
 from trtlab.base.parsers import Source
 from trtlab.base.tensors import Shapes
 from trtlab.errors import InputError
@@ -64,7 +65,9 @@ class Case:
     library: str | None = _setting(
         parse.choice("tensorrt", "tensorrt_rtx"), "tensorrt or tensorrt_rtx, if you have both"
     )
-    gpu_memory: str | None = _setting(parse.choice("pycuda", "torch"), "pycuda or torch, if you have both")
+    gpu_memory: str | None = _setting(
+        parse.choice("pycuda", "driver", "torch"), "pycuda, driver or torch; default: pycuda if it is installed"
+    )
 
     shapes: Shapes = _setting(
         parse.shapes, "shapes for raw, image or random inputs where the model leaves them open", {}
@@ -85,19 +88,16 @@ class Case:
     budget: int = _setting(parse.number(1, whole=True), "most engine builds for the search, and again for the fix", 80)
     timeout: float = _setting(parse.number(0.1, 1e6), "seconds for one build or run before it counts as hung", 600.0)
 
+    via: tuple[str, ...] = _setting(parse.commands, "a command that starts the Python that has TensorRT", (), True)
+    trtexec: str | None = _setting(parse.command_line, "your trtexec flags, whole command or log file")
+    typing: Typing | None = _setting(
+        parse.choice("weak", "strong"), "weak or strong; default: strong where there is a choice"
+    )
+
     @classmethod
     def of(cls, values: Mapping[str, Any], base: Path | None = None) -> Case:
         """Validates `values`. None means "not given"; relative paths start at `base`."""
-        known = {item.name: item for item in fields(cls)}
-        parsed: dict[str, Any] = {}
-        for key, value in values.items():
-            name = setting_name(key)
-            if value is None or (isinstance(value, str | list | tuple | dict) and not value):
-                continue
-            try:
-                parsed[name] = known[name].metadata["parse"](value)
-            except ValueError as error:
-                raise InputError(f"{name} cannot be {repr(value)[:80]}: {error}.") from None
+        parsed = parse_settings(values)
         if "model" not in parsed:
             raise InputError("No model was given. Name an .onnx, .pt2 or TorchScript file, or file.py:factory.")
         case = cls(**parsed).relative_to(base or Path())
@@ -131,6 +131,7 @@ class Case:
         """Every file and folder that the case names."""
         named = [self.model_file, self.engine, self.weights, *self.plugins]
         named += [source.value for source in self.inputs + self.observed if isinstance(source.value, str)]
+        named += [self.trtexec] if self.trtexec and is_file(self.trtexec) else []
         return [Path(path) for path in named if path]
 
     def to_dict(self) -> dict[str, Any]:
@@ -145,8 +146,14 @@ class Case:
         def anchor(path: Any) -> Any:
             return str(base / Path(path).expanduser()) if isinstance(path, str) else path
 
+        def anchor_if_file(text: Any) -> Any:
+            return str(base / text) if text and base != Path() and is_file(str(base / text)) else text
+
         return replace(
             self,
+            # A bare name is looked for on PATH.
+            via=tuple(anchor_if_file(command) if Path(command).name != command else command for command in self.via),
+            trtexec=anchor_if_file(self.trtexec),
             model=anchor(self.model),
             engine=anchor(self.engine),
             weights=anchor(self.weights),
@@ -173,6 +180,21 @@ class Case:
                 raise InputError(f"{name} applies to export, and {self.model} is already ONNX. Remove {name}.")
         if 0 in self.image_std:
             raise InputError("image_std holds a zero, which pixels cannot be divided by. Correct it.")
+
+
+def parse_settings(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Each value that is given, as a case holds it. Raises InputError."""
+    known = {item.name: item for item in fields(Case)}
+    parsed: dict[str, Any] = {}
+    for key, value in values.items():
+        name = setting_name(key)
+        if value is None or (isinstance(value, str | list | tuple | dict) and not value):
+            continue
+        try:
+            parsed[name] = known[name].metadata["parse"](value)
+        except ValueError as error:
+            raise InputError(f"{name} cannot be {repr(value)[:80]}: {error}.") from None
+    return parsed
 
 
 def setting_name(key: Any) -> str:

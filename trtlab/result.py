@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, cast
 
 from trtlab.base.display import Displayable
+from trtlab.base.numerics import Numerics
 from trtlab.base.tensors import Spec, Tensors
 
 FORMAT = 1
@@ -100,6 +101,8 @@ class Fix:
     tried: list[str] = field(default_factory=list)
     latency_before_ms: float | None = None
     latency_after_ms: float | None = None
+    # Flags to add to the user's trtexec command.
+    trtexec: str | None = None
 
 
 @dataclass(frozen=True)
@@ -211,6 +214,9 @@ class Layer:
     name: str
     kind: str
     nodes: list[str]
+    # The tactic that the builder chose, and the format that it writes, where the engine tells.
+    kernel: str | None = None
+    precision: str | None = None
 
 
 @dataclass
@@ -226,6 +232,23 @@ class EngineSummary:
     profile: dict[str, list[list[int]]] = field(default_factory=dict)
     # Inputs whose values are shapes.
     shape_inputs: list[str] = field(default_factory=list)
+    # All of them; `profile` is the first.
+    profiles: list[dict[str, list[list[int]]]] = field(default_factory=list)
+    # The inputs and outputs that do not lie in memory in plain order, with their layout.
+    formats: dict[str, str] = field(default_factory=dict)
+    # Settings that this release does not have.
+    ignored: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Installation:
+    """One TensorRT that the case was built with."""
+
+    # The id of its link.
+    backend: str
+    environment: dict[str, str]
+    numerics: Numerics
+    engine: EngineSummary
 
 
 @dataclass
@@ -310,6 +333,8 @@ class SavedStudy(Displayable):
     series: dict[str, Series]
     summary: str = ""
     cause: Cause | None = None
+    # Each layer for which the second build chose another kernel.
+    kernels: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -349,6 +374,8 @@ class Result(Displayable):
     tensors: dict[tuple[int, str], Tensors] = field(default_factory=dict, repr=False)
     folder: Path | None = field(default=None, repr=False)
     own_words: OwnWords = field(default_factory=OwnWords)
+    # `engine` and `environment` are those of the first that is wrong or, if none is, of the first.
+    installations: list[Installation] = field(default_factory=list)
 
     @property
     def exit_status(self) -> int:
@@ -370,6 +397,11 @@ class Result(Displayable):
     def link(self, backend: str) -> Link | None:
         """The link of the backend with that id."""
         return next((link for link in self.links if link.backend == backend), None)
+
+    def state_of(self, installation: Installation) -> State:
+        """That of its link, unless a fault showed only in plain FP32."""
+        link, strict = self.link(installation.backend), self.link(installation.backend.replace("tensorrt", "strict"))
+        return "outside" if strict and strict.broken else link.state if link else "skipped"
 
     def note(self, caveat: str | Note) -> None:
         """Adds a caveat, once."""

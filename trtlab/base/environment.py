@@ -1,8 +1,6 @@
 """The versions that a ticket asks for. Nothing here names the user or the machine."""
 
-import platform
 from importlib import metadata
-from pathlib import Path
 
 PACKAGES = {
     "trtlab": ("trtlab",),
@@ -26,12 +24,5 @@ def installed(*distributions: str) -> str | None:
 
 
 def describe_environment() -> dict[str, str]:
-    """This Python's packages and system, by the names that a ticket has for them."""
-    found = {label: version for label, names in PACKAGES.items() if (version := installed(*names))}
-    contained = any(Path(mark).exists() for mark in ("/.dockerenv", "/run/.containerenv"))
-    return {
-        **found,
-        "Python": platform.python_version(),
-        "OS": f"{platform.system()} {platform.release()} {platform.machine()}",
-        "container": "yes" if contained else "none detected",
-    }
+    """This Python's packages, by the names that a ticket has for them."""
+    return {label: version for label, names in PACKAGES.items() if (version := installed(*names))}

@@ -39,3 +39,8 @@ def safe_name(text: str) -> str:
     """A file name that every operating system and shell takes as it is."""
     name = re.sub(r"[^A-Za-z0-9_.-]+", "_", text).strip("._-")[:80] or "unnamed"
     return f"_{name}" if re.fullmatch(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\..*)?", name) else name
+
+
+def is_file(text: str) -> bool:
+    """Whether `text` names a file. It may as well be a command, and too long or odd for a path."""
+    return os.path.isfile(text)  # noqa: PTH113 - Path raises for those

@@ -6,6 +6,7 @@ import ast
 import math
 import os
 import re
+import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from trtlab.base.files import is_file
 from trtlab.base.tensors import Shapes, Tensors, to_numpy
 
 
@@ -80,6 +82,19 @@ def items(value: Any) -> list[Any]:
 def paths(value: Any) -> tuple[str, ...]:
     """One path or several."""
     return tuple(text(item) for item in items(value))
+
+
+def commands(value: Any) -> tuple[str, ...]:
+    """One command line or several."""
+    lines = paths(value)
+    if not all(is_file(line) or shlex.split(line.replace("\\", "/")) for line in lines):
+        raise ValueError("give a Python, or a command that ends in one")
+    return lines
+
+
+def command_line(value: Any) -> str:
+    """From text, or from its words as a list."""
+    return shlex.join(map(text, value)) if isinstance(value, list | tuple) else text(value)
 
 
 def numbers(value: Any) -> tuple[float, ...]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -91,3 +92,11 @@ def to_numpy(value: Any) -> np.ndarray:
 def total_bytes(tensors: Tensors) -> int:
     """Of the arrays among them."""
     return sum(getattr(array, "nbytes", 0) for array in tensors.values())
+
+
+def digest_of(tensors: Tensors) -> str:
+    """Equal for tensors with the same names, shapes and bytes."""
+    digest = hashlib.sha256(repr([(name, array.shape) for name, array in tensors.items()]).encode())
+    for array in tensors.values():
+        digest.update(array.tobytes())
+    return digest.hexdigest()

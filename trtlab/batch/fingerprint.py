@@ -7,18 +7,21 @@ import hashlib
 import json
 import sys
 from collections.abc import Iterator
+from contextlib import closing
 from importlib import metadata
 from pathlib import Path
 
 from trtlab.case import Case
-from trtlab.runners.gpu import describe_gpu
+from trtlab.runners.tensorrt import TensorRT
+from trtlab.runners.tensorrt.agent import describe_gpu
 
 _LIBRARIES = ("tensorrt", "torch", "onnx", "numpy", "trtlab", "pycuda")
 
 
 def fingerprint(case: Case, report: bool) -> str:
     """Changes with the settings, the files' contents, the libraries and the GPU."""
-    digest = hashlib.sha256(json.dumps([case.to_dict(), report, _machine()], sort_keys=True, default=repr).encode())
+    described = [case.to_dict(), report, _machine(), *(_far_machine(via, case.library) for via in case.via)]
+    digest = hashlib.sha256(json.dumps(described, sort_keys=True, default=repr).encode())
     for path in _files(case):
         with path.open("rb") as file:
             digest.update(path.name.encode(errors="replace") + hashlib.file_digest(file, "sha256").digest())
@@ -35,6 +38,12 @@ def _machine() -> list[object]:
         gpu.get("driver"),
         sys.version,
     ]
+
+
+@functools.cache
+def _far_machine(via: str, library: str | None) -> dict[str, str]:
+    with closing(TensorRT(library, via=via)) as runner:
+        return runner.environment()
 
 
 def _files(case: Case) -> Iterator[Path]:

@@ -13,10 +13,10 @@ from trtlab.base.files import write_text
 from trtlab.batch.cases import Job
 from trtlab.batch.fingerprint import fingerprint
 from trtlab.batch.summary import Row
+from trtlab.batch.worker import Worker
 from trtlab.case import Case
 from trtlab.errors import InputError, first_line
 from trtlab.runners.contract import EngineFailure
-from trtlab.runners.worker import Worker
 from trtlab.storage import store
 from trtlab.storage.plain_json import dumps, from_json
 

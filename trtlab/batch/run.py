@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import queue
 import threading
 from collections.abc import Iterator
@@ -12,15 +11,14 @@ from pathlib import Path
 from trtlab.base.files import write_text
 from trtlab.base.progress import say
 from trtlab.batch.cases import Job, read_jobs
+from trtlab.batch.gpus import free_gpu, gpu_count, lanes
 from trtlab.batch.index import write_index, write_junit
 from trtlab.batch.job import run_job, waiting_row
 from trtlab.batch.summary import SUMMARY, Batch, Row, changes_since, read_batch
 from trtlab.errors import InputError, first_line
-from trtlab.runners.gpu import describe_gpu
 from trtlab.storage.plain_json import dumps
 
 _INDEX, _JUNIT = "index.html", "junit.xml"
-_MOST_BY_DEFAULT = 4
 
 
 def run_batch(
@@ -65,15 +63,6 @@ def _write(rows: dict[str, Row], earlier: Batch | None, title: str, out: Path) -
     return batch
 
 
-def lanes(parallel: int | None, gpu_count: int) -> list[str | None]:
-    """For each case that may run at a time, its GPU; None where there is no choice to make."""
-    if gpu_count < 2:
-        return [None] * (parallel or min(_MOST_BY_DEFAULT, max(1, (os.cpu_count() or 2) // 2)))
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    gpus = visible.split(",")[:gpu_count] if visible else [str(index) for index in range(gpu_count)]
-    return [gpus[index % len(gpus)] for index in range(parallel or len(gpus))]
-
-
 def _on_threads(jobs: list[Job], out: Path, report: bool, parallel: int | None) -> Iterator[Row]:
     pending, done = iter(jobs), queue.SimpleQueue[Row]()
 
@@ -85,7 +74,7 @@ def _on_threads(jobs: list[Job], out: Path, report: bool, parallel: int | None) 
                 done.put(_lost(job, error))
 
     # Daemons, so that Ctrl-C ends the batch at once; each job's process follows when its pipe closes.
-    for gpu in lanes(parallel, int(describe_gpu().get("GPU count", 0))):
+    for gpu in lanes(parallel, gpu_count()):
         threading.Thread(target=work, args=(gpu,), daemon=True).start()
     return (done.get() for _ in jobs)
 
@@ -103,9 +92,14 @@ def _on_cluster(jobs: list[Job], out: Path, report: bool, scheduler: str) -> Ite
         ) from None
     with client:
         placed = [replace(job, base=job.base.absolute()) for job in jobs]
-        futures = {client.submit(run_job, job, out.absolute(), report, pure=False): job for job in placed}
+        futures = {client.submit(_run_on_worker, job, out.absolute(), report, pure=False): job for job in placed}
         for future in as_completed(futures, loop=client.loop):
             yield future.result() if future.status == "finished" else _lost(futures[future], future.exception())
+
+
+def _run_on_worker(job: Job, out: Path, report: bool) -> Row:
+    with free_gpu(gpu_count()) as gpu:
+        return run_job(job, out, report, gpu)
 
 
 def _lost(job: Job, error: BaseException) -> Row:

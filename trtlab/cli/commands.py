@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import difflib
+import shlex
 import signal
 import sys
 import traceback
@@ -24,6 +25,8 @@ _EPILOG = "exit status: 0 match or rounding, 1 mismatch or failure, 2 bad usage 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        if message.startswith("argument --trtexec"):
+            raise InputError('--trtexec needs an equals sign before flags, as in --trtexec="--fp16 --noTF32".')
         raise InputError(f"{message}. See `{self.prog} --help`.")
 
 
@@ -57,8 +60,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _nearest_flag(given: str, options: argparse.Namespace) -> str:
     """People bring trtexec's spellings along."""
     name, command = given.partition("=")[0].lstrip("-").lower(), options.command.__name__[1:]
-    if command == "run" and name in ("fp16", "bf16"):
-        return f"Did you mean --precision {name}?"
+    if command in ("run", "kit") and name in ("fp16", "bf16"):
+        return f"Did you mean --precision {name}? For trtexec's own flag, write --trtexec=--{name}."
     flags = [SINGULAR.get(key, key).replace("_", "-") for key in vars(options) if key not in _POSITIONAL]
     close = difflib.get_close_matches(name, flags, 1) if given.startswith("-") else []
     return f"Did you mean --{close[0]}?" if close else f"See `trtlab {command} --help`."
@@ -80,6 +83,10 @@ def _parser() -> argparse.ArgumentParser:
     _add_case_flags(run)
     run.add_argument("--out", type=Path, default=Path("trtlab-out"), metavar="DIR", help="default: trtlab-out")
     run.add_argument("--no-report", action="store_true", help="write no page and start no kernel")
+
+    kit = command(_kit, "pack a case into one zip, for a device that trtlab cannot reach")
+    _add_case_flags(kit)
+    kit.add_argument("--out", type=Path, default=Path("kit.zip"), metavar="FILE", help="default: kit.zip")
 
     batch = command(_batch, "run the cases of a YAML file, and write an index")
     batch.add_argument("cases", type=Path, metavar="CASES.yaml")
@@ -106,6 +113,7 @@ def _parser() -> argparse.ArgumentParser:
 
     doctor = command(_doctor, "show versions, the GPU and what can run")
     doctor.add_argument("--check", action="store_true", help="also build and run engines that test this installation")
+    doctor.add_argument("--via", metavar="COMMAND", help="look at the TensorRT of the Python that this starts")
     return parser
 
 
@@ -127,7 +135,7 @@ def _add_case_flags(parser: argparse.ArgumentParser) -> None:
 def _run(options: argparse.Namespace) -> int:
     from trtlab.report.console import describe
 
-    case = Case.of({item.name: getattr(options, item.name) for item in fields(Case)})
+    case = _case(options)
     if options.no_report:
         from trtlab.workflow.investigation import Investigation
 
@@ -139,6 +147,24 @@ def _run(options: argparse.Namespace) -> int:
         result = run_with_report(case, options.out)
     print(describe(result))
     return result.exit_status
+
+
+def _kit(options: argparse.Namespace) -> int:
+    from trtlab.repro.kit import write_kit
+
+    write_kit(_case(options), options.out)
+    inputs = [word for source in options.inputs or () for word in ("--input", source)]
+    model = [options.model, *(word for item in options.model_args or () for word in ("--model-arg", item))]
+    model += ["--weights", options.weights] if options.weights else []
+    print(f"{options.out} holds your model and inputs. On the device, run:")
+    print(f"    python3 {shlex.quote(options.out.name)}")
+    print("Bring kit-result.npz back, and run:")
+    print(f"    trtlab run {shlex.join([*model, *inputs])} --observed kit-result.npz")
+    return 0
+
+
+def _case(options: argparse.Namespace) -> Case:
+    return Case.of({item.name: getattr(options, item.name) for item in fields(Case)})
 
 
 def _batch(options: argparse.Namespace) -> int:
@@ -174,4 +200,4 @@ def _demo(options: argparse.Namespace) -> int:
 def _doctor(options: argparse.Namespace) -> int:
     from trtlab.cli.doctor import doctor
 
-    return doctor(options.check)
+    return doctor(options.check, options.via)

@@ -7,6 +7,7 @@ from contextlib import closing
 
 from trtlab.base.environment import describe_environment, installed
 from trtlab.runners.tensorrt import TensorRT
+from trtlab.runners.tensorrt.agent import describe_machine
 
 _ABILITIES = {
     "export PyTorch models": ("torch", "onnxscript"),
@@ -17,10 +18,10 @@ _ABILITIES = {
 }
 
 
-def doctor(check: bool) -> int:
+def doctor(check: bool, via: str | None = None) -> int:
     """0 if trtlab can judge something here; with `check`, if engines pass every check too."""
-    with closing(TensorRT()) as runner:
-        versions, lack = {**describe_environment(), **runner.environment()}, runner.lack
+    with closing(TensorRT(via=via)) as runner:
+        versions, lack = {**describe_environment(), **describe_machine(), **runner.environment()}, runner.lack
     for name, version in versions.items():
         print(f"{name:20}{version}")
     gaps = {ability: _missing(modules) for ability, modules in _ABILITIES.items()}
@@ -40,7 +41,7 @@ def doctor(check: bool) -> int:
     from trtlab.cli.selfcheck import run_checks
 
     print()
-    return run_checks()
+    return run_checks(via)
 
 
 def _missing(modules: tuple[str, ...]) -> str | None:

@@ -1,23 +1,26 @@
-"""Small engines that test trtlab's adapter against the TensorRT that is installed."""
+"""Small engines that test trtlab's agent against the TensorRT that is installed."""
 
 from __future__ import annotations
 
-import importlib.util
 from contextlib import closing
 
 import numpy as np
 import onnx_ir as ir
 
+from trtlab.base.builder_flags import BuilderFlags
 from trtlab.base.numerics import Numerics
 from trtlab.base.tensors import Tensors
 from trtlab.compare.band import Band
 from trtlab.graph.prepare import prepare
-from trtlab.graph.retype import retype
-from trtlab.runners.contract import BuildOptions, EngineFailure, Runner
+from trtlab.judge.subject import converted
+from trtlab.runners.contract import BuildOptions, EngineFailure, Runner, traits_of
 from trtlab.runners.profile import ranges_of
 from trtlab.runners.tensorrt import TensorRT
 
-_CONV = "(float[N,8,H,W] x, float[4,8,3,3] w) => (float[N,4,A,B] y) { c = Conv(x, w)  y = Relu(c) }"
+_WEIGHTS = ", ".join(f"{weight:.4f}" for weight in np.random.default_rng(1).standard_normal(4 * 8 * 3 * 3))
+_CONV = (
+    f"(float[N,8,H,W] x) => (float[N,4,A,B] y) <float[4,8,3,3] w = {{{_WEIGHTS}}}> {{ c = Conv(x, w)  y = Relu(c) }}"
+)
 _GRAPHS = {
     "FP32 with TF32": _CONV,
     "FP32 without TF32": _CONV,
@@ -35,11 +38,11 @@ _GRAPHS = {
 CHECKS = tuple(_GRAPHS)
 
 
-def run_checks() -> int:
+def run_checks(via: str | None = None) -> int:
     """Returns 1 if a check fails. An operator that this TensorRT refuses is reported, and is no failure."""
     failed = False
-    for memory in [name for name in ("pycuda", "torch") if importlib.util.find_spec(name)]:
-        with closing(TensorRT(memory=memory)) as runner:
+    for memory in ("driver", "pycuda", "torch"):
+        with closing(TensorRT(memory=memory, via=via)) as runner:
             for name in CHECKS if runner.can_run else ():
                 outcome = check(runner, name)
                 failed |= outcome.startswith("FAILED")
@@ -49,27 +52,32 @@ def run_checks() -> int:
     return int(failed)
 
 
-def check(runner: Runner, name: str) -> str:
+def check(runner: Runner, name: str, flags: BuilderFlags | None = None) -> str:
     """One line that starts with ok, refused or FAILED."""
-    model = prepare(ir.from_onnx_text(f'<ir_version: 10, opset_import: ["": 18]> check {_GRAPHS[name]}'))
-    model = retype(model, name.lower()) if name in ("FP16", "BF16") else model
+    traits = traits_of(runner)
+    header = f'<ir_version: 8, opset_import: ["": {traits.highest_opset or 18}]>'
+    precision = name.lower() if name in ("FP16", "BF16") else "fp32"
+    numerics = Numerics(precision, name != "FP32 without TF32", traits.typings[0])
+    model = converted(prepare(ir.from_onnx_text(f"{header} check {_GRAPHS[name]}")), numerics)
     sizes = [(2, 8, 9, 9), (3, 8, 17, 12)] if name == "dynamic shapes" else [(2, 8, 9, 9)]
-    samples = [_feeds(model, size) for size in sizes]
+    # TensorRT 8 computes INT64 in 32 bits.
+    samples = [_feeds(model, size, 2**20 if (8,) <= traits.release < (9,) else 2**33) for size in sizes]
     shapes, values = ranges_of(samples)
-    options = BuildOptions(Numerics(tf32=name != "FP32 without TF32"), shapes=shapes, values=values, timeout=120)
+    options = BuildOptions(numerics, shapes=shapes, values=values, timeout=300, flags=flags or BuilderFlags())
     try:
         with closing(runner.build(model, options)) as built:
             engine = runner.load(built.plan(), options, new_process=True) if name == "saved and loaded" else built
-            judgements = [Band.of(model, feeds, options.numerics).judge(engine.run(feeds)) for feeds in samples]
+            judgements = [Band.of(model, feeds, numerics).judge(engine.run(feeds)) for feeds in samples]
             latency = engine.latency_ms(samples[0])
     except EngineFailure as failure:
-        return f"{'refused' if failure.kind == 'unsupported' else 'FAILED'}: {failure.message}"
+        lacks = failure.kind == "unsupported" or (failure.kind == "unavailable" and "TensorRT" in failure.message)
+        return f"{'refused' if lacks else 'FAILED'}: {failure.message}"
     worst = max(judgement.ratio for judgement in judgements)
     return f"{'ok' if all(j.inside for j in judgements) else 'FAILED'}: error {worst:.2g} of the band, {latency:.3f} ms"
 
 
-def _feeds(model: ir.Model, shape: tuple[int, ...]) -> Tensors:
+def _feeds(model: ir.Model, shape: tuple[int, ...], large: int) -> Tensors:
     random = np.random.default_rng(0)
-    known = {"x": random.standard_normal(shape, np.float32), "w": random.standard_normal((4, 8, 3, 3), np.float32)}
-    known |= {"n": np.asarray(2**33, np.int64), "size": np.array([16, 81], np.int64)}
+    known = {"x": random.standard_normal(shape, np.float32)}
+    known |= {"n": np.asarray(large, np.int64), "size": np.array([16, 81], np.int64)}
     return {str(value.name): known[str(value.name)] for value in model.graph.inputs}

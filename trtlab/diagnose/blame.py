@@ -134,7 +134,9 @@ def _out_of_range(prober: Prober, outcome: Outcome) -> str | None:
     operands = [
         (node, piece.feeds.get(walk.name_of(value))) for node in piece.model.graph for value in walk.reads(node)[:1]
     ]
-    guesses = (number_range.hidden_overflow(node, operand, size) for node, operand in operands if operand is not None)
+    # Under weak typing, only the emulated graph says which nodes are narrow.
+    narrow = {node.name: node for node in facts.engine.model.graph}
+    guesses = (number_range.hidden_overflow(narrow[n.name], given, size) for n, given in operands if given is not None)
     if guess := next(filter(None, guesses), None):
         # No emulation can see inside a kernel, so the proof is that FP32 cures it.
         with suppress(BudgetSpent):

@@ -50,6 +50,12 @@ class Evidence:
         """The same TensorRT in plain FP32, if it was run so."""
         return self.chain.strict_of(self.build)
 
+    @property
+    def searched_build(self) -> Build:
+        """Without TF32 the band is a thousand times narrower, so a search goes there if the fault shows there."""
+        shows = self.strict is not None and self.strict.state == "outside" and self.build.facts.precision == "fp32"
+        return self.build.plain if shows or self.run is self.strict else self.build
+
     def culprit(self, node: ir.Node, **details: Any) -> Culprit:
         """Describes a guilty node. `details` are further fields of Culprit."""
         engine = self.engine if self.run.backend.kind in ("tensorrt", "strict") else None

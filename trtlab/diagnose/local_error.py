@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
 from trtlab.base import limits
 from trtlab.base.tensors import Tensors
-from trtlab.compare.band import Band
 from trtlab.compare.pattern import error_map
-from trtlab.diagnose.probe import Prober
+from trtlab.diagnose.probe import Outcome, Piece, Prober
 from trtlab.errors import InputError, NoReference
 from trtlab.graph import cut, walk
 from trtlab.result import NodeError
+from trtlab.runners.cpu.trace import Trace
 
 # Several copies of what is exposed are alive while it is judged.
 _SEGMENT_BYTES = limits.KEPT_ACTIVATION_BYTES // 12
@@ -33,52 +33,61 @@ class Survey:
 
 def survey(prober: Prober, nodes: Sequence[ir.Node], found: Survey, most_builds: int) -> None:
     """Fills `found` as it goes, so that a spent budget loses nothing."""
-    segments = list(_segments(prober, nodes))
-    if len(segments) > most_builds:
+    parts = list(segments(prober.trace, nodes, _SEGMENT_BYTES, _SEGMENT_NODES))
+    if len(parts) > most_builds:
         return
     data = walk.data_dependent(prober.model.graph)
-    for segment in segments:
-        shown = [value for node in segment for value in walk.writes(node) if value.name in data and _can_expose(value)]
+    for segment in parts:
+        shown = [value for node in segment for value in walk.writes(node) if exposable(value, data)]
         outcome = prober.run(prober.piece(segment, list(dict.fromkeys([*shown, *cut.ends(segment)]))))
-        if outcome.failure:
+        if not outcome.failure:
+            measure_nodes(prober, segment, outcome, found)
+
+
+def measure_nodes(prober: Prober, nodes: Sequence[ir.Node], exposed: Outcome, found: Survey) -> None:
+    """Adds to `found` those of `nodes` whose results are among the outputs of `exposed`."""
+    totals = {item.output: item.ratio for item in exposed.judgement.comparisons}
+    expected, allowed = exposed.piece.band.expected, exposed.piece.band.allowed()
+    for node in nodes:
+        written = [walk.name_of(value) for value in walk.writes(node) if value.name in totals]
+        if not written or (alone := redone(prober, node, exposed.outputs)) is None:
             continue
-        totals = {item.output: item.ratio for item in outcome.judgement.comparisons}
-        expected, allowed = outcome.piece.band.expected, outcome.piece.band.allowed()
-        for node in segment:
-            written = [value for value in walk.writes(node) if value.name in totals]
-            if not written or (local := _local_ratio(prober, node, written, outcome.outputs)) is None:
-                continue
-            first = walk.name_of(written[0])
-            found.errors.append(NodeError(walk.name_of(node), node.op_type, local, totals[first]))
-            if (plane := error_map(outcome.outputs[first], expected[first], allowed[first])) is not None:
-                found.maps[walk.name_of(node)] = plane
-            if local > 1:
-                found.suspects.append(node)
+        first, local = written[0], alone.judgement.ratio
+        found.errors.append(NodeError(walk.name_of(node), node.op_type, local, totals[first]))
+        if (plane := error_map(exposed.outputs[first], expected[first], allowed[first])) is not None:
+            found.maps[walk.name_of(node)] = plane
+        if local > 1:
+            found.suspects.append(node)
 
 
-def _local_ratio(prober: Prober, node: ir.Node, written: list[ir.Value], engine: Tensors) -> float | None:
+def redone(prober: Prober, node: ir.Node, engine: Tensors) -> Outcome | None:
+    """The engine's result for one node, against that node's band on the engine's own operands."""
     names = [walk.name_of(value) for value in cut.boundary([node])]
     missing = [name for name in names if name not in engine]
     given = {**prober.trace.values(missing), **{name: engine[name] for name in names if name in engine}}
-    model, feeds = cut.cut(prober.model, [node], written, given)
+    written = [value for value in walk.writes(node) if value.name in engine]
+    piece = Piece(*cut.cut(prober.model, [node], written, given), prober.options)
+    outputs = {walk.name_of(value): engine[walk.name_of(value)] for value in written}
     try:
-        return Band.of(model, feeds, prober.options.numerics).judge(engine).ratio
+        return Outcome(piece, outputs, piece.band.judge(outputs))
     except (InputError, NoReference):  # what it inherited is not even valid
         return None
 
 
-def _can_expose(value: ir.Value) -> bool:
-    return isinstance(value.type, ir.TensorType) and value.type.dtype.name in _EXPOSABLE
+def exposable(value: ir.Value, data: Container[str]) -> bool:
+    """Whether it is among the tensors that depend on the `data`, and of a type that an engine can give."""
+    return value.name in data and isinstance(value.type, ir.TensorType) and value.type.dtype.name in _EXPOSABLE
 
 
-def _segments(prober: Prober, nodes: Sequence[ir.Node]) -> Iterator[list[ir.Node]]:
+def segments(trace: Trace, nodes: Sequence[ir.Node], most_bytes: int, most_nodes: int) -> Iterator[list[ir.Node]]:
+    """Runs of nodes whose results fit in memory together."""
     segment: list[ir.Node] = []
     size = 0
     for node in nodes:
-        if segment and (size + prober.trace.bytes_of(node) > _SEGMENT_BYTES or len(segment) >= _SEGMENT_NODES):
+        if segment and (size + trace.bytes_of(node) > most_bytes or len(segment) >= most_nodes):
             yield segment
             segment, size = [], 0
         segment.append(node)
-        size += prober.trace.bytes_of(node)
+        size += trace.bytes_of(node)
     if segment:
         yield segment

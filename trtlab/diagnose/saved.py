@@ -21,6 +21,7 @@ from trtlab.judge.engine_file import engine_file_backend
 from trtlab.judge.subject import Subject
 from trtlab.result import Cause, Proof, SavedStudy, Series
 from trtlab.runners.contract import EngineFailure
+from trtlab.runners.tensorrt.kernels import differences
 
 Infer = Callable[[Tensors], Any]
 _Run = Callable[[Tensors, Band], Tensors]
@@ -75,12 +76,13 @@ def _runs(
         "loaded": "saved, then loaded in a new process",
         "rebuilt": "built again",
     }
-    study.series |= {key: Series(f"{runner.label}, {label}") for key, label in words.items()}
+    study.series |= {key: Series(f"{build.label}, {label}") for key, label in words.items()}
     try:
         say("building, saving, loading and building again")
         built = engines.enter_context(closing(runner.build(build.graph, build.options)))
         runs["built"] = runs["again"] = lambda feeds, band: built.run(feeds)
-        rebuilt = engines.enter_context(closing(runner.build(build.graph, build.options)))
+        rebuilt = engines.enter_context(closing(runner.build(build.graph, build.options.timed_anew())))
+        study.kernels += map(str, differences(built.summary, rebuilt.summary))
         runs["rebuilt"] = lambda feeds, band: rebuilt.run(feeds)
         loaded = engines.enter_context(closing(runner.load(built.plan(), build.options, new_process=True)))
         runs["loaded"] = lambda feeds, band: loaded.run(feeds)

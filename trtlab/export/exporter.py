@@ -21,9 +21,15 @@ from trtlab.case import Case
 from trtlab.errors import ExportError, InputError, first_line
 from trtlab.export.torch_model import TorchModel, to_torch
 from trtlab.formats.onnx_model import read_model
-from trtlab.graph import provenance
+from trtlab.graph import provenance, walk
 from trtlab.graph.prepare import prepare
 from trtlab.result import Note
+
+_DYNAMO_OPSET = 18
+
+
+class _OpsetMissed(ExportError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,17 @@ class Exported:
     unoptimized: ir.Model | None = None
     program: Any = None
     note: Note | None = None
+
+
+def export_for(model: TorchModel, feeds: Tensors, case: Case, opset: int | None) -> tuple[Exported, Case]:
+    """At the `opset` that a parser needs, unless the case states one. Also returns the case as it was exported."""
+    if opset is None or case.opset is not None:
+        return export(model, feeds, case), case
+    try:
+        return export(model, feeds, replace(case, opset=opset)), replace(case, opset=opset)
+    except ExportError as error:
+        note = Note(f"The model does not export at opset {opset}, which that TensorRT needs.", f"It said: {error}")
+        return replace(export(model, feeds, case), note=note), case
 
 
 def export(model: TorchModel, feeds: Tensors, case: Case) -> Exported:
@@ -52,6 +69,9 @@ def export(model: TorchModel, feeds: Tensors, case: Case) -> Exported:
         return _export_with(only or case.exporter, model, feeds, names, case)
     try:
         return _export_with("dynamo", model, feeds, names, case)
+    except _OpsetMissed:
+        note = Note(f"The dynamo exporter cannot write this model at opset {case.opset}, so the legacy one was used.")
+        return replace(_export_with("legacy", model, feeds, names, case), note=note)
     except ExportError as error:
         with contextlib.suppress(ExportError):
             note = Note("The dynamo exporter failed, so the legacy exporter was used.", f"It said: {error}")
@@ -65,7 +85,7 @@ def _export_with(exporter: str, model: TorchModel, feeds: Tensors, outputs: list
     try:
         with _quiet(), torch.no_grad():
             return (_dynamo if exporter == "dynamo" else _legacy)(model, tensors, names, case)
-    except InputError:
+    except (InputError, _OpsetMissed):
         raise
     except Exception as error:
         while error.__cause__ is not None and isinstance(error.__cause__, Exception):
@@ -88,12 +108,23 @@ def _dynamo(model: TorchModel, tensors: tuple[Any, ...], names: dict[str, Any], 
     program = torch.onnx.export(
         subject, tensors, dynamo=True, optimize=False, dynamic_shapes=dynamic, verbose=False, **names
     )
+    _check_opset(program.model, case.opset)
     _separate_returned_inputs(program.model.graph, names["input_names"], names["output_names"])
     plain = _finished(program.model.clone())
     if not case.exporter_optimizer:
         return Exported(plain, "dynamo", None, program.exported_program)
     program.optimize()
     return Exported(_finished(program.model), "dynamo", plain, program.exported_program)
+
+
+def _check_opset(model: ir.Model, wanted: int | None) -> None:
+    """Below its own opset the exporter converts afterwards. If that fails, or leaves newer attributes, it is silent."""
+    if wanted is None or wanted >= _DYNAMO_OPSET:
+        return
+    schemas = {node: walk.schema(node, wanted) for node in model.graph.all_nodes() if not node.domain}
+    fits = all(schema and node.attributes.keys() <= schema.attributes.keys() for node, schema in schemas.items())
+    if walk.opset(model) != wanted or not fits:
+        raise _OpsetMissed(f"The dynamo exporter cannot write this model at opset {wanted}. The legacy exporter may.")
 
 
 def _separate_returned_inputs(graph: ir.Graph, inputs: list[str], outputs: list[str]) -> None:

@@ -20,6 +20,7 @@ from trtlab.fix.remedies import (
     ort_pass,
     rescale,
     rewrite_culprits,
+    separate_nodes,
     tf32_off,
 )
 from trtlab.fix.verify import Rejected, Verification, verify
@@ -37,8 +38,10 @@ REMEDIES: tuple[Callable[[Problem], Iterator[Candidate]], ...] = (
     dequantize.propose,
     mixed_precision.propose,
     rewrite_culprits.propose,
+    separate_nodes.by_barriers,
     builder_settings.propose,
     export_again.propose,
+    separate_nodes.by_outputs,
 )
 
 
@@ -86,5 +89,6 @@ def _accepted(problem: Problem, candidate: Candidate, passed: Verification, fold
         problem.tried,
         before if passed.latency_ms else None,
         passed.latency_ms,
+        candidate.trtexec,
     )
     return Cure(fix, passed.outputs, passed.label)

@@ -33,6 +33,8 @@ class Candidate:
     fp32_nodes: list[str] = field(default_factory=list)
     # It serves only inputs of the shapes that were searched on.
     static: bool = False
+    # Flags to add to the user's trtexec command.
+    trtexec: str | None = None
 
 
 @dataclass
@@ -56,7 +58,13 @@ class Problem:
     @property
     def build(self) -> Build:
         """The engine that is to be cured."""
-        return self.evidence.build
+        build = self.evidence.build
+        return build if self._is_own_kind else build.as_shipped
+
+    @property
+    def _is_own_kind(self) -> bool:
+        """An engine that stands in for the user's cannot show that a cure for theirs works."""
+        return not (self.evidence.build.stands_in and self.evidence.run.backend.kind == "observed")
 
     @property
     def feeds(self) -> Tensors:
@@ -66,7 +74,7 @@ class Problem:
     @property
     def live(self) -> bool:
         """Whether a candidate can be tried in a real engine."""
-        return self.build.runner.can_run
+        return self.build.runner.can_run and self._is_own_kind
 
     def engine_of(self, model: ir.Model, options: BuildOptions) -> Engine:
         """Builds within the budget. Raises BudgetSpent."""

@@ -15,6 +15,8 @@ from trtlab.fix.rewrites import (
     pooling,
     reductions,
     resize,
+    scatter,
+    shape,
 )
 
 RECIPES: tuple[Recipe, ...] = (
@@ -31,4 +33,6 @@ RECIPES: tuple[Recipe, ...] = (
     *grid_sample.RECIPES,
     *batch_first.RECIPES,
     *padding.RECIPES,
+    *scatter.RECIPES,
+    *shape.RECIPES,
 )

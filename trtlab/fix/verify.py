@@ -22,7 +22,7 @@ from trtlab.runners.cpu.reference import Interpreter
 from trtlab.tasks import target
 
 _UNSEEN, _UNSEEN_SEED = 3, 7
-_NO_ENGINE = "No engine was run, since there is no GPU here."
+_NO_ENGINE = "No engine was run, since no GPU with your TensorRT is at hand."
 
 
 class Rejected(Exception):
@@ -54,7 +54,9 @@ def verify(problem: Problem, candidate: Candidate) -> Verification:
         return passed
     if problem.stage in ("pytorch", "export", "onnxruntime"):
         return replace(passed, checks=[*passed.checks, _NO_ENGINE])
-    return replace(passed, checks=[*passed.checks, f"{_NO_ENGINE} Run --fix again on one."], verified=False)
+    return replace(
+        passed, checks=[*passed.checks, f"{_NO_ENGINE} Run --fix again on one, or reach it with --via."], verified=False
+    )
 
 
 def _check(problem: Problem, candidate: Candidate, inputs: _Inputs) -> Verification:
@@ -77,7 +79,7 @@ class _Inputs:
     """The input that was searched on, the user's other samples, and new ones."""
 
     def __init__(self, problem: Problem, static: bool) -> None:
-        self._patient, self._static = problem, static
+        self._problem, self._static = problem, static
         self._unseen = [feeds for feeds in relatives(problem.feeds, _UNSEEN, _UNSEEN_SEED) if self._is_valid(feeds)]
         self.words = (
             f"the given input{'s' if len(problem.subject.samples) > 1 else ''} "
@@ -85,16 +87,16 @@ class _Inputs:
         )
 
     def __iter__(self) -> Iterator[Tensors]:
-        first, subject = self._patient.feeds, self._patient.subject
+        first, subject = self._problem.feeds, self._problem.subject
         yield first
         for index, feeds in enumerate(subject.samples):
             alike = all(feeds[name].shape == array.shape for name, array in first.items())
-            if index != self._patient.evidence.trial.sample and (alike or not self._static):
+            if index != self._problem.evidence.trial.sample and (alike or not self._static):
                 yield feeds
         yield from self._unseen
 
     def _is_valid(self, feeds: Tensors) -> bool:
-        subject = self._patient.subject
+        subject = self._problem.subject
         with suppress(InputError):
             return bool(
                 subject.torch.model.run(feeds) if subject.torch else subject.band(feeds, subject.native).expected
@@ -145,7 +147,7 @@ def _check_engine(
             if not band.judge(engine.run(problem.feeds)).inside:
                 raise Rejected("without TF32 the engine is still wrong")
         checks.append("Without TF32 it is inside FP32's much narrower band.")
-    return Verification(checks, outputs, f"{problem.build.runner.label}, fixed", latency)
+    return Verification(checks, outputs, f"{problem.build.label}, fixed", latency)
 
 
 def is_right(problem: Problem, facts: GraphFacts, feeds: Tensors, outputs: Tensors) -> bool:

@@ -21,6 +21,14 @@ class Plan:
     version: str | None
     wrapped: bool
 
+    def is_from(self, product: str, release: tuple[int, ...]) -> bool:
+        """By the numbers that both state: a wheel says 10.3.0 where a plan says 10.3.0.30."""
+        if product != self.product or not release:
+            return False
+        if self.version is None:
+            return release < (8, 6, 1)
+        return all(int(own) == other for own, other in zip(self.version.split("."), release, strict=False))
+
     def describe(self) -> str:
         """As the page names it."""
         return f"{self.product} {self.version or 'older than 8.6'}" + (

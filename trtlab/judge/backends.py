@@ -23,7 +23,9 @@ def backends_of(subject: Subject, builds: Sequence[Build]) -> list[Backend]:
     if not subject.torch_is_reference:
         found += _torch_backends(subject, subject.torch) if subject.torch else []
         found.append(_ort_backend(subject))
-    found += map(tensorrt_backend, builds)
+    # Beside the user's own outputs, an engine that is not built as theirs is has no say.
+    theirs_are_here = bool(subject.case.observed)
+    found += [replace(tensorrt_backend(build), advisory=theirs_are_here and build.stands_in) for build in builds]
     if subject.case.engine:
         found.append(engine_file_backend(subject, builds))
     if subject.case.observed:
@@ -34,7 +36,7 @@ def backends_of(subject: Subject, builds: Sequence[Build]) -> list[Backend]:
 def tensorrt_backend(build: Build) -> Backend:
     """A fresh engine of one installation."""
     compute = computing(lambda feeds: build.engine.run(feeds))
-    return Backend("tensorrt", "tensorrt", build.runner.label, compute, build.numerics, build)
+    return Backend("tensorrt", "tensorrt", build.label, compute, build.numerics, build)
 
 
 def _torch_backends(subject: Subject, side: TorchSide) -> list[Backend]:

@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from trtlab.base.background import in_background
 from trtlab.base.numerics import Numerics
 from trtlab.judge.subject import Subject
-from trtlab.runners.contract import Engine, EngineFailure, Runner
+from trtlab.runners.contract import Engine, EngineFailure, Runner, traits_of
 
 # Above this, two builds at once would cost more memory than the wait is worth.
 _SIDE_BY_SIDE_WEIGHTS = 100_000_000
@@ -17,8 +17,11 @@ _SIDE_BY_SIDE_WEIGHTS = 100_000_000
 class Build:
     """The engine is built when it is first asked for. `number` counts the case's installations from 1."""
 
-    def __init__(self, subject: Subject, runner: Runner, numerics: Numerics, number: int = 1) -> None:
+    def __init__(self, subject: Subject, runner: Runner, numerics: Numerics, number: int, label: str) -> None:
         self._subject, self.runner, self.numerics, self._number = subject, runner, numerics, number
+        self.label, self.traits = label, traits_of(runner)
+        # A runner that could and no longer can has lost its connection.
+        self.could_run = runner.can_run
         self.graph, self.facts = subject.graph_for(numerics), subject.facts(numerics)
         self.options = subject.options(numerics)
         self._future: Future[Engine | EngineFailure] | None = None
@@ -30,7 +33,19 @@ class Build:
     @functools.cached_property
     def plain(self) -> Build:
         """The same TensorRT in FP32 throughout, to check this engine with."""
-        return Build(self._subject, self.runner, self.numerics.plain(), self._number)
+        twin = Build(self._subject, self.runner, self.numerics.plain(), self._number, self.label)
+        twin.options = self.options.plain()
+        return twin
+
+    @functools.cached_property
+    def as_shipped(self) -> Build:
+        """With the user's typing, whether or not this release can build that."""
+        return Build(self._subject, self.runner, self._subject.shipped, self._number, self.label)
+
+    @property
+    def stands_in(self) -> bool:
+        """Whether the graph had to be converted, since this release lacks the flag that the user builds with."""
+        return self._subject.shipped.narrows_by_flag and self.graph is not self._subject.graph
 
     def start(self) -> None:
         """Returns at once. The plain engine is built beside this one, where it will be needed."""
@@ -38,7 +53,7 @@ class Build:
         self._started()
         rounds = self.numerics.tf32 and (facts.has_products or facts.precision != "fp32")
         is_small = subject.summary().parameters < _SIDE_BY_SIDE_WEIGHTS
-        if self.runner.can_run and rounds and is_small and not subject.tolerance:
+        if self.runner.can_run and rounds and is_small and not subject.tolerance and not self.traits.times_kernels:
             self.plain._started()
 
     @property

@@ -14,7 +14,7 @@ from trtlab.compare.band import Band, Judgement
 from trtlab.feed.observed import Recorded
 from trtlab.judge.builds import Build
 from trtlab.judge.subject import Subject
-from trtlab.result import LEVELS, BackendKind, Effect, Link, Note, Stage, State
+from trtlab.result import LEVELS, BackendKind, Effect, EngineSummary, Link, Note, Stage, State
 from trtlab.runners.contract import EngineFailure
 from trtlab.tasks.choose import check_task, tasks_of
 from trtlab.tasks.target import measured_outputs
@@ -37,6 +37,8 @@ class Backend:
     build: Build | None = None
     # Shown for comparison, but never the reason for a verdict.
     advisory: bool = False
+    # What an engine file says of itself.
+    summary: EngineSummary | None = None
 
     @property
     def id(self) -> str:

@@ -7,12 +7,14 @@ from pathlib import Path
 
 from trtlab.base.tensors import Spec, Tensors, shape_text
 from trtlab.compare.band import Band
+from trtlab.errors import InputError
 from trtlab.feed.observed import Recorded
-from trtlab.formats.plan import read_plan
+from trtlab.formats.plan import Plan, read_plan
 from trtlab.judge.builds import Build
 from trtlab.judge.chain import Backend, Compute, failing
 from trtlab.judge.subject import Subject
-from trtlab.runners.contract import Engine, EngineFailure
+from trtlab.result import EngineSummary
+from trtlab.runners.contract import Engine, EngineFailure, Runner, traits_of
 from trtlab.runners.profile import check_within
 
 
@@ -21,26 +23,37 @@ class OtherModel(EngineFailure):
 
 
 def engine_file_backend(subject: Subject, builds: Sequence[Build]) -> Backend:
-    """The file is loaded by the first installation."""
-    plan, build = read_plan(Path(str(subject.case.engine))), builds[0]
-    runner = build.runner
+    """The file is loaded by the installation of the release that built it or, with none, by the first."""
+    plan = read_plan(Path(str(subject.case.engine)))
+    build = next((build for build in builds if _built(plan, build.runner)), builds[0])
+    summary = None
     try:
-        compute = _compute(subject, runner.load(plan.data, build.options))
+        engine = build.runner.load(plan.data, build.options)
+        summary, compute = engine.summary, _compute(subject, engine)
     except EngineFailure as failure:
-        same = runner.label == f"{plan.product} {plan.version}"
+        compute = failing(EngineFailure(failure.kind, _explained(failure, plan, build.runner), log=failure.log))
+    label = f"your engine ({plan.describe()})"
+    return Backend("engine-file", "engine-file", label, compute, subject.shipped, build, summary=summary)
+
+
+def _built(plan: Plan, runner: Runner) -> bool:
+    traits = traits_of(runner)
+    return plan.is_from("TensorRT-RTX" if traits.is_rtx else "TensorRT", traits.release)
+
+
+def _explained(failure: EngineFailure, plan: Plan, runner: Runner) -> str:
+    if "stripped" in failure.message:
+        return failure.message
+    if not _built(plan, runner):
+        why = f"It was built by {plan.describe()}, and loads only in that release; this is {runner.label}. "
+    elif runner.can_run:
         why = (
-            f"It was built by {plan.describe()}, and {runner.label} is installed here; an engine loads only in the "
-            "release that built it."
-            if not same
-            else "An engine loads only on the kind of GPU it was built for, whole, and with its plugins (--plugin) "
-            "and any host code (--allow-host-code)."
+            "An engine loads only on the kind of GPU it was built for, whole, and with its plugins (--plugin) "
+            "and any host code (--allow-host-code). "
         )
-        message = (
-            f"{failure.message} {why if runner.can_run or not same else ''} Run "
-            "it where it works and pass its outputs as --observed."
-        )
-        compute = failing(EngineFailure(failure.kind, " ".join(message.split()), log=failure.log))
-    return Backend("engine-file", "engine-file", f"your engine ({plan.describe()})", compute, subject.shipped, build)
+    else:
+        why = ""
+    return f"{failure.message} {why}Reach the Python that runs it with --via, or pass its outputs as --observed."
 
 
 def _compute(subject: Subject, engine: Engine) -> Compute:
@@ -52,17 +65,53 @@ def _compute(subject: Subject, engine: Engine) -> Compute:
         if difference:
             return failing(OtherModel("run", f"The engine's {side} are not the model's: {difference}."))
     inputs, outputs = _paired(theirs.inputs, ours.inputs), _paired(theirs.outputs, ours.outputs)
-    retyped = [f"{spec.dtype} for {own.dtype}" for spec, own in inputs + outputs if own.dtype not in (None, spec.dtype)]
-    warning = f"Your engine binds {', '.join(dict.fromkeys(retyped))}. Your buffers must have the engine's types."
+    notes = _buffer_notes(theirs, inputs + outputs)
 
     def compute(index: int, feeds: Tensors, band: Band) -> Recorded:
-        for spec, own in inputs:
-            static = [list(map(int, spec.shape or ()))] * 3 if not spec.is_dynamic else None
-            check_within(own.name, feeds[own.name].shape, static or theirs.profile[spec.name])
-        produced = engine.run({spec.name: feeds[own.name] for spec, own in inputs})
-        return Recorded({own.name: produced[spec.name] for spec, own in outputs}, notes=[warning] if retyped else [])
+        given = {spec.name: feeds[own.name] for spec, own in inputs}
+        runs = {
+            profile: engine.run(given, profile) if profile else engine.run(given)
+            for profile in _profiles_for(theirs, given)
+        }
+        renamed = {key: {own.name: run[spec.name] for spec, own in outputs} for key, run in runs.items()}
+        if len(theirs.profiles) < 2:
+            return Recorded(renamed[0], notes=notes)
+        # Each profile has its own kernels, so the worst of them speaks for the engine.
+        judged = {profile: band.judge(run) for profile, run in renamed.items()}
+        worst = max(judged, key=lambda profile: (not judged[profile].inside, judged[profile].ratio))
+        remark = f"Your engine has {len(theirs.profiles)} profiles, and each sample ran under all that admit it."
+        wrong = [f"It is wrong under profile {profile}." for profile, item in judged.items() if not item.inside]
+        return Recorded(renamed[worst], notes=[*notes, remark, *wrong])
 
     return compute
+
+
+def _buffer_notes(summary: EngineSummary, pairs: list[tuple[Spec, Spec]]) -> list[str]:
+    notes = []
+    if retyped := [f"{spec.dtype} for {own.dtype}" for spec, own in pairs if own.dtype not in (None, spec.dtype)]:
+        bound = ", ".join(dict.fromkeys(retyped))
+        notes.append(f"Your engine binds {bound}. Your buffers must have the engine's types.")
+    if summary.formats:
+        layouts = " and ".join(dict.fromkeys(summary.formats.values()))
+        notes.append(f"Your engine lays tensors out as {layouts}. Your buffers must have that order, and its padding.")
+    return notes
+
+
+def _profiles_for(summary: EngineSummary, feeds: Tensors) -> list[int]:
+    """Those that admit the input. Raises InputError, in the terms of the first, if none does."""
+    admitting, refusals = [], []
+    for number, profile in enumerate(summary.profiles or [summary.profile]):
+        try:
+            for spec in summary.inputs:
+                span = profile[spec.name] if spec.is_dynamic else [list(map(int, spec.shape or ()))] * 3
+                check_within(spec.name, feeds[spec.name].shape, span)
+            admitting.append(number)
+        except InputError as refusal:
+            refusals.append(refusal)
+    if not admitting:
+        others = f" None of its other {len(refusals) - 1} profiles admits it either." if len(refusals) > 1 else ""
+        raise InputError(f"{refusals[0]}{others}")
+    return admitting
 
 
 def _difference(theirs: list[Spec], ours: list[Spec]) -> str | None:

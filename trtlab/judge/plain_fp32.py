@@ -25,7 +25,13 @@ _MARGIN = 3.0
 def check_in_plain_fp32(subject: Subject, chain: Chain) -> Chain:
     """Adds a `strict` run after each engine that rounds."""
     for run in chain.of_kind("tensorrt"):
-        if run.backend.build is None or run.trial.failure or run.state == "match" or subject.tolerance:
+        if (
+            run.backend.build is None
+            or run.backend.advisory
+            or run.trial.failure
+            or run.state == "match"
+            or subject.tolerance
+        ):
             continue
         if run.trial.band.arithmetic.tf32 or run.trial.band.arithmetic.halves:
             say("running TensorRT again in plain FP32")

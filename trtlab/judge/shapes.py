@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -35,17 +35,18 @@ class Sweep:
 def has_profile(subject: Subject) -> bool:
     """Whether the case states a range of shapes for a dynamic model."""
     case = subject.case
-    return subject.is_dynamic and bool(case.min_shapes or case.max_shapes)
+    return subject.is_dynamic and case.min_shapes != case.max_shapes
 
 
 def sweep(subject: Subject, builds: Sequence[Build]) -> Sweep:
-    """Of the first installation that is wrong at some shape or, if none is, of the last."""
+    """Of each installation, up to the first that is wrong at some shape."""
     if not subject.is_dynamic:
         raise InputError("The model has no dynamic axis. Export it with dynamic_axes, or use `trtlab run`.")
     trials: list[ShapeTrial] = []
     for build in builds:
         found = _sweep(subject, build)
-        trials = [trial for trial, _ in found]
+        prefix = f"{build.label}: " if len(builds) > 1 else ""
+        trials += [replace(trial, label=prefix + trial.label) for trial, _ in found]
         for trial, feeds in found:
             if trial.state not in ("outside", "failed"):
                 continue
@@ -70,7 +71,9 @@ def _sweep(subject: Subject, build: Build) -> list[tuple[ShapeTrial, Tensors]]:
         for label, feeds in cases.items()
     }
     try:
-        with closing(build.runner.build(build.graph, options)) as engine:
+        with ExitStack() as stack:
+            is_own = options is build.options
+            engine = build.engine if is_own else stack.enter_context(closing(build.runner.build(build.graph, options)))
             for label, feeds in valid.items():
                 say(f"shapes: {label}")
                 found[label] = _trial(subject, build, engine, options, label, feeds)

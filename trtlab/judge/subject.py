@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -12,10 +13,10 @@ import onnx_ir as ir
 
 from trtlab.base.numerics import ON_CPU, Numerics
 from trtlab.base.tensors import Spec, Tensors
-from trtlab.case import Case
 from trtlab.compare.band import Band, Tolerance
 from trtlab.compare.emulation import GraphEmulation, GraphFacts
 from trtlab.errors import InputError, NoReference
+from trtlab.feed.deployment import Deployment
 from trtlab.feed.inputs import Samples
 from trtlab.formats.onnx_model import read_model
 from trtlab.graph import walk
@@ -43,11 +44,15 @@ class TorchSide:
 class Subject:
     """The graph and its samples, and from them the band and the builder's options for any numerics."""
 
-    def __init__(self, case: Case, graph: ir.Model, samples: Samples, torch: TorchSide | None = None) -> None:
-        self.case, self.graph, self.samples, self.torch = case, graph, samples, torch
+    def __init__(
+        self, deployment: Deployment, graph: ir.Model, samples: Samples, torch: TorchSide | None = None
+    ) -> None:
+        self.deployment, self.graph, self.samples, self.torch = deployment, graph, samples, torch
+        self.case = case = deployment.case
+        self.flags = deployment.flags_for(walk.input_specs(graph), walk.output_specs(graph))
         # How the CPU runs the graph, and how the user's engine does.
         self.native = replace(ON_CPU, format=precision_of(graph))
-        self.shipped = Numerics(case.precision or self.native.format, case.tf32)
+        self.shipped = Numerics(case.precision or self.native.format, case.tf32, case.typing or "strong")
         stated = case.atol is not None or case.rtol is not None
         self.tolerance = Tolerance(case.atol or 0.0, case.rtol or 0.0) if stated else None
         self._graphs: dict[Numerics, ir.Model] = {}
@@ -56,22 +61,26 @@ class Subject:
         self._latest_bands: dict[GraphFacts, Band] = {}
 
     @classmethod
-    def of(cls, case: Case) -> Subject:
-        """Loads or exports the model. May raise ExportError."""
+    def of(cls, deployment: Deployment, export_opset: Callable[[], int | None]) -> Subject:
+        """Loads or exports the model. May raise ExportError.
+
+        `export_opset` gives the opset that the parser needs. It may have to wait for TensorRT, so it is asked last.
+        """
+        case = deployment.case
         if case.is_onnx:
             assert case.model_file is not None
             graph = prepare(read_model(case.model_file))
             _check_tensor_io(graph)
-            return cls(case, graph, Samples(case, walk.input_specs(graph)))
-        from trtlab.export.exporter import export
+            return cls(deployment, graph, Samples(case, walk.input_specs(graph)))
+        from trtlab.export.exporter import export_for
         from trtlab.export.load import load_module
         from trtlab.export.torch_model import TorchModel
 
         as_given = TorchModel(load_module(case))
         samples = Samples(case, as_given.inputs, as_given.optional, as_given.float_type(), loose_names=True)
         model = as_given.settled(samples.first)
-        exported = export(model, samples.first, case)
-        return cls(case, exported.model, samples, TorchSide(as_given, model, exported))
+        exported, case = export_for(model, samples.first, case, export_opset())
+        return cls(replace(deployment, case=case), exported.model, samples, TorchSide(as_given, model, exported))
 
     def graph_for(self, numerics: Numerics) -> ir.Model:
         """The graph that a builder is given."""
@@ -116,7 +125,22 @@ class Subject:
     def options(self, numerics: Numerics) -> BuildOptions:
         """What a builder is told."""
         case = self.case
-        return BuildOptions(numerics, case.workspace, case.optimization_level, *self._profile, timeout=case.timeout)
+        shapes, values = self._profile
+        return BuildOptions(
+            numerics, case.workspace, case.optimization_level, shapes, values, timeout=case.timeout, flags=self.flags
+        )
+
+    @property
+    def needs_calibration(self) -> bool:
+        """Whether the user builds in INT8 from a graph that has no Q/DQ nodes to say how."""
+        has_scales = any(node.op_type == "DequantizeLinear" for node in self.graph.graph.all_nodes())
+        return self.deployment.command.quantizes and not has_scales
+
+    @property
+    def ignored_flags(self) -> list[str]:
+        """The user's trtexec flags that may change the engine, and that no build here carries out."""
+        ignored = list(self.deployment.command.ignored)
+        return ["--int8", *ignored] if self.needs_calibration else ignored
 
     def graph_feeds(self, feeds: Tensors) -> Tensors:
         """Without the inputs that the exporter found unused."""
@@ -139,7 +163,7 @@ class Subject:
     @property
     def notes(self) -> list[Note]:
         """What the reader should know of how the model and its samples were prepared."""
-        found = [Note(text) for text in self.samples.notes]
+        found = [*self.deployment.notes, *map(Note, self.samples.notes)]
         if self.graph_for(self.shipped) is not self.graph and any(any(walk.subgraphs(n)) for n in self.graph.graph):
             advice = "Export in half precision to test them."
             found.append(Note(f"The bodies of If, Loop and Scan nodes keep their precision. {advice}"))

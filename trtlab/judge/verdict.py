@@ -14,7 +14,6 @@ _WHO_GIVES = {
     "pytorch": "The PyTorch model itself gives",
     "export": "The ONNX export gives",
     "onnxruntime": "ONNX Runtime, with its optimiser on, gives",
-    "tensorrt": "TensorRT gives",
     "engine-file": "Your engine file gives",
     "caller": "Your deployment gives",
 }
@@ -41,9 +40,10 @@ def decide(subject: Subject, chain: Chain) -> Ruling:
     """The first broken run decides. With none, the verdict is a pass only if nothing was left unexamined."""
     if chain.broken:
         link = chain.links[chain.broken[0].backend.id]
-        summary = (Note(_broken_summary(subject, link)),)
+        summary = (Note(_broken_summary(subject, chain, link)), *_other_installations(chain))
         return Ruling("failure" if link.state == "failed" else "mismatch", summary, link.stage)
-    examined = [run for run in chain.of_kind("tensorrt", "engine-file", "observed") if run.trial.judgement.comparisons]
+    engines = chain.of_kind("tensorrt", "engine-file", "observed")
+    examined = [run for run in engines if run.trial.judgement.comparisons and not run.backend.advisory]
     gaps = _gaps(subject, chain)
     if examined and not gaps:
         return _passed(subject, chain, max(reversed(examined), key=lambda run: LEVELS.index(run.state)))
@@ -77,7 +77,26 @@ def _gaps(subject: Subject, chain: Chain) -> list[Note]:
         gaps.append(Note(f"Your recorded outputs lack {missing} of the model's {len(facts.dtypes)}; record them all."))
     if saved and saved.trial.failure and not observed:
         gaps.append(Note("Your engine file was not run.", saved.trial.failure.message))
+    fresh = chain.of_kind("tensorrt")
+    if any(run.is_right for run in fresh):
+        failures = {run.backend.label: run.trial.failure for run in fresh if not run.backend.advisory}
+        gaps += [Note(f"{label} was not examined.", failure.message) for label, failure in failures.items() if failure]
+        if subject.needs_calibration and not (observed or saved):
+            gaps.append(Note("Your flags build in INT8 by calibration, and only the engine without INT8 was examined."))
     return gaps
+
+
+def _other_installations(chain: Chain) -> list[Note]:
+    """Whether another release has the fault, which is the first thing that NVIDIA asks."""
+    first, notes = chain.broken[0].backend, []
+    for run in chain.of_kind("tensorrt") if first.stage == "tensorrt" else ():
+        if run.backend.build is None or run.backend.build is first.build:
+            continue
+        strict = chain.strict_of(run.backend.build)
+        words = {"outside": "is wrong too", "failed": "fails on this model", "skipped": "was not examined"}
+        state = "outside" if strict and strict.broken else run.state
+        notes.append(Note(f"{run.backend.label} {words.get(state, 'is right')}."))
+    return notes
 
 
 def _passed(subject: Subject, chain: Chain, worst: Run) -> Ruling:
@@ -114,10 +133,12 @@ def _rounding_cause(chain: Chain, run: Run) -> Cause:
     return Cause(narrowest, "cured" if cured else "suspected", summary)
 
 
-def _broken_summary(subject: Subject, link: Link) -> str:
+def _broken_summary(subject: Subject, chain: Chain, link: Link) -> str:
+    build = chain.broken[0].backend.build
+    tensorrt = build.label if build and len(chain.of_kind("tensorrt")) > 1 else "TensorRT"
     if link.state == "failed":
-        return f"{'Your engine file' if link.stage == 'engine-file' else 'TensorRT'} failed to give an output."
-    who = _WHO_GIVES[link.stage]
+        return f"{'Your engine file' if link.stage == 'engine-file' else tensorrt} failed to give an output."
+    who = f"{tensorrt} gives" if link.stage == "tensorrt" else _WHO_GIVES[link.stage]
     if not link.comparisons:
         return "The ONNX export cannot run on an input that PyTorch takes."
     if problem := next((item.problem for item in link.comparisons if item.level == "outside" and item.problem), None):

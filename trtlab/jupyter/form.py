@@ -19,7 +19,7 @@ from trtlab.report.html import section
 from trtlab.result import Result
 from trtlab.workflow.api import investigate
 
-_MAIN = ("name", "model", "inputs", "observed", "engine", "precision", "fix")
+_MAIN = ("name", "model", "inputs", "observed", "engine", "via", "trtexec", "precision", "fix")
 _FIELD = {"style": {"description_width": "140px"}, "layout": {"width": "760px", "max_width": "98%"}}
 
 

@@ -22,6 +22,8 @@ def describe(result: Result) -> str:
     rows += [("also", finding.cause.summary) for finding in result.further]
     if result.fix:
         rows.append(("fix", f"{result.fix.summary} ({'verified' if result.fix.verified else 'not verified'})"))
+    if result.fix and result.fix.trtexec:
+        rows.append(("trtexec", result.fix.trtexec))
     rows += [("warning", f"{hazard.summary} (suspected)") for hazard in result.open_hazards]
     rows += [("note", caveat) for caveat in result.caveats]
     products = ("report.html", "result.json", "repro.zip", "fixed.onnx")

@@ -2,9 +2,31 @@
 
 from __future__ import annotations
 
-from trtlab.result import Comparison, Culprit, Effect, EngineSummary, Finding, Fix, Link, QuantizationLoss, Result
+from trtlab.result import (
+    Comparison,
+    Culprit,
+    Effect,
+    EngineSummary,
+    Finding,
+    Fix,
+    Installation,
+    Link,
+    QuantizationLoss,
+    Result,
+)
 
-_SETTINGS = ("precision", "tf32", "workspace", "optimization_level", "opset", "exporter", "atol", "rtol", "private")
+_SETTINGS = (
+    "precision",
+    "typing",
+    "tf32",
+    "workspace",
+    "optimization_level",
+    "opset",
+    "exporter",
+    "atol",
+    "rtol",
+    "private",
+)
 
 
 def shareable(result: Result) -> Result:
@@ -37,6 +59,10 @@ def anonymous(result: Result) -> Result:
         case={key: value for key, value in result.case.items() if key in _SETTINGS},
         environment=result.environment,
         seconds=result.seconds,
+        installations=[
+            Installation(item.backend, item.environment, item.numerics, EngineSummary(seconds=item.engine.seconds))
+            for item in result.installations
+        ],
     )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import shlex
 import shutil
 import subprocess
 import sys
@@ -14,8 +15,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from trtlab.base.files import is_file
 from trtlab.base.scrub import scrub
-from trtlab.base.tensors import finite
+from trtlab.base.tensors import cast, dtype_named, finite
 from trtlab.compare.measure import deviation
 from trtlab.diagnose.evidence import Evidence
 from trtlab.diagnose.probe import Outcome, Piece, Prober
@@ -23,17 +25,20 @@ from trtlab.diagnose.search import Fault
 from trtlab.formats import polygraphy
 from trtlab.formats.onnx_model import write_model
 from trtlab.graph.cut import declare_outputs
-from trtlab.repro import commands, lowering
+from trtlab.repro import lowering
+from trtlab.repro.commands import Commands
 from trtlab.repro.smallest import smallest
-from trtlab.result import Reproducer
+from trtlab.result import EngineSummary, Reproducer
 from trtlab.runners.contract import EngineFailure
+from trtlab.runners.tensorrt import TensorRT, agent
+from trtlab.runners.tensorrt.client import as_bits
 
 if TYPE_CHECKING:
     from trtlab.export.intermediates import Call
 
 _SCRIPTS = Path(__file__).with_name("scripts")
 _ADDRESSEES = {"tensorrt": "NVIDIA", "onnxruntime": "ONNX Runtime", "export": "PyTorch"}
-_SCRIPT_SECONDS = 120
+_SCRIPT_SECONDS, _HANG_SECONDS = 120, 60
 
 
 def write_call(evidence: Evidence, call: Call, folder: Path) -> Reproducer:
@@ -53,28 +58,17 @@ def write_fault(evidence: Evidence, prober: Prober, fault: Fault, folder: Path) 
     expected, atol = piece.band.expected, _tolerance(outcome)
     declare_outputs(piece.model, expected)
     write_model(piece.model, folder / "model.onnx")
-    np.savez(folder / "inputs.npz", **piece.feeds)  # type: ignore[arg-type]
+    feeds = {name: as_bits(array) for name, array in piece.feeds.items()}
+    np.savez(folder / "inputs.npz", **feeds)  # type: ignore[arg-type]
     np.savez(folder / "expected.npz", **expected)  # type: ignore[arg-type]
-    rtx = "RTX" in evidence.build.runner.label
-    settings = {
-        **asdict(piece.options),
-        "tf32": piece.options.tf32,
-        "atol": atol,
-        "stage": stage,
-        "library": "tensorrt_rtx" if rtx else "tensorrt",
-    }
-    settings["timeout"] = (
-        min(piece.options.timeout, _SCRIPT_SECONDS / 2) if outcome.symptom == "hang" else piece.options.timeout
-    )
-    (folder / "settings.json").write_text(json.dumps(settings, indent=1))
-    shutil.copyfile(_SCRIPTS / ("engine.py" if stage == "tensorrt" else "optimizer.py"), folder / "repro.py")
-    lines = {"Python": "python repro.py"}
     if stage == "tensorrt":
-        shape_inputs = _write_engine_files(evidence, piece, folder)
-        lines |= {
-            "Polygraphy": commands.polygraphy_command(piece, shape_inputs, atol, rtx),
-            "trtexec": commands.trtexec_command(piece, shape_inputs, rtx),
-        }
+        lines = _write_for_tensorrt(evidence, outcome, atol, folder)
+        if plugins := _shared_plugins(evidence):
+            discloses = [*discloses, f"your {len(plugins)} plugin libraries, under their own names"]
+    else:
+        (folder / "settings.json").write_text(json.dumps({"atol": atol, "stage": stage}, indent=1))
+        shutil.copyfile(_SCRIPTS / "optimizer.py", folder / "repro.py")
+        lines = {"Python": "python repro.py"}
     size = sum(file.stat().st_size for file in folder.glob("model.onnx*"))
     return Reproducer(_ADDRESSEES[stage], len(piece.model.graph), size, None, discloses, lines)
 
@@ -94,28 +88,66 @@ def _tolerance(outcome: Outcome) -> float:
     return float(f"{min(math.sqrt(allowed * worst), worst / 2) if 0 < worst < math.inf else allowed:.2g}")
 
 
-def _write_engine_files(evidence: Evidence, piece: Piece, folder: Path) -> list[str]:
-    """Returns the inputs that the engine takes as shapes."""
+def _write_for_tensorrt(evidence: Evidence, outcome: Outcome, atol: float, folder: Path) -> dict[str, str]:
+    """Writes the script and what the other tools read, and returns each one's command."""
+    piece, traits, plugins = outcome.piece, evidence.build.traits, _shared_plugins(evidence)
+    patience = min(piece.options.timeout, _HANG_SECONDS) if outcome.symptom == "hang" else piece.options.timeout
+    options = asdict(replace(piece.options, timeout=patience))
+    settings = {"library": traits.library, "plugins": [path.name for path in plugins], "atol": atol, "options": options}
+    (folder / "settings.json").write_text(json.dumps(settings, indent=1))
+    shutil.copyfile(_SCRIPTS / "engine.py", folder / "repro.py")
+    shutil.copyfile(agent.__file__, folder / "agent.py")
+    for path in plugins:
+        (folder / "plugins").mkdir(exist_ok=True)
+        shutil.copyfile(path, folder / "plugins" / path.name)
     polygraphy.write_inputs(folder / "inputs.json", [piece.feeds])
     polygraphy.write_outputs(folder / "expected.json", "reference", [piece.band.expected])
+    engine = _write_verbose_log(evidence, piece, folder)
+    bound = {spec.name: spec.dtype for spec in engine.inputs}
     for name, array in piece.feeds.items():
-        # An engine takes FP64 as FP32, and trtexec would read half of the file without complaint.
-        (array.astype(np.float32) if array.dtype == np.float64 else array).tofile(folder / f"{name}.raw")
+        # trtexec copies a file's bytes as they are, and an engine may take FP64 as FP32, or INT64 as INT32.
+        dtype = bound.get(name) or array.dtype.name.replace("float64", "float32")
+        cast(array, dtype_named(dtype)).tofile(folder / f"{name}.raw")
+    commands = Commands(piece, traits, engine.shape_inputs, [shlex.quote(f"plugins/{path.name}") for path in plugins])
+    lines = {"Python": "python repro.py YOUR_PLUGINS" if _other_plugins(evidence) else "python repro.py"}
+    # Neither tool would lay such an input out as the engine reads it.
+    if not engine.formats.keys() & piece.feeds.keys():
+        lines |= {"Polygraphy": commands.polygraphy(atol), "trtexec": commands.trtexec()}
+    return lines
+
+
+def _write_verbose_log(evidence: Evidence, piece: Piece, folder: Path) -> EngineSummary:
+    options = replace(piece.options, verbose=True, timeout=min(piece.options.timeout, _SCRIPT_SECONDS))
     try:
-        options = replace(piece.options, verbose=True, timeout=min(piece.options.timeout, _SCRIPT_SECONDS))
         with closing(evidence.build.runner.build(piece.model, options)) as engine:
-            log, shape_inputs = engine.log, engine.summary.shape_inputs
+            log, summary = engine.log, engine.summary
     except EngineFailure as failure:
-        log, shape_inputs = f"{failure.log}\n{failure.message}\n", []
+        log, summary = f"{failure.log}\n{failure.message}\n", EngineSummary()
     (folder / "verbose.log").write_text(scrub(log), encoding="utf-8")
-    return shape_inputs
+    return summary
 
 
-def shows_fault(folder: Path) -> bool | None:
-    """Runs the bundle's script. None where it cannot run."""
-    with suppress(subprocess.TimeoutExpired):
-        done = subprocess.run(
-            [sys.executable, "-B", str(folder / "repro.py")], capture_output=True, timeout=_SCRIPT_SECONDS
-        )
-        return {0: False, 1: b"FAULT" in done.stdout or None}.get(done.returncode)
-    return None
+def _shared_plugins(evidence: Evidence) -> list[Path]:
+    case = evidence.subject.case
+    return [] if case.private else [Path(path) for path in case.plugins if is_file(path)]
+
+
+def _other_plugins(evidence: Evidence) -> list[str]:
+    """Those that are private, or lie only on the machine that TensorRT runs on."""
+    return [path for path in evidence.subject.case.plugins if Path(path) not in _shared_plugins(evidence)]
+
+
+def shows_fault(evidence: Evidence, folder: Path) -> bool | None:
+    """Runs the bundle's script where the fault was seen. None where it cannot run."""
+    runner, script = evidence.build.runner, folder / "repro.py"
+    status, output = None, ""
+    if evidence.run.backend.stage == "tensorrt" and isinstance(runner, TensorRT):
+        seconds = evidence.subject.case.timeout + _SCRIPT_SECONDS
+        status, output = runner.run_script(script, _other_plugins(evidence), seconds)
+    else:
+        with suppress(subprocess.TimeoutExpired):
+            done = subprocess.run([sys.executable, "-B", script], capture_output=True, timeout=_SCRIPT_SECONDS)
+            status, output = done.returncode, done.stdout.decode(errors="replace")
+    if status == 1 and "FAULT" in output:
+        return True
+    return False if status == 0 else None

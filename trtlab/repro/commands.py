@@ -1,42 +1,151 @@
 """The Polygraphy and trtexec commands that show the same fault. A piece is anonymous, so its names are plain."""
 
-from collections.abc import Collection
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from trtlab.diagnose.probe import Piece
+from trtlab.feed.deployment import type_name
 from trtlab.graph import walk
-from trtlab.runners.contract import Ranges
+from trtlab.runners.contract import Ranges, Traits
 
 _ENDS = ("min", "opt", "max")
+_POLYGRAPHY_TYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
+_POLYGRAPHY_SWITCHES = {
+    "GPU_FALLBACK": "--allow-gpu-fallback",
+    "DIRECT_IO": "--direct-io",
+    "REFIT": "--refittable",
+    "SPARSE_WEIGHTS": "--sparse-weights",
+    "FP16": "--fp16",
+}
 
 
-def polygraphy_command(piece: Piece, shape_inputs: Collection[str], atol: float, rtx: bool) -> str:
-    options, profile = piece.options, _profile(piece, shape_inputs)
-    words = ["POLYGRAPHY_USE_TENSORRT_RTX=1"] * rtx + ["NVIDIA_TF32_OVERRIDE=0"] * (not options.tf32)
-    words += ["polygraphy run model.onnx --trt --strongly-typed --load-inputs inputs.json --load-outputs expected.json"]
-    words += [f"--atol {atol:.3g} --rtol 0"] + ["--tf32"] * (options.tf32 and not rtx)
-    for index, end in enumerate(_ENDS if profile else ()):
-        shapes = (f'"{name}:[{",".join(map(str, span[index]))}]"' for name, span in profile.items())
-        words.append(f"--trt-{end}-shapes {' '.join(shapes)}")
-    words += [f"--builder-optimization-level {options.optimization_level}"] * (options.optimization_level is not None)
-    return " ".join(words + [f"--pool-limit workspace:{options.workspace}M"] * (options.workspace is not None))
+@dataclass(frozen=True)
+class Commands:
+    """For the release that `traits` describes, in the shell of its system."""
 
+    piece: Piece
+    traits: Traits
+    # The inputs that the engine takes as shapes, and the plugins' paths within the reproducer's folder.
+    shape_inputs: Sequence[str]
+    plugins: Sequence[str]
 
-def trtexec_command(piece: Piece, shape_inputs: Collection[str], rtx: bool) -> str:
-    options, profile = piece.options, _profile(piece, shape_inputs)
-    words = ["NVIDIA_TF32_OVERRIDE=0"] * (not options.tf32)
-    words += ["tensorrt_rtx" if rtx else "trtexec --stronglyTyped", "--onnx=model.onnx --exportOutput=output.json"]
-    # It takes a shape input's values from --shapes, and ignores a file for it.
-    files = [f"{name}:{name}.raw" for name in piece.feeds if name not in shape_inputs]
-    words += [f"--loadInputs={','.join(files)}"] * bool(files)
-    if profile:
-        used = {n: list(piece.feeds[n].flat if n in shape_inputs else piece.feeds[n].shape) for n in profile}
-        flags = {f"{end}Shapes": {n: span[index] for n, span in profile.items()} for index, end in enumerate(_ENDS)}
-        for flag, shapes in {**flags, "shapes": used}.items():
-            words.append(f"--{flag}=" + ",".join(f"{name}:{'x'.join(map(str, dims))}" for name, dims in shapes.items()))
-    words += [f"--builderOptimizationLevel={options.optimization_level}"] * (options.optimization_level is not None)
-    return " ".join(words + [f"--memPoolSize=workspace:{options.workspace}"] * (options.workspace is not None))
+    def polygraphy(self, atol: float) -> str:
+        """It fails while the fault is there."""
+        variables = {"POLYGRAPHY_USE_TENSORRT_RTX": "1"} if self.traits.is_rtx else {}
+        comparison = f"--load-inputs inputs.json --load-outputs expected.json --atol {atol:.3g} --rtol 0"
+        return self._line(variables, ["polygraphy run model.onnx --trt", comparison, *self._polygraphy_flags()])
 
+    def trtexec(self) -> str:
+        """It writes the engine's outputs to output.json."""
+        words = ["tensorrt_rtx" if self.traits.is_rtx else "trtexec", "--onnx=model.onnx --exportOutput=output.json"]
+        # It takes a shape input's values from --shapes, and ignores a file for it.
+        if files := [f"{name}:{name}.raw" for name in self.piece.feeds if name not in self.shape_inputs]:
+            words.append(f"--loadInputs={','.join(files)}")
+        return self._line({}, [*words, *self._trtexec_shapes(), *self._trtexec_flags(), *self._trtexec_formats()])
 
-def _profile(piece: Piece, shape_inputs: Collection[str]) -> Ranges:
-    dynamic = {spec.name: piece.options.shapes[spec.name] for spec in walk.input_specs(piece.model) if spec.is_dynamic}
-    return dynamic | {name: piece.options.values[name] for name in shape_inputs}
+    def _line(self, variables: dict[str, str], words: list[str]) -> str:
+        if self.traits.is_rtx and not self.piece.options.numerics.tf32:  # it has no flag that does this
+            variables = {**variables, "NVIDIA_TF32_OVERRIDE": "0"}
+        form = "$env:{}='{}';" if self.traits.on_windows else "{}={}"
+        return " ".join([*(form.format(*entry) for entry in variables.items()), *words])
+
+    def _precision_flags(self) -> Iterator[str]:
+        """Both tools spell these alike."""
+        numerics = self.piece.options.numerics
+        if numerics.narrows_by_flag:
+            yield f"--{numerics.format}"
+        if numerics.typing == "weak" and any("uantizeLinear" in node.op_type for node in self.piece.model.graph):
+            yield "--int8"
+
+    def _polygraphy_flags(self) -> Iterator[str]:
+        options, flags, profile = self.piece.options, self.piece.options.flags, self._profile()
+        yield from ["--strongly-typed"] if options.numerics.typing == "strong" else self._precision_flags()
+        if options.numerics.tf32 and not self.traits.is_rtx:
+            yield "--tf32"
+        for index, end in enumerate(_ENDS if profile else ()):
+            shapes = (f'"{name}:[{",".join(map(str, span[index]))}]"' for name, span in profile.items())
+            yield f"--trt-{end}-shapes {' '.join(shapes)}"
+        if self._level is not None:
+            yield f"--builder-optimization-level {self._level}"
+        if options.workspace is not None:
+            yield f"--pool-limit workspace:{options.workspace}M"
+        if flags.tactic_sources:
+            yield " ".join(["--tactic-sources", *self._tactic_sources()])
+        yield from (_POLYGRAPHY_SWITCHES[name] for name in flags.switches if name in _POLYGRAPHY_SWITCHES)
+        if flags.precision_constraints and options.numerics.typing == "weak":
+            yield f"--precision-constraints {flags.precision_constraints}"
+            named = {name: kind for name, kind in flags.layer_precisions.items() if name != "*"}
+            if named:
+                yield "--layer-precisions " + " ".join(f"{n}:{_POLYGRAPHY_TYPES[kind]}" for n, kind in named.items())
+        if formats := {name: entry.split(":") for name, entry in flags.io_formats.items()}:
+            yield "--tensor-dtypes " + " ".join(f"{n}:{_POLYGRAPHY_TYPES.get(t, t)}" for n, (t, _) in formats.items())
+            layouts = {n: ["linear" if f == "chw" else f for f in own.split("+")] for n, (_, own) in formats.items()}
+            yield "--tensor-formats " + " ".join(f'"{name}:[{",".join(own)}]"' for name, own in layouts.items())
+        if flags.dla_core is not None:
+            yield "--use-dla"
+        if self.plugins:
+            yield "--plugins " + " ".join(self.plugins)
+
+    def _tactic_sources(self) -> list[str]:
+        """Polygraphy takes all that are on, where trtexec takes the changes from the release's default."""
+        release = self.traits.release
+        default = {
+            "cublas": (8,) <= release < (10,),
+            "cublas_lt": (8,) <= release < (9,),
+            "cudnn": (8,) <= release < (10,),
+            "edge_mask_convolutions": self.traits.is_rtx or release >= (8, 4),
+            "jit_convolutions": self.traits.is_rtx or release >= (8, 5),
+        }
+        changes = self.piece.options.flags.tactic_sources
+        default |= {entry[1:].lower().replace("cublaslt", "cublas_lt"): entry[0] == "+" for entry in changes}
+        return [name for name, is_on in default.items() if is_on]
+
+    def _trtexec_flags(self) -> Iterator[str]:
+        options, flags, is_rtx = self.piece.options, self.piece.options.flags, self.traits.is_rtx
+        if options.numerics.typing == "weak":
+            yield from self._precision_flags()
+            yield from (f'"{word}"' if "*" in word else word for word in flags.precision_words())
+        elif not is_rtx:
+            yield "--stronglyTyped"
+        if not options.numerics.tf32 and not is_rtx:
+            yield "--noTF32"
+        if self._level is not None:
+            yield f"--builderOptimizationLevel={self._level}"
+        if options.workspace is not None:
+            # Without its unit, trtexec 10.0 takes the size as bytes.
+            has_pools = is_rtx or not (8,) <= self.traits.release < (8, 4)
+            yield f"--memPoolSize=workspace:{options.workspace}M" if has_pools else f"--workspace={options.workspace}"
+        devices = [f"{name}:{device}" for name, device in flags.layer_devices.items()]
+        lists = {"tacticSources": flags.tactic_sources, "preview": flags.previews, "layerDeviceTypes": devices}
+        yield from (f"--{name}={','.join(entries)}" for name, entries in lists.items() if entries)
+        yield from flags.switches.values()
+        if flags.dla_core is not None:
+            yield f"--useDLACore={flags.dla_core}"
+        yield from (
+            f"--{'staticPlugins' if is_rtx or self.traits.release >= (8, 6) else 'plugins'}={path}"
+            for path in self.plugins
+        )
+
+    def _trtexec_shapes(self) -> Iterator[str]:
+        profile, feeds = self._profile(), self.piece.feeds
+        used = {name: list(feeds[name].flat if name in self.shape_inputs else feeds[name].shape) for name in profile}
+        ends = {f"{end}Shapes": {name: span[i] for name, span in profile.items()} for i, end in enumerate(_ENDS)}
+        for flag, shapes in {**ends, "shapes": used}.items() if profile else ():
+            yield f"--{flag}=" + ",".join(f"{name}:{'x'.join(map(str, dims))}" for name, dims in shapes.items())
+
+    def _trtexec_formats(self) -> Iterator[str]:
+        model, formats = self.piece.model, self.piece.options.flags.io_formats
+        for side, specs in (("input", walk.input_specs(model)), ("output", walk.output_specs(model))):
+            if any(spec.name in formats for spec in specs):
+                yield f"--{side}IOFormats=" + ",".join(formats.get(s.name, f"{type_name(s)}:chw") for s in specs)
+
+    @property
+    def _level(self) -> int | None:
+        return self.piece.options.optimization_level if self.traits.has_levels else None
+
+    def _profile(self) -> Ranges:
+        options, specs = self.piece.options, walk.input_specs(self.piece.model)
+        dynamic = {spec.name: options.shapes[spec.name] for spec in specs if spec.is_dynamic}
+        return dynamic | {name: options.values[name] for name in self.shape_inputs}

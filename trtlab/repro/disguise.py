@@ -9,9 +9,11 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import LiftConstantsToInitializersPass
 
+from trtlab.base.builder_flags import BuilderFlags
 from trtlab.base.tensors import cast, finite, is_float
 from trtlab.diagnose.probe import Piece
 from trtlab.graph import walk
+from trtlab.runners.tensorrt import agent
 
 # Their float operands say what the operator does, and are not learned.
 _CONFIGURED = {"Resize", "Upsample", "Pow", "Clip", "Range", "Pad", "NonMaxSuppression", "OneHot", "Dropout"}
@@ -34,8 +36,11 @@ def anonymous(piece: Piece) -> Piece:
             value.const_value = ir.tensor(value.const_value.numpy())
         if value.shape is not None:
             value.shape = ir.Shape([size if isinstance(size, int) else None for size in value.shape])
+    ends = {walk.name_of(value): names[value] for value in [*model.graph.inputs, *model.graph.outputs]}
     ir.convenience.rename_values(list(names), list(names.values()))
+    layers = {}
     for index, node in enumerate(model.graph.all_nodes()):
+        layers[walk.name_of(node)] = f"{node.op_type}{index}"
         node.name, node.doc_string = f"{node.op_type}{index}", None
         node.metadata_props.clear()
     for graph in model.graphs():
@@ -45,7 +50,24 @@ def anonymous(piece: Piece) -> Piece:
         return {inputs[name]: item for name, item in by_name.items() if name in inputs}
 
     options = replace(piece.options, shapes=renamed(piece.options.shapes), values=renamed(piece.options.values))
-    return Piece(model, renamed(piece.feeds), options)
+    return Piece(model, renamed(piece.feeds), replace(options, flags=_renamed_flags(options.flags, layers, ends)))
+
+
+def _renamed_flags(flags: BuilderFlags, layers: dict[str, str], tensors: dict[str, str]) -> BuilderFlags:
+    """A pattern holds a part of a name, so it gives way to the layers that it matches. A lone * stays."""
+
+    def by_layer(settings: dict[str, str]) -> dict[str, str]:
+        own = {new: agent.setting_of(old, settings) for old, new in layers.items()}
+        general = {"*": settings["*"]} if "*" in settings else {}
+        return general | {name: value for name, value in own.items() if value and value != settings.get("*")}
+
+    return replace(
+        flags,
+        layer_precisions=by_layer(flags.layer_precisions),
+        layer_output_types=by_layer(flags.layer_output_types),
+        layer_devices=by_layer(flags.layer_devices),
+        io_formats={tensors[name]: entry for name, entry in flags.io_formats.items() if name in tensors},
+    )
 
 
 def with_random_weights(piece: Piece) -> Piece:

@@ -63,7 +63,7 @@ class Handover:
         return _Draft(fault, in_background(lambda: self._checked(written)) if written else None)
 
     def _checked(self, reproducer: Reproducer) -> Reproducer:
-        return replace(reproducer, confirmed=bundle.shows_fault(self._folder))
+        return replace(reproducer, confirmed=bundle.shows_fault(self._evidence, self._folder))
 
     def _discard(self) -> None:
         if self._draft and self._draft.checked:

@@ -6,7 +6,8 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal, Protocol
 
-from trtlab.base.numerics import Numerics
+from trtlab.base.builder_flags import BuilderFlags
+from trtlab.base.numerics import Numerics, Typing
 from trtlab.base.tensors import Tensors
 from trtlab.result import EngineSummary
 
@@ -42,6 +43,9 @@ class BuildOptions:
     values: Ranges = field(default_factory=dict)
     verbose: bool = False
     timeout: float = 600.0
+    flags: BuilderFlags = BuilderFlags()
+    # Whether a builder that times its kernels may take the times of earlier builds.
+    reuses_timings: bool = True
 
     @property
     def tf32(self) -> bool:
@@ -50,11 +54,41 @@ class BuildOptions:
 
     def plain(self) -> BuildOptions:
         """For an engine in FP32 throughout."""
-        return replace(self, numerics=self.numerics.plain())
+        return replace(self, numerics=self.numerics.plain(), flags=self.flags.plain())
+
+    def timed_anew(self) -> BuildOptions:
+        """For a second build that is free to choose other kernels."""
+        return replace(self, reuses_timings=False)
 
     def without_tf32(self) -> BuildOptions:
         """For the same engine with its FP32 products computed in full."""
         return replace(self, numerics=self.numerics.without_tf32())
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What sets one TensorRT apart from another."""
+
+    library: str = "tensorrt"
+    release: tuple[int, ...] = ()
+    # Its default first.
+    typings: tuple[Typing, ...] = ("strong",)
+    # The last opset that its parser knows, and the one to export at; None where that is past any exporter's default.
+    highest_opset: int | None = None
+    export_opset: int | None = None
+    # Then builds are slow, must not run side by side, and need not come out the same twice.
+    times_kernels: bool = False
+    on_windows: bool = False
+
+    @property
+    def has_levels(self) -> bool:
+        """Whether the builder has optimisation levels."""
+        return not (8,) <= self.release < (8, 6)
+
+    @property
+    def is_rtx(self) -> bool:
+        """Whether it is TensorRT-RTX."""
+        return self.library == "tensorrt_rtx"
 
 
 class Runnable(Protocol):
@@ -79,6 +113,9 @@ class Engine(Runnable, Protocol):
 
     summary: EngineSummary
     log: str
+
+    def run(self, feeds: Tensors, profile: int = 0) -> Tensors:
+        """It is given a `profile` only if its summary lists several."""
 
     def latency_ms(self, feeds: Tensors) -> float:
         """The median time of a run."""
@@ -116,6 +153,11 @@ class Runner(Protocol):
 
     def close(self) -> None:
         """Ends its processes. A later call starts new ones."""
+
+
+def traits_of(runner: Runner) -> Traits:
+    """A runner may have `traits`. One without is taken for a strongly typed TensorRT."""
+    return getattr(runner, "traits", Traits())
 
 
 def run_once(runner: Builder, model: ir.Model, options: BuildOptions, feeds: Tensors) -> Tensors:

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 from trtlab.base.progress import say
 from trtlab.case import Case
 from trtlab.errors import ExportError, InputError
+from trtlab.feed.deployment import Deployment
 from trtlab.result import Result, SavedStudy
-from trtlab.runners.contract import Runner
-from trtlab.runners.tensorrt import TensorRT
+from trtlab.runners.contract import Runner, traits_of
+from trtlab.runners.tensorrt.choose import runners_for
 from trtlab.storage import store
 from trtlab.storage.staging import Staging, claim
 
@@ -54,7 +55,8 @@ class Investigation:
     def __init__(self, case: Case, out: str | Path | None = None, runner: Runner | None = None) -> None:
         self.case = case
         self._out = Path(out).expanduser() if out else None
-        self._runners = [runner or TensorRT(case.library, case.gpu_memory, case.plugins, case.allow_host_code)]
+        self._deployment = Deployment.of(case)
+        self._runners = [runner] if runner else runners_for(self._deployment)
         self.result = Result(case.title, case=case.to_dict())
         self._steps: Steps | None = None
         self._done: set[str] = set()
@@ -82,7 +84,7 @@ class Investigation:
         from trtlab.workflow.steps import Steps
 
         try:
-            subject = Subject.of(self.case)
+            subject = Subject.of(self._deployment, self._export_opset)
         except ExportError as error:
             record.failed_export(self.result, str(error))
         else:
@@ -161,6 +163,10 @@ class Investigation:
         if self._steps is None:
             raise InputError(f"{self.result.summary} Mend that first: {self.result.links[0].note}")
         return self._steps
+
+    def _export_opset(self) -> int | None:
+        """The lowest that any of the installations needs."""
+        return min(filter(None, (traits_of(runner).export_opset for runner in self._runners)), default=None)
 
     def _save(self, out: Path) -> None:
         store.save(self.result, self._staging.folder)

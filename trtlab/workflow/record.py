@@ -14,14 +14,16 @@ from trtlab.judge.shapes import Sweep
 from trtlab.judge.subject import Subject
 from trtlab.judge.verdict import Ruling
 from trtlab.report.ticket import ticket_text
-from trtlab.result import Cause, Link, Note, Reproducer, Result
+from trtlab.result import Cause, EngineSummary, Installation, Link, Note, Reproducer, Result
 from trtlab.runners.contract import EngineFailure
 from trtlab.runners.tensorrt import builder_log
+from trtlab.runners.tensorrt.agent import describe_machine
 
 
 def model(result: Result, subject: Subject) -> None:
     """The graph and its samples."""
-    result.environment = describe_environment()
+    result.environment = describe_environment() | describe_machine()
+    result.case = subject.case.to_dict() | result.case  # with the settings that trtexec's flags or a kit gave
     result.model, result.hazards = subject.summary(), hazards_in(subject.graph)
     result.samples = list(subject.samples.labels)
     result.tensors[0, "input"] = subject.samples.first
@@ -32,16 +34,31 @@ def failed_export(result: Result, message: str) -> None:
     """There is no graph, so this is all that the result will hold."""
     cause = Cause("unsupported", "reproduced", "The exporter stops with an error; the chain shows its words.")
     ruling(result, Ruling("failure", (Note("PyTorch cannot export the model to ONNX."),), "export", cause))
-    result.environment = describe_environment()
+    result.environment = describe_environment() | describe_machine()
     result.links, result.labels = [Link("torch", "export", "failed", message)], {"torch": "PyTorch's exporter"}
 
 
 def engines(result: Result, builds: Sequence[Build]) -> None:
     """What each installation is, and what it built."""
-    build, outcome = builds[0], builds[0].outcome
-    result.environment |= build.runner.environment()
-    result.labels["tensorrt"] = build.runner.label
-    result.engine = builder_log.summary_of_failure(outcome) if isinstance(outcome, EngineFailure) else outcome.summary
+    result.labels |= {build.id_of("tensorrt"): build.label for build in builds}
+    result.installations = [
+        Installation(build.id_of("tensorrt"), build.runner.environment(), build.numerics, _summary(build))
+        for build in builds
+    ]
+    _describe(result, result.installations[0])
+
+
+def _summary(build: Build) -> EngineSummary:
+    outcome = build.outcome
+    return builder_log.summary_of_failure(outcome) if isinstance(outcome, EngineFailure) else outcome.summary
+
+
+def _describe(result: Result, installation: Installation) -> None:
+    """The page and the ticket describe the machine that TensorRT ran on."""
+    here = describe_environment() | describe_machine()
+    if any(installation.environment.get(key, value) != value for key, value in here.items()):
+        here.pop("cuDNN", None)
+    result.environment, result.engine = here | installation.environment, installation.engine
 
 
 def sweep(result: Result, subject: Subject, found: Sweep) -> None:
@@ -55,6 +72,8 @@ def chain(result: Result, subject: Subject, found: Chain) -> None:
     result.links, result.samples = list(found.links.values()), list(found.samples)
     result.labels["reference"] = "PyTorch" if subject.torch_is_reference else "ONNX Runtime, unoptimised"
     result.labels |= {run.backend.id: run.backend.label for run in found.runs}
+    if wrong := next((run.backend.build for run in found.broken if run.backend.stage == "tensorrt"), None):
+        _describe(result, next(item for item in result.installations if item.backend == wrong.id_of("tensorrt")))
     shown = set(found.stored)
     if decisive := found.decisive:
         result.focus = decisive.trial.sample

@@ -19,6 +19,7 @@ from trtlab.judge import shapes, verdict
 from trtlab.judge.builds import Build
 from trtlab.judge.chain import Chain, Run
 from trtlab.judge.examine import examine
+from trtlab.judge.installations import builds_for, departures
 from trtlab.judge.subject import Subject
 from trtlab.repro.handover import Handover
 from trtlab.result import Note, Reproducer, Result
@@ -43,9 +44,7 @@ class Steps:
     @property
     def builds(self) -> list[Build]:
         """One for each installation."""
-        if not self._builds:
-            numbered = enumerate(self._runners, 1)
-            self._builds = [Build(self.subject, runner, self.subject.shipped, number) for number, runner in numbered]
+        self._builds = self._builds or builds_for(self.subject, self._runners)
         return self._builds
 
     def forget_engines(self) -> None:
@@ -57,12 +56,14 @@ class Steps:
         """While TensorRT builds, this process does what would otherwise come after."""
         say("building the engine")
         first = self.builds[0]
-        first.start()
+        if len(self.builds) == 1:  # several may share a GPU, so they build one after another
+            first.start()
         if not self.subject.lack_of_reference and first.runner.can_run:
             importlib.import_module("scipy.ndimage")
         if log := "".join(build.outcome.log for build in self.builds):
             (self._folder / "build.log").write_text(scrub(log), encoding="utf-8")
         record.engines(self._result, self.builds)
+        record.notes(self._result, departures(self.subject, self.builds))
 
     def sweep_shapes(self) -> None:
         """The first shape at which an engine is wrong joins the samples, so that it is diagnosed like any other."""
@@ -114,17 +115,29 @@ class Steps:
         evidence = self._evidence([*self._chain.broken, *self._chain.of_kind("tensorrt")][0])
         with self._optional("search for a fix"):
             found = treat(evidence, self._diagnosis, self._ruling, self._folder)
-            record.cure(self._result, evidence.trial.sample, found)
+            if (found.fix and found.fix.verified) or not self._is_cut_off(evidence.build, "search for a fix"):
+                record.cure(self._result, evidence.trial.sample, found)
 
     def _evidence(self, run: Run, handover: Handover | None = None) -> Evidence:
         build = run.backend.build or self.builds[0]
-        return Evidence(self.subject, self._chain, run, build, handover.draft if handover else None)
+        # A script that builds beside the search would only wait for its turn on the GPU.
+        on_fault = handover.draft if handover and not build.traits.times_kernels else None
+        return Evidence(self.subject, self._chain, run, build, on_fault)
 
     def _explained(self, evidence: Evidence) -> Diagnosis:
         say(f"diagnosing {evidence.run.backend.label}")
         with self._optional("diagnosis"):
-            return explain(evidence)
+            found = explain(evidence)
+            if not (evidence.run.backend.build and self._is_cut_off(evidence.build, "diagnosis")):
+                return found
         return Diagnosis()
+
+    def _is_cut_off(self, build: Build, what: str) -> bool:
+        """Without a connection every experiment comes to nothing, and no conclusion may be drawn from that."""
+        if build.runner.can_run or not build.could_run:
+            return False
+        record.notes(self._result, [Note(f"The {what} was cut off from {build.label}.", str(build.runner.lack))])
+        return True
 
     @contextmanager
     def _optional(self, what: str) -> Iterator[None]:

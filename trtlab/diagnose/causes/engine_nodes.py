@@ -13,13 +13,16 @@ from trtlab.judge.builds import Build
 from trtlab.judge.chain import Trial
 from trtlab.result import Cause, Finding
 from trtlab.runners.contract import EngineFailure, run_once
+from trtlab.runners.tensorrt.recording import Recording
 
 _REPEATS = 3
 
 
 def explain(evidence: Evidence) -> Diagnosis:
     """Names the nodes, and tells an unsteady engine and a fault of dynamic shapes from the rest."""
-    subject, trial, build = evidence.subject, evidence.trial, _build_to_search(evidence)
+    subject, trial, build = evidence.subject, evidence.trial, evidence.searched_build
+    if isinstance(build.runner, Recording):
+        return Diagnosis(_from_failure(evidence))
     experiments = []
     if (unsteady := _is_unsteady(evidence)) is not None:
         gave = "other outputs" if unsteady else "the same wrong output"
@@ -46,13 +49,6 @@ def explain(evidence: Evidence) -> Diagnosis:
         finding = Finding("tensorrt", Cause("dynamic-shape", "cured", summary), culprits)
     maps = {"layer-error": search.survey.maps} if search.survey.maps else {}
     return Diagnosis(finding or _from_failure(evidence), experiments, prober, faults, search.survey.errors, maps)
-
-
-def _build_to_search(evidence: Evidence) -> Build:
-    """Without TF32 the band is a thousand times narrower, so the search goes there if the fault shows there."""
-    build, strict = evidence.build, evidence.strict
-    shows = strict is not None and strict.state == "outside" and build.facts.precision == "fp32"
-    return build.plain if shows or evidence.run is strict else build
 
 
 def _is_unsteady(evidence: Evidence) -> bool | None:

@@ -14,9 +14,9 @@ from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.diagnose.minimize import minimize
 from trtlab.diagnose.probe import Prober
 from trtlab.diagnose.search import Fault
-from trtlab.graph.retype import retype
 from trtlab.result import Cause, Finding, Proof
 from trtlab.runners.contract import EngineFailure, run_once
+from trtlab.runners.precision import keeping_in_fp32
 
 _TRIED_ALONE = 12
 
@@ -24,10 +24,11 @@ _TRIED_ALONE = 12
 def explain(evidence: Evidence) -> Diagnosis:
     """Proved by emulating the loss on the CPU or, with a live engine, by keeping those nodes in FP32."""
     subject, trial, numerics = evidence.subject, evidence.trial, evidence.run.backend.numerics
-    live = evidence.run.backend.kind == "tensorrt"
+    is_fresh = evidence.run.backend.kind == "tensorrt"
+    live = is_fresh and evidence.build.runner.can_run
     # A deployment may run in FP16 although the case does not say so.
     assumed = numerics.format == "fp32"
-    if trial.failure or subject.torch_is_reference or (live and assumed):
+    if trial.failure or subject.torch_is_reference or (is_fresh and assumed):
         return Diagnosis()
     facts = subject.facts(replace(numerics, format="fp16") if assumed else numerics)
     found = number_range.excursions(facts, trial.feeds)
@@ -76,9 +77,9 @@ def _harmful(evidence: Evidence, facts: GraphFacts, nodes: list[ir.Node]) -> lis
 
 def _is_cured_in_fp32(evidence: Evidence, names: list[str]) -> bool:
     build, feeds = evidence.build, evidence.trial.feeds
-    mixed = retype(build.graph, "fp32", names)
+    mixed, options = keeping_in_fp32(build.graph, build.options, names)
     try:
-        outputs = run_once(build.runner, mixed, build.options, feeds)
+        outputs = run_once(build.runner, mixed, options, feeds)
     except EngineFailure:
         return False
     return Band.of(mixed, feeds, build.numerics, evidence.subject.graph).judge(outputs).inside

@@ -15,7 +15,7 @@ def propose(problem: Problem) -> Iterator[Candidate]:
     if problem.stage != "tensorrt" or not problem.live:
         return
     options = problem.build.options
-    for level in {0, 5} - {options.optimization_level}:
+    for level in {0, 5} - {options.optimization_level} if problem.build.traits.has_levels else ():
         words = f"Build at optimisation level {level}."
         yield Candidate(
             words, options=replace(options, optimization_level=level), settings={"optimization_level": level}

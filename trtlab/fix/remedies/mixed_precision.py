@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from dataclasses import replace
 
 import onnx_ir as ir
 
@@ -17,7 +19,8 @@ from trtlab.fix.problem import Candidate, Problem
 from trtlab.fix.verify import is_right
 from trtlab.graph import provenance, walk
 from trtlab.graph.retype import is_half, retype
-from trtlab.runners.contract import EngineFailure
+from trtlab.runners.contract import BuildOptions, EngineFailure
+from trtlab.runners.precision import keeping_in_fp32
 
 # Builds that are held back from the search, to verify with.
 _RESERVE = 8
@@ -28,9 +31,8 @@ def propose(problem: Problem) -> Iterator[Candidate]:
     subject, build = problem.subject, problem.build
     if problem.stage != "tensorrt" or build.facts.precision == "fp32" or subject.torch_is_reference:
         return
-    everything = [
-        walk.name_of(node) for node in build.facts.engine.model.graph if is_half(node) and node.op_type != "Constant"
-    ]
+    narrow = {node.name for node in build.facts.engine.model.graph if is_half(node) and node.op_type != "Constant"}
+    everything = [walk.name_of(node) for node in build.graph.graph if node.name in narrow]
     # An operator that is wrong in FP32 too needs a rewrite, and no choice of precision helps.
     strict = problem.evidence.strict
     guessing = problem.cause == "operator" and not problem.live
@@ -50,13 +52,21 @@ def propose(problem: Problem) -> Iterator[Candidate]:
             yield _candidate(problem, names)
 
 
-def with_range_cured(problem: Problem, graph: ir.Model) -> tuple[ir.Model, list[str]]:
+def with_range_cured(problem: Problem, candidate: Candidate) -> Candidate:
     """For a model that has a range fault besides another."""
     finding = problem.diagnosis.finding
     if not finding or not any(culprit.cause == "range" for culprit in finding.culprits):
-        return graph, []
-    names = _range_region(problem, GraphFacts(graph))
-    return (retype(graph, "fp32", names) if names else graph), names
+        return candidate
+    graph, options = candidate.graph or problem.build.graph, problem.build.options
+    if not (names := _range_region(problem, GraphFacts.of(graph, options.numerics))):
+        return candidate
+    graph, options = keeping_in_fp32(graph, options, names)
+    summary = f"{candidate.summary} Keep {len(names)} nodes in FP32."
+    return replace(candidate, summary=summary, graph=graph, options=options, fp32_nodes=names, trtexec=_flags(options))
+
+
+def _flags(options: BuildOptions) -> str | None:
+    return shlex.join(options.flags.precision_words()) if options.numerics.typing == "weak" else None
 
 
 def _range_region(problem: Problem, facts: GraphFacts) -> list[str]:
@@ -66,6 +76,7 @@ def _range_region(problem: Problem, facts: GraphFacts) -> list[str]:
 
 
 def _mixed(problem: Problem, names: list[str]) -> ir.Model:
+    """The graph that computes as the engine then should."""
     subject = problem.subject
     if subject.native.format != "fp32":
         return retype(problem.build.graph, "fp32", names)
@@ -75,12 +86,21 @@ def _mixed(problem: Problem, names: list[str]) -> ir.Model:
     )
 
 
+def _to_build(problem: Problem, names: list[str]) -> tuple[ir.Model, BuildOptions]:
+    build = problem.build
+    if build.numerics.typing == "weak":
+        return keeping_in_fp32(build.graph, build.options, names)
+    return _mixed(problem, names), build.options
+
+
 def _works(problem: Problem, names: list[str]) -> bool:
-    facts = GraphFacts(_mixed(problem, names), problem.subject.graph)
     with suppress(EngineFailure, InputError):
         if not problem.live:
+            facts = GraphFacts(_mixed(problem, names), problem.subject.graph)
             return is_right(problem, facts, problem.feeds, _emulated(facts, problem.feeds))
-        with closing(problem.engine_of(facts.engine.model, problem.build.options)) as engine:
+        graph, options = _to_build(problem, names)
+        facts = GraphFacts.of(graph, options.numerics, problem.subject.graph)
+        with closing(problem.engine_of(graph, options)) as engine:
             return is_right(problem, facts, problem.feeds, engine.run(problem.feeds))
     return False
 
@@ -105,9 +125,9 @@ def _candidate(problem: Problem, names: list[str]) -> Candidate:
     ops = ", ".join(list(dict.fromkeys(node.op_type for node in nodes))[:6])
     modules = list(dict.fromkeys(filter(None, map(provenance.module_of, nodes))))
     where = f"  # in {', '.join(modules[:4])}" if modules else ""
-    return Candidate(
-        f"Keep {len(nodes)} of {len(problem.subject.graph.graph)} nodes in FP32 ({ops}).",
-        _mixed(problem, names),
-        pytorch=f"y = step(x.float()).to(x.dtype){where}",
-        fp32_nodes=[walk.name_of(node) for node in nodes],
-    )
+    graph, options = _to_build(problem, names)
+    kept = [walk.name_of(node) for node in nodes]
+    summary = f"Keep {len(nodes)} of {len(problem.subject.graph.graph)} nodes in FP32 ({ops})"
+    if flags := _flags(options):
+        return Candidate(f"{summary}, by precision constraints.", options=options, fp32_nodes=kept, trtexec=flags)
+    return Candidate(f"{summary}.", graph, pytorch=f"y = step(x.float()).to(x.dtype){where}", fp32_nodes=kept)

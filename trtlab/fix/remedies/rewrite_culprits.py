@@ -13,6 +13,7 @@ from trtlab.fix.problem import Candidate, Problem
 from trtlab.fix.recipe import Recipe
 from trtlab.fix.recipes import RECIPES
 from trtlab.fix.remedies.mixed_precision import with_range_cured
+from trtlab.fix.rewrites import barrier, in_fp32
 from trtlab.graph import walk
 from trtlab.runners.contract import EngineFailure
 from trtlab.runners.cpu.trace import Trace
@@ -40,10 +41,7 @@ def propose(problem: Problem) -> Iterator[Candidate]:
         if not chosen:
             return
         hints = "\n".join(dict.fromkeys(recipe.pytorch for recipe, _ in chosen if recipe.pytorch)) or None
-        changed, kept = with_range_cured(problem, changed)
-        if kept:
-            words.append(f"Keep {len(kept)} nodes in FP32.")
-        yield Candidate(" ".join(words), changed, pytorch=hints, fp32_nodes=kept)
+        yield with_range_cured(problem, Candidate(" ".join(words), changed, pytorch=hints))
         following = [next(search, None) for search in searches]
         if not any(following):
             return
@@ -68,11 +66,17 @@ def _fault_groups(problem: Problem) -> list[tuple[list[list[str]], Piece | None]
 
 def _moves(problem: Problem, choices: list[list[str]], piece: Piece | None, shapes: Shapes) -> Iterator[Move]:
     graph = problem.build.graph
-    recipes = list(RECIPES)
+    # The builder may ignore a Cast, so under weak typing FP32 is left to the precision constraints.
+    recipes = [item for item in RECIPES if problem.build.numerics.typing == "strong" or item not in in_fp32.RECIPES]
+    if len(choices) > 1:  # only nodes that are wrong together can be kept apart
+        recipes.sort(key=lambda recipe: recipe not in barrier.RECIPES)
+    else:
+        recipes = [item for item in recipes if item not in barrier.RECIPES]
     if not problem.live:  # nothing can be tried, so the move written for this operator is the best guess
         recipes.sort(key=lambda recipe: not recipe.ops)
     for recipe in recipes:
-        for names in choices:
+        # What follows the last node is no part of the fault.
+        for names in choices[:-1] if recipe in barrier.RECIPES else choices:
             if recipe.apply(graph, names, shapes) is None:
                 continue
             if piece is None or _cures(problem, piece, recipe, names, shapes):

@@ -1,35 +1,69 @@
-"""Keeps TensorRT from fusing a node with what follows it."""
+"""Steps that change no value, and that TensorRT's compiler does not fuse across."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable
 
 import numpy as np
 import onnx_ir as ir
 
-from trtlab.base.tensors import Shapes
 from trtlab.fix.recipe import Recipe, node_recipe
 from trtlab.graph import walk
-from trtlab.graph.cut import with_outputs
 from trtlab.graph.edit import NodeEdit
 
-
-def opaque(edit: NodeEdit) -> list[ir.Value] | None:
-    """Max(x, -inf) is x, but no pattern of a fusion holds it."""
-    dtype = edit.node.outputs[0].dtype
-    if dtype is None or not dtype.is_floating_point() or not edit.node.successors() or any(walk.subgraphs(edit.node)):
-        return None
-    first, *others = edit.again()
-    return [edit.op("Max", first, edit.weight(np.asarray(-np.inf).astype(dtype.numpy()))), *others]
+Barrier = Callable[[NodeEdit, ir.Value], ir.Value]
 
 
-def exposed(model: ir.Model, names: Collection[str], shapes: Shapes) -> ir.Model | None:
-    """An output has to be written to memory, so no fusion reaches across it."""
-    inner = [walk.name_of(n.outputs[0]) for n in model.graph if n.name in names and not n.outputs[0].is_graph_output()]
-    return with_outputs(model, inner) if inner else None
+def maximum(edit: NodeEdit, value: ir.Value) -> ir.Value:
+    """Max(x, -inf) is x. It breaks a pattern of operators, but may still end up in one kernel with them."""
+    dtype = edit.node.outputs[0].dtype or edit.dtype
+    return edit.op("Max", value, edit.weight(np.asarray(-np.inf).astype(dtype.numpy())))
 
 
+def pooled(edit: NodeEdit, value: ir.Value) -> ir.Value:
+    """Each window holds one value and the padding. A window of size 1 would be optimised away."""
+    column = edit.op("Reshape", value, edit.ints([1, 1, -1, 1]))
+    return _shaped_like(edit, edit.op("MaxPool", column, kernel_shape=[1, 2], pads=[0, 0, 0, 1]), value)
+
+
+def scattered(edit: NodeEdit, value: ir.Value) -> ir.Value:
+    """Writes the first value over itself, for which the whole tensor has to be in memory."""
+    flat = edit.op("Reshape", value, edit.ints([-1]))
+    return _shaped_like(edit, edit.op("ScatterElements", flat, edit.ints([0]), edit.slice(flat, 0, 0, 1)), value)
+
+
+def ranked(edit: NodeEdit, value: ir.Value) -> ir.Value:
+    """The best of each row, in rows of one value."""
+    column = edit.op("Reshape", value, edit.ints([-1, 1]))
+    return _shaped_like(edit, edit.multi("TopK", [column, edit.ints([1])], {}, 2)[0], value)
+
+
+def _shaped_like(edit: NodeEdit, result: ir.Value, value: ir.Value) -> ir.Value:
+    shape = edit.shape(edit.node.outputs[0])
+    return edit.op("Reshape", result, edit.op("Shape", value) if shape is None or None in shape else edit.ints(shape))
+
+
+def _recipe(barrier: Barrier, words: str, pytorch: str | None = None) -> Recipe:
+    def rule(edit: NodeEdit) -> list[ir.Value] | None:
+        node, dtype = edit.node, edit.node.outputs[0].dtype
+        if dtype is None or not dtype.is_floating_point() or any(walk.subgraphs(node)) or node.op_type == "Constant":
+            return None
+        if edit.opset < 11 or 0 in (edit.shape(node.outputs[0]) or ()):
+            return None
+        first, *others = edit.again()
+        return [barrier(edit, first), *others]
+
+    return node_recipe(f"Put a barrier after {{op}}, so that it is not fused: {words}.", rule, pytorch=pytorch)
+
+
+# The cheapest first.
 RECIPES = [
-    node_recipe("Put a barrier after {op}, so that it is not fused.", opaque),
-    Recipe("Make the result of {op} a further output, so that it is not fused; bind a buffer for it.", exposed),
+    _recipe(maximum, "a Max with -inf"),
+    _recipe(
+        pooled,
+        "a MaxPool that changes no value",
+        "y = F.max_pool2d(x.reshape(1, 1, -1, 1), (1, 2), 1, (0, 1))[..., 0].reshape(x.shape)",
+    ),
+    _recipe(scattered, "a scatter of one value onto itself"),
+    _recipe(ranked, "a TopK of rows that hold one value", "y = x.reshape(-1, 1).topk(1).values.reshape(x.shape)"),
 ]

@@ -40,7 +40,7 @@ class Worker:
         descriptor, name = tempfile.mkstemp(prefix="trtlab-", suffix=".log")
         search_path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "trtlab.runners.serve"],
+            [sys.executable, "-P", "-m", "trtlab.batch.serve"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=descriptor,

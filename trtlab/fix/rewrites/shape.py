@@ -1,0 +1,22 @@
+"""A part of a shape, cut from the whole shape."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from trtlab.fix.recipe import node_recipe
+from trtlab.graph import walk
+from trtlab.graph.edit import NodeEdit
+
+_PAST_ANY_RANK = 64
+
+
+def sliced(edit: NodeEdit) -> list[ir.Value] | None:
+    """Older parsers ignore `start` and `end`."""
+    if not {"start", "end"} & edit.node.attributes.keys():
+        return None
+    start, end = walk.attribute(edit.node, "start", 0), walk.attribute(edit.node, "end", _PAST_ANY_RANK)
+    return [edit.slice(edit.op("Shape", edit.input(0)), 0, start, end)]
+
+
+RECIPES = [node_recipe("Take the whole result of {op}, and cut it with Slice.", sliced, ("Shape",))]

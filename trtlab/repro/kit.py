@@ -1,0 +1,133 @@
+"""Packs a case into one zip that runs on a device that trtlab cannot reach."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import tempfile
+import zipfile
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from trtlab.base import limits
+from trtlab.base.files import is_file, replacing
+from trtlab.base.numerics import Numerics, Typing
+from trtlab.base.progress import say
+from trtlab.base.tensors import digest_of
+from trtlab.case import Case
+from trtlab.diagnose.local_error import exposable, segments
+from trtlab.errors import ExportError, InputError
+from trtlab.feed.deployment import KIT_SETTINGS, Deployment
+from trtlab.formats.kit_result import Origin
+from trtlab.formats.onnx_model import write_model
+from trtlab.graph import walk
+from trtlab.judge.subject import Subject
+from trtlab.runners.cpu.trace import Trace
+from trtlab.runners.tensorrt import agent
+from trtlab.runners.tensorrt.client import as_bits
+from trtlab.runners.tensorrt.recording import model_digest
+
+# The device's release is not known yet. Every parser from 8.2 on reads the usual operators of this opset.
+_OPSET = 16
+# Each group of inner tensors costs the device one more build of the whole model.
+_GROUP_BYTES, _GROUP_NODES, _MOST_GROUPS = 256 * limits.MIB, 2000, 4
+_JOB = "job.json"
+
+
+def write_kit(case: Case, path: Path) -> None:
+    """Raises InputError for a model that cannot be exported or judged, and for a `path` that holds something else."""
+    _check(case, path)
+    say("reading the model" if case.is_onnx else "exporting the model")
+    try:
+        subject = Subject.of(Deployment.of(case), lambda: _OPSET)
+    except ExportError as error:
+        raise InputError(f"PyTorch cannot export the model ({error}). Mend that first.") from None
+    if subject.lack_of_reference and not subject.torch:
+        raise InputError(f"{subject.lack_of_reference} Give the PyTorch model, which then serves as the reference.")
+    say("packing the kit")
+    with tempfile.TemporaryDirectory(prefix="trtlab-") as name:
+        folder = Path(name)
+        (folder / _JOB).write_text(json.dumps(_job(subject, folder)))
+        shutil.copyfile(agent.__file__, folder / "agent.py")
+        shutil.copyfile(Path(__file__).with_name("scripts") / "kit.py", folder / "__main__.py")
+        with replacing(path) as partial, zipfile.ZipFile(partial, "w") as archive:
+            # Python finds the code only in the part of an archive that old zip formats can address.
+            for file in sorted(filter(Path.is_file, folder.rglob("*")), key=lambda file: file.suffix != ".py"):
+                archive.write(file, file.relative_to(folder).as_posix())
+
+
+def _check(case: Case, path: Path) -> None:
+    if unfit := [name for name in ("via", "observed", "engine") if getattr(case, name)]:
+        raise InputError(f"A kit builds its own engine where it is run, so it takes no --{unfit[0]}. Remove that.")
+    if path.exists() and not (zipfile.is_zipfile(path) and _JOB in zipfile.ZipFile(path).namelist()):
+        raise InputError(f"{path} exists, and is no earlier kit. Choose another --out.")
+
+
+def _job(subject: Subject, folder: Path) -> dict[str, Any]:
+    case, command = subject.case, subject.deployment.command
+    settings = {name: value for name, value in case.to_dict().items() if name in KIT_SETTINGS}
+    digests, names = _write_samples(subject, folder)
+    origin = Origin(
+        model_digest(subject.graph), digests, settings, subject.flags, list(command.ignored), command.quantizes, _OPSET
+    )
+    typings: list[Typing] = ["weak", "strong"] if case.typing == "weak" else ["strong", "weak"]
+    written: dict[int, str] = {}
+    return {
+        "origin": asdict(origin),
+        "names": names,
+        "opening": {"library": case.library, "memory": case.gpu_memory, "host_code": False},
+        "plugins": [_write_plugin(path, folder) for path in case.plugins],
+        # The device takes the first way that its release has.
+        "ways": [_way(subject, replace(subject.shipped, typing=typing), folder, written) for typing in typings],
+    }
+
+
+def _write_samples(subject: Subject, folder: Path) -> tuple[list[str], dict[str, list[str]]]:
+    """Returns the samples' digests, and the names of the arrays in each kind of file."""
+    digests, names = [], {}
+    for index, feeds in enumerate(subject.samples):
+        band = subject.band(feeds, subject.shipped)
+        inputs = {name: as_bits(array) for name, array in subject.graph_feeds(feeds).items()}
+        for kind, arrays in {"inputs": inputs, "expected": band.expected, "allowed": band.allowed()}.items():
+            (folder / kind).mkdir(exist_ok=True)
+            np.savez(folder / kind / f"{index}.npz", *arrays.values())
+            names[kind] = list(arrays)
+        digests.append(digest_of(feeds))
+    return digests, names
+
+
+def _write_plugin(path: str, folder: Path) -> str:
+    if not is_file(path):
+        return path
+    (folder / "plugins").mkdir(exist_ok=True)
+    shutil.copyfile(path, folder / "plugins" / Path(path).name)
+    return f"plugins/{Path(path).name}"
+
+
+def _way(subject: Subject, numerics: Numerics, folder: Path, written: dict[int, str]) -> dict[str, Any]:
+    """The engine and its plain twin under one typing, and the inner tensors to bring back."""
+    options, engines = subject.options(numerics), []
+    for own in [options] if numerics == numerics.plain() else [options, options.plain()]:
+        graph = subject.graph_for(own.numerics)
+        if id(graph) not in written:
+            written[id(graph)] = f"model-{len(written)}"
+            (folder / written[id(graph)]).mkdir()
+            write_model(graph, folder / written[id(graph)] / "model.onnx")
+        engines.append({"folder": written[id(graph)], "options": asdict(own)})
+    groups = [] if subject.torch_is_reference else _groups(subject, subject.graph_for(numerics))
+    return {"typing": numerics.typing, "engines": engines, "groups": groups}
+
+
+def _groups(subject: Subject, graph: ir.Model) -> list[list[str]]:
+    """What each node reads and writes, so that it can be redone from the tensors of one build."""
+    trace, data, groups = Trace(graph, subject.samples.first), walk.data_dependent(graph.graph), []
+    nodes = walk.ancestors(graph.graph, trace.interpreter.output_names)
+    for segment in list(segments(trace, nodes, _GROUP_BYTES, _GROUP_NODES))[:_MOST_GROUPS]:
+        values = [value for node in segment for value in [*walk.reads(node), *walk.writes(node)]]
+        inner = [value for value in values if value.producer() and not value.is_graph_output()]
+        groups.append(list(dict.fromkeys(walk.name_of(value) for value in inner if exposable(value, data))))
+    return groups
