@@ -14,9 +14,9 @@ from trtlab.base.tensors import cast, is_float
 from trtlab.batch.worker import Worker
 from trtlab.compare.noise import Arithmetic, Noise
 from trtlab.graph import walk
-from trtlab.graph.retype import is_half
+from trtlab.graph.retype import is_half, retype
 from trtlab.result import EngineSummary
-from trtlab.runners.contract import EngineFailure
+from trtlab.runners.contract import EngineFailure, Traits
 from trtlab.runners.cpu.reference import Interpreter
 
 LABEL = "CPU stand-in with planted faults"
@@ -132,6 +132,21 @@ class PlantedRunner:
     def close(self):
         if self.worker:
             self.worker.stop()
+
+
+class WeaklyTyped(PlantedRunner):
+    """As TensorRT 8.6 may: with the FP16 flag, every node is narrow unless a constraint holds it to FP32."""
+
+    def __init__(self, *plants):
+        super().__init__(*plants)
+        self.traits, self.asked = Traits("tensorrt", (8, 6, 0), ("weak",), 17, 17, times_kernels=True), []
+
+    def build(self, model, options):
+        self.asked.append((model, options))
+        if options.numerics.narrows_by_flag:
+            kept = options.flags.layer_precisions if options.flags.precision_constraints else {}
+            model = retype(model, "fp16", {node.name for node in model.graph if kept.get(node.name) != "fp32"})
+        return super().build(model, options)
 
 
 def plan_of(model):

@@ -13,7 +13,7 @@ from test_worker import wait_until_gone
 
 import trtlab
 from trtlab.batch.cases import read_jobs
-from trtlab.batch.gpus import lanes
+from trtlab.batch.gpus import free_gpu, lanes
 from trtlab.batch.summary import read_batch
 
 X = normal(1, 3, 16, 16)
@@ -126,3 +126,13 @@ def test_a_batch_runs_on_a_real_dask_cluster(cli, tmp_path, write):
     assert [row.state for row in read_batch(tmp_path / "out").rows] == ["rounding", "mismatch (channel-order)"], (
         done.stderr
     )
+
+
+def test_dask_jobs_on_one_host_take_different_gpus():
+    from distributed import Client
+
+    with Client(n_workers=0, host="127.0.0.1", dashboard_address=None):
+        with free_gpu(2) as first, free_gpu(2) as second:
+            assert {first, second} == set(lanes(None, 2))
+        with free_gpu(2) as again:
+            assert again == first
