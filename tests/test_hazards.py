@@ -26,6 +26,15 @@ def test_only_the_faulty_form_is_warned_of(op, version, operands, risky, safe):
     assert [[hazard.op for hazard in hazards] for hazards in warned] == [[op], []]
 
 
+@pytest.mark.parametrize(
+    ("reader", "warned"),
+    [("ReduceMax<axes=[1]>", True), ("Softmax<axis=0>", True), ("ReduceMax<axes=[2]>", False), ("Relu", False)],
+)
+def test_a_softmax_is_warned_of_only_before_another_axis(reader, warned):
+    model = graph(f"(float[2,3,4] x) => (float[] y) {{ s = Softmax(x)  y = {reader}(s) }}", 16)
+    assert [hazard.op for hazard in hazards_in(model)] == (["Softmax"] if warned else [])
+
+
 def test_alike_nodes_share_one_warning():
     (hazard,) = hazards_in(graph("(float[3,3] x) => (float[3,3] y) { t = Trilu(x)  y = Trilu(t) }"))
     assert "2 such nodes" in hazard.summary

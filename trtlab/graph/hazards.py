@@ -57,6 +57,23 @@ def _has_opset_20_mode(node: ir.Node) -> bool:
     return walk.attribute(node, "mode") in ("linear", "cubic")
 
 
+def _reduced_axes(node: ir.Node) -> set[int] | None:
+    """Counted from the end. None for a node that reduces nothing, or whose axes are not known."""
+    source = walk.operand(node, 0)
+    if source is None or source.shape is None or not (node.op_type == "Softmax" or node.op_type.startswith("Reduce")):
+        return None
+    given = [walk.attribute(node, "axis", -1)] if node.op_type == "Softmax" else walk.attribute(node, "axes")
+    given = walk.constant(walk.operand(node, 1)) if given is None else given
+    return None if given is None else {int(axis) % len(source.shape) - len(source.shape) for axis in given}
+
+
+def _meets_another_axis(node: ir.Node) -> bool:
+    """Whether a Softmax is read by a reduction, or by another Softmax, along another axis than its own."""
+    own = _reduced_axes(node)
+    return own is not None and any(_reduced_axes(reader) not in (None, own) for reader in node.successors())
+
+
+_TENSORRT_8 = "TensorRT 8.6.0"
 KNOWN_FAULTS = (
     KnownFault(
         ("AveragePool",),
@@ -91,6 +108,23 @@ KNOWN_FAULTS = (
         _has_opset_20_mode,
         "at opset 20 takes the nearest pixel whatever its mode",
         "TensorRT-RTX 1.4.0 (but not 1.6.1)",
+    ),
+    KnownFault(
+        ("Softmax",),
+        _meets_another_axis,
+        "is often fused wrongly with a reduction or a second Softmax that reads it along another axis",
+    ),
+    KnownFault(
+        ("ScatterND", "ScatterElements"),
+        lambda node: walk.attribute(node, "reduction", "none") != "none",
+        "ignores its reduction, and overwrites",
+        _TENSORRT_8,
+    ),
+    KnownFault(
+        ("Loop",),
+        lambda node: walk.operand(node, 1) is not None and walk.constant(walk.operand(node, 1)) is None,
+        "with a computed condition may run once too often",
+        _TENSORRT_8,
     ),
 )
 

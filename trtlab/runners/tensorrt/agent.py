@@ -1002,8 +1002,11 @@ class Worker:
                 self._start()
             if method == "hello":
                 return self._hello, ""
-            times_kernels = method == "build" and self._hello["library"] == "tensorrt"
-            with _alone_on_the_gpu() if times_kernels else contextlib.ExitStack():
+            if method != "build" or self._hello["library"] != "tensorrt":
+                return self._ask({"method": method, "arguments": arguments}, timeout)
+            # Its slow start counts against no deadline, and keeps no other builder waiting.
+            self._ask({"method": "start_builder", "arguments": {}}, START_SECONDS)
+            with _alone_on_the_gpu():
                 return self._ask({"method": method, "arguments": arguments}, timeout)
 
     def stop(self) -> None:

@@ -113,12 +113,14 @@ class TensorRT:
 
     def load(self, plan: bytes, options: BuildOptions, new_process: bool = False) -> AgentEngine:
         """Raises EngineFailure."""
-        connection, (name, tf32) = self._connected(), self._worker_for(options)
-        worker = (f"new {next(self._numbers)}" if new_process else name, tf32)
-        with self._translated():
-            request = {"plan": plan, "dla_core": options.flags.dla_core}
-            loaded, log = self._ask(connection, worker, "load", options.timeout, **request)
-        return AgentEngine(self, connection, worker, loaded, replies.summary_in(loaded, log), log, options.timeout)
+        worker = self._worker_for(options)
+        try:
+            return self._load(plan, options, worker, new_process)
+        except EngineFailure as failure:
+            # An engine runs only under the value that this variable had when it was built.
+            if "NVIDIA_TF32_OVERRIDE" not in failure.log:
+                raise
+        return self._load(plan, options, _WITHOUT_TF32 if worker == _MAIN else _MAIN, new_process)
 
     def run_script(self, script: Path, plugins: Sequence[str], timeout: float) -> tuple[int | None, str]:
         """Sends the script's folder, and runs it there on those of the case's `plugins` that the folder lacks.
@@ -143,6 +145,13 @@ class TensorRT:
             connection, self._connection, self._placed_plugins = self._connection, None, None
         if connection:
             connection.close()
+
+    def _load(self, plan: bytes, options: BuildOptions, like: _Worker, new_process: bool) -> AgentEngine:
+        connection, worker = self._connected(), (f"new {next(self._numbers)}", like[1]) if new_process else like
+        with self._translated():
+            request = {"plan": plan, "dla_core": options.flags.dla_core}
+            loaded, log = self._ask(connection, worker, "load", options.timeout, **request)
+        return AgentEngine(self, connection, worker, loaded, replies.summary_in(loaded, log), log, options.timeout)
 
     def _hello(self) -> agent.Message:
         """Empty where TensorRT cannot be reached."""

@@ -53,7 +53,7 @@ def failure_in(failure: agent.Failure, has_gpu: bool, nodes: Sequence[str] = ())
     kind: Any = failure.kind
     said = "" if kind == "unsupported" else builder_log.last_words(failure.log)
     message = f"{failure.message} {said}".strip()
-    if _MACHINE_LACKS.search(message):
+    if _MACHINE_LACKS.search(message) or "Inconsistent setting of NVIDIA_TF32_OVERRIDE" in failure.log:
         kind = "unavailable"
     elif not has_gpu and kind != "unavailable" and (kind != "unsupported" or "lugin" in message):
         kind = "unavailable"
