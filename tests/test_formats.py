@@ -311,3 +311,51 @@ def test_random_inputs_are_seeded_and_come_with_a_caveat():
     first, second = (Samples(case(), [Spec("x", "float32", ["N", 3])]) for _ in range(2))
     np.testing.assert_array_equal(first.first["x"], second.first["x"])
     assert "random" in next(iter(first.notes)) and normal(1, 3).shape == first.first["x"].shape
+
+
+@pytest.mark.parametrize(
+    ("text", "slack"),
+    [
+        ("0.0 0.0 0.0 0.0 0.0 0.0", 0),
+        ("0.0 1.0 0.0 0.0 1.0 0.0", 0),
+        ("0.00e+00 " * 6, 0),
+        ("0.1 " * 6, 0),
+        ("0.000 " * 6, 5e-4),
+        ("0.0 0.5 0.123 0.0 0.7 0.0", 5e-4),
+        (" ".join(map(str, np.round(Y / 7, 3).ravel().tolist())), 5e-4),
+        (" ".join(f"{value:.18e}" for value in np.round(Y / 7, 2).flat), 5e-3),
+    ],
+)
+def test_precision_is_read_from_all_the_values(tmp_path, text, slack):
+    (tmp_path / "y.txt").write_text(text)
+    np.testing.assert_allclose(observed(tmp_path / "y.txt").slack["y"], slack, atol=1e-5)
+
+
+def test_a_tensor_is_as_precise_as_its_file_unless_it_shows_otherwise(tmp_path):
+    tensors = {"score": [0.5, 0.0], "box": [12.3, 45.6], "fine": [0.1234, 0.4321]}
+    (tmp_path / "y.json").write_text(json.dumps(tensors))
+    slack = observed(tmp_path / "y.json", **dict.fromkeys(tensors, np.zeros(2, np.float32))).slack
+    np.testing.assert_allclose([slack[name].max() for name in tensors], [5e-5, 5e-2, 5e-5], rtol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_rounding_to_decimals_is_seen_in_a_binary_file_too(dtype):
+    values = normal(40, scale=0.2).astype(dtype)
+    np.testing.assert_allclose(observed(np.round(values, 2), y=values).slack["y"], 0.005)
+    assert not observed(values, y=values).slack and not observed(np.round(values * 4) / 4, y=values).slack
+
+
+@pytest.mark.parametrize(("printed", "slack"), [("1500710", 0), ("150071", 0), ("1.50071e+06", 5)])
+def test_integers_are_exact_unless_they_were_printed_as_floats(tmp_path, printed, slack):
+    (tmp_path / "y.json").write_text(f'[{{"name": "y", "dimensions": "1", "values": [{printed}]}}]')
+    assert observed(tmp_path / "y.json", y=np.zeros(1, np.int64)).slack["y"] == slack
+
+
+@pytest.mark.parametrize("wrapper", ["{}", '{{"y": {}}}', '[{{"name": "y", "values": [1], "more": {}}}]'])
+def test_json_may_be_nested_up_to_the_limit(tmp_path, wrapper):
+    path, room = tmp_path / "y.json", limits.NESTING - wrapper.count("{{") - wrapper.startswith("[")
+    path.write_text(wrapper.format("[" * room + "1" + "]" * room))
+    assert tensor_file.read(path)[0][0].array.item() == 1
+    path.write_text(wrapper.format("[" * (room + 1) + "1" + "]" * (room + 1)))
+    with pytest.raises(InputError, match=f"nested more than {limits.NESTING} deep"):
+        tensor_file.read(path)

@@ -10,6 +10,7 @@ from trtlab.base.tensors import Tensors, cast, is_float, shape_text
 from trtlab.case import Case
 from trtlab.errors import InputError
 from trtlab.feed.records import IN_MEMORY, Entry, dumped_name, gather
+from trtlab.formats.printed import slack_of_rounding
 
 _BY_WIDTH = {True: {2: "float16", 4: "float32", 8: "float64"}, False: {1: "uint8", 4: "int32", 8: "int64"}}
 
@@ -50,9 +51,20 @@ def fit_outputs(entries: list[Entry], expected: Tensors, dtypes: dict[str, str |
         array = _typed(entry, name, expected[name], dtypes[name], recorded.notes)
         shape = _shape(entry, array, name, expected[name])
         recorded.outputs[name] = array.reshape(shape)
-        if entry.loaded.slack is not None:
-            recorded.slack[name] = cast(entry.loaded.slack, np.float32).reshape(shape)
+        if (slack := _slack(entry, array, expected[name])) is not None:
+            recorded.slack[name] = cast(slack, np.float32).reshape(shape)
     return recorded
+
+
+def _slack(entry: Entry, array: np.ndarray, expected: np.ndarray) -> np.ndarray | None:
+    """How far printing, or rounding to a few decimals before it, may have moved each value."""
+    printed = entry.loaded.slack
+    if not is_float(expected):  # an integer loses digits only in a form like 1.5e+06
+        return None if printed is None else np.floor(printed)
+    if printed is not None:
+        return np.maximum(printed, slack_of_rounding(array, printed))
+    rounded = slack_of_rounding(array) if is_float(array) else 0.0
+    return np.full(array.shape, rounded) if rounded else None
 
 
 def _pair(entries: list[Entry], expected: Tensors, dtypes: dict[str, str | None], notes: list[str]) -> dict[str, Entry]:

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from trtlab.base import limits
 from trtlab.errors import InputError
 from trtlab.formats import polygraphy, trtexec
 from trtlab.formats.loaded import Loaded, Record
-from trtlab.formats.printed import parse_numbers
+from trtlab.formats.printed import Printed, parse_numbers, slack_in_file
 
 # C++ streams print these bare, which no JSON parser accepts. Strings are matched so as to be left alone.
 _BARE_WORDS = re.compile(r'(?i)("(?:[^"\\]|\\.)*+")|(-?(?:nan(?:\(\w*\))?|inf(?:inity)?))')
@@ -30,21 +31,41 @@ def parse(text: str, path: Path) -> list[Record]:
             "It may be cut short, or hold a comment or a spare comma; save it again."
         ) from None
     except RecursionError:
-        raise InputError(f"{path} is nested too deeply to be a tensor. Check that it is the right file.") from None
+        raise _too_deep(path) from None
+    _check_nesting(data, path)
     if polygraphy.is_polygraphy(text):
         return polygraphy.from_json(data, path)
     if trtexec.is_export(data):
         return trtexec.from_export(data, path)
     named = data.items() if isinstance(data, dict) else [(None, data)]
-    return [[_nested(name, values, path) for name, values in named]]
+    tensors = {name: _nested(values, path) for name, values in named}
+    slacks = slack_in_file([printed for printed, _ in tensors.values()])
+    return [
+        [
+            Loaded(name, printed.values.reshape(shape), "text", slack.reshape(shape))
+            for (name, (printed, shape)), slack in zip(tensors.items(), slacks, strict=True)
+        ]
+    ]
 
 
-def _nested(name: str | None, values: Any, path: Path) -> Loaded:
+def _check_nesting(data: Any, path: Path) -> None:
+    level = [data] if isinstance(data, list | dict) else []
+    for _ in range(limits.NESTING):
+        members = (item for outer in level for item in (outer.values() if isinstance(outer, dict) else outer))
+        level = [item for item in members if isinstance(item, (list, dict))]
+    if level:
+        raise _too_deep(path)
+
+
+def _too_deep(path: Path) -> InputError:
+    return InputError(f"{path} is nested more than {limits.NESTING} deep. Check that it is the right file.")
+
+
+def _nested(values: Any, path: Path) -> tuple[Printed, tuple[int, ...]]:
     try:
         tokens = np.array(values, dtype=object)
-        numbers, slack = parse_numbers([str(int(t) if isinstance(t, bool) else t) for t in tokens.reshape(-1)])
+        return parse_numbers([str(int(t) if isinstance(t, bool) else t) for t in tokens.reshape(-1)]), tokens.shape
     except ValueError:
         raise InputError(
             f"{path} is not a list of numbers, nor JSON from trtexec or Polygraphy. Save the tensor with numpy.save."
         ) from None
-    return Loaded(name, numbers.reshape(tokens.shape), "text", slack.reshape(tokens.shape))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from trtlab.errors import InputError
 from trtlab.formats.loaded import Loaded, Record
-from trtlab.formats.printed import is_number, parse_numbers
+from trtlab.formats.printed import is_number, parse_numbers, slack_in_file
 
 _WRAPPERS = re.compile(r"\b(?:tensor|array)\(|,\s*(?:dtype|device|grad_fn)=[^)]*\)|[\[\]{}\"']|(?<=\])\)")
 _COMMA_DECIMAL = re.compile(r"[+-]?\d+(,\d+)?([eE][+-]?\d+)?")
@@ -29,8 +29,8 @@ def parse(text: str, path: Path) -> list[Record]:
         if bad := next((cell for cell in row if not is_number(cell)), None):
             raise InputError(f"{path}, line {number}: {bad[:40]!r} is not a number. Keep only the tensor's values.")
         tokens += row
-    values, slack = parse_numbers(tokens)
-    return [[Loaded(None, values, "text", slack)]]
+    printed = parse_numbers(tokens)
+    return [[Loaded(None, printed.values, "text", slack_in_file([printed])[0])]]
 
 
 def _cells(line: str) -> list[str]:

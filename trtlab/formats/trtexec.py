@@ -12,9 +12,8 @@ import numpy as np
 from trtlab.base.tensors import dtype_named
 from trtlab.errors import InputError
 from trtlab.formats.loaded import Loaded, Record
-from trtlab.formats.printed import parse_numbers
+from trtlab.formats.printed import parse_numbers, slack_at_usual_digits
 
-_DIGITS = 6
 _LOG_PREFIX = re.compile(r"^\s*(\[[\d/:. -]{8,}\]\s*)?\[[IVWE]\] ?")
 _LOG_HEADER = re.compile(r"(.+): \(((?:-?\d+(?:x-?\d+)*)?|scalar)\)")
 # Printed before the values of an output whose shape depends on the data, also in the middle of the JSON.
@@ -102,8 +101,9 @@ def _tensor(name: str, dims: str, tokens: list[str], path: Path) -> Loaded:
             "It is cut short or edited; export it again."
         )
     try:
-        values, slack = parse_numbers(tokens, _DIGITS)
-        return Loaded(name, values.reshape(shape), "text", slack.reshape(shape), "output")
+        printed = parse_numbers(tokens)
+        slack = slack_at_usual_digits(printed)
+        return Loaded(name, printed.values.reshape(shape), "text", slack.reshape(shape), "output")
     except ValueError as error:
         raise InputError(
             f"{path}: {name} holds {error}, which is not a number. Older trtexec prints 8-bit values as characters; "
