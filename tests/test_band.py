@@ -192,3 +192,36 @@ def test_gelus_tail_may_lose_its_digits_to_cancellation():
     model, x = graph("(float[500] x) => (float[500] y) { y = Gelu(x) }", 20), normal(500, scale=0.3) - 5
     by_erf = x / 2 * (1 + erf(x / np.float32(2**0.5)))
     assert level(model, {"x": x}, lambda outputs: {"y": by_erf}, FP32) == "match"
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16"])
+@pytest.mark.parametrize("rows", [1, 3, 40])
+@pytest.mark.parametrize("flat", [False, True])
+def test_a_score_borrows_no_band_from_the_boxes_beside_it(precision, rows, flat):
+    shape = (1, 5 * rows) if flat else (rows, 5)
+    model = graph(
+        f"""(float[{shape[0]},16] x, float[16,{shape[1]}] w, float[{shape[1]}] gain) => (float[?,?] y)
+        {{ s = MatMul(x, w)  p = Sigmoid(s)  y = Mul(p, gain) }}""",
+        w=normal(16, shape[1], scale=0.3),
+        gain=np.resize(np.float32([640, 640, 640, 640, 1]), shape[1]),
+    )
+    feeds = {"x": normal(shape[0], 16, seed=1)}
+    band = Band.of(retype(model, precision), feeds, Numerics(precision), model)
+    y = in_pytorch(model, feeds, precision, tf32=precision == "fp32")["y"]
+    assert band.judge({"y": y}).inside
+    y[0, 4] += 0.15
+    assert not band.judge({"y": y}).inside
+
+
+def test_printing_excuses_what_it_can_lose_and_no_more():
+    band = Band.of(segmenter(), X, FP32)
+    y, slack = np.round(band.expected["y"], 2), {"y": np.float32(0.005)}
+    assert band.judge({"y": y}, slack).inside
+    y.flat[7] = band.expected["y"].flat[7] + 0.008
+    assert not band.judge({"y": y}, slack).inside
+
+
+def test_an_index_read_from_text_is_compared_in_full():
+    model = graph("(int64[1] x) => (int64[1] y) { y = Identity(x) }")
+    band = Band.of(model, {"x": np.array([2**25])}, FP32)
+    assert [band.judge({"y": np.array([2.0**25 + off])}).level for off in (0, 1)] == ["match", "outside"]

@@ -20,8 +20,6 @@ from trtlab.result import LEVELS, Comparison, Level
 # Healthy outputs fit after a few draws. An alarm has to survive all of them, unless it is far beyond doubt.
 _DRAWS = (2, 6, 16)
 _BEYOND_DOUBT = 30.0
-# Before any draw is made, an output may differ by this share of itself and count as equal.
-_FP32_FLOOR = 2.0**-21
 # An error this far inside a narrower format's band is worth holding against FP32's.
 _PERHAPS_FP32 = 0.1
 
@@ -115,17 +113,18 @@ class Band:
         error = measure.deviation(values, expected)
         if self._tolerance:
             return self._by_tolerance(name, values, error)
-        slack = np.asarray(slack, np.float32) / 2
+        error = measure.beyond(error, slack)
         exact = self._envelope(Arithmetic())
-        ratio = envelope.ratio(name, error, slack)
+        ratio = envelope.ratio(name, error)
         level: Level = "match" if envelope is exact else "rounding"
         if ratio > 1:
             tied = envelope.hull(name).ratio(values, slack) if name in self.facts.decided else math.inf
             level, ratio = ("tie", tied) if tied <= 1 else ("outside", ratio)
         elif level == "rounding" and ratio < _PERHAPS_FP32:
-            level = "match" if exact.ratio(name, error, slack, 0 if self.facts.converted else _DRAWS[0]) <= 1 else level
+            level = "match" if exact.ratio(name, error, 0 if self.facts.converted else _DRAWS[0]) <= 1 else level
         del error
-        return measure.describe(name, level, ratio, values, expected, envelope.spread(name) + slack)
+        spread = envelope.spread(name) + slack / measure.ELEMENT_FACTOR
+        return measure.describe(name, level, ratio, values, expected, spread)
 
     def _by_tolerance(self, name: str, values: np.ndarray, error: np.ndarray) -> Comparison:
         spread = self._stated(name)
@@ -171,21 +170,22 @@ class _Envelope:
             expected = self._emulation.expected[name]
             if not is_float(expected):
                 return np.full(expected.shape, 1e-9, np.float32)
-            floor = finite(np.abs(expected, dtype=np.float32) * np.float32(_FP32_FLOOR))
+            floor = finite(np.abs(expected, dtype=np.float32) * np.float32(measure.FP32_FLOOR))
             peak = np.asarray(np.maximum(self._peaks.get(name, 0), floor))
             del floor
             dtype = self._emulation.facts.dtypes.get(name) if self._arithmetic.halves else None
-            self._spreads[name] = measure.spread_of(peak, expected, dtype)
+            precision = self._emulation.facts.precision if self._arithmetic.halves else "fp32"
+            self._spreads[name] = measure.spread_of(peak, expected, dtype, measure.ABSOLUTE_ERROR[precision])
         return self._spreads[name]
 
-    def ratio(self, name: str, error: np.ndarray, slack: np.ndarray, most_draws: int = _DRAWS[-1]) -> float:
+    def ratio(self, name: str, error: np.ndarray, most_draws: int = _DRAWS[-1]) -> float:
         """Makes no more draws than it takes to decide."""
         if not error.any():
             return 0.0
         least = 0 if self._arithmetic == Arithmetic() else _DRAWS[0]
         for draws in [count for count in (0, *_DRAWS) if least <= count <= most_draws]:
             self.grow(draws)
-            ratio = measure.ratio_of(error, self.spread(name) + slack if slack.any() else self.spread(name))
+            ratio = measure.ratio_of(error, self.spread(name))
             if ratio <= 1 or (draws >= _DRAWS[1] and ratio > _BEYOND_DOUBT):
                 break
         return ratio

@@ -18,6 +18,14 @@ _SLICE_ELEMENTS = 8
 # beside far larger coordinates, so they get no more of it than an approximated activation loses.
 _QUIETEST_SHARE, _ACTIVATION_ERROR = 0.05, 2.0**-15
 _GAP_OCTAVES = 5
+# Values within this many octaves of each other are of one magnitude.
+_PEER_OCTAVES = 2
+# How far the draws may fall short of the true error: for one element or a few, and on average over its peers.
+_OWN_SHORTFALL, _PEERS_SHORTFALL = 4.0, 2.0
+# Before any draw is made, an output may differ by this share of itself and count as equal.
+FP32_FLOOR = 2.0**-21
+# The absolute error that an approximated activation may leave in a value, however small the value is.
+ABSOLUTE_ERROR = {"fp32": _ACTIVATION_ERROR, "fp16": 2.0**-10, "bf16": 2.0**-8}
 AS_GOOD_AS_ZERO = 1e-30
 
 
@@ -25,10 +33,10 @@ def deviation(values: np.ndarray, expected: np.ndarray) -> np.ndarray:
     """Absolute difference: zero where both hold the same NaN or infinity, infinite where only one does."""
     if not (is_float(values) or is_float(expected)):
         return np.asarray(values != expected, np.float32)
+    # FP32 cannot tell large indices apart.
+    wide = np.float32 if is_float(expected) else np.float64
     with np.errstate(all="ignore"):
-        error = np.subtract(
-            cast(values, np.float32), cast(expected, np.float32), out=np.empty(values.shape, np.float32)
-        )
+        error = np.subtract(cast(values, wide), cast(expected, wide), out=np.empty(values.shape, np.float32))
     np.abs(error, out=error)
     if (undefined := np.isnan(error)).any():
         same = (values == expected) | (np.isnan(cast(values, np.float32)) & np.isnan(cast(expected, np.float32)))
@@ -36,11 +44,17 @@ def deviation(values: np.ndarray, expected: np.ndarray) -> np.ndarray:
     return error
 
 
-def spread_of(peak: np.ndarray, expected: np.ndarray, dtype: str | None) -> np.ndarray:
+def beyond(error: np.ndarray, slack: np.ndarray | float) -> np.ndarray:
+    """The part of the error that printing does not explain."""
+    return np.asarray(np.maximum(error - slack, 0), np.float32) if np.any(slack) else error
+
+
+def spread_of(peak: np.ndarray, expected: np.ndarray, dtype: str | None, absolute: float) -> np.ndarray:
     """The unit of error for each element, from the largest error that the draws showed there.
 
-    A few draws can miss by chance, so an element gets at least the usual error of its quietest slice. That
-    keeps small scores beside large box coordinates to their own scale.
+    A few draws can miss by chance, so an element gets at least the usual error of its quietest slice. Of
+    that, only `absolute` may come from values of another magnitude, which keeps a score beside box coordinates
+    to its own scale.
     """
     number = ml_dtypes.finfo(dtype if dtype in ("float16", "bfloat16") else "float32")
     spread, size = finite(peak), finite(np.abs(cast(expected, np.float32)))
@@ -54,6 +68,8 @@ def spread_of(peak: np.ndarray, expected: np.ndarray, dtype: str | None) -> np.n
     np.maximum(floor, np.float32(min(least, max(float(number.eps) / 8, _ACTIVATION_ERROR))), out=floor)
     np.maximum(floor, np.float32(least), out=floor, where=size > 1)
     floor[expected == 0] = usual  # clamped by a ReLU, which an engine may just clear
+    if usual > absolute:
+        np.minimum(floor, np.maximum(_error_of_peers(finite(peak), size), np.float32(absolute)), out=floor)
     np.maximum(peak, floor, out=floor)
     size *= np.float32(float(number.eps) / 4)
     floor += size
@@ -136,10 +152,10 @@ def _scaled(error: np.ndarray, spread: np.ndarray) -> np.ndarray:
     return scaled
 
 
-def _slicings(shape: tuple[int, ...]) -> list[tuple[int, ...]]:
+def _slicings(shape: tuple[int, ...], least: int = _SLICE_ELEMENTS) -> list[tuple[int, ...]]:
     """For each axis whose slices are large enough to average, the other axes."""
     size = math.prod(shape)
-    axes = [axis for axis, length in enumerate(shape) if length > 1 and size // length >= _SLICE_ELEMENTS]
+    axes = [axis for axis, length in enumerate(shape) if length > 1 and size // length >= least]
     return [tuple(other for other in range(len(shape)) if other != axis) for axis in axes]
 
 
@@ -150,6 +166,24 @@ def _norm(array: np.ndarray) -> float:
 
 def _usual(errors: np.ndarray) -> float:
     return float(errors.sum(dtype=np.float64)) / max(1, int(np.count_nonzero(errors)))
+
+
+def _error_of_peers(peak: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """The most that each element's own draws, and the values that are like it, give reason to expect."""
+    moved = peak > size * np.float32(FP32_FLOOR)
+    octave = np.ascontiguousarray(size).view(np.int32).reshape(size.shape) >> 23
+    window, counted = np.ones(2 * _PEER_OCTAVES + 1), octave[moved]
+    totals = np.convolve(np.bincount(counted, peak[moved], 256), window, "same")
+    counts = np.convolve(np.bincount(counted, minlength=256), window, "same")
+    peers = cast(_PEERS_SHORTFALL * totals / np.maximum(counts, 1), np.float32)[octave]
+    if moved.all():
+        return np.maximum(peers, _OWN_SHORTFALL * peak)
+    # A value that no draw moved is clamped or exact. Only its row, column or channel tells what it might have been.
+    sliced = np.where(size == 0, np.float32(np.inf), peers)
+    for others in _slicings(size.shape, least=1):
+        largest = np.where(size.any(others, keepdims=True), peak.max(others, keepdims=True), np.float32(np.inf))
+        np.minimum(sliced, _OWN_SHORTFALL * largest, out=sliced)
+    return np.where(moved, np.maximum(peers, _OWN_SHORTFALL * peak), np.maximum(sliced, _QUIETEST_SHARE * peers))
 
 
 def _far_above_the_rest(size: np.ndarray) -> np.ndarray | None:
