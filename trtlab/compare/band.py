@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
@@ -13,8 +13,9 @@ from trtlab.base.numerics import Numerics
 from trtlab.base.tensors import Tensors, finite, is_float
 from trtlab.compare import measure
 from trtlab.compare.emulation import Emulation, GraphEmulation, GraphFacts
+from trtlab.compare.hull import Hull
 from trtlab.compare.noise import Arithmetic
-from trtlab.compare.ties import Hull
+from trtlab.compare.ties import Tie, Ties
 from trtlab.result import LEVELS, Comparison, Level
 
 # Healthy outputs fit after a few draws. An alarm has to survive all of them, unless it is far beyond doubt.
@@ -89,8 +90,11 @@ class Band:
 
     def judge(self, observed: Tensors, slack: Tensors | None = None) -> Judgement:
         """Judges the outputs that `observed` holds. `slack` is what printing them may have lost."""
-        names = [name for name in self.facts.dtypes if name in observed]
-        return Judgement([self._compare(name, observed[name], (slack or {}).get(name, 0.0)) for name in names])
+        names, slack = [name for name in self.facts.dtypes if name in observed], slack or {}
+        comparisons = [self._compare(name, observed[name], slack.get(name, 0.0)) for name in names]
+        doubted = [item.output for item in comparisons if item.level == "outside" and self._may_be_tie(item, observed)]
+        ties = self._envelope(self.arithmetic).ties(doubted, observed, slack)
+        return Judgement([_excused(item, ties[item.output]) if item.output in ties else item for item in comparisons])
 
     def prepare(self) -> None:
         """Does the work that every judgement needs."""
@@ -107,8 +111,6 @@ class Band:
         expected = self.emulation.expected[name]
         envelope = self._envelope(self.arithmetic)
         if problem := measure.incomparable(values, expected):
-            if name in self.facts.listed and not self._tolerance and envelope.hull(name).ratio(values, slack) <= 1:
-                return Comparison(name, "tie", 1.0, problem)
             return Comparison(name, "outside", math.inf, problem, math.inf)
         error = measure.deviation(values, expected)
         if self._tolerance:
@@ -118,13 +120,16 @@ class Band:
         ratio = envelope.ratio(name, error)
         level: Level = "match" if envelope is exact else "rounding"
         if ratio > 1:
-            tied = envelope.hull(name).ratio(values, slack) if name in self.facts.decided else math.inf
-            level, ratio = ("tie", tied) if tied <= 1 else ("outside", ratio)
+            level = "outside"
         elif level == "rounding" and ratio < _PERHAPS_FP32:
             level = "match" if exact.ratio(name, error, 0 if self.facts.converted else _DRAWS[0]) <= 1 else level
         del error
         spread = envelope.spread(name) + slack / measure.ELEMENT_FACTOR
         return measure.describe(name, level, ratio, values, expected, spread)
+
+    def _may_be_tie(self, item: Comparison, observed: Tensors) -> bool:
+        problem = measure.incomparable(observed[item.output], self.emulation.expected[item.output])
+        return not self._tolerance and item.output in (self.facts.listed if problem else self.facts.decided)
 
     def _by_tolerance(self, name: str, values: np.ndarray, error: np.ndarray) -> Comparison:
         spread = self._stated(name)
@@ -145,6 +150,14 @@ class Band:
         return self._envelopes[arithmetic]
 
 
+def _excused(item: Comparison, tie: Tie) -> Comparison:
+    # A list of another length has no error to measure.
+    error = item.relative_error if item.size else 0.0
+    band = max(item.relative_band, tie.relative_band)
+    problem = None if item.size else item.problem
+    return replace(item, level="tie", ratio=tie.ratio, problem=problem, relative_error=error, relative_band=band)
+
+
 class _Envelope:
     """The largest error of each element over the draws made so far."""
 
@@ -153,6 +166,7 @@ class _Envelope:
         self._peaks: Tensors = {}
         self._spreads: Tensors = {}
         self._hulls: dict[str, Hull] | None = None
+        self._ties: Ties | None = None
         self._draws = 0
 
     def grow(self, draws: int) -> None:
@@ -167,15 +181,9 @@ class _Envelope:
 
     def spread(self, name: str) -> np.ndarray:
         if name not in self._spreads:
-            expected = self._emulation.expected[name]
-            if not is_float(expected):
-                return np.full(expected.shape, 1e-9, np.float32)
-            floor = finite(np.abs(expected, dtype=np.float32) * np.float32(measure.FP32_FLOOR))
-            peak = np.asarray(np.maximum(self._peaks.get(name, 0), floor))
-            del floor
-            dtype = self._emulation.facts.dtypes.get(name) if self._arithmetic.halves else None
-            precision = self._emulation.facts.precision if self._arithmetic.halves else "fp32"
-            self._spreads[name] = measure.spread_of(peak, expected, dtype, measure.ABSOLUTE_ERROR[precision])
+            facts, expected = self._emulation.facts, self._emulation.expected[name]
+            precision = facts.precision if self._arithmetic.halves else "fp32"
+            self._spreads[name] = measure.unit_of(self._peaks.get(name, 0), expected, facts.dtypes.get(name), precision)
         return self._spreads[name]
 
     def ratio(self, name: str, error: np.ndarray, most_draws: int = _DRAWS[-1]) -> float:
@@ -190,7 +198,18 @@ class _Envelope:
                 break
         return ratio
 
-    def hull(self, name: str) -> Hull:
+    def ties(self, names: list[str], observed: Tensors, slack: Tensors) -> dict[str, Tie]:
+        """Those of the named outputs that another choice explains."""
+        found: dict[str, Tie] = {}
+        for name in names:
+            if name not in found and isinstance(self._emulation, GraphEmulation):
+                self._ties = self._ties or Ties(self._emulation, self._arithmetic)
+                found |= self._ties.judge(name, observed, slack)
+            if name not in found:
+                found[name] = self._hull(name).judge(observed[name], slack.get(name, 0.0))
+        return {name: found[name] for name in names if found[name].ratio <= 1}
+
+    def _hull(self, name: str) -> Hull:
         if self._hulls is None:
             self.grow(_DRAWS[1])
             facts, expected = self._emulation.facts, self._emulation.expected

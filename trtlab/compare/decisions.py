@@ -15,7 +15,9 @@ THRESHOLDS = {"Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal", "Floo
 THRESHOLDS |= {"NonZero", "NonMaxSuppression", "Hardmax", "QuantizeLinear"}
 # Their outputs are lists of rows, whose number and order can change.
 SELECTIONS = {"NonZero", "NonMaxSuppression", "Compress", "Unique", "TopK"}
-_IOU_NUDGE = 0.005
+_RESHAPES = {"Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice"}
+# The share by which an engine's overlap of two boxes may differ from the reference's, even for equal boxes.
+IOU_NUDGE = 0.005
 MOST_RIVALS = 48
 
 
@@ -48,7 +50,7 @@ def pinned(node: ir.Node, arguments: list[Any], compute: Compute, choice: list[A
 def rival_count(node: ir.Node, scores: np.ndarray, play: list[Any], choice: list[Any]) -> int:
     """How many nudged runs it takes to show every choice that the scores' play admits."""
     if node.op_type not in RANKINGS:
-        return 2
+        return 4 if node.op_type == "NonMaxSuppression" else 2
     _, low, high = _rival_ranks(node, scores, play[0], choice)
     return int(min((high - low).max(initial=0) + 1, MOST_RIVALS))
 
@@ -63,25 +65,50 @@ def nudged(node: ir.Node, arguments: list[Any], compute: Compute, play: list[Any
         return [np.asarray(np.abs(arguments[0] - arguments[1]) <= sum(play))] if sign > 0 else compute(arguments)
     if node.op_type == "NonMaxSuppression":
         moved[1] = arguments[1] + sign * play[1]
+        if turn > 1:  # the later of equal scores goes first
+            moved[1] = _later_first(moved[1])
         if len(moved) > 3 and moved[3] is not None:
-            moved[3] = np.asarray(np.clip(moved[3] * np.float32(1 + sign * _IOU_NUDGE), 0, 1))
+            moved[3] = np.asarray(np.clip(moved[3] * np.float32(1 + sign * IOU_NUDGE), 0, 1))
     elif node.op_type not in ("NonZero", "MaxPool", "Hardmax"):
         moved[0] = np.asarray(arguments[0] + sign * sum(play), arguments[0].dtype)
     return compute(moved)
 
 
-def _axis(node: ir.Node) -> int:
+def axis_of(node: ir.Node) -> int:
+    """That along which a ranking chooses."""
     return walk.attribute(node, "axis", -1 if node.op_type == "TopK" else 0)
+
+
+def is_ascending(node: ir.Node) -> bool:
+    """Whether a ranking takes the lowest scores."""
+    return node.op_type == "ArgMin" or not walk.attribute(node, "largest", 1)
+
+
+def are_probabilities(scores: ir.Value) -> bool:
+    """Whether they come straight from a Softmax, whose smallest results keep their relative precision."""
+    node = scores.producer()
+    while node is not None and node.op_type in _RESHAPES and (source := node.inputs[0]) is not None:
+        node = source.producer()
+    return node is not None and node.op_type == "Softmax"
+
+
+def _later_first(scores: np.ndarray) -> np.ndarray:
+    """Each score, raised by a last bit for every equal one before it."""
+    order = np.argsort(scores, axis=-1, kind="stable")
+    ranked, places = np.take_along_axis(scores, order, -1), np.arange(scores.shape[-1])
+    starts = np.maximum.accumulate(np.where(ranked != np.roll(ranked, 1, -1), places, 0), -1)
+    raised = np.empty_like(scores)
+    np.put_along_axis(raised, order, ranked + (places - starts) * np.abs(np.spacing(ranked)), -1)
+    return raised
 
 
 def _rival_ranks(node: ir.Node, scores: np.ndarray, play: Any, choice: list[Any]) -> tuple[np.ndarray, ...]:
     """The order along the last axis, and for each chosen place the first and last rank that could take it."""
-    ascending = node.op_type == "ArgMin" or not walk.attribute(node, "largest", 1)
-    keys = np.moveaxis(scores if ascending else -scores, _axis(node), -1)
+    keys = np.moveaxis(scores if is_ascending(node) else -scores, axis_of(node), -1)
     order = np.argsort(keys, axis=-1, kind="stable")
     ranked = np.take_along_axis(keys, order, -1)
-    slack = np.take_along_axis(np.moveaxis(np.broadcast_to(play, scores.shape), _axis(node), -1), order, -1)
-    places = choice[0].shape[_axis(node)] if node.op_type == "TopK" else 1
+    slack = np.take_along_axis(np.moveaxis(np.broadcast_to(play, scores.shape), axis_of(node), -1), order, -1)
+    places = choice[0].shape[axis_of(node)] if node.op_type == "TopK" else 1
     low, high = (np.empty((*keys.shape[:-1], places), np.int64) for _ in range(2))
     for place in range(places):
         close = np.abs(ranked - ranked[..., place, None]) <= slack + slack[..., place, None]
@@ -97,7 +124,7 @@ def _other_ranking(node: ir.Node, scores: np.ndarray, play: Any, choice: list[An
     order, low, high = _rival_ranks(node, scores, play, choice)
     step = np.maximum(1, (high - low) / (MOST_RIVALS - 1))
     ranks = np.minimum(low + np.rint(turn * step).astype(np.int64), high)
-    indices = np.moveaxis(np.take_along_axis(order, ranks, -1), -1, _axis(node))
+    indices = np.moveaxis(np.take_along_axis(order, ranks, -1), -1, axis_of(node))
     if node.op_type == "TopK":
-        return [np.take_along_axis(scores, indices, _axis(node)), indices]
+        return [np.take_along_axis(scores, indices, axis_of(node)), indices]
     return [indices.reshape(choice[0].shape)]

@@ -20,6 +20,8 @@ from trtlab.runners.cpu.reference import Compute, Hook, Interpreter
 
 # Runs in which choices may flip lose up to two bits more than an engine, so that a few of them show every flip.
 _FREE_RUNS = 15
+# These may take exactly equal scores in any order.
+_ANY_ORDER = ("TopK", "NonMaxSuppression")
 
 
 class Facts:
@@ -77,9 +79,13 @@ class GraphFacts(Facts):
         chosen = set(self.decisions)
         self.decided = walk.downstream(graph, chosen.__contains__)
         self.listed = walk.downstream(graph, lambda node: node.op_type in decisions.SELECTIONS) & self.decided
-        flipped = walk.downstream(graph, lambda node: node in chosen and node.op_type != "QuantizeLinear")
+        # Quantising is a decision too, but its steps are small enough to count as noise.
+        self.choices = {node for node in chosen if node.op_type != "QuantizeLinear"}
+        self.flipped = flipped = walk.downstream(graph, self.choices.__contains__)
         summing = {node for node in graph if node.op_type in COMPOUND or node.op_type in PRODUCTS}
         self.blended = walk.downstream(graph, lambda n: n in summing and any(v.name in flipped for v in walk.reads(n)))
+        factors = [walk.name_of(value) for node in graph if node.op_type in PRODUCTS for value in walk.reads(node)]
+        self.last_sigmoids = {node for node in graph if node.op_type == "Sigmoid"} - set(walk.ancestors(graph, factors))
 
     @classmethod
     def of(cls, model: ir.Model, numerics: Numerics, reference: ir.Model | None = None) -> GraphFacts:
@@ -118,7 +124,7 @@ class GraphEmulation:
 
     def draw(self, arithmetic: Arithmetic, index: int) -> Tensors:
         """One run under rounding, with every choice as the reference made it."""
-        noise = Noise(arithmetic, index, self.facts.folded)
+        noise = self._noise(arithmetic, index)
 
         def hook(node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
             if node in self._choices:
@@ -127,14 +133,34 @@ class GraphEmulation:
 
         return self._attempt(self.feeds, list(self.expected), hook)
 
+    def entering(self, nodes: list[ir.Node], arithmetic: Arithmetic, draws: int) -> list[Tensors]:
+        """What `nodes` read from the rest of the graph: in the reference, and then in each draw."""
+        made = {value for node in nodes for value in node.outputs}
+        names = list(dict.fromkeys(walk.name_of(v) for node in nodes for v in walk.reads(node) if v not in made))
+        readers, known = {(node.name, node.op_type, len(node.inputs)): node for node in nodes}, {}
+
+        def record(node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
+            if twin := readers.get((node.name, node.op_type, len(node.inputs))):
+                operands = zip(twin.inputs, arguments, strict=False)
+                known.update({walk.name_of(v): array for v, array in operands if v is not None and v not in made})
+            return compute(arguments)
+
+        # An engine may keep any layer wide, so errors are measured from the reference's weights, not from rounded ones.
+        if self.facts.converted and not self._fault:
+            self.facts.reference.run(self.feeds, self._outputs, record)
+        exact = self.resume({**self.feeds, **known}, names, arithmetic, None)
+        return [exact, *(self.resume(self.feeds, names, arithmetic, index) for index in range(draws))]
+
+    def resume(self, given: Tensors, wanted: list[str], arithmetic: Arithmetic, index: int | None) -> Tensors:
+        """Runs on from the tensors that are given, under that draw of rounding or under none."""
+        hook = _plain if index is None else self._noise(arithmetic, index)
+        return self.facts.engine.run(given, wanted, self._faulty(hook))
+
     def alternatives(self, arithmetic: Arithmetic, play: Tensors) -> Iterator[Tensors]:
         """The outputs under each rival choice, and then under rounding that is free to flip any."""
         plays = {n: [play.get(name, 0) for name in decisions.score_names(n)] for n in self.facts.decisions}
-        # TopK may put exactly equal scores in any order.
         plays = {node: amounts for node, amounts in plays.items() if node in self._choices}
-        plays = {
-            node: amounts for node, amounts in plays.items() if node.op_type == "TopK" or any(map(np.any, amounts))
-        }
+        plays = {n: amounts for n, amounts in plays.items() if n.op_type in _ANY_ORDER or any(map(np.any, amounts))}
         if not plays:
             return
         scores = {node: self.expected[decisions.score_names(node)[0]] for node in plays}
@@ -149,8 +175,10 @@ class GraphEmulation:
 
             yield self._attempt({**self.feeds, **settled}, self._outputs, nudge)
         for index in range(1, _FREE_RUNS + 1):
-            noise = Noise(arithmetic, index, self.facts.folded, fewer_bits=index % 3)
-            yield self._attempt(self.feeds, self._outputs, noise)
+            yield self._attempt(self.feeds, self._outputs, self._noise(arithmetic, index, fewer_bits=index % 3))
+
+    def _noise(self, arithmetic: Arithmetic, index: int, fewer_bits: int = 0) -> Noise:
+        return Noise(arithmetic, index, self.facts.folded, fewer_bits, self.facts.last_sigmoids)
 
     def _attempt(self, given: Tensors, wanted: list[str], hook: Hook) -> Tensors:
         """A disturbed run may fail where the reference did not, say on an index past the end."""
@@ -163,3 +191,7 @@ class GraphEmulation:
         if (fault := self._fault) is None:
             return hook
         return lambda node, arguments, compute: fault(node, arguments, lambda given: hook(node, given, compute))
+
+
+def _plain(node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
+    return compute(arguments)

@@ -23,7 +23,7 @@ _PEER_OCTAVES = 2
 # How far the draws may fall short of the true error: for one element or a few, and on average over its peers.
 _OWN_SHORTFALL, _PEERS_SHORTFALL = 4.0, 2.0
 # Before any draw is made, an output may differ by this share of itself and count as equal.
-FP32_FLOOR = 2.0**-21
+_FP32_FLOOR = 2.0**-21
 # The absolute error that an approximated activation may leave in a value, however small the value is.
 ABSOLUTE_ERROR = {"fp32": _ACTIVATION_ERROR, "fp16": 2.0**-10, "bf16": 2.0**-8}
 AS_GOOD_AS_ZERO = 1e-30
@@ -47,6 +47,14 @@ def deviation(values: np.ndarray, expected: np.ndarray) -> np.ndarray:
 def beyond(error: np.ndarray, slack: np.ndarray | float) -> np.ndarray:
     """The part of the error that printing does not explain."""
     return np.asarray(np.maximum(error - slack, 0), np.float32) if np.any(slack) else error
+
+
+def unit_of(peak: np.ndarray | float, expected: np.ndarray, dtype: str | None, precision: str) -> np.ndarray:
+    """As `spread_of`, for an output of any `dtype` from an engine that computes in `precision`."""
+    if not is_float(expected):
+        return np.full(expected.shape, 1e-9, np.float32)
+    peak = np.asarray(np.maximum(peak, finite(np.abs(expected, dtype=np.float32) * np.float32(_FP32_FLOOR))))
+    return spread_of(peak, expected, None if precision == "fp32" else dtype, ABSOLUTE_ERROR[precision])
 
 
 def spread_of(peak: np.ndarray, expected: np.ndarray, dtype: str | None, absolute: float) -> np.ndarray:
@@ -100,6 +108,11 @@ def relative_norm(error: np.ndarray, expected: np.ndarray) -> float:
     return _norm(error) / size if size else (math.inf if error.any() else 0.0)
 
 
+def relative_band(spread: np.ndarray, expected: np.ndarray) -> float:
+    """The relative error that a whole tensor of floats may have."""
+    return WHOLE_FACTOR * relative_norm(finite(spread), expected)
+
+
 def incomparable(values: np.ndarray, expected: np.ndarray) -> str | None:
     """Why values cannot be held against each other at all."""
     if values.shape != expected.shape:
@@ -126,7 +139,7 @@ def describe(
         ratio,
         _not_finite(values, error) if level == "outside" else None,
         relative_error=relative_norm(error, expected),
-        relative_band=WHOLE_FACTOR * relative_norm(finite(spread), expected) if is_float(expected) else 0.0,
+        relative_band=relative_band(spread, expected) if is_float(expected) else 0.0,
         outside=outside,
         size=error.size,
         worst_index=[int(position) for position in worst],
@@ -170,7 +183,7 @@ def _usual(errors: np.ndarray) -> float:
 
 def _error_of_peers(peak: np.ndarray, size: np.ndarray) -> np.ndarray:
     """The most that each element's own draws, and the values that are like it, give reason to expect."""
-    moved = peak > size * np.float32(FP32_FLOOR)
+    moved = peak > size * np.float32(_FP32_FLOOR)
     octave = np.ascontiguousarray(size).view(np.int32).reshape(size.shape) >> 23
     window, counted = np.ones(2 * _PEER_OCTAVES + 1), octave[moved]
     totals = np.convolve(np.bincount(counted, peak[moved], 256), window, "same")

@@ -38,6 +38,9 @@ _APPROXIMATED = {"Tanh", "Selu", "Gelu", "Mish", "Softplus", "Erf"}
 _APPROXIMATED_BITS = 14
 # Their tails are small differences of large terms, as in 1 + erf(x), and keep those terms' absolute error.
 _CANCELLING, _CANCELLING_BITS = {"Gelu", "Elu", "Selu", "Celu", "Softplus"}, 21
+# In half precision a sigmoid may be computed from tanh, so that its smallest results are as coarse as those near 1.
+# A later product drowns that in its own error, but a head that scales or ranks those results does not.
+_HALF_SIGMOID_BITS = 11
 # Even without TF32, products are summed on tensor cores, which truncate: the error grows with every term.
 _FP32_SUM_TERMS = 150
 # FP16 tensor cores may keep the running sum in FP16, rounding it after every 16 products. That error equals
@@ -56,9 +59,16 @@ class Arithmetic:
 class Noise:
     """Draw 0 truncates to TF32 and rounds the rest to nearest, as measured hardware does; later ones vary that."""
 
-    def __init__(self, arithmetic: Arithmetic, draw: int, folded: Container[str], fewer_bits: int = 0) -> None:
+    def __init__(
+        self,
+        arithmetic: Arithmetic,
+        draw: int,
+        folded: Container[str],
+        fewer_bits: int = 0,
+        last_sigmoids: Container[ir.Node] = (),
+    ) -> None:
         self.arithmetic, self.draw, self.fewer_bits = arithmetic, draw, fewer_bits
-        self._folded = folded
+        self._folded, self._last_sigmoids = folded, last_sigmoids
         self._random = np.random.default_rng(draw)
 
     def __call__(self, node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
@@ -78,6 +88,9 @@ class Noise:
             lost = arguments[0] if node.op_type == "Gelu" else 1
             total = finite(results[0] + lost)
             results = [np.asarray(results[0] + (self._round(total, _CANCELLING_BITS) - total))]
+        if half and node in self._last_sigmoids:
+            rest = np.asarray(1 - results[0])
+            results = [np.asarray(np.abs(results[0] + (rest - self._round(rest, _HALF_SIGMOID_BITS))))]
         return [result if _is_unrounded(node, result) else self._round(result, bits) for result in results]
 
     def _product_operands(self, node: ir.Node, arguments: list[Any], half: str | None) -> list[Any]:

@@ -1,86 +1,133 @@
-"""The outputs that near-ties make possible, and whether an observed output is one of them."""
+"""Judges a choice as a choice: whether scores within their own band could have led to the observed outputs."""
 
 from __future__ import annotations
 
+import math
+from dataclasses import dataclass
+
 import numpy as np
 
-from trtlab.base.tensors import cast, is_float
-from trtlab.compare.decisions import MOST_RIVALS
-from trtlab.compare.measure import ELEMENT_FACTOR, deviation, ratio_of
+from trtlab.base.tensors import Tensors, cast, is_float
+from trtlab.compare import decisions, measure
+from trtlab.compare.branches import Branches
+from trtlab.compare.dependence import Dependence, lister_of
+from trtlab.compare.emulation import GraphEmulation
+from trtlab.compare.lists import match_list, scaled_error
+from trtlab.compare.noise import Arithmetic
+from trtlab.compare.rivals import Unclear
+from trtlab.errors import InputError, NoReference
+from trtlab.graph import walk
+
+# A choice that was not the reference's can break the rest of the graph, say with an index past the end.
+_NO_ANSWER = (Unclear, InputError, NoReference)
 
 
-class Hull:
-    """For one output: the span of each element over the other choices, and their rows if it is a list."""
+@dataclass(frozen=True)
+class Tie:
+    """An output against the nearest one that near-ties make possible."""
 
-    def __init__(self, expected: np.ndarray, spread: np.ndarray, listed: bool, blended: bool) -> None:
-        self._expected, self._spread, self._blended = expected, spread, blended
-        self._low, self._high = (np.array(expected, np.float32 if is_float(expected) else np.int64) for _ in range(2))
-        self._lists: list[np.ndarray] | None = [] if listed else None
-        self._flips, self._tried = False, 0
+    # Error over the band; above 1 is no tie.
+    ratio: float
+    # How wide the band is that the choice was judged by, relative to the values.
+    relative_band: float = 0.0
 
-    def add(self, other: np.ndarray) -> None:
-        """Takes in the output under one other choice."""
-        self._tried += 1
-        if self._lists is not None:
-            self._lists.append(other)
-        if other.shape != self._expected.shape:
-            self._flips = True
-            return
-        jumped = deviation(other, self._expected) > ELEMENT_FACTOR * self._spread
-        self._flips |= bool(jumped.any())
-        np.fmin(self._low, other, out=self._low, where=jumped, casting="unsafe")
-        np.fmax(self._high, other, out=self._high, where=jumped, casting="unsafe")
 
-    def ratio(self, values: np.ndarray, slack: np.ndarray | float = 0.0) -> float:
-        """Error over the band, from the nearest output that ties make possible."""
-        if not self._flips:
-            return np.inf
-        ratio = np.inf
-        if values.shape == self._expected.shape:
-            nearest = np.clip(cast(values, self._low.dtype), self._low, self._high)
-            nearest = np.where(np.isnan(cast(nearest, np.float32)), self._expected, nearest)
-            # Where flips are summed, or there are too many to try, others reach past the ones that were tried.
-            sampled = self._blended or self._tried > MOST_RIVALS
-            reach = np.subtract(self._high, self._low) / ELEMENT_FACTOR if sampled else 0
-            ratio = ratio_of(deviation(values, nearest), np.asarray(self._spread + slack + reach, np.float32))
-        if ratio > 1 and any(self._same_rows(values, axis, slack) for axis in self._list_axes(values)):
-            return 1.0
-        return ratio
+class Ties:
+    """Outputs that list the same choice are judged together, so that what is gathered must belong to its index."""
 
-    def _list_axes(self, values: np.ndarray) -> list[int]:
-        expected = self._expected
-        if not self._lists or values.ndim != expected.ndim:
-            return []
-        return [
-            a for a in range(values.ndim) if np.array_equal(np.delete(values.shape, a), np.delete(expected.shape, a))
-        ]
+    def __init__(self, emulation: GraphEmulation, arithmetic: Arithmetic) -> None:
+        self._emulation, self._arithmetic, facts = emulation, arithmetic, emulation.facts
+        self._graph = facts.engine.model.graph
+        separable = [name for name in facts.dtypes if name in facts.flipped and name not in facts.blended]
+        self._listers = {name: lister_of(self._graph, facts.choices, name) for name in separable}
+        self._branches: dict[tuple[str, ...], Branches | None] = {}
 
-    def _same_rows(self, values: np.ndarray, axis: int, slack: np.ndarray | float) -> bool:
-        """Every row is one that some choice gives, every row that all choices give is there, and rows that no
-        choice moves are in their place.
-        """
-        from scipy.spatial import KDTree
+    def judge(self, name: str, observed: Tensors, slack: Tensors) -> dict[str, Tie]:
+        """For that output and those that go with it. Any that cannot be settled choice by choice are left out."""
+        if name not in self._listers:
+            return {}
+        lister = self._listers[name]
+        names = [n for n, node in self._listers.items() if n == name or (lister and node is lister and n in observed)]
+        if (branches := self._branches_of(names)) is None:
+            return {}
+        try:
+            ratios = self._ratios(branches, observed, slack)
+        except Unclear:
+            return {}
+        # Quantising steps too seldom for a few draws to show how far each score can move.
+        stepped = any(node.op_type == "QuantizeLinear" for node in walk.ancestors(self._graph, names))
+        if max(ratios.values(), default=0) > 1 and (stepped or not branches.complete):
+            return {}
+        return {output: Tie(ratio, branches.relative_band) for output, ratio in ratios.items()}
 
-        def rows(array: np.ndarray) -> np.ndarray:
-            width = int(np.prod(np.delete(array.shape, axis)))
-            return np.moveaxis(cast(array, np.float64), axis, 0).reshape(array.shape[axis], width)
+    def _branches_of(self, names: list[str]) -> Branches | None:
+        if (key := tuple(names)) not in self._branches:
+            dependence = Dependence.of(self._graph, self._emulation.facts.choices, names)
+            try:
+                self._branches[key] = Branches(self._emulation, self._arithmetic, dependence, names)
+            except _NO_ANSWER:
+                self._branches[key] = None
+        return self._branches[key]
 
-        lists = [self._expected, *(other for other in self._lists or [] if axis in self._list_axes(other))]
-        lengths = [other.shape[axis] for other in lists]
-        if not (values.size and self._expected.size):
-            return min(lengths) <= values.shape[axis] <= max(lengths)
-        unit = ELEMENT_FACTOR * (rows(self._spread).max(0) + np.max(slack)) + 1e-9
-        seen, *possible = (rows(array) / unit for array in [values, *lists])
-        if not min(lengths) <= len(seen) <= max(lengths) or not all(np.isfinite(a).all() for a in [seen, *possible]):
+    def _ratios(self, branches: Branches, observed: Tensors, slack: Tensors) -> dict[str, float]:
+        layouts, refused = branches.layouts, dict.fromkeys(branches.layouts, math.inf)
+        if not layouts or not all(self._has_its_form(branches, name, observed[name]) for name in layouts):
+            return refused
+        seen = [layout.rows(cast(observed[name], np.float64)) for name, layout in layouts.items()]
+        lost = [layout.rows(np.broadcast_to(slack.get(n, 0.0), observed[n].shape)) for n, layout in layouts.items()]
+        if len({rows.shape[1] for rows in seen}) > 1:
+            return refused
+        if (scaled := _match(branches, np.concatenate(seen, -1), np.concatenate(lost, -1))) is None:
+            return refused
+        parts = np.split(cast(scaled, np.float32), np.cumsum([layout.width for layout in layouts.values()])[:-1], -1)
+        errors = {
+            name: layouts[name].restored(part, observed[name].shape) for name, part in zip(layouts, parts, strict=True)
+        }
+        return {name: measure.ratio_of(error, np.ones((), np.float32)) for name, error in errors.items()}
+
+    def _has_its_form(self, branches: Branches, name: str, values: np.ndarray) -> bool:
+        """Only the length of a list that NMS or NonZero made may differ from the reference's."""
+        expected, lister = self._emulation.expected[name], branches.lister
+        if values.ndim != expected.ndim or (is_float(expected) and values.dtype.kind in "iub"):
             return False
+        if values.shape == expected.shape:
+            return values.size % branches.layouts[name].width == 0
+        if lister is None or lister.op_type in decisions.RANKINGS:
+            branches.complete &= len(branches.tables) == 1  # an earlier choice may set how many are taken
+            return False
+        return np.not_equal(values.shape, expected.shape).sum() == 1 and values.size % branches.layouts[name].width == 0
 
-        def among(needles: np.ndarray, haystack: np.ndarray) -> np.ndarray:
-            return KDTree(haystack).query(needles, p=np.inf)[0] <= 1
 
-        certain = np.logical_and.reduce([among(possible[0], other) for other in possible])
-        shared = min(lengths)
-        moved = np.logical_or.reduce([np.abs(o[:shared] - possible[0][:shared]).max(1) > 1 for o in possible])
-        in_place = np.all(np.abs(seen[:shared] - possible[0][:shared])[~moved] <= 1)
-        return bool(
-            in_place and among(seen, np.concatenate(possible)).all() and among(possible[0][certain], seen).all()
-        )
+def _match(branches: Branches, seen: np.ndarray, slack: np.ndarray) -> np.ndarray | None:
+    """The scaled error of each observed row, by lane and place, from the candidate that it stands for."""
+    lister, tables = branches.lister, branches.tables
+    if lister is None or (lister.op_type in decisions.RANKINGS and seen.shape[1] == 1):
+        return _best_single(branches, seen, slack)
+    if any(len(table.field.index) != len(seen) for table in tables):
+        raise Unclear
+    scaled, lanes = np.zeros(seen.shape), list(range(len(seen)))
+    if lister.op_type == "TopK":
+        if any(table.field.places != seen.shape[1] for table in tables):
+            raise Unclear
+        # Of many lanes, most hold the reference's own list and need no search.
+        own = np.s_[:, :, : seen.shape[1]]
+        scaled = scaled_error(seen, slack, tables[0].values[own], tables[0].spread[own])
+        lanes = np.flatnonzero(scaled.max((1, 2)) > measure.WHOLE_FACTOR).tolist() if len(seen) > 1 else lanes
+    for lane in lanes:
+        if (found := match_list(lister, tables, lane, seen[lane], slack[lane], branches.precision)) is None:
+            return None
+        scaled[lane] = found
+    return scaled
+
+
+def _best_single(branches: Branches, seen: np.ndarray, slack: np.ndarray) -> np.ndarray:
+    """With one place to fill, any rival will do."""
+    best = np.full(seen.shape, np.inf)
+    for table in branches.tables:
+        if table.values.shape[1] != len(seen):
+            raise Unclear
+        for at in range(table.values.shape[2]):
+            scaled = scaled_error(seen, slack, table.values[:, :, at, None], table.spread[:, :, at, None])
+            closer = scaled.max((1, 2)) < best.max((1, 2))
+            best[closer] = scaled[closer]
+    return best

@@ -1,0 +1,94 @@
+"""A rough test for ties, from a sample of other choices. It serves where the choices cannot all be listed."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from trtlab.base.tensors import cast, finite, is_float
+from trtlab.compare.decisions import MOST_RIVALS
+from trtlab.compare.measure import ELEMENT_FACTOR, beyond, deviation, ratio_of, relative_norm
+from trtlab.compare.ties import Tie
+
+
+class Hull:
+    """For one output: the span of each element over the other choices, and their rows if it is a list."""
+
+    def __init__(self, expected: np.ndarray, spread: np.ndarray, listed: bool, blended: bool) -> None:
+        self._expected, self._spread, self._blended = expected, spread, blended
+        self._low, self._high = (np.array(expected, np.float32 if is_float(expected) else np.int64) for _ in range(2))
+        self._lists: list[np.ndarray] | None = [] if listed else None
+        self._flips, self._tried = False, 0
+
+    def add(self, other: np.ndarray) -> None:
+        """Takes in the output under one other choice."""
+        self._tried += 1
+        if self._lists is not None:
+            self._lists.append(other)
+        if other.shape != self._expected.shape:
+            self._flips = True
+            return
+        jumped = deviation(other, self._expected) > ELEMENT_FACTOR * self._spread
+        self._flips |= bool(jumped.any())
+        np.fmin(self._low, other, out=self._low, where=jumped, casting="unsafe")
+        np.fmax(self._high, other, out=self._high, where=jumped, casting="unsafe")
+
+    def judge(self, values: np.ndarray, slack: np.ndarray | float = 0.0) -> Tie:
+        """Against the nearest output that ties make possible."""
+        if not self._flips:
+            return Tie(math.inf)
+        ratio = np.inf
+        if values.shape == self._expected.shape:
+            nearest = np.clip(cast(values, self._low.dtype), self._low, self._high)
+            nearest = np.where(np.isnan(cast(nearest, np.float32)), self._expected, nearest)
+            # Where flips are summed, or there are too many to try, others reach past the ones that were tried.
+            sampled = self._blended or self._tried > MOST_RIVALS
+            reach = np.subtract(self._high, self._low) / ELEMENT_FACTOR if sampled else 0
+            ratio = ratio_of(beyond(deviation(values, nearest), slack), np.asarray(self._spread + reach, np.float32))
+        if any(self._same_rows(values, axis, slack) for axis in self._list_axes(values)):
+            return Tie(min(ratio, 1.0))
+        # A row that lies between two possible rows is not thereby possible, so the span proves nothing of a list.
+        if self._lists is not None and not self._blended:
+            return Tie(ratio, math.inf)
+        return Tie(ratio, relative_norm(finite(deviation(self._high, self._low)), self._expected))
+
+    def _list_axes(self, values: np.ndarray) -> list[int]:
+        expected = self._expected
+        if not self._lists or values.ndim != expected.ndim:
+            return []
+        return [
+            a for a in range(values.ndim) if np.array_equal(np.delete(values.shape, a), np.delete(expected.shape, a))
+        ]
+
+    def _same_rows(self, values: np.ndarray, axis: int, slack: np.ndarray | float) -> bool:
+        """Every row is one that some choice gives and is there no more often, every row that all choices give is
+        there, and rows that no choice moves are in their place.
+        """
+        from scipy.spatial import KDTree
+
+        def rows(array: np.ndarray) -> np.ndarray:
+            width = int(np.prod(np.delete(array.shape, axis)))
+            return np.moveaxis(cast(array, np.float64), axis, 0).reshape(array.shape[axis], width)
+
+        lists = [self._expected, *(other for other in self._lists or [] if axis in self._list_axes(other))]
+        lengths = [other.shape[axis] for other in lists]
+        if not (values.size and self._expected.size):
+            return min(lengths) <= values.shape[axis] <= max(lengths)
+        unit = ELEMENT_FACTOR * (rows(self._spread).max(0) + np.max(slack)) + 1e-9
+        seen, *possible = (rows(array) / unit for array in [values, *lists])
+        if not min(lengths) <= len(seen) <= max(lengths) or not all(np.isfinite(a).all() for a in [seen, *possible]):
+            return False
+
+        def among(needles: np.ndarray, haystack: np.ndarray) -> np.ndarray:
+            return KDTree(haystack).query(needles, p=np.inf)[0] <= 1
+
+        certain = np.logical_and.reduce([among(possible[0], other) for other in possible])
+        shared = min(lengths)
+        moved = np.logical_or.reduce([np.abs(o[:shared] - possible[0][:shared]).max(1) > 1 for o in possible])
+        in_place = np.all(np.abs(seen[:shared] - possible[0][:shared])[~moved] <= 1)
+        if not (in_place and among(seen, np.concatenate(possible)).all() and among(possible[0][certain], seen).all()):
+            return False
+        distinct, counts = np.unique(seen, axis=0, return_counts=True)
+        room = [KDTree(other).query_ball_point(distinct, 1, p=np.inf, return_length=True) for other in possible]
+        return bool(np.all(counts <= np.max(room, 0)))
