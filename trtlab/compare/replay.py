@@ -6,15 +6,15 @@ from contextlib import suppress
 
 import numpy as np
 
-from trtlab.base.tensors import Tensors, cast, is_float
+from trtlab.base.tensors import Tensors, cast
 from trtlab.compare.band import Band
-from trtlab.compare.measure import AS_GOOD_AS_ZERO, deviation
+from trtlab.compare.measure import AS_GOOD_AS_ZERO
 from trtlab.errors import InputError, NoReference
 
 # A replay must close most of the distance, or a wide band alone would let any guess pass.
 CLOSER = 0.35
 _LOOKED_AT = 50_000
-_LUCKY_LABEL, _BELIEVED_LUCK = 0.3, 0.01
+_CLEARLY_CLOSER, _SAME_DISTANCE = 2.0, 1e-6
 
 
 def distance(observed: Tensors, other: Tensors) -> float:
@@ -47,18 +47,9 @@ def slack_anywhere(slack: Tensors) -> Tensors:
     return {name: np.asarray(array.max(initial=0)) for name, array in slack.items()}
 
 
-def could_be_chance(band: Band, wrong: Tensors, tries: int) -> bool:
-    """Whether one of `tries` guesses could have hit `wrong` by luck, as happens with a single score."""
-    allowed, luck = band.allowed(), float(tries)
-    for name in wrong.keys() & allowed.keys():
-        if wrong[name].shape != allowed[name].shape:
-            return False
-        error = deviation(wrong[name], band.expected[name])
-        outside = error > allowed[name]
-        # A guess lands about as far off as the wrong value is, and hits if that is within the band of it.
-        odds = np.maximum(allowed[name][outside] / error[outside], 0.0 if is_float(wrong[name]) else _LUCKY_LABEL)
-        luck *= float(np.prod(odds, dtype=np.float64))
-    return luck > _BELIEVED_LUCK
+def fits_as_well(rival: float, best: float) -> bool:
+    """From two replays' distances to the wrong output: whether it fails to tell them apart."""
+    return rival <= _CLEARLY_CLOSER * best + _SAME_DISTANCE
 
 
 def _typical(a: np.ndarray, b: np.ndarray) -> float:

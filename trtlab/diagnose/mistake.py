@@ -28,6 +28,8 @@ class Mistake:
     step: int | None = None
     # Flags that make this the right way to read an image, if that is how the model was trained.
     flags: str | None = None
+    # Other mistakes often give the same output, as anything that wipes the input out or mirrors the result does.
+    look_alike: bool = False
 
 
 @dataclass(frozen=True)

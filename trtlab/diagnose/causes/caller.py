@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import hashlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
 
 from trtlab.base.progress import say
 from trtlab.base.tensors import Tensors, cast, finite, is_half_array
-from trtlab.compare import replay
-from trtlab.compare.band import Band
+from trtlab.compare import chance, replay
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.diagnose.mistake import Mistake, ObservedRun, stated_normalisation
 from trtlab.diagnose.mistakes import (
@@ -26,7 +26,6 @@ from trtlab.diagnose.mistakes import (
     output_layout,
     partial_input,
 )
-from trtlab.errors import InputError
 from trtlab.result import Cause, Finding
 
 # Misreadings of the output come first, since they need no run of the model; then the commonest slips of the input.
@@ -38,46 +37,102 @@ MISTAKES: tuple[Callable[[ObservedRun], Iterator[Mistake]], ...] = (
     channel_order.mistakes,
     input_scale.mistakes,
     input_layout.mistakes,
-    input_dtype.mistakes,
     partial_input.mistakes,
+    input_dtype.mistakes,
 )
 # Mistakes made together, in the order in which they happen.
 Combination = tuple[Mistake, ...]
 
 
+@dataclass(frozen=True)
+class _Fit:
+    """Mistakes whose replay gives the wrong output, at that distance from it."""
+
+    combination: Combination
+    distance: float
+    # What the network got, where that is not the right input.
+    feeds: Tensors | None = None
+
+    @property
+    def id(self) -> str:
+        return self.combination[0].id
+
+    @property
+    def words(self) -> str:
+        return ", and ".join(item.words for item in self.combination)
+
+
+class _Replays:
+    """Replays mistakes against one run, and counts them."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        self._subject, self._trial = evidence.subject, evidence.trial
+        run = ObservedRun(self._subject.case, self._trial.feeds, self._trial.band.expected, self._trial.outputs)
+        known = [item for mistakes in MISTAKES for item in mistakes(run)]
+        self.slips = [item for item in known if item.feed]
+        self._readings = [(item, _undone(item, run.observed)) for item in known if item.undo]
+        self._right_input, self._seen = _digest(run.feeds), set[tuple[str, bytes]]()
+        self.count = len(self._readings)
+
+    def misreadings(self) -> Iterator[_Fit]:
+        """Those that fit."""
+        trial = self._trial
+        gap = replay.distance(trial.outputs, trial.band.expected)
+        for mistake, outputs in self._readings:
+            distance = replay.distance(outputs, trial.band.expected)
+            if distance <= replay.CLOSER * gap and trial.band.judge(outputs, _slack(outputs, trial.slack)).inside:
+                yield _Fit((mistake,), distance)
+
+    def fitting(self, combinations: Iterable[Combination], misread_too: bool = True) -> Iterator[_Fit]:
+        """Those slips of the input that fit, alone or with a common misreading of the output."""
+        trial = self._trial
+        for combination in combinations:
+            feeds = _fed(combination, trial.feeds)
+            # Mistakes of different kinds can give the same input, and are then each other's rivals.
+            key = (combination[0].id, _digest(feeds))
+            if key[1] == self._right_input or key in self._seen:
+                continue
+            self._seen.add(key)
+            self.count += 1
+            band = self._subject.band(feeds, trial.band.numerics)
+            ways = [(combination, trial.outputs, trial.slack)]
+            if misread_too and all(item.step for item in combination):
+                ways += [((*combination, m), seen, _slack(seen, trial.slack)) for m, seen in self._readings if m.step]
+            for mistakes, outputs, slack in ways:
+                if replay.recreates(band, outputs, trial.band.expected, slack):
+                    yield _Fit(mistakes, replay.distance(outputs, band.expected), feeds)
+                    break
+
+
 def explain(evidence: Evidence) -> Diagnosis:
-    """Tries the misreadings of the output, and then the slips of the input, alone and combined."""
-    subject, trial = evidence.subject, evidence.trial
+    """Tries the misreadings of the output, then the slips of the input, alone and combined, and then the rivals."""
     say("replaying mistakes of calling code")
-    run = ObservedRun(subject.case, trial.feeds, trial.band.expected, trial.outputs)
-    known = [item for mistakes in MISTAKES for item in mistakes(run)]
-    readings = [(item, _undone(item, trial.outputs)) for item in known if item.undo]
-    gap = replay.distance(trial.outputs, run.expected)
+    trial, replays = evidence.trial, _Replays(evidence)
+    fits = list(replays.misreadings()) or list(itertools.islice(replays.fitting(_combinations(replays.slips)), 1))
+    if not fits:
+        return Diagnosis(experiments=[f"None of {replays.count} mistakes of calling code recreates your output."])
+    if chance.could_be_chance(trial.band, trial.outputs, replays.count, trial.slack):
+        summary = (
+            "Your output has too few telling values to single out a cause. Among other things, it results if "
+            f"{fits[0].words}. Record a larger batch, or a tensor from before the last layer."
+        )
+        return Diagnosis(Finding(None, Cause(fits[0].id, "suspected", summary)), _experiments(fits[:1]))
+    fits += replays.fitting(_rivals(fits[0], replays.slips, chance.is_coarse(trial.outputs)), misread_too=False)
+    closest = min(fit.distance for fit in fits)
+    best, *others = [fit for fit in fits if replay.fits_as_well(fit.distance, closest)]
+    # A mistake that explains the output alone is preferred to several that do so together.
+    if rival := next((f for f in others if f.id != best.id and len(f.combination) <= len(best.combination)), None):
+        summary = (
+            f"The calling code is likely wrong, but your output fits two mistakes equally well: {best.words}; or "
+            f"{rival.words}. Dump the input buffer just before inference, and compare it with the input."
+        )
+        return Diagnosis(Finding("caller", Cause(best.id, "suspected", summary)), _experiments([best, rival]))
+    return _proven(evidence, best)
 
-    def fits(band: Band, outputs: Tensors) -> bool:
-        near = replay.distance(outputs, band.expected) <= replay.CLOSER * gap
-        return near and band.judge(outputs, _slack(outputs, trial.slack)).inside
 
-    for mistake, outputs in readings:
-        if fits(trial.band, outputs):
-            return _finding(evidence, (mistake,), None, len(readings))
-    seen, tried = {_digest(trial.feeds)}, len(readings)
-    for combination in _combinations([item for item in known if item.feed]):
-        feeds = _fed(combination, trial.feeds)
-        if (digest := _digest(feeds)) in seen:
-            continue
-        seen.add(digest)
-        tried += 1
-        band = subject.band(feeds, trial.band.numerics)
-        try:
-            if replay.recreates(band, trial.outputs, run.expected, trial.slack):
-                return _finding(evidence, combination, feeds, tried)
-            for mistake, outputs in readings if all(item.step for item in combination) else ():
-                if mistake.step and replay.recreates(band, outputs, run.expected, _slack(outputs, trial.slack)):
-                    return _finding(evidence, (*combination, mistake), feeds, tried)
-        except InputError:  # the mistake makes an input that the model cannot run on
-            continue
-    return Diagnosis(experiments=[f"None of {tried} mistakes of calling code recreates your output."])
+def _rivals(fit: _Fit, slips: list[Mistake], coarse: bool) -> list[Combination]:
+    """Each replay runs the model, so an output with many values is held only against the likely look-alikes."""
+    return [(item,) for item in slips if item.id != fit.id and (coarse or item.look_alike)]
 
 
 def _combinations(mistakes: list[Mistake]) -> Iterator[Combination]:
@@ -118,19 +173,12 @@ def _digest(feeds: Tensors) -> bytes:
     return hashlib.sha256(b"".join(array.tobytes() for array in feeds.values())).digest()
 
 
-def _finding(evidence: Evidence, combination: Combination, feeds: Tensors | None, tries: int) -> Diagnosis:
-    trial, words = evidence.trial, ", and ".join(item.words for item in combination)
-    experiments = [f"Replayed on the reference, this gives your output within the band: {words}."]
-    if replay.could_be_chance(trial.band, trial.outputs, tries):
-        summary = (
-            f"Your output has too few wrong values to single out a cause. Among other things, it results if {words}. "
-            "Record a larger batch, or a tensor from before the last layer."
-        )
-        return Diagnosis(Finding(None, Cause(combination[0].id, "suspected", summary)), experiments)
-    # Many mistakes give an output that is all NaN or all one value, so that singles out none.
-    if all(len(np.unique(cast(array, np.float64))) == 1 < array.size for array in trial.outputs.values()):
-        summary = f"Your output is one value throughout. Among other things, that happens if {words}."
-        return Diagnosis(Finding(None, Cause(combination[0].id, "suspected", summary)), experiments)
+def _experiments(fits: list[_Fit]) -> list[str]:
+    return [f"Replayed on the reference, this gives your output within the band: {fit.words}." for fit in fits]
+
+
+def _proven(evidence: Evidence, fit: _Fit) -> Diagnosis:
+    combination, experiments = fit.combination, _experiments([fit])
     case, flags = evidence.subject.case, next((item.flags for item in combination if item.flags), None)
     if flags and evidence.subject.samples.from_images and not stated_normalisation(case):
         doubt = (
@@ -142,6 +190,7 @@ def _finding(evidence: Evidence, combination: Combination, feeds: Tensors | None
         "Python": "\n".join(dict.fromkeys(item.python for item in combination)),
         "C++": "\n".join(dict.fromkeys(item.cpp for item in combination)),
     }
-    summary = f"The engine is right and the calling code is wrong: {words}."
-    finding = Finding("caller", Cause(combination[0].id, "reproduced", summary, correction))
-    return Diagnosis(finding, experiments, tensors={} if feeds is None else {"seen": feeds})
+    engine_ran = any(run.is_right for run in evidence.chain.of_kind("tensorrt", "engine-file"))
+    opening = "The engine is right and the calling code is wrong" if engine_ran else "The calling code is wrong"
+    finding = Finding("caller", Cause(fit.id, "reproduced", f"{opening}: {fit.words}.", correction))
+    return Diagnosis(finding, experiments, tensors={} if fit.feeds is None else {"seen": fit.feeds})

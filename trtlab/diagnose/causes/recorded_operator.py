@@ -8,7 +8,8 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from trtlab.base.progress import say
-from trtlab.compare import replay
+from trtlab.base.tensors import is_float
+from trtlab.compare import chance, replay
 from trtlab.compare.emulation import GraphFacts
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.diagnose.variants import Variant, variants_of
@@ -28,22 +29,35 @@ def explain(evidence: Evidence) -> Diagnosis:
         return Diagnosis()
     say("replaying variants of each operator")
     graph, tried = subject.facts(numerics).engine.model, 0
+    fitting: list[tuple[list[ir.Node], Variant]] = []
     for nodes, variant in itertools.islice(_candidates(graph, Trace(graph, trial.feeds).shapes), _MOST_REPLAYS):
+        if fitting and nodes[0].op_type == fitting[0][0][0].op_type:
+            continue
         tried += 1
         changed = rewrite(graph, [walk.name_of(node) for node in nodes], variant.rule, infer=False)
         band = subject.band_of(GraphFacts(changed), trial.feeds, numerics) if changed else None
         if band and replay.recreates(band, trial.outputs, trial.band.expected, trial.slack):
-            words = f"{nodes[0].op_type} with {variant.words}"
-            experiment = f"Replayed on the reference, {words} gives your output within the band."
-            return Diagnosis(_finding(evidence, nodes, variant, tried), [experiment])
-    return Diagnosis(experiments=[f"None of {tried} variants of an operator recreates your output."])
+            fitting.append((nodes, variant))
+            # An overflow is no guess: it changes the result only where this input's values do leave the range.
+            foreseen = variant.cause == "range" and all(is_float(a) and a.size > 1 for a in trial.outputs.values())
+            lucky = not foreseen and chance.could_be_chance(trial.band, trial.outputs, tried, trial.slack)
+            # Only a coarse output is likely to fit another operator's variant too, so only then is one sought.
+            if lucky or len(fitting) > 1 or not chance.is_coarse(trial.outputs):
+                break
+    if not fitting:
+        return Diagnosis(experiments=[f"None of {tried} variants of an operator recreates your output."])
+    experiments = [
+        f"Replayed on the reference, {nodes[0].op_type} with {variant.words} gives your output within the band."
+        for nodes, variant in fitting
+    ]
+    return Diagnosis(_finding(evidence, *fitting[0], sure=not lucky and len(fitting) == 1), experiments)
 
 
-def _finding(evidence: Evidence, nodes: list[ir.Node], variant: Variant, tries: int) -> Finding:
+def _finding(evidence: Evidence, nodes: list[ir.Node], variant: Variant, sure: bool) -> Finding:
     op = nodes[0].op_type
     culprits = [evidence.culprit(node, cause=variant.cause, computed=variant.words) for node in nodes[:3]]
-    if replay.could_be_chance(evidence.trial.band, evidence.trial.outputs, tries):
-        summary = f"Your output has too few wrong values to be sure, but {op} with {variant.words} gives it."
+    if not sure:
+        summary = f"Your output says too little to single out a cause, but {op} with {variant.words} gives it."
         return Finding(None, Cause(variant.cause, "suspected", summary), culprits)
     summary = f"Your engine computes {op} wrongly: it gives the result with {variant.words}."
     return Finding("tensorrt", Cause(variant.cause, "reproduced", summary), culprits)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from trtlab.base.tensors import cast
+from trtlab.base.tensors import cast, is_float
 from trtlab.compare import replay
 from trtlab.compare.measure import deviation
 from trtlab.diagnose.causes.stale_buffer import WAIT
@@ -15,13 +15,14 @@ _WHOLE = {
     "Python": "context.set_input_shape(name, x.shape)  # and size every buffer and copy by it",
     "C++": "size_t bytes = volume(context->getTensorShape(name)) * sizeof(float);",
 }
+_FEWEST_VALUES, _COMMON_SHARE = 2, 0.1
 
 
 def explain(evidence: Evidence) -> Diagnosis:
-    """Proved if the output is right up to where its filler starts."""
+    """Proved if the output is right up to where its filler starts, and the model would not give that filler."""
     trial = evidence.trial
     expected, allowed = trial.band.expected, trial.band.allowed()
-    mended, signs = dict(trial.outputs), []
+    mended, signs, natural = dict(trial.outputs), [], False
     for item in trial.judgement.comparisons:
         values, right = trial.outputs[item.output], expected[item.output]
         if item.level != "outside":
@@ -32,6 +33,7 @@ def explain(evidence: Evidence) -> Diagnosis:
                 return Diagnosis()
             mended[item.output] = np.concatenate([values[: len(right)], cast(right[len(values) :], values.dtype)])
             signs.append((len(values), f"the output has {len(values)} batch rows for an input of {len(right)}"))
+            natural = natural or item.output in trial.band.facts.listed
             continue
         wrong = (deviation(values, right) > allowed[item.output] + trial.slack.get(item.output, 0)).reshape(-1)
         if not wrong.any() or not (found := _unwritten_tail(cast(values, np.float64), int(wrong.argmax()))):
@@ -40,13 +42,35 @@ def explain(evidence: Evidence) -> Diagnosis:
         whole[found[0] :] = right.reshape(-1)[found[0] :]
         mended[item.output] = whole.reshape(right.shape)
         signs.append(found)
+        natural = natural or _could_be_computed(values.reshape(-1)[found[0] :], right, allowed[item.output])
     if not signs or not trial.band.judge(mended, replay.slack_anywhere(trial.slack)).inside:
         return Diagnosis()
-    if replay.could_be_chance(trial.band, trial.outputs, tries=1):
-        return Diagnosis()
     start, words = signs[0]
+    experiments = [f"Apart from this, your output is within the band: {words}."]
+    if natural or (start == 0 and _follows_from_empty_inputs(evidence)):
+        summary = f"Perhaps {words}. But the model can give such values itself, so another fault may have too."
+        return Diagnosis(Finding(None, Cause("stale-buffer", "suspected", summary)), experiments)
     cause = Cause("stale-buffer", "reproduced", f"The calling code is wrong: {words}.", _WHOLE if start else WAIT)
-    return Diagnosis(Finding("caller", cause), [f"Apart from this, your output is within the band: {words}."])
+    return Diagnosis(Finding("caller", cause), experiments)
+
+
+def _follows_from_empty_inputs(evidence: Evidence) -> bool:
+    """A model without biases turns zeros into zeros, so the fault may as well lie before it or inside it."""
+    trial = evidence.trial
+    empty = {name: np.zeros_like(array) for name, array in trial.feeds.items()}
+    band = evidence.subject.band(empty, trial.band.numerics)
+    return replay.recreates(band, trial.outputs, trial.band.expected, trial.slack)
+
+
+def _could_be_computed(filler: np.ndarray, right: np.ndarray, allowed: np.ndarray) -> bool:
+    """Zeros are no sign of an unwritten buffer among labels, in a mask, after a ReLU or from a sigmoid."""
+    if not is_float(right) or filler.size < _FEWEST_VALUES:
+        return True
+    last = float(filler[-1])
+    if not np.all(filler == last):  # a repeated row, or NaN
+        return False
+    saturates = last in (0, 1) and right.min() >= 0 and right.max() <= 1
+    return bool(saturates or np.mean(np.abs(right - last) <= allowed) > _COMMON_SHARE)
 
 
 def _unwritten_tail(values: np.ndarray, first_wrong: int) -> tuple[int, str] | None:

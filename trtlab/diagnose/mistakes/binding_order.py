@@ -14,7 +14,13 @@ def mistakes(run: ObservedRun) -> Iterator[Mistake]:
     """Inputs or outputs in another order, and one buffer bound twice."""
     for words, change in _reorderings(run.feeds):
         yield Mistake(
-            "binding-order", f"the inputs were bound in the order {words}", _PYTHON, _CPP, feed=change, step=5
+            "binding-order",
+            f"the inputs were bound in the order {words}",
+            _PYTHON,
+            _CPP,
+            feed=change,
+            step=5,
+            look_alike=True,
         )
     for words, change in _reorderings({name: run.expected[name] for name in run.expected if name in run.observed}):
         yield Mistake("binding-order", f"the outputs belong in the order {words}", _PYTHON, _CPP, undo=change, step=6)

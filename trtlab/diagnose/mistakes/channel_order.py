@@ -16,7 +16,7 @@ def mistakes(run: ObservedRun) -> Iterator[Mistake]:
     mean, std = stated_normalisation(run.case) or IMAGENET
     for which, names in run.targets(lambda array: channel_axis(array) is not None):
         words = f"{which} had red and blue swapped (BGR for RGB, or the reverse)"
-        yield Mistake("channel-order", words, _PYTHON, _CPP, each(names, _swapped), step=1)
+        yield Mistake("channel-order", words, _PYTHON, _CPP, each(names, _swapped), step=1, look_alike=True)
         feed = each(names, _swapped_before_normalising, mean, std)
         yield Mistake("channel-order", f"{words} before any normalising", _PYTHON, _CPP, feed, step=1)
 

@@ -28,6 +28,5 @@ def mistakes(run: ObservedRun) -> Iterator[Mistake]:
                     yield Mistake("input-dtype", words, python, cpp, each(names, as_bytes), step=step)
             if is_float(run.feeds[names[0]]):
                 feed = each(names, lambda array: cast(np.trunc(cast(array, np.float32)), array.dtype))
-                yield Mistake(
-                    "input-dtype", f"{which} went through an integer type and lost its fractions", python, cpp, feed
-                )
+                words = f"{which} went through an integer type and lost its fractions"
+                yield Mistake("input-dtype", words, python, cpp, feed, look_alike=True)

@@ -48,8 +48,9 @@ def _orders(which: str, names: list[str], rank: int) -> Iterator[Mistake]:
         if order == tuple(reversed(range(rank))):  # such an array has the right shape
             python = "x = np.ascontiguousarray(x)"
         cpp = _PLANAR if order == (0, 2, 3, 1) else _INTERLEAVED if order == (0, 3, 1, 2) else _ROW_MAJOR
+        step = 3 if index < 2 else None
         yield Mistake(
-            "input-layout", f"{which} lay in memory {words}", python, cpp, feed, step=3 if index < 2 else None
+            "input-layout", f"{which} lay in memory {words}", python, cpp, feed, step=step, look_alike=not index
         )
 
 
@@ -68,6 +69,7 @@ def _views(which: str, names: list[str], first: np.ndarray) -> Iterator[Mistake]
             f"cv::flip(image, image, {code});",
             feed,
             step=3 if code == 0 else None,
+            look_alike=code >= 0,
         )
     for turns in (1, -1):
         feed = each(names, lambda a, turns: into_buffer(np.rot90(a, turns, (rows, columns)), a), turns)

@@ -25,4 +25,5 @@ def mistakes(run: ObservedRun) -> Iterator[Mistake]:
     for which, names in run.targets():
         for words, count in parts.items():
             feed = each(names, lambda array, count: into_buffer(array.reshape(-1)[: count(array)], array), count)
-            yield Mistake("stale-buffer", f"the buffer of {which} {words}", _PYTHON, _CPP, feed)
+            wiped = words == "was never filled"
+            yield Mistake("stale-buffer", f"the buffer of {which} {words}", _PYTHON, _CPP, feed, look_alike=wiped)
