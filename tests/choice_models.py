@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from graphs import dims, graph, normal
+from scipy.ndimage import maximum_filter
 from torch_graphs import in_pytorch
 
 COUNT, CLASSES, K, SIDE = 144, 6, 12, 12
@@ -17,6 +18,7 @@ TRUNK = """h = MatMul(x, w1)  t = Tanh(h)  logits = MatMul(t, w2)  p = Sigmoid(l
 CONSTANTS = {
     "k": [K], "one": [1], "zero": [0], "front": [0, 1], "flat": [-1], "two": np.int64(2), "side": np.int64(SIDE),
     "most": np.int64(40), "iou": np.float32(0.5), "least": np.float32(0.75), "nothing": np.float32(0),
+    "square": [1, 1, SIDE, SIDE], "classes": np.int64(CLASSES),
 }  # fmt: skip
 BEST = "best = ReduceMax<keepdims=0>(p, one)"
 LABEL = "label = ArgMax<axis=1, keepdims=0>(p)"
@@ -58,6 +60,21 @@ def keypoints(logits, p, boxes, shuffle):
     return {"y": np.stack([index // SIDE, index % SIDE, p[index, 0]], 1).astype(np.float32)}
 
 
+def peaks(logits, p, boxes, shuffle):
+    heat = p[:, 0].reshape(SIDE, SIDE)
+    return keypoints(logits, (heat * (heat == maximum_filter(heat, 3))).reshape(-1, 1), boxes, shuffle)
+
+
+def two_rounds(logits, p, boxes, shuffle):
+    first = ranking(p.max(1), shuffle)[:K]
+    second = ranking(p[first].reshape(-1), shuffle)[:K]
+    return {"y": boxes[first[second // CLASSES]], "score": p[first].flat[second], "label_of": second % CLASSES}
+
+
+def best_kept(logits, p, boxes, shuffle):
+    return detections(suppress(boxes, p.max(1), shuffle)[:K], p, boxes)
+
+
 def filtered(logits, p, boxes, shuffle):
     first = ranking(p.max(1), shuffle)[: COUNT // 2]
     return detections(first[suppress(boxes[first], p.max(1)[first], shuffle)], p, boxes)
@@ -95,6 +112,13 @@ BOX_FAULTS = LIST_FAULTS | {
 }
 GATHERED = "y = Gather(boxes, i)  score = Gather(best, i)  label_of = Gather(label, i)"
 DETECTIONS = "float[?,4] y, float[?] score, int64[?] label_of"
+POINTS = """v, i = TopK<axis=0>(heat, k)  r = Div(i, side)  c = Mod(i, side)
+    rf = Cast<to=1>(r)  cf = Cast<to=1>(c)  y = Concat<axis=1>(rf, cf, v)"""
+POINT_FAULTS = LIST_FAULTS | {
+    "x for y": rows(lambda a: a[:, [1, 0, 2]]),
+    "moved": rows(lambda a: a + np.float32([0, 1, 0])),
+}
+KEPT = f"{BEST}  {LABEL}  {NMS.format('boxes', 'best')}  kept = Gather<axis=1>(n, two)"
 HALF_LOST = {"half lost": rows(lambda a: a[1::2])}
 
 HEADS = {
@@ -114,12 +138,29 @@ HEADS = {
             "reversed": rows(lambda a: a[:, ::-1]),
         },
     ),
-    "keypoints": Head(
+    "keypoints": Head("float[?,3] y", f"heat = Slice(p, zero, one, one)  {POINTS}", keypoints, POINT_FAULTS),
+    "peaks": Head(
         "float[?,3] y",
-        """heat = Slice(p, zero, one, one)  v, i = TopK<axis=0>(heat, k)  r = Div(i, side)  c = Mod(i, side)
-        rf = Cast<to=1>(r)  cf = Cast<to=1>(c)  y = Concat<axis=1>(rf, cf, v)""",
-        keypoints,
-        LIST_FAULTS | {"x for y": rows(lambda a: a[:, [1, 0, 2]]), "moved": rows(lambda a: a + np.float32([0, 1, 0]))},
+        f"""first = Slice(p, zero, one, one)  plane = Reshape(first, square)
+        pooled = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>(plane)  is_peak = Equal(pooled, plane)
+        only = Where(is_peak, plane, nothing)  heat = Flatten<axis=4>(only)  {POINTS}""",
+        peaks,
+        POINT_FAULTS,
+    ),
+    "top of the top": Head(
+        DETECTIONS,
+        f"""{BEST}  v, first = TopK(best, k)  few = Gather(p, first)  pairs = Reshape(few, flat)
+        score, second = TopK(pairs, k)  place = Div(second, classes)  label_of = Mod(second, classes)
+        i = Gather(first, place)  y = Gather(boxes, i)""",
+        two_rounds,
+        BOX_FAULTS,
+    ),
+    "first of the kept": Head(DETECTIONS, f"{KEPT}  i = Slice(kept, zero, k)  {GATHERED}", best_kept, BOX_FAULTS),
+    "top of the kept": Head(
+        DETECTIONS,
+        f"{KEPT}  theirs = Gather(best, kept)  v, j = TopK(theirs, k)  i = Gather(kept, j)  {GATHERED}",
+        best_kept,
+        BOX_FAULTS,
     ),
     "top boxes": Head(
         DETECTIONS,
@@ -130,7 +171,7 @@ HEADS = {
     ),
     "nms": Head(
         DETECTIONS,
-        f"{BEST}  {LABEL}  {NMS.format('boxes', 'best')}  i = Gather<axis=1>(n, two)  {GATHERED}",
+        f"{KEPT}  i = Identity(kept)  {GATHERED}",
         lambda logits, p, boxes, shuffle: detections(suppress(boxes, p.max(1), shuffle), p, boxes),
         BOX_FAULTS | HALF_LOST | {"empty": rows(lambda a: a[:0])},
     ),

@@ -224,7 +224,7 @@ class _Envelope:
                 for score, peak in self._peaks.items()
                 if peak.any()
             }
-            for other in self._emulation.alternatives(self._arithmetic, play):
+            for other, whole in self._emulation.alternatives(self._arithmetic, play):
                 for output in self._hulls.keys() & other.keys():
-                    self._hulls[output].add(other[output])
+                    self._hulls[output].add(other[output], whole)
         return self._hulls[name]

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
 
 from trtlab.base.tensors import Tensors, cast, is_float
-from trtlab.compare import decisions, measure, rivals
-from trtlab.compare.dependence import Dependence
+from trtlab.compare import decisions, measure, peaks, rivals
+from trtlab.compare.dependence import LISTS, Dependence
 from trtlab.compare.emulation import GraphEmulation
-from trtlab.compare.layout import Layout, layouts_of
+from trtlab.compare.layout import Layout, layouts_of, places_shown
 from trtlab.compare.noise import Arithmetic
 from trtlab.compare.rivals import Field, Unclear
 from trtlab.graph import walk
@@ -36,20 +36,28 @@ class Table:
 
 
 class Branches:
-    """The `tables` of those outputs that have `layouts`. Raises Unclear where there are too many."""
+    """The `tables` of those outputs that have `layouts`. Raises Unclear where there are too many.
+
+    With `reverse`, each earlier list is given backwards.
+    """
 
     def __init__(
-        self, emulation: GraphEmulation, arithmetic: Arithmetic, dependence: Dependence, outputs: list[str]
+        self,
+        emulation: GraphEmulation,
+        arithmetic: Arithmetic,
+        dependence: Dependence,
+        outputs: list[str],
+        reverse: bool = False,
     ) -> None:
         self._emulation, self._arithmetic, self._dependence, self._outputs = emulation, arithmetic, dependence, outputs
         self.precision = emulation.facts.precision if arithmetic.halves else "fp32"
-        self.lister = dependence.lister
+        self.lister, self._reverse = dependence.lister, reverse
         choices = {self.lister, *dependence.earlier, *dependence.beside}
         self._choices = [node for node in dependence.nodes if node in choices]
         if len(self._choices) > _MOST_CHOICES:
             raise Unclear
-        # Whether the tables hold every outcome, so that what is not in them is wrong.
-        self.complete = not dependence.shows_places()
+        # Whether the tables hold every outcome, apart from the order of earlier lists.
+        self.complete = True
         # The largest band of any choice's scores, relative to those scores.
         self.relative_band = 0.0
         self.layouts: dict[str, Layout] = {}
@@ -80,29 +88,46 @@ class Branches:
 
     def _options(self, node: ir.Node, scopes: list[Tensors], arguments: list, outcome: tuple[int, ...]) -> Iterator:
         units = [self._unit(value, scopes) for value in node.inputs[: len(decisions.score_names(node))] if value]
-        self.complete &= not rivals.hides_options(node, arguments, units)
         if node is not self.lister:
-            options = rivals.options_of(node, arguments, units, self._kernel(node))
+            options = self._other_options(node, arguments, units)
             self.complete &= not (len(options) > 1 and node in self._dependence.beside and self._dependence.mixes(node))
             return iter(options)
+        self.complete &= not rivals.hides_options(node, arguments, units)
         if outcome not in self._fields:
-            self._fields[outcome] = rivals.field_of(node, arguments, units, self._kernel(node))
+            self._fields[outcome] = self._field(node, scopes[0], arguments, units)
         field = self._fields[outcome]
-        if field.among and not self.layouts:
-            self.layouts = self._layouts(node, scopes[0], arguments, field)
         if field.index.shape[1] > field.places * _MOST_BRANCHES:
             raise Unclear
         return (rivals.results_of(node, arguments, picked) for picked in field.batches())
 
-    def _layouts(self, node: ir.Node, scope: Tensors, arguments: list, field: Field) -> dict[str, Layout]:
+    def _other_options(self, node: ir.Node, arguments: list, units: list[np.ndarray]) -> list[list]:
+        if found := peaks.pool_of(node):
+            pool, side = found
+            return peaks.options_of(arguments[side], units[side], self._kernel(pool))
+        self.complete &= not rivals.hides_options(node, arguments, units)
+        options = rivals.options_of(node, arguments, units, self._kernel(node))
+        if self._reverse and node.op_type in LISTS:
+            return [[np.flip(array, decisions.axis_of(node)).copy() for array in option] for option in options]
+        return options
+
+    def _field(self, node: ir.Node, scope: Tensors, arguments: list, units: list[np.ndarray]) -> Field:
+        """The lister's candidates. The first time, it also finds where the outputs show them."""
+
         def run(picked: np.ndarray) -> Tensors:
             results = zip(map(walk.name_of, node.outputs), rivals.results_of(node, arguments, picked), strict=False)
             return self._emulation.resume({**scope, **dict(results)}, self._outputs, self._arithmetic, None)
 
+        cutoff = next((field.cutoff for field in reversed(self._fields.values())), None)
+        field = rivals.field_of(node, arguments, units, self._kernel(node), cutoff)
+        if not field.among:
+            return field
+        if self._dependence.is_cut(node) and (shown := places_shown(run, field)):
+            field = replace(field, places=shown, is_cut=True)
         before = math.prod(arguments[0].shape[: decisions.axis_of(node)]) if node.op_type in decisions.RANKINGS else 1
-        if not (found := layouts_of(run, (before, len(field.index) // before), field.places, field.among)):
+        self.layouts = self.layouts or layouts_of(run, (before, len(field.index) // before), field.places, field.among)
+        if not self.layouts:
             raise Unclear
-        return found
+        return field
 
     def _unit(self, value: ir.Value, scopes: list[Tensors]) -> np.ndarray:
         """Of the error of each score. Scores that no draw moved are exact, and leave no doubt."""

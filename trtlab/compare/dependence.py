@@ -61,7 +61,7 @@ class Dependence:
         lists = [node for node in self.nodes if node.op_type in LISTS and node is not self.lister]
         if not lists or self.lister is None:
             return False
-        if self.lister.op_type == "NonZero" or any(self._is_cut(node) for node in lists if node.op_type != "NonZero"):
+        if self.lister.op_type == "NonZero" or any(self.is_cut(node) for node in lists if node.op_type != "NonZero"):
             return True
         indices = set(walk.writes(self.lister)[-1:])
         for node in self.nodes:
@@ -70,13 +70,19 @@ class Dependence:
                 indices.update(walk.writes(node))
         return any(value.is_graph_output() for value in indices)
 
-    def _is_cut(self, ranking: ir.Node) -> bool:
-        """As in `order[:100]`."""
-        return any(
-            user.op_type in ("Slice", "Split") and user in self.nodes
-            for value in walk.writes(ranking)
-            for user in value.consumers()
-        )
+    def can_reverse(self) -> bool:
+        """Whether `shows_places` can be put to the test, by reversing the earlier lists."""
+        return all(n.op_type != "NonZero" and n not in self.beside for n in self.nodes if n.op_type in LISTS)
+
+    def is_cut(self, lister: ir.Node) -> bool:
+        """Whether a part may be taken of its list before the next list is made, as in `order[:100]`."""
+        reached = set(walk.writes(lister))
+        for node in self.nodes:
+            if reached & set(walk.reads(node)) and node.op_type not in (*LISTS, "Shape", "Size"):
+                if node.op_type in ("Slice", "Split") and node.inputs[0] in reached:
+                    return True
+                reached.update(walk.writes(node))
+        return False
 
 
 def lister_of(graph: ir.Graph, choices: Collection[ir.Node], output: str) -> ir.Node | None:

@@ -52,8 +52,11 @@ class Emulation(Protocol):
     def draw(self, arithmetic: Arithmetic, index: int) -> Tensors:
         """The same tensors under one draw of rounding, with every choice as the reference made it."""
 
-    def alternatives(self, arithmetic: Arithmetic, play: Tensors) -> Iterator[Tensors]:
-        """The outputs under other choices that scores moved by `play` could lead to."""
+    def alternatives(self, arithmetic: Arithmetic, play: Tensors) -> Iterator[tuple[Tensors, bool]]:
+        """The outputs under other choices that scores moved by `play` could lead to.
+
+        Each comes with whether one run could give it as a whole, and not only each of its elements.
+        """
 
 
 class GraphFacts(Facts):
@@ -156,7 +159,7 @@ class GraphEmulation:
         hook = _plain if index is None else self._noise(arithmetic, index)
         return self.facts.engine.run(given, wanted, self._faulty(hook))
 
-    def alternatives(self, arithmetic: Arithmetic, play: Tensors) -> Iterator[Tensors]:
+    def alternatives(self, arithmetic: Arithmetic, play: Tensors) -> Iterator[tuple[Tensors, bool]]:
         """The outputs under each rival choice, and then under rounding that is free to flip any."""
         plays = {n: [play.get(name, 0) for name in decisions.score_names(n)] for n in self.facts.decisions}
         plays = {node: amounts for node, amounts in plays.items() if node in self._choices}
@@ -173,9 +176,9 @@ class GraphEmulation:
                     return decisions.nudged(node, arguments, compute, plays[node], turn)
                 return compute(arguments)
 
-            yield self._attempt({**self.feeds, **settled}, self._outputs, nudge)
+            yield self._attempt({**self.feeds, **settled}, self._outputs, nudge), False
         for index in range(1, _FREE_RUNS + 1):
-            yield self._attempt(self.feeds, self._outputs, self._noise(arithmetic, index, fewer_bits=index % 3))
+            yield self._attempt(self.feeds, self._outputs, self._noise(arithmetic, index, fewer_bits=index % 3)), True
 
     def _noise(self, arithmetic: Arithmetic, index: int, fewer_bits: int = 0) -> Noise:
         return Noise(arithmetic, index, self.facts.folded, fewer_bits, self.facts.last_sigmoids)

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from trtlab.base.tensors import Tensors, cast
+from trtlab.compare.rivals import Field
+from trtlab.errors import InputError, NoReference
 
 _PROBES = 5
 
@@ -70,6 +73,18 @@ def layouts_of(
             layout = next((item for item in _candidates(width, *lanes) if follows(name, item)), None)
             found.update({name: layout} if layout else {})
     return found
+
+
+def places_shown(run: Callable[[np.ndarray], Tensors], field: Field) -> int | None:
+    """How many places the outputs keep, if they drop the end of a list that holds every candidate."""
+    picked = np.tile(np.arange(max(field.places, field.index.shape[1])) % field.among, (len(field.index), 1))
+    with suppress(InputError, NoReference):  # the graph may insist on the list's length
+        whole, first = run(picked), run(picked[:, :1])
+        shown = max(array.size // max(1, first[name].size) for name, array in whole.items())
+        if 1 < shown < picked.shape[1]:
+            kept = run(picked[:, :shown])
+            return shown if all(np.array_equal(kept[name], array) for name, array in whole.items()) else None
+    return None
 
 
 def _candidates(width: int, before: int, after: int) -> Iterator[Layout]:

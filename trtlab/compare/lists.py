@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 
@@ -92,8 +93,12 @@ def match_list(
         needed = _check_suppression(rivals, fits, tables, seen, slack, precision)
     else:
         needed = _check_ranking(node, rivals, fits, seen, slack, precision)
-    if needed is None:
+    limit = min((table.field.places for table in tables if table.field.is_cut), default=math.inf)
+    if needed is None or len(seen) > limit:
         return None
+    if len(seen) == limit:  # those that may come after the last row were cut off
+        last = np.flatnonzero(fits[-1])
+        needed = needed & (rivals.low > rivals.high[last].max()) & (rivals.group <= rivals.group[last].min())
     # Every row needs a candidate of its own, and every candidate that is needed a row.
     bonus = measure.ELEMENT_FACTOR * (len(seen) + 1)
     places, taken = linear_sum_assignment(np.where(fits, cost - bonus * needed, 2 * bonus * (len(seen) + 1)))

@@ -41,6 +41,10 @@ class Field:
     places: int
     among: int
     boxes: Boxes | None = None
+    # For a ranking, by lane: no candidate below this can be taken.
+    cutoff: np.ndarray | None = None
+    # The list is cut after `places`, as in `kept[:100]`.
+    is_cut: bool = False
 
     def batches(self) -> list[np.ndarray]:
         """Lists of `places` that together hold every candidate, in order."""
@@ -48,12 +52,17 @@ class Field:
         return [self.index[:, np.arange(at, at + self.places) % count] for at in range(0, count, self.places)]
 
 
-def field_of(node: ir.Node, arguments: list[Any], units: list[np.ndarray], compute: Compute) -> Field:
-    """For a ranking, an NMS or a NonZero. `units` are those of the error of each of its scores."""
+def field_of(
+    node: ir.Node, arguments: list[Any], units: list[np.ndarray], compute: Compute, cutoff: np.ndarray | None = None
+) -> Field:
+    """For a ranking, an NMS or a NonZero. `units` are those of the error of each of its scores.
+
+    A ranking also admits all down to `cutoff`, which it reaches if earlier choices leave it fewer scores.
+    """
     if node.op_type in decisions.RANKINGS:
-        return _ranked(node, arguments[0], units[0], compute(arguments)[0])
+        return _ranked(node, arguments[0], units[0], compute(arguments)[0], cutoff)
     if node.op_type == "NonMaxSuppression":
-        return _suppressed(node, arguments, units, len(compute(arguments)[0]))
+        return _suppressed(node, arguments, units, len(compute(arguments)[0]))[0]
     index = np.flatnonzero(arguments[0])[None]
     order = -index.astype(np.float64)
     return Field(index, index >= 0, order, order, order, max(index.size, _FEWEST_PLACES), arguments[0].size)
@@ -73,7 +82,14 @@ def results_of(node: ir.Node, arguments: list[Any], picked: np.ndarray) -> list[
 
 
 def options_of(node: ir.Node, arguments: list[Any], units: list[np.ndarray], compute: Compute) -> list[list[Any]]:
-    """Results that between them give each element every value that it could have, and each rival a place."""
+    """Results that between them give each element every value that it could have, and each rival a place.
+
+    Of two, the first lets the fewest through.
+    """
+    if node.op_type == "NonMaxSuppression":
+        field, sure = _suppressed(node, arguments, units, 0)
+        lists = [sure] if sure.size == field.index.size else [sure, field.index]
+        return [results_of(node, arguments, picked) for picked in lists]
     if node.op_type == "TopK":
         return _memberships(node, arguments, field_of(node, arguments, units, compute))
     if not any(map(np.any, units)):
@@ -92,7 +108,7 @@ def options_of(node: ir.Node, arguments: list[Any], units: list[np.ndarray], com
         if node.op_type == "Cast":  # true on both sides of zero
             ends.append(ends[-1] & (np.abs(arguments[0]) > play))
         most, least = np.asarray(np.any(ends, 0)), np.asarray(np.all(ends, 0))
-        return [[most]] if np.array_equal(most, least) else [[most], [least]]
+        return [[most]] if np.array_equal(most, least) else [[least], [most]]
     steps = np.max(cast(ends[1], np.float64) - ends[0], initial=0)
     if not steps <= _MOST_STEPS:
         raise Unclear
@@ -109,7 +125,9 @@ def hides_options(node: ir.Node, arguments: list[Any], units: list[np.ndarray]) 
     return bool(np.any((arguments[0] == edge) & (sum(units) == 0)))
 
 
-def _ranked(node: ir.Node, scores: np.ndarray, unit: np.ndarray, choice: np.ndarray) -> Field:
+def _ranked(
+    node: ir.Node, scores: np.ndarray, unit: np.ndarray, choice: np.ndarray, cutoff: np.ndarray | None
+) -> Field:
     axis = decisions.axis_of(node)
     places, among = choice.shape[axis] if node.op_type == "TopK" else 1, scores.shape[axis]
     if not choice.size or np.isnan(scores).any():
@@ -117,14 +135,16 @@ def _ranked(node: ir.Node, scores: np.ndarray, unit: np.ndarray, choice: np.ndar
     keys = np.moveaxis(-scores if decisions.is_ascending(node) else scores, axis, -1).reshape(-1, among)
     play = _IN_A_PAIR * np.moveaxis(unit, axis, -1).reshape(-1, among)
     low, high = keys - play, keys + play
-    valid = high >= np.partition(low, -places, 1)[:, -places, None]
+    own = np.partition(low, -places, 1)[:, -places, None]
+    cutoff = np.minimum(own, cutoff) if cutoff is not None and cutoff.shape == own.shape else own
+    valid = high >= cutoff
     if node.op_type != "TopK" and not unit.any():  # of exact scores that are equal, ONNX says which is taken
         valid &= np.arange(among) == choice.reshape(-1, 1)
     index = np.lexsort((-keys, ~valid))[:, : valid.sum(1).max()]
     valid = np.take_along_axis(valid, index, 1)
     index = np.where(valid, index, index[:, :1])
     keys, low, high = (np.take_along_axis(array, index, 1) for array in (keys, low, high))
-    return Field(index, valid, keys, low, high, places, among)
+    return Field(index, valid, keys, low, high, places, among, cutoff=cutoff)
 
 
 def _memberships(node: ir.Node, arguments: list[Any], field: Field) -> list[list[Any]]:
@@ -142,30 +162,35 @@ def _memberships(node: ir.Node, arguments: list[Any], field: Field) -> list[list
     return [results_of(node, arguments, field.index[mask].reshape(-1, field.places)) for mask in chosen]
 
 
-def _suppressed(node: ir.Node, arguments: list[Any], units: list[np.ndarray], kept: int) -> Field:
+def _suppressed(node: ir.Node, arguments: list[Any], units: list[np.ndarray], kept: int) -> tuple[Field, np.ndarray]:
+    """The boxes that may be kept, and the numbers of those that must be."""
     scores, unit = arguments[1].reshape(-1), units[1].reshape(-1)
     boxes = Boxes.of(node, arguments, _IN_A_BOX * units[0], _ALONE * units[1])
     low, high = scores - _IN_A_PAIR * unit, scores + _IN_A_PAIR * unit
-    found: list[int] = []
+    found: dict[int, bool] = {}
     for group in np.unique(boxes.group(np.flatnonzero(boxes.may_pass))):
-        found += _survivors(boxes, boxes.members(group), low, high, _MOST_BOXES - len(found))
-    index = np.array([found], np.int64)
+        found |= _survivors(boxes, boxes.members(group), low, high, _MOST_BOXES - len(found))
+    index, sure = np.array([list(found)], np.int64), np.array(list(found.values()), bool)
     places = max(kept, _FEWEST_PLACES)
-    return Field(index, index >= 0, scores[index], low[index], high[index], places, scores.size, boxes)
+    return Field(index, index >= 0, scores[index], low[index], high[index], places, scores.size, boxes), index[:, sure]
 
 
-def _survivors(boxes: Boxes, members: np.ndarray, low: np.ndarray, high: np.ndarray, room: int) -> list[int]:
-    """One class's boxes, less those that lose to a box that is sure to be kept, or come after the list is full."""
+def _survivors(boxes: Boxes, members: np.ndarray, low: np.ndarray, high: np.ndarray, room: int) -> dict[int, bool]:
+    """One class's boxes, each with whether it is sure to be kept.
+
+    Left out are those that lose to a sure one, or come after the list is full.
+    """
     waiting = members[np.argsort(-high[members], kind="stable")]
-    found: list[int] = []
+    found: dict[int, bool] = {}
     kept_scores: list[float] = []
     while waiting.size and sum(score > high[waiting[0]] for score in kept_scores) < boxes.most:
         if len(found) >= room:
             raise Unclear
         box, waiting = waiting[:1], waiting[1:]
-        threats = np.concatenate([np.array(found, np.int64), waiting[high[waiting] >= low[box]]])
-        found.append(int(box[0]))
-        if boxes.must_pass[box[0]] and not boxes.clash(box, threats, surely=False).any():
+        threats = np.concatenate([np.array(list(found), np.int64), waiting[high[waiting] >= low[box]]])
+        stays = bool(boxes.must_pass[box[0]] and not boxes.clash(box, threats, surely=False).any())
+        found[int(box[0])] = stays and len(threats) < boxes.most
+        if stays:
             kept_scores.append(float(low[box[0]]))
             waiting = waiting[~boxes.clash(box, waiting, surely=True)[0]]
     return found

@@ -9,7 +9,7 @@ import numpy as np
 
 from trtlab.base.tensors import Tensors, cast, is_float
 from trtlab.compare import decisions, measure
-from trtlab.compare.branches import Branches
+from trtlab.compare.branches import Branches, Table
 from trtlab.compare.dependence import Dependence, lister_of
 from trtlab.compare.emulation import GraphEmulation
 from trtlab.compare.lists import match_list, scaled_error
@@ -64,10 +64,20 @@ class Ties:
         if (key := tuple(names)) not in self._branches:
             dependence = Dependence.of(self._graph, self._emulation.facts.choices, names)
             try:
-                self._branches[key] = Branches(self._emulation, self._arithmetic, dependence, names)
+                self._branches[key] = branches = Branches(self._emulation, self._arithmetic, dependence, names)
+                branches.complete = branches.complete and not self._places_matter(branches, dependence, names)
             except _NO_ANSWER:
                 self._branches[key] = None
         return self._branches[key]
+
+    def _places_matter(self, branches: Branches, dependence: Dependence, names: list[str]) -> bool:
+        """An index into an earlier list may show a place, or only a label, as `index % classes` does."""
+        if not dependence.shows_places():
+            return False
+        if not dependence.can_reverse():
+            return True
+        backwards = Branches(self._emulation, self._arithmetic, dependence, names, reverse=True)
+        return _rows_in(backwards.tables) != _rows_in(branches.tables)
 
     def _ratios(self, branches: Branches, observed: Tensors, slack: Tensors) -> dict[str, float]:
         layouts, refused = branches.layouts, dict.fromkeys(branches.layouts, math.inf)
@@ -96,6 +106,10 @@ class Ties:
             branches.complete &= len(branches.tables) == 1  # an earlier choice may set how many are taken
             return False
         return np.not_equal(values.shape, expected.shape).sum() == 1 and values.size % branches.layouts[name].width == 0
+
+
+def _rows_in(tables: list[Table]) -> set[bytes]:
+    return {row.tobytes() for table in tables for row in table.values[0][table.field.valid]}
 
 
 def _match(branches: Branches, seen: np.ndarray, slack: np.ndarray) -> np.ndarray | None:

@@ -44,7 +44,7 @@ class TorchEmulation:
         with _Rounding(bits, arithmetic.tf32 and not arithmetic.halves, index):
             return {name: widen(array) for name, array in self._model.run(self._feeds, torch.float32).items()}
 
-    def alternatives(self, arithmetic: Arithmetic, play: Tensors) -> Iterator[Tensors]:
+    def alternatives(self, arithmetic: Arithmetic, play: Tensors) -> Iterator[tuple[Tensors, bool]]:
         """None: choices cannot be told from other functions here."""
         return iter(())
 
