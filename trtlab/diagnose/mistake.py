@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,6 +30,8 @@ class Mistake:
     flags: str | None = None
     # Other mistakes often give the same output, as anything that wipes the input out or mirrors the result does.
     look_alike: bool = False
+    # A fault of the engine that gives the same output, so that no replay can tell the two apart.
+    rival: str | None = None
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class ObservedRun:
     feeds: Tensors
     expected: Tensors
     observed: Tensors
+    # The outputs that list what TopK, NMS or the like chose.
+    listed: Set[str] = frozenset()
 
     def targets(
         self,

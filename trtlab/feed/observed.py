@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from trtlab.base.tensors import Tensors, cast, is_float, shape_text
+from trtlab.base.tensors import Spec, Tensors, cast, is_float, shape_text
 from trtlab.case import Case
 from trtlab.errors import InputError
 from trtlab.feed.records import IN_MEMORY, Entry, dumped_name, gather
@@ -34,26 +35,47 @@ class Observed:
                 f"There are {sample_count} input samples but {len(self._samples)} observed. Give one for each input."
             )
 
-    def read(self, index: int, expected: Tensors, dtypes: dict[str, str | None]) -> Recorded:
-        """One sample's outputs, shaped like `expected`."""
-        return fit_outputs(self._samples[index].read(), expected, dtypes)
+    def read(
+        self, index: int, expected: Tensors, dtypes: dict[str, str | None], lists: Sequence[Spec] = ()
+    ) -> Recorded:
+        """One sample's outputs, shaped like `expected`. The length of those in `lists` depends on the data."""
+        return fit_outputs(self._samples[index].read(), expected, dtypes, lists)
 
 
-def fit_outputs(entries: list[Entry], expected: Tensors, dtypes: dict[str, str | None]) -> Recorded:
+def fit_outputs(
+    entries: list[Entry], expected: Tensors, dtypes: dict[str, str | None], lists: Sequence[Spec] = ()
+) -> Recorded:
     """Gives each entry its output's name, type and shape. Raises InputError where that is ambiguous."""
     if not expected:
         raise InputError(
             "Every output of the model depends on random numbers, so yours cannot be judged. "
             "If that is dropout, export in eval mode."
         )
-    recorded = Recorded()
+    recorded, specs = Recorded(), {spec.name: spec for spec in lists}
     for name, entry in _pair(entries, expected, dtypes, recorded.notes).items():
-        array = _typed(entry, name, expected[name], dtypes[name], recorded.notes)
-        shape = _shape(entry, array, name, expected[name])
+        like = _with_its_length(entry, expected[name], specs[name]) if name in specs else expected[name]
+        array = _typed(entry, name, like, dtypes[name], recorded.notes)
+        shape = _shape(entry, array, name, like)
         recorded.outputs[name] = array.reshape(shape)
         if (slack := _slack(entry, array, expected[name])) is not None:
             recorded.slack[name] = cast(slack, np.float32).reshape(shape)
     return recorded
+
+
+def _with_its_length(entry: Entry, expected: np.ndarray, spec: Spec) -> np.ndarray:
+    """A file without a shape may hold another number of detections than the reference has, or none."""
+    array = entry.loaded.array
+    width = np.dtype(spec.dtype or expected.dtype).itemsize if entry.loaded.form == "bytes" else 1
+    # Bytes that fit the whole list in another type are more likely that than a list of half or twice the length.
+    other_type = width > 1 and any(array.size == expected.size * size for size in _BY_WIDTH[is_float(expected)])
+    open_axes = [axis for axis in range(expected.ndim) if spec.shape is None or isinstance(spec.shape[axis], str)]
+    if array.ndim > 1 or other_type or not open_axes:
+        return expected
+    # An open axis of one is more likely the batch.
+    axis = max(open_axes, key=lambda axis: (expected.shape[axis] != 1, -axis))
+    length, rest = divmod(array.size, width * max(1, int(np.delete(expected.shape, axis).prod())))
+    shape = (*expected.shape[:axis], length, *expected.shape[axis + 1 :])
+    return expected if rest else np.empty(shape, expected.dtype)
 
 
 def _slack(entry: Entry, array: np.ndarray, expected: np.ndarray) -> np.ndarray | None:

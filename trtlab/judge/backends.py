@@ -9,6 +9,7 @@ from trtlab.base.tensors import Tensors
 from trtlab.compare.band import Band
 from trtlab.errors import InputError
 from trtlab.feed.observed import Observed, Recorded
+from trtlab.graph import walk
 from trtlab.judge.builds import Build
 from trtlab.judge.chain import Backend, computing, failing
 from trtlab.judge.engine_file import engine_file_backend
@@ -77,6 +78,7 @@ def _observed_backend(subject: Subject) -> Backend:
     observed = Observed(subject.case, len(subject.graph.graph.outputs), len(subject.samples))
 
     def compute(index: int, feeds: Tensors, band: Band) -> Recorded:
-        return observed.read(index, band.expected, band.facts.dtypes)
+        lists = [spec for spec in walk.output_specs(subject.graph) if spec.name in band.facts.listed]
+        return observed.read(index, band.expected, band.facts.dtypes, lists)
 
     return Backend("observed", "caller", "your outputs (recorded)", compute, subject.shipped)

@@ -67,7 +67,8 @@ class _Replays:
 
     def __init__(self, evidence: Evidence) -> None:
         self._subject, self._trial = evidence.subject, evidence.trial
-        run = ObservedRun(self._subject.case, self._trial.feeds, self._trial.band.expected, self._trial.outputs)
+        band = self._trial.band
+        run = ObservedRun(self._subject.case, self._trial.feeds, band.expected, self._trial.outputs, band.facts.listed)
         known = [item for mistakes in MISTAKES for item in mistakes(run)]
         self.slips = [item for item in known if item.feed]
         self._readings = [(item, _undone(item, run.observed)) for item in known if item.undo]
@@ -127,6 +128,9 @@ def explain(evidence: Evidence) -> Diagnosis:
             f"{rival.words}. Dump the input buffer just before inference, and compare it with the input."
         )
         return Diagnosis(Finding("caller", Cause(best.id, "suspected", summary)), _experiments([best, rival]))
+    if in_engine := best.combination[0].rival:
+        summary = f"Your output fits two faults equally well: {best.words} by your code, or {in_engine}."
+        return Diagnosis(Finding(None, Cause(best.id, "suspected", summary)), _experiments([best]))
     return _proven(evidence, best)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from trtlab.base.tensors import cast, is_float
 from trtlab.compare import replay
 from trtlab.compare.measure import deviation
+from trtlab.compare.noise import is_whole
 from trtlab.diagnose.causes.stale_buffer import WAIT
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.result import Cause, Finding
@@ -63,8 +64,8 @@ def _follows_from_empty_inputs(evidence: Evidence) -> bool:
 
 
 def _could_be_computed(filler: np.ndarray, right: np.ndarray, allowed: np.ndarray) -> bool:
-    """Zeros are no sign of an unwritten buffer among labels, in a mask, after a ReLU or from a sigmoid."""
-    if not is_float(right) or filler.size < _FEWEST_VALUES:
+    """Zeros are no sign of an unwritten buffer among labels or counts, in a mask, after a ReLU or from a sigmoid."""
+    if not is_float(right) or is_whole(right) or filler.size < _FEWEST_VALUES:
         return True
     last = float(filler[-1])
     if not np.all(filler == last):  # a repeated row, or NaN

@@ -47,6 +47,7 @@ def mistakes(run: ObservedRun) -> Iterator[Mistake]:
                     f"y = np.flip(y, {axis})",
                     cpp,
                     undo=flipped,
+                    rival="the engine puts its list together in that order" if run.listed & set(shapes) else None,
                 )
 
             def reshaped(observed: Tensors, shapes: dict = shapes) -> Tensors:
