@@ -42,7 +42,8 @@ _CANCELLING, _CANCELLING_BITS = {"Gelu", "Elu", "Selu", "Celu", "Softplus"}, 21
 # A later product drowns that in its own error, but a head that scales or ranks those results does not.
 _HALF_SIGMOID_BITS = 11
 # Even without TF32, products are summed on tensor cores, which truncate: the error grows with every term.
-_FP32_SUM_TERMS = 150
+# Kernels pad short sums, so that a convolution of three channels loses as much as one with several hundred terms.
+_FP32_SUM_TERMS, _FP32_LEAST_GAIN = 150, 2.5
 # FP16 tensor cores may keep the running sum in FP16, rounding it after every 16 products. That error equals
 # the operands' own rounding at this many terms, and grows with the square root.
 _FP16_SUM_TERMS = 64
@@ -101,7 +102,7 @@ class Noise:
         elif self.arithmetic.tf32:
             bits, gain = MANTISSA_BITS["tf32"], 1
         else:
-            bits, gain = _FP32_BITS, max(1, terms / _FP32_SUM_TERMS)
+            bits, gain = _FP32_BITS, max(_FP32_LEAST_GAIN, terms / _FP32_SUM_TERMS)
         count = PRODUCTS[node.op_type]
         return [self._round(value, bits, truncate, gain) for value in arguments[:count]] + arguments[count:]
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
 from trtlab.base.progress import say
+from trtlab.compare.band import Band, Judgement
 from trtlab.diagnose.local_error import Survey, survey
 from trtlab.diagnose.minimize import minimize, shortest_prefix
 from trtlab.diagnose.probe import BudgetSpent, Outcome, Prober
@@ -16,6 +18,9 @@ from trtlab.graph import walk
 from trtlab.runners.contract import EngineFailure
 
 _MOST_ROUNDS = 5
+# A healthy kernel may round this many times more than was emulated. Such an error is not named beside a fault
+# that is `_DWARFED` times as far outside its band.
+_MARGIN, _DWARFED = 3.0, 10.0
 
 
 @dataclass
@@ -33,11 +38,13 @@ OnFault = Callable[[Prober, Fault], None]
 class Search:
     """Finds a fault, replaces its nodes by the reference's results, and goes on until the rest is right.
 
-    `harmless` names nodes whose local error is known not to reach the outputs.
+    `harmless` names nodes whose local error is known not to reach the outputs. `ratio` is the whole graph's
+    `clear_ratio`, which tells a culprit from a node that only rounds more than expected.
     """
 
-    def __init__(self, prober: Prober, harmless: Collection[str] = (), expose: bool = True) -> None:
+    def __init__(self, prober: Prober, harmless: Collection[str] = (), expose: bool = True, ratio: float = 0) -> None:
         self._prober, self._harmless, self._expose = prober, harmless, expose
+        self._worst = ratio
         self.faults: list[Fault] = []
         self.survey = Survey()
         # Whether everything but the faults was seen to be right.
@@ -47,10 +54,12 @@ class Search:
     def run(self, failure: EngineFailure | None = None, on_fault: OnFault | None = None) -> list[Fault]:
         """`failure` is how the whole graph failed, or None if it ran and was wrong."""
         self._prober.expects_hang = failure is not None and failure.kind == "hang"
+        self._worst = math.inf if failure else self._worst
         with suppress(BudgetSpent):
             self._rounds(failure, on_fault)
         if self._best:
             self.faults.append(self._best)
+        self.faults = [fault for fault in self.faults if not self._is_faint(fault.outcome)]
         order = {node: index for index, node in enumerate(self._prober.nodes)}
         self.faults.sort(key=lambda fault: order[fault.nodes[-1]])
         return self.faults
@@ -70,10 +79,10 @@ class Search:
                 on_fault(self._prober, found[0])
             guilty = {node for fault in found for node in fault.nodes}
             rest = [node for node in rest if node not in guilty]
-            outcome = self._prober.run(self._prober.piece(rest)) if rest else None
-            self.rest_is_right = outcome is None or outcome.symptom is None
+            outcome = self._probe(rest) if rest else None
+            self.rest_is_right = outcome is None or outcome.symptom is None or self._is_faint(outcome)
             # The whole graph was built, so a failure of the rest comes of the cutting.
-            if outcome is None or outcome.symptom is None or (built and outcome.failure):
+            if self.rest_is_right or outcome is None or outcome.symptom is None or (built and outcome.failure):
                 return
             symptom, failure = outcome.symptom, outcome.failure
             self._best = Fault(rest, outcome, minimal=False)
@@ -86,7 +95,7 @@ class Search:
             self._expose = False
             say("measuring each node's own error")
             survey(self._prober, nodes, self.survey, most_builds=self._prober.budget // 3)
-            suspects = [node for node in self.survey.suspects if node.name not in self._harmless]
+            suspects = self._clear_suspects()
         else:
             return []
         confirmed: dict[tuple[str, str], Outcome] = {}
@@ -94,13 +103,20 @@ class Search:
         for node in suspects:
             # One build speaks for all the suspects that are alike.
             if (kind := walk.signature(node)) not in confirmed:
-                outcome = self._prober.run(self._prober.piece([node]))
-                if outcome.symptom != symptom:
+                outcome = self._probe([node])
+                if outcome.symptom != symptom or self._is_faint(outcome):
                     continue
                 confirmed[kind] = outcome
                 self._best = self._best if found else Fault([node], outcome)
             found.append(Fault([node], confirmed[kind]))
         return found
+
+    def _clear_suspects(self) -> list[ir.Node]:
+        """Without those at the edge of their band, which would otherwise be convicted with a guilty twin."""
+        local = {item.node: item.local for item in self.survey.errors}
+        suspects = [node for node in self.survey.suspects if node.name not in self._harmless]
+        worst = max((local[walk.name_of(node)] for node in suspects), default=0)
+        return [node for node in suspects if local[walk.name_of(node)] > min(_MARGIN, worst / _DWARFED)]
 
     def _reduce(self, nodes: list[ir.Node], symptom: str) -> Fault:
         say(f"narrowing down {len(nodes)} nodes")
@@ -119,7 +135,25 @@ class Search:
         return Fault(self._best.nodes, self._best.outcome)
 
     def _fails(self, nodes: list[ir.Node], symptom: str) -> bool:
-        outcome = self._prober.run(self._prober.piece(nodes))
-        if outcome.symptom == symptom:
+        outcome = self._probe(nodes)
+        if fails := outcome.symptom == symptom and not self._is_faint(outcome):
             self._best = Fault(nodes, outcome, minimal=False)
-        return outcome.symptom == symptom
+        return fails
+
+    def _probe(self, nodes: list[ir.Node]) -> Outcome:
+        outcome = self._prober.run(self._prober.piece(nodes))
+        if outcome.symptom == "wrong":
+            self._worst = max(self._worst, clear_ratio(outcome.piece.band, outcome.judgement))
+        return outcome
+
+    def _is_faint(self, outcome: Outcome) -> bool:
+        """Whether it is wrong by no more than a kernel's rounding may be, while something else is far worse."""
+        ratio, band = outcome.judgement.ratio, outcome.piece.band
+        if outcome.symptom != "wrong" or ratio * _DWARFED >= self._worst:
+            return False
+        return ratio < _MARGIN or band.under(replace(band.numerics, tf32=True)).judge(outcome.outputs).inside
+
+
+def clear_ratio(band: Band, judgement: Judgement) -> float:
+    """The largest error over its band, less outputs that follow a choice, where a slight error makes a huge one."""
+    return max((item.ratio for item in judgement.comparisons if item.output not in band.facts.decided), default=0.0)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from trtlab.compare import number_range
 from trtlab.compare.band import Band
 from trtlab.errors import InputError
+from trtlab.judge.bystander import set_onnxruntime_aside
 from trtlab.judge.chain import Chain
 from trtlab.judge.number_format import identify_formats
 from trtlab.judge.plain_fp32 import check_in_plain_fp32
@@ -26,9 +27,10 @@ def crosscheck(subject: Subject, chain: Chain) -> Chain:
         # These two may add a run that is broken, or excuse one.
         check_other_inputs,
         check_in_plain_fp32,
-        # The last two speak of the runs as they then stand.
+        # The rest speak of the runs as they then stand.
         _question_tolerance,
         identify_formats,
+        set_onnxruntime_aside,
     )
     for check in checks:
         chain = check(subject, chain)

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
-from trtlab.base.tensors import Tensors, cast, is_float
+from trtlab.base.tensors import Tensors, cast, finite, is_float
+from trtlab.compare.band import Band
 from trtlab.graph.retype import PRECISIONS
-from trtlab.judge.chain import Chain, Run
+from trtlab.judge.chain import Chain, Run, Trial
 from trtlab.judge.subject import Subject
 
 PRINTED = "printed-digits"
+# The least correlation with the emulated error, and how many times it must exceed what chance gives.
+_ALIKE, _BEYOND_CHANCE = 0.3, 3.0
 
 
 def identify_formats(subject: Subject, chain: Chain) -> Chain:
@@ -30,7 +34,7 @@ def _identify(subject: Subject, chain: Chain, run: Run) -> Chain:
         return chain
     if run.state == "rounding":
         # BF16 first, since most of its numbers are FP16's too.
-        narrow = next((name for name in ("bf16", "fp16") if _all_representable(trial.outputs, name)), None)
+        narrow = next((name for name in ("bf16", "fp16") if _was_stored_in(trial, name)), None)
         return chain.updated(replace(run, rounded_by=narrow))
     for precision in ("fp16", "bf16"):
         band = subject.band(trial.feeds, replace(run.backend.numerics, format=precision))
@@ -38,9 +42,12 @@ def _identify(subject: Subject, chain: Chain, run: Run) -> Chain:
         if not judgement.inside:
             continue
         name = precision.upper()
-        if len(subject.samples) == 1 and _all_representable(trial.outputs, precision):
+        if len(subject.samples) == 1 and _was_stored_in(trial, precision):
             judged = replace(run, trial=replace(trial, band=band, judgement=judgement), rounded_by=precision)
             return chain.updated(judged).noted(f"Every value of {label} fits in {name}, so they were judged as {name}.")
+        # BF16's band is so wide that most small faults fit in it, so fitting says nothing by itself.
+        if precision == "bf16" and not (_was_stored_in(trial, precision) or _errs_alike(band, trial.outputs)):
+            continue
         return chain.noted(
             f"The error of {label} is no larger than {name} rounding. "
             f"If that engine was built in {name}, run again with --precision {precision}."
@@ -48,8 +55,34 @@ def _identify(subject: Subject, chain: Chain, run: Run) -> Chain:
     return chain
 
 
-def _all_representable(outputs: Tensors, precision: str) -> bool:
-    dtype = PRECISIONS[precision].numpy()
-    floats = [cast(array, np.float32) for array in outputs.values() if is_float(array)]
-    varied = sum(len(np.unique(array.flat[:4096])) for array in floats) >= 3
-    return varied and all(np.array_equal(cast(cast(array, dtype), np.float32), array) for array in floats)
+def _was_stored_in(trial: Trial, precision: str) -> bool:
+    """Whether every value fits the format, also in places where the right one does not, as a label's would."""
+    dtype, telling = PRECISIONS[precision].numpy(), 0
+    for name, array in trial.outputs.items():
+        if not is_float(array):
+            continue
+        values, right = cast(array, np.float32), trial.band.expected[name]
+        if not np.array_equal(cast(cast(values, dtype), np.float32), values):
+            return False
+        if values.shape == right.shape:
+            values = values[cast(cast(right, dtype), np.float32) != right]
+        telling += len(np.unique(values.flat[:4096]))
+    return telling >= 3
+
+
+def _errs_alike(band: Band, outputs: Tensors) -> bool:
+    """Every engine rounds the weights as the first draw does, so their errors rise and fall together."""
+    drawn, allowed, right = band.emulation.draw(band.arithmetic, 0), band.allowed(), band.expected
+    names = [
+        n for n in outputs if n in drawn and is_float(right[n]) and outputs[n].shape == drawn[n].shape == right[n].shape
+    ]
+    if not names:
+        return False
+    with np.errstate(all="ignore"):
+        seen, emulated = (
+            np.concatenate([finite((cast(side[n], np.float64) - right[n]) / allowed[n]).reshape(-1) for n in names])
+            for side in (outputs, drawn)
+        )
+    if not (seen.size and seen.std() and emulated.std()):
+        return False
+    return bool(np.corrcoef(seen, emulated)[0, 1] > max(_ALIKE, _BEYOND_CHANCE / math.sqrt(seen.size)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from trtlab.judge import wide_band
 from trtlab.judge.chain import Chain, Run
 from trtlab.judge.number_format import PRINTED
 from trtlab.judge.subject import Subject
@@ -44,7 +45,7 @@ def decide(subject: Subject, chain: Chain) -> Ruling:
         summary = (Note(_broken_summary(subject, link)),)
         return Ruling("failure" if link.state == "failed" else "mismatch", summary, link.stage)
     examined = [run for run in chain.of_kind("tensorrt", "engine-file", "observed") if run.trial.judgement.comparisons]
-    gaps = _gaps(subject, chain)
+    gaps = _gaps(subject, chain) + wide_band.doubts(chain)
     if examined and not gaps:
         return _passed(subject, chain, max(reversed(examined), key=lambda run: LEVELS.index(run.state)))
     if examined:

@@ -6,7 +6,7 @@ from trtlab.compare import number_range, replay
 from trtlab.diagnose.blame import blame
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.diagnose.probe import Prober
-from trtlab.diagnose.search import Search
+from trtlab.diagnose.search import Search, clear_ratio
 from trtlab.errors import NoReference
 from trtlab.graph import cut
 from trtlab.judge.builds import Build
@@ -29,7 +29,8 @@ def explain(evidence: Evidence) -> Diagnosis:
         if subject.is_dynamic:
             experiments.append(f"An engine built for this shape alone is {'right' if dynamic else 'no better'}.")
         prober = Prober(build.runner, build.graph, trial.feeds, build.options, subject.case.budget, dynamic)
-        search = Search(prober, _harmless(build, trial))
+        searched = evidence.strict.trial if evidence.strict and build is not evidence.build else trial
+        search = Search(prober, _harmless(build, trial), ratio=clear_ratio(searched.band, searched.judgement))
         faults = search.run(trial.failure, evidence.on_fault)
     except NoReference:
         return Diagnosis(_from_failure(evidence), experiments)
