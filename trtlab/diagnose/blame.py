@@ -89,8 +89,8 @@ def _explain(evidence: Evidence, prober: Prober, fault: Fault) -> tuple[Cause, l
         summary = f"TensorRT computes {ops} wrongly together, although each is right without the others."
         cause = Cause("fusion", "reproduced", summary)
     else:
-        # Alike faults share the outcome of the first, whose piece holds that one's node.
-        own = next(node for node in outcome.piece.model.graph if walk.signature(node) == walk.signature(nodes[0]))
+        # Alike faults share the outcome of the first, whose piece ends in that one's node.
+        own = [node for node in outcome.piece.model.graph if node.op_type == nodes[0].op_type][-1]
         pattern, computed = _pattern(outcome), computed_in_place(outcome, own)
         summary = f"TensorRT computes {ops} wrongly, also on its own" + (
             f": it gives the result with {computed}." if computed else "."

@@ -19,7 +19,7 @@ _SCORES = "make the scores before the choice an output of the model"
 
 def doubts(chain: Chain) -> list[Note]:
     """For each run that is inside a band too wide to tell, and that no run in plain FP32 settles, what to do."""
-    runs = chain.of_kind("tensorrt", "engine-file", "observed")
+    runs = [run for run in chain.of_kind("tensorrt", "engine-file", "observed") if not run.backend.advisory]
     return [_advice(run) for run in runs if _is_doubtful(run) and not _is_settled(chain, run)]
 
 

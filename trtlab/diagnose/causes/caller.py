@@ -194,7 +194,8 @@ def _proven(evidence: Evidence, fit: _Fit) -> Diagnosis:
         "Python": "\n".join(dict.fromkeys(item.python for item in combination)),
         "C++": "\n".join(dict.fromkeys(item.cpp for item in combination)),
     }
-    engine_ran = any(run.is_right for run in evidence.chain.of_kind("tensorrt", "engine-file"))
+    engines = evidence.chain.of_kind("tensorrt", "engine-file")
+    engine_ran = any(run.is_right and not run.backend.advisory for run in engines)
     opening = "The engine is right and the calling code is wrong" if engine_ran else "The calling code is wrong"
     finding = Finding("caller", Cause(fit.id, "reproduced", f"{opening}: {fit.words}.", correction))
     return Diagnosis(finding, experiments, tensors={} if fit.feeds is None else {"seen": fit.feeds})
