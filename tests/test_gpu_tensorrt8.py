@@ -15,8 +15,10 @@ from special_engines import special_engine
 
 import trtlab
 from trtlab import Case, Investigation
+from trtlab.base.numerics import Numerics
 from trtlab.cli import selfcheck
 from trtlab.formats.trtexec_flags import read_command
+from trtlab.runners.contract import BuildOptions
 from trtlab.runners.tensorrt import TensorRT
 
 VIA, FLAGS = os.environ.get("TRTLAB_TEST_VIA"), os.environ.get("TRTLAB_TEST_TRTEXEC", "")
@@ -55,6 +57,17 @@ def test_a_real_fault_is_found_shown_and_cured(runner, tmp_path):
     assert result.fix.verified and result.reproducer.confirmed
 
 
+def test_an_input_that_enters_a_loop_keeps_its_name(runner):
+    model = graph(
+        """(float[2] x, bool start) => (float[2] y) <int64 trips = {3}> {
+            y = Loop(trips, start, x) <body = step (int64 i, bool go, float[2] v) => (bool on, float[2] n)
+            { on = Identity(go)  n = Add(v, v) }> }""",
+        16,
+    )
+    options = BuildOptions(Numerics(typing="weak"), flags=read_command(f"--onnx=m.onnx {FLAGS}").flags)
+    assert [spec.name for spec in runner.build(model, options).summary.inputs] == ["x", "start"]
+
+
 def test_a_kit_finds_a_real_fault(tmp_path, cli):
     path = saved(scattering(), tmp_path)
     np.save(tmp_path / "x.npy", normal(6, 8))
@@ -87,7 +100,7 @@ def test_overflow_is_cured_by_precision_constraints(runner, tmp_path):
 def test_an_engine_file_with_several_profiles(runner, tmp_path, profiled):
     result = start(runner, profiled[0], X, engine=profiled[1]).infer()
     assert result.link("engine-file").state in ("match", "rounding") and "has 3 profiles" in " ".join(result.caveats)
-    assert "TensorRT 8.6" in result.link("engine-file").label
+    assert "TensorRT 8.6" in result.labels["engine-file"]
 
 
 @pytest.fixture(scope="module")

@@ -31,7 +31,7 @@ _GRAPHS = {
     "integers, booleans and scalars": "(float[2,8,9,9] x, int64 n) => (int64[2,1,9,9] y, bool[2,8,9,9] b) "
     "{ a = ArgMax<axis=1>(x)  y = Add(a, n)  m = Neg(x)  b = Greater(x, m) }",
     "a shape input": "(float[2,8,9,9] x, int64[2] size) => (float[A,B] y) { y = Reshape(x, size) }",
-    "a data-dependent shape": "(float[2,8,9,9] x) => (int64[4,K] y) { r = Relu(x)  y = NonZero(r) }",
+    "a data-dependent shape": "(float[N,8,H,W] x) => (int64[4,K] y) { r = Relu(x)  y = NonZero(r) }",
     "Q/DQ": "(float[2,8,9,9] x) => (float[2,8,9,9] y) <float s = {0.05}, int8 z = {0}> "
     "{ q = QuantizeLinear(x, s, z)  y = DequantizeLinear(q, s, z) }",
 }
@@ -59,7 +59,7 @@ def check(runner: Runner, name: str, flags: BuilderFlags | None = None) -> str:
     precision = name.lower() if name in ("FP16", "BF16") else "fp32"
     numerics = Numerics(precision, name != "FP32 without TF32", traits.typings[0])
     model = converted(prepare(ir.from_onnx_text(f"{header} check {_GRAPHS[name]}")), numerics)
-    sizes = [(2, 8, 9, 9), (3, 8, 17, 12)] if name == "dynamic shapes" else [(2, 8, 9, 9)]
+    sizes = [(2, 8, 9, 9), (3, 8, 17, 12)] if name in ("dynamic shapes", "a data-dependent shape") else [(2, 8, 9, 9)]
     # TensorRT 8 computes INT64 in 32 bits.
     samples = [_feeds(model, size, 2**20 if (8,) <= traits.release < (9,) else 2**33) for size in sizes]
     shapes, values = ranges_of(samples)

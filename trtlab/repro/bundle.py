@@ -24,6 +24,7 @@ from trtlab.diagnose.probe import Outcome, Piece, Prober
 from trtlab.diagnose.search import Fault
 from trtlab.formats import polygraphy
 from trtlab.formats.onnx_model import write_model
+from trtlab.graph import walk
 from trtlab.graph.cut import declare_outputs
 from trtlab.repro import lowering
 from trtlab.repro.commands import Commands
@@ -92,7 +93,8 @@ def _write_for_tensorrt(evidence: Evidence, outcome: Outcome, atol: float, folde
     """Writes the script and what the other tools read, and returns each one's command."""
     piece, traits, plugins = outcome.piece, evidence.build.traits, _shared_plugins(evidence)
     patience = min(piece.options.timeout, _HANG_SECONDS) if outcome.symptom == "hang" else piece.options.timeout
-    options = asdict(replace(piece.options, timeout=patience))
+    inputs = [spec.name for spec in walk.input_specs(piece.model)]
+    options = {**asdict(replace(piece.options, timeout=patience)), "inputs": inputs}
     settings = {"library": traits.library, "plugins": [path.name for path in plugins], "atol": atol, "options": options}
     (folder / "settings.json").write_text(json.dumps(settings, indent=1))
     shutil.copyfile(_SCRIPTS / "engine.py", folder / "repro.py")

@@ -110,14 +110,14 @@ def _write_plugin(path: str, folder: Path) -> str:
 
 def _way(subject: Subject, numerics: Numerics, folder: Path, written: dict[int, str]) -> dict[str, Any]:
     """The engine and its plain twin under one typing, and the inner tensors to bring back."""
-    options, engines = subject.options(numerics), []
+    options, inputs, engines = subject.options(numerics), [spec.name for spec in subject.inputs], []
     for own in [options] if numerics == numerics.plain() else [options, options.plain()]:
         graph = subject.graph_for(own.numerics)
         if id(graph) not in written:
             written[id(graph)] = f"model-{len(written)}"
             (folder / written[id(graph)]).mkdir()
             write_model(graph, folder / written[id(graph)] / "model.onnx")
-        engines.append({"folder": written[id(graph)], "options": asdict(own)})
+        engines.append({"folder": written[id(graph)], "options": {**asdict(own), "inputs": inputs}})
     groups = [] if subject.torch_is_reference else _groups(subject, subject.graph_for(numerics))
     return {"typing": numerics.typing, "engines": engines, "groups": groups}
 

@@ -16,6 +16,8 @@ from trtlab.judge.builds import Build
 from trtlab.result import Cause, Finding
 from trtlab.runners.tensorrt.recording import Recording
 
+# Looser than for a replay, since a wrong kernel often holds a race, and two builds then differ in part.
+_SHARES_THE_ERROR = 0.7
 _NO_REPRODUCER = "A kit's result gives no reproducer, since a smaller model cannot be tried on the device."
 
 
@@ -34,7 +36,7 @@ def explain(evidence: Evidence) -> Diagnosis:
     for tensors in map(kit.tensors, kit.contents.probes):
         found = _faults(prober, tensors, survey)
         gap = replay.distance(wrong, band.expected)
-        survives &= not found or replay.distance(wrong, tensors) <= replay.CLOSER * gap
+        survives &= not found or replay.distance(wrong, tensors) <= _SHARES_THE_ERROR * gap
         faults += found
     experiment = f"{len(survey.errors)} nodes were redone on the CPU from the inner tensors that the kit recorded."
     maps = {"layer-error": survey.maps} if survey.maps else {}

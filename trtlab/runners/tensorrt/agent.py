@@ -308,6 +308,7 @@ class _Setup:
         self.config = builder.create_builder_config()
         self.config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
         self.ignored: List[str] = []
+        self._restore_input_names()
         self._expose()
         self._set_numerics()
         self._set_effort()
@@ -315,6 +316,13 @@ class _Setup:
         self._set_layer_types()
         self._set_devices()
         self._set_profile()
+
+    def _restore_input_names(self) -> None:
+        """The parser of TensorRT 8 gives an input that enters a Loop the name that it has in the loop's body."""
+        names = self._options["inputs"]
+        for tensor, name in zip(self._inputs, names if len(names) == len(self._inputs) else ()):
+            if tensor.name not in names:
+                tensor.name = name
 
     def _expose(self) -> None:
         wanted = set(self._options.get("expose", ()))

@@ -17,6 +17,9 @@ _MEANINGS = {
     ),
     r"[Ll]inear formats?": "Costs speed, not accuracy: 3D layers fall back to the plain memory layout.",
     r"[Ss]ubnormal FP16|smallest positive FP16": "Usually harmless: tiny weights lose digits in FP16.",
+    r"issues when converting weights|not the desired behavior|list of affected weights": (
+        "Part of a warning about FP16 weights; the line that counts them says whether it matters."
+    ),
     r"larger than largest finite FP16|FP32 infinity": "Matters unless the weight is a mask: it overflows FP16.",
     r"layernorm.*FP16": "Matters: a normalisation in FP16 can overflow. --fix finds the nodes to keep in FP32.",
     r"NVIDIA_TF32_OVERRIDE|TF32 is disabled": "Harmless: TF32 is off for this build.",

@@ -95,6 +95,7 @@ class TensorRT:
     def build(self, model: ir.Model, options: BuildOptions) -> AgentEngine:
         """Raises EngineFailure."""
         from trtlab.formats.onnx_model import write_model
+        from trtlab.graph import walk
 
         if not self._hello():
             raise EngineFailure("unavailable", str(self.lack))
@@ -107,7 +108,8 @@ class TensorRT:
             if (weights := path.with_name("model.onnx.data")).exists():
                 stack.enter_context(self._external_data)  # it has the same name for every model
                 _put(connection, weights, weights.name)
-            request = {"model": path.read_bytes(), "options": asdict(options)}
+            inputs = [spec.name for spec in walk.input_specs(model)]
+            request = {"model": path.read_bytes(), "options": {**asdict(options), "inputs": inputs}}
             built, log = self._ask(connection, worker, "build", options.timeout, **request)
         return AgentEngine(self, connection, worker, built, replies.summary_in(built, log, nodes), log, options.timeout)
 
