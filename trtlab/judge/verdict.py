@@ -51,7 +51,8 @@ def decide(subject: Subject, chain: Chain) -> Ruling:
     if examined:
         return Ruling("incomplete", (Note("Nothing wrong was seen, but not everything could be checked."), *gaps))
     lacks = [Note("", run.trial.failure.message) for run in chain.of_kind("tensorrt") if run.trial.failure]
-    remedy = Note("Run this on a GPU, or pass your engine's outputs with --observed.")
+    reach = "Mend that" if subject.case.via else "Run this on a GPU, reach one with --via"
+    remedy = Note(f"{reach}, or pass your engine's outputs with --observed.")
     opening = Note("Nothing wrong was seen, but no TensorRT output was examined.")
     return Ruling("incomplete", (opening, *(gaps or [*lacks, remedy])))
 

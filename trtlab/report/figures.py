@@ -66,6 +66,7 @@ def error_along_graph(axes: Any, errors: Sequence[NodeError], guilty: set[str]) 
             errors[index].op, (index, local[index]), offset, textcoords="offset points", ha=side, weight="bold"
         )
     _band_axis(axes)
+    axes.xaxis.get_major_locator().set_params(integer=True)
     axes.set_xlabel("node, in the order of the graph")
     _legend(axes)
 

@@ -914,7 +914,7 @@ class Library:
             # Older plugins register themselves when loaded; newer ones wait for the registry to ask.
             library = ctypes.CDLL(path, mode=ctypes.RTLD_GLOBAL, **how)
         except OSError as error:
-            raise Failure("unavailable", f"A plugin library does not load: {_first_line(error)}") from None
+            raise Failure("unavailable", f"A plugin library does not load: {_first_line(error)}.") from None
         asks = hasattr(library, "getCreators") or hasattr(library, "getPluginCreators")
         if asks and count() == known and not (hasattr(registry, "load_library") and registry.load_library(path)):
             raise Failure("unavailable", "The plugin registry refused a plugin library.")
@@ -923,12 +923,12 @@ class Library:
 
 def _import_library(name: str) -> Any:
     if not name:
-        advice = "Run `pip install tensorrt` there, or name a Python that has it with --via."
+        advice = "Install it there, or use a Python that has it."
         raise Failure("unavailable", f"TensorRT is not installed in Python {platform.python_version()}. {advice}")
     try:
         trt = importlib.import_module(name)
     except (ImportError, OSError) as error:
-        raise Failure("unavailable", f"{name} does not import: {_first_line(error)}") from None
+        raise Failure("unavailable", f"{name} does not import: {_first_line(error)}.") from None
     if name == "tensorrt" and release_numbers(trt.__version__) < (8, 2):
         advice = "Save its outputs and pass them as --observed."
         raise Failure("unavailable", f"TensorRT {trt.__version__} is older than 8.2. {advice}")
