@@ -113,8 +113,7 @@ def test_the_users_files_are_never_overwritten(cli, files):
 def test_a_second_run_leaves_nothing_of_the_first(files):
     investigate(files / "model.onnx", X, PlantedRunner(Plant("Softsign")), files / "out", fix=True)
     investigate(files / "model.onnx", X, out=files / "out")
-    assert sorted(path.name for path in (files / "out").iterdir()) == [
-        ".trtlab",
+    assert sorted(path.name for path in (files / "out").glob("[!.]*")) == [
         "build.log",
         "result.json",
         "tensors.npz",

@@ -86,7 +86,7 @@ class Case:
     atol: float | None = _setting(parse.number(0), "judge by this absolute tolerance in place of the band")
     rtol: float | None = _setting(parse.number(0), "judge by this relative tolerance in place of the band")
     budget: int = _setting(parse.number(1, whole=True), "most engine builds for the search, and again for the fix", 80)
-    timeout: float = _setting(parse.number(0.1, 1e6), "seconds for one build or run before it counts as hung", 600.0)
+    timeout: float = _setting(parse.number(0.1, 1e6), "seconds until a build, a run or your code counts as hung", 600.0)
 
     via: tuple[str, ...] = _setting(parse.commands, "a command that starts the Python that has TensorRT", (), True)
     trtexec: str | None = _setting(parse.command_line, "your trtexec flags, whole command or log file")

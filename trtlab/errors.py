@@ -5,6 +5,10 @@ class InputError(Exception):
     """Something the user gave cannot be used. The message names the cause and the remedy."""
 
 
+class CodeStopped(InputError):
+    """The user's own code exited, or did not finish in time."""
+
+
 class NoReference(Exception):
     """The CPU has no implementation of an operator, so the graph's right answer is unknown."""
 

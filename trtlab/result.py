@@ -262,6 +262,8 @@ class ModelSummary:
     outputs: list[Spec]
     operators: dict[str, int]
     parameters: int
+    # Those that are not ONNX's own, whose names and attributes are the user's.
+    custom_operators: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from typing import Any
 
 from trtlab.base import limits, parsers
 from trtlab.base.files import check_exists, safe_name
+from trtlab.base.scrub import folders_in
 from trtlab.case import setting_name
 from trtlab.errors import InputError
 from trtlab.formats.yaml_file import read_yaml
@@ -32,11 +33,32 @@ class Job:
     axes: dict[str, str]
 
     @property
+    def is_private(self) -> bool:
+        """Also if the setting is there and cannot be read."""
+        try:
+            return self.values.get("private") is not None and parsers.boolean(self.values["private"])
+        except ValueError:
+            return True
+
+    @property
+    def public_name(self) -> str:
+        """What the index calls it."""
+        return alias(self.name) if self.is_private else self.name
+
+    @property
     def folder(self) -> str:
         """Stable from batch to batch, and distinct even where names differ only in case or punctuation."""
-        plain = safe_name(self.name).lower()
-        is_own = plain == self.name and "." not in plain
-        return plain if is_own else f"{plain.replace('.', '_')}-{hashlib.sha256(self.name.encode()).hexdigest()[:6]}"
+        name = short = self.public_name
+        for folder in folders_in(self.axes):  # the index links to it, and shows no paths
+            short = short.replace(folder, "")
+        plain = safe_name(short).lower()
+        is_own = plain == name and "." not in plain
+        return plain if is_own else f"{plain.replace('.', '_')}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+
+
+def alias(name: str) -> str:
+    """What stands for a private name. It is the same in every batch, so that a baseline still finds the case."""
+    return f"private-{hashlib.sha256(name.encode()).hexdigest()[:10]}"
 
 
 def read_jobs(path: Path) -> list[Job]:

@@ -59,4 +59,5 @@ def _files(case: Case) -> Iterator[Path]:
         yield from sorted(
             file for suffix in ("py", "pt", "pth", "safetensors", "ckpt") for file in folder.glob(f"*.{suffix}")
         )
+        yield from sorted(file for file in folder.glob("*/*.py") if not file.with_name("__init__.py").exists())
         yield from sorted(file for package in folder.glob("*/__init__.py") for file in package.parent.rglob("*.py"))

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import re
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 from xml.etree import ElementTree
 
-from trtlab.base.files import replacing, write_text
-from trtlab.base.scrub import scrub
+from trtlab.base.scrub import scrub, without_folders
 from trtlab.batch.summary import Batch, Row
 from trtlab.report import pictures
 from trtlab.report.html import render
-from trtlab.report.privacy import shareable
+from trtlab.report.reword import reworded
 from trtlab.report.view import MaskView, views_of
 from trtlab.result import Result
 
@@ -26,13 +25,17 @@ _JUNIT_TAGS = {
 }
 
 
-def write_index(batch: Batch, title: str, path: Path) -> None:
-    """The page that lists the cases."""
-    write_text(path, scrub(render("index", title=title, batch=batch, grids=_grids(batch.rows))))
+def index_page(batch: Batch, title: str, folders: Sequence[str]) -> str:
+    """The page that lists the cases. It does not show `folders`."""
+    shown = reworded(batch, lambda text: without_folders(text, folders))
+    # The grids keep apart what differs only in its folder.
+    grids = _grids(batch.rows)
+    return scrub(without_folders(render("index", title=title, batch=shown, grids=grids), folders))
 
 
-def write_junit(batch: Batch, title: str, path: Path) -> None:
+def junit_xml(batch: Batch, title: str, folders: Sequence[str]) -> str:
     """For a CI server. A case without a verdict counts as skipped."""
+    batch = reworded(batch, lambda text: without_folders(text, folders))
     tags = [_JUNIT_TAGS.get(row.verdict) for row in batch.rows]
     counts = {
         "tests": len(tags),
@@ -50,13 +53,13 @@ def write_junit(batch: Batch, title: str, path: Path) -> None:
         )
         if tag:
             ElementTree.SubElement(case, tag, message=_xml(row.summary), type=row.cause or row.verdict)
-    write_text(path, ElementTree.tostring(suites, "unicode") + "\n")
+    return ElementTree.tostring(suites, "unicode") + "\n"
 
 
-def write_thumbnail(result: Result, path: Path) -> bool:
-    """The mask that the verdict rests on, or else the heat map of its error."""
-    if not (views := views_of(shareable(result))):
-        return False
+def thumbnail(result: Result) -> bytes | None:
+    """A PNG of the mask that the verdict rests on, or else the heat map of its error."""
+    if not (views := views_of(result)):
+        return None
     view = views[0]
     plane = view.worst_planes(view.suspect)[0]
     if isinstance(view, MaskView):
@@ -65,9 +68,7 @@ def write_thumbnail(result: Result, path: Path) -> bool:
         )
     else:
         image = view.heat(view.suspect, plane).resize((_THUMBNAIL_WIDTH, _THUMBNAIL_WIDTH // 2))
-    with replacing(path) as partial:
-        partial.write_bytes(pictures.png(image))
-    return True
+    return pictures.png(image)
 
 
 def _grids(rows: list[Row]) -> list[dict[str, Any]]:

@@ -9,49 +9,63 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from trtlab.base.files import write_text
-from trtlab.batch.cases import Job
+from trtlab.base.watch import watching
+from trtlab.batch.cases import Job, alias
 from trtlab.batch.fingerprint import fingerprint
 from trtlab.batch.summary import Row
 from trtlab.batch.worker import Worker
 from trtlab.case import Case
 from trtlab.errors import InputError, first_line
+from trtlab.report.privacy import PUBLIC_SETTINGS, shareable
 from trtlab.runners.contract import EngineFailure
 from trtlab.storage import store
+from trtlab.storage.manifest import write_listed
 from trtlab.storage.plain_json import dumps, from_json
-
-# Written last, so a folder that has it is whole.
-_STAMP = "stamp.json"
-_THUMBNAIL = "thumbnail.png"
+from trtlab.storage.staging import STAMP, THUMBNAIL, claimed
 
 
 def waiting_row(job: Job) -> Row:
     """The row of a job that has not run."""
-    return Row(job.name, job.group, job.axes, job.folder)
+    if not job.is_private:
+        return Row(job.name, job.group, job.axes, job.folder)
+    axes = dict(
+        (key, value) if key in PUBLIC_SETTINGS else (f"setting {number}", alias(value))
+        for number, (key, value) in enumerate(job.axes.items(), 1)
+    )
+    return Row(job.public_name, alias(job.group), axes, job.folder)
 
 
 def run_job(job: Job, out: Path, report: bool, gpu: str | None = None) -> Row:
     """Never raises for a broken case: its row says what is wrong."""
     folder, started = out / job.folder, time.monotonic()
-    # The process ends when this one does, and takes its kernel and its TensorRT workers with it.
-    worker = Worker(
-        "trtlab.batch.job:Executor", (), {"TRTLAB_QUIET": "1", **({"CUDA_VISIBLE_DEVICES": gpu} if gpu else {})}
-    )
     try:
         case = Case.of(job.values, job.base.absolute())
         digest = fingerprint(case, report)
         if done := _finished(folder, digest):
             return replace(done, resumed=True)
-        (folder / _STAMP).unlink(missing_ok=True)
-        row = worker.call("run", job, case, folder, report, timeout=float("inf"))
-        if row.verdict != "error":
-            row.fingerprint, row.seconds = digest, round(time.monotonic() - started, 1)
-            write_text(folder / _STAMP, dumps(row))
+        with claimed(folder, case) as lock:
+            environment = {**lock, "TRTLAB_QUIET": "1", **({"CUDA_VISIBLE_DEVICES": gpu} if gpu else {})}
+            row = _run_in_a_process(job, case, folder, report, environment)
+            if row.verdict != "error":
+                row.fingerprint, row.seconds = digest, round(time.monotonic() - started, 1)
+                # Written last, so a folder that has it is whole.
+                write_listed(folder, {STAMP: dumps(row)})
         return row
     except (InputError, EngineFailure, OSError) as error:
         return replace(waiting_row(job), verdict="error", summary=str(error))
-    finally:
-        worker.stop()
+
+
+def _run_in_a_process(job: Job, case: Case, folder: Path, report: bool, environment: dict[str, str]) -> Row:
+    with watching() as watch:
+        # The process ends when this one does, and takes its kernel and its TensorRT workers with it.
+        worker = Worker("trtlab.batch.job:Executor", (), environment | watch.environment)
+        try:
+            return worker.call("run", job, case, folder, report, timeout=float("inf"))
+        except EngineFailure:
+            watch.check()
+            raise
+        finally:
+            worker.stop()
 
 
 class Executor:
@@ -59,7 +73,7 @@ class Executor:
 
     def run(self, job: Job, case: Case, folder: Path, report: bool) -> Row:
         """Investigates the case, and sums its result up as a row."""
-        from trtlab.batch.index import write_thumbnail
+        from trtlab.batch.index import thumbnail
         from trtlab.workflow.execute import run_with_report
         from trtlab.workflow.investigation import Investigation
 
@@ -74,7 +88,9 @@ class Executor:
             return replace(
                 row, verdict="error", summary=str(error) if isinstance(error, InputError) else first_line(error)
             )
-        result = store.load(folder)
+        result = shareable(store.load(folder))
+        if picture := thumbnail(result):
+            write_listed(folder, {THUMBNAIL: picture})
         link = result.decisive
         return replace(
             row,
@@ -87,14 +103,14 @@ class Executor:
             if link and result.verdict != "incomplete"
             else None,
             page=f"{job.folder}/report.html" if report else None,
-            thumbnail=f"{job.folder}/{_THUMBNAIL}" if write_thumbnail(result, folder / _THUMBNAIL) else None,
+            thumbnail=f"{job.folder}/{THUMBNAIL}" if picture else None,
             environment=result.environment,
         )
 
 
 def _finished(folder: Path, digest: str) -> Row | None:
     with suppress(OSError, ValueError, TypeError, InputError):
-        row: Row = from_json(Row, json.loads((folder / _STAMP).read_text(encoding="utf-8")))
+        row: Row = from_json(Row, json.loads((folder / STAMP).read_text(encoding="utf-8")))
         files = [folder / store.TENSORS, *(folder.parent / name for name in (row.page, row.thumbnail) if name)]
         if row.fingerprint == digest and all(map(os.path.exists, files)) and store.load(folder, tensors=False):
             return row

@@ -8,15 +8,19 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from trtlab.base.files import write_text
 from trtlab.base.progress import say
+from trtlab.base.scrub import folders_in
 from trtlab.batch.cases import Job, read_jobs
 from trtlab.batch.gpus import free_gpu, gpu_count, lanes
-from trtlab.batch.index import write_index, write_junit
+from trtlab.batch.index import index_page, junit_xml
 from trtlab.batch.job import run_job, waiting_row
+from trtlab.batch.privacy import with_aliases, without_error_text
 from trtlab.batch.summary import SUMMARY, Batch, Row, changes_since, read_batch
 from trtlab.errors import InputError, first_line
+from trtlab.storage.lock import locked
+from trtlab.storage.manifest import Manifest, refuse_clash, write_listed
 from trtlab.storage.plain_json import dumps
+from trtlab.storage.staging import remove_leftovers
 
 _INDEX, _JUNIT = "index.html", "junit.xml"
 
@@ -31,35 +35,51 @@ def run_batch(
 ) -> Batch:
     """Runs the cases, and writes the index again as each finishes."""
     jobs = read_jobs(cases) if isinstance(cases, Path) else cases
-    title = f"trtlab: {cases.stem if isinstance(cases, Path) else out.name}"
+    # The file is often named after its case.
+    is_private = any(job.is_private for job in jobs)
+    title = "trtlab" if is_private else f"trtlab: {cases.stem if isinstance(cases, Path) else out.name}"
     if parallel is not None and parallel < 1:
         raise InputError(f"--jobs cannot be {parallel}. Give 1 or more.")
-    if not (out / SUMMARY).exists() and (clash := next((n for n in (_INDEX, _JUNIT) if (out / n).exists()), None)):
-        raise InputError(f"{out} already holds a {clash} that trtlab did not write. Choose another --out.")
+    if not _holds_a_batch(out):
+        refuse_clash(out, (_INDEX, _JUNIT, SUMMARY))
     if baseline and baseline.resolve() == out.resolve():
         raise InputError("The batch would replace its own baseline. Choose another --out.")
-    earlier = read_batch(baseline) if baseline else None
-    rows = {job.name: waiting_row(job) for job in jobs}
-    batch = _write(rows, earlier, title, out)
-    finished = _on_cluster(jobs, out, report, scheduler) if scheduler else _on_threads(jobs, out, report, parallel)
-    for count, row in enumerate(finished, 1):
-        rows[row.name] = row
-        remark = f". {row.summary}" if row.verdict == "error" else " (unchanged)" if row.resumed else ""
-        say(f"[{count}/{len(jobs)}] {row.name}: {row.state}{remark}")
-        batch = _write(rows, earlier, title, out)
+    earlier = with_aliases(read_batch(baseline), baseline, jobs) if baseline else None
+    by_name = {job.public_name: job for job in jobs}
+    rows = {name: waiting_row(job) for name, job in by_name.items()}
+    folders = folders_in({job.name: [job.values, str(job.base.absolute() / "cases")] for job in jobs})
+    with locked(out):
+        remove_leftovers(out)
+        batch = _write(rows, earlier, title, folders, out)
+        finished = _on_cluster(jobs, out, report, scheduler) if scheduler else _on_threads(jobs, out, report, parallel)
+        for count, row in enumerate(finished, 1):
+            job = by_name[row.name]
+            rows[row.name] = without_error_text(row) if job.is_private else row
+            remark = f". {row.summary}" if row.verdict == "error" else " (unchanged)" if row.resumed else ""
+            name = f"{job.name} ({row.name})" if job.is_private else job.name
+            say(f"[{count}/{len(jobs)}] {name}: {row.state}{remark}")
+            batch = _write(rows, earlier, title, folders, out)
     for change in batch.changes or []:
         print(f"{change.kind}: {change.name}: {change.before or '-'} -> {change.after or '-'}")
     print(out / _INDEX)
     return batch
 
 
-def _write(rows: dict[str, Row], earlier: Batch | None, title: str, out: Path) -> Batch:
+def _holds_a_batch(out: Path) -> bool:
+    if SUMMARY in Manifest(out).digests:
+        return True
+    try:
+        return bool(read_batch(out))
+    except InputError:
+        return False
+
+
+def _write(rows: dict[str, Row], earlier: Batch | None, title: str, folders: list[str], out: Path) -> Batch:
     batch = Batch(list(rows.values()))
     if earlier:
         batch.changes, batch.baseline_tensorrt = changes_since(earlier, batch), earlier.environment.get("TensorRT")
-    write_text(out / SUMMARY, dumps(batch))
-    write_index(batch, title, out / _INDEX)
-    write_junit(batch, title, out / _JUNIT)
+    index, junit = index_page(batch, title, folders), junit_xml(batch, title, folders)
+    write_listed(out, {SUMMARY: dumps(batch), _INDEX: index, _JUNIT: junit})
     return batch
 
 

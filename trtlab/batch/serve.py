@@ -7,7 +7,6 @@ import os
 import pickle
 import queue
 import signal
-import sys
 import threading
 import traceback
 from typing import IO, Any
@@ -21,7 +20,9 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C ends
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # libraries print, and that belongs in the log
-    target, arguments = pickle.load(sys.stdin.buffer)
+    incoming = os.fdopen(os.dup(0), "rb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # the user's code may read its input, or close it
+    target, arguments = pickle.load(incoming)
     module, _, name = target.partition(":")
     server, broken = None, None
     try:
@@ -30,7 +31,7 @@ def main() -> None:
         broken = failure
     # Started only now: on Windows, a blocked read of stdin stalls the loading of libraries.
     requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(sys.stdin.buffer, requests), daemon=True).start()
+    threading.Thread(target=_listen, args=(incoming, requests), daemon=True).start()
     while True:
         method, arguments = requests.get()
         pickle.dump(broken or _answer(server, method, arguments), replies, pickle.HIGHEST_PROTOCOL)

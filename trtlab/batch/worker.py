@@ -22,9 +22,15 @@ _GONE = object()
 
 
 class Worker:
-    """Serves `target`, a `module:Class` built with `arguments`. A dead process is replaced on the next call."""
+    """Serves `target`, a `module:Class` built with `arguments`. A dead process is replaced on the next call.
 
-    def __init__(self, target: str, arguments: tuple[Any, ...], environment: dict[str, str] | None = None) -> None:
+    Unless it is `logged`, what it prints goes to this process's standard error.
+    """
+
+    def __init__(
+        self, target: str, arguments: tuple[Any, ...], environment: dict[str, str] | None = None, logged: bool = True
+    ) -> None:
+        self._logged = logged
         self._greeting, self._environment = (target, arguments), environment or {}
         self._process: subprocess.Popen[bytes] | None = None
         # Counts processes, so that an engine can tell that the one that held it is gone.
@@ -43,7 +49,7 @@ class Worker:
             [sys.executable, "-P", "-m", "trtlab.batch.serve"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=descriptor,
+            stderr=descriptor if self._logged else None,
             env={**os.environ, "PYTHONPATH": search_path, "OPENBLAS_NUM_THREADS": "1", **self._environment},
         )
         os.close(descriptor)

@@ -136,7 +136,11 @@ def _run(options: argparse.Namespace) -> int:
     from trtlab.report.console import describe
 
     case = _case(options)
-    if options.no_report:
+    if options.no_report and not case.is_onnx:
+        from trtlab.batch.single import run_apart
+
+        result = run_apart(case, options.out)
+    elif options.no_report:
         from trtlab.workflow.investigation import Investigation
 
         with Investigation(case, options.out) as investigation:
@@ -181,7 +185,8 @@ def _render(options: argparse.Namespace) -> int:
 
     check_exists(options.source)
     notebook = report_stored(options.source) if options.source.is_dir() else options.source
-    print(render_notebook(notebook, options.out))
+    is_written = options.source.is_dir() and not options.out
+    print(notebook.with_suffix(".html") if is_written else render_notebook(notebook, options.out))
     return 0
 
 

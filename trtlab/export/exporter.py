@@ -26,6 +26,8 @@ from trtlab.graph.prepare import prepare
 from trtlab.result import Note
 
 _DYNAMO_OPSET = 18
+# The exporter takes seconds to load, which a short timeout that is meant for an engine does not allow for.
+_LEAST_SECONDS = 30.0
 
 
 class _OpsetMissed(ExportError):
@@ -83,7 +85,7 @@ def _export_with(exporter: str, model: TorchModel, feeds: Tensors, outputs: list
     tensors = tuple(to_torch(array) for array in feeds.values())
     names = {"input_names": list(feeds), "output_names": outputs, "opset_version": case.opset}
     try:
-        with _quiet(), torch.no_grad():
+        with _quiet(), torch.no_grad(), model.code.running("The export", at_least=_LEAST_SECONDS):
             return (_dynamo if exporter == "dynamo" else _legacy)(model, tensors, names, case)
     except (InputError, _OpsetMissed):
         raise

@@ -6,7 +6,8 @@ import copy
 import hashlib
 import importlib.util
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,21 +15,37 @@ import torch
 
 from trtlab.case import Case
 from trtlab.errors import InputError, first_line
+from trtlab.export.user_code import UserCode
 from trtlab.formats.loaded import check_file
 from trtlab.formats.torch_file import load_tensors_only
 
 
-def load_module(case: Case) -> Any:
+def load_module(case: Case, code: UserCode) -> Any:
     """An nn.Module or an ExportedProgram."""
     path = case.model_file
-    if path is None:
-        module = copy.deepcopy(case.model) if case.weights else case.model
-    else:
+    if path is not None:
         check_file(path, limit=None)
-        module = _from_factory(path, case.factory, case.model_args) if case.factory else _from_archive(path)
+    if path is not None and case.factory:
+        with code.running(f"{path.name}:{case.factory}"), _as_a_script(path):
+            module = _from_factory(path, case.factory, case.model_args)
+    elif path is not None:
+        module = _from_archive(path)
+    else:
+        module = copy.deepcopy(case.model) if case.weights else case.model
     if case.weights:
-        _load_weights(module, Path(case.weights))
+        with code.running("Loading the weights"):
+            _load_weights(module, Path(case.weights))
     return module
+
+
+@contextmanager
+def _as_a_script(path: Path) -> Iterator[None]:
+    """The file's argparse must not see trtlab's flags."""
+    arguments, sys.argv = sys.argv, [str(path)]
+    try:
+        yield
+    finally:
+        sys.argv = arguments
 
 
 def _from_factory(path: Path, name: str, arguments: dict[str, Any]) -> Any:
@@ -37,12 +54,9 @@ def _from_factory(path: Path, name: str, arguments: dict[str, Any]) -> Any:
     assert spec is not None
     source = sys.modules[module_name] = importlib.util.module_from_spec(spec)
     source.__file__ = str(path.resolve())
-    # The file may import its neighbours, also later from inside forward.
-    if str(path.resolve().parent) not in sys.path:
-        sys.path.insert(0, str(path.resolve().parent))
     try:
         exec(compile(path.read_bytes(), source.__file__, "exec"), vars(source))
-    except (Exception, SystemExit) as error:
+    except Exception as error:
         raise InputError(f"{path} fails when run: {type(error).__name__}: {first_line(error)}. Mend it.") from None
     if not callable(factory := getattr(source, name, None)):
         own = [key for key, value in vars(source).items() if getattr(value, "__module__", None) == module_name]

@@ -16,7 +16,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree
 
 from trtlab.base.tensors import Spec, Tensors, to_numpy
-from trtlab.errors import InputError, first_line
+from trtlab.errors import CodeStopped, InputError, first_line
+from trtlab.export.user_code import UserCode
 
 _TRAINING_FLAGS = ("train", "training")
 
@@ -24,31 +25,34 @@ _TRAINING_FLAGS = ("train", "training")
 class TorchModel:
     """Works on copies on the CPU, so the user's module keeps its mode, device and running statistics."""
 
-    def __init__(self, original: Any, evaluating: bool = False) -> None:
-        self._original, self._evaluating = original, evaluating
+    def __init__(self, original: Any, evaluating: bool = False, code: UserCode | None = None) -> None:
+        self._original, self._evaluating, self.code = original, evaluating, code or UserCode()
         self.program = original if isinstance(original, torch.export.ExportedProgram) else None
         if self.program is not None and evaluating:
             self.program = _without_training(self.program)
-        self.module = self.program.module() if self.program is not None else _copy(original).cpu()
-        if evaluating and self.program is None:
-            self.module.eval()
+        with self.code.running("Copying the model"):
+            self.module = self.program.module() if self.program is not None else _copy(original).cpu()
+            if evaluating and self.program is None:
+                self.module.eval()
         self.is_script = isinstance(self.module, torch.jit.ScriptModule)
         self.inputs, self.optional = self._signature()
         self._as_dtype = functools.cache(lambda dtype: _copy(self.module).to(dtype))
 
     def evaluating(self) -> TorchModel:
         """The same model with everything that is meant for training switched off."""
-        return TorchModel(self._original, evaluating=True)
+        return TorchModel(self._original, evaluating=True, code=self.code)
 
     def settled(self, feeds: Tensors) -> TorchModel:
         """This model if nothing of training shows in it on `feeds`, and otherwise its evaluating twin."""
         # Running a model in train mode moves its statistics, so that is done to a copy of the copy.
-        given, twin = TorchModel(self._original), self.evaluating()
+        given, twin = TorchModel(self._original, code=self.code), self.evaluating()
         # The twin runs under a function mode, and any such mode turns a transformer's fast path off.
         with _Unchanged() if given._forces_eval else nullcontext():
             outputs = given.run(feeds)
         try:
             calm = twin.run(feeds)
+        except CodeStopped:
+            raise
         except InputError:
             return self
         same = calm.keys() == outputs.keys() and all(calm[name].tobytes() == outputs[name].tobytes() for name in calm)
@@ -81,9 +85,11 @@ class TorchModel:
             tensors = [tensor.to(dtype) if tensor.is_floating_point() else tensor for tensor in tensors]
         flat = self.flat(list(feeds), None if dtype is None else self._as_dtype(dtype))
         try:
-            with torch.no_grad(), torch.random.fork_rng(devices=[]):
+            with torch.no_grad(), torch.random.fork_rng(devices=[]), self.code.running("The model's forward"):
                 torch.manual_seed(seed)
                 named = list(_flatten(flat.call(*tensors), ""))
+        except CodeStopped:
+            raise
         except Exception as error:
             raise InputError(
                 f"The model does not run in PyTorch on this input: {first_line(error)}. "

@@ -75,8 +75,10 @@ class Subject:
         from trtlab.export.exporter import export_for
         from trtlab.export.load import load_module
         from trtlab.export.torch_model import TorchModel
+        from trtlab.export.user_code import UserCode
 
-        as_given = TorchModel(load_module(case))
+        code = UserCode.of(case)
+        as_given = TorchModel(load_module(case, code), code=code)
         samples = Samples(case, as_given.inputs, as_given.optional, as_given.float_type(), loose_names=True)
         model = as_given.settled(samples.first)
         exported, case = export_for(model, samples.first, case, export_opset())
@@ -184,6 +186,7 @@ class Subject:
             outputs=walk.output_specs(self.graph),
             operators=dict(Counter(node.op_type for node in self.graph.graph).most_common()),
             parameters=sum(math.prod(weight.shape.numpy()) for weight in weights),
+            custom_operators=sorted({node.op_type for node in self.graph.graph.all_nodes() if node.domain}),
         )
 
     @functools.cached_property

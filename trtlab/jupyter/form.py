@@ -17,6 +17,7 @@ from trtlab.case import Case
 from trtlab.errors import InputError
 from trtlab.report.html import section
 from trtlab.result import Result
+from trtlab.storage import store
 from trtlab.workflow.api import investigate
 
 _MAIN = ("name", "model", "inputs", "observed", "engine", "via", "trtexec", "precision", "fix")
@@ -93,7 +94,7 @@ class CaseForm(widgets.VBox):
         return f"Saved {path}. Run it with: trtlab batch {path} --out results"
 
     def _run(self) -> str:
-        out = Path("results", safe_name(Case.of(self.values()).title))
+        out = _folder_for(Case.of(self.values()))
         self._shown.clear_output()
         with self._shown:  # which would swallow an error, so it is carried out of the block
             try:
@@ -102,6 +103,22 @@ class CaseForm(widgets.VBox):
                 return str(error) or "Interrupted."
             display(self.result)
         return f"The report is {out / 'report.html'}."
+
+
+def _folder_for(case: Case) -> Path:
+    """A case takes the place only of an earlier one that was given the same name."""
+    folder, number = Path("results", safe_name(case.title)), 1
+    while (folder / store.RESULT).exists() and not (case.name and _name_in(folder) == case.name):
+        number += 1
+        folder = Path("results", f"{safe_name(case.title)}-{number}")
+    return folder
+
+
+def _name_in(folder: Path) -> str | None:
+    try:
+        return store.load(folder, tensors=False).case.get("name")
+    except InputError:
+        return None
 
 
 def _entry(name: str, about: Any) -> widgets.Widget:

@@ -3,6 +3,7 @@
 import re
 
 from trtlab.result import Result
+from trtlab.storage.manifest import Manifest
 
 _SHOWN_CULPRITS = 4
 
@@ -28,9 +29,8 @@ def describe(result: Result) -> str:
     rows += [("note", caveat) for caveat in result.caveats]
     products = ("report.html", "result.json", "repro.zip", "fixed.onnx")
     if result.folder:
-        rows.append(
-            ("files", ", ".join(str(result.folder / name) for name in products if (result.folder / name).exists()))
-        )
+        written = Manifest(result.folder).digests
+        rows.append(("files", ", ".join(str(result.folder / name) for name in products if name in written)))
     lines += [f"  {label:8} {text}" for label, text in rows]
     # Names come from the model file, and must not steer the terminal.
     return "\n".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", line) for line in lines)

@@ -11,6 +11,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from trtlab.base.scrub import scrub
 from trtlab.base.tensors import shape_text
 from trtlab.report import pictures
 
@@ -38,7 +39,9 @@ def render(template: str, **values: Any) -> str:
 def section(template: str, **values: Any) -> Section:
     """A template with the style that it needs to stand alone in a notebook."""
     # The last two classes keep JupyterLab from reading dollar signs in names as mathematics.
-    return Section(f'{STYLE}<div class="trtlab tex2jax_ignore mathjax_ignore">{render(template, **values)}</div>')
+    return Section(
+        f'{STYLE}<div class="trtlab tex2jax_ignore mathjax_ignore">{scrub(render(template, **values))}</div>'
+    )
 
 
 def _number(value: float | None, digits: int = 3) -> str:

@@ -17,13 +17,13 @@ from trtlab.base.scrub import scrub
 from trtlab.errors import InputError
 from trtlab.formats.text import read_text
 from trtlab.report.html import STYLE, render, section
+from trtlab.report.notebook import without_paths
 
 _WIDGET = "application/vnd.jupyter.widget-view+json"
-_DATA_URI = re.compile(r"(data:image/\w+;base64,[A-Za-z0-9+/=]+)")
 
 
-def render_notebook(path: Path, out: Path | None = None, stopped: str | None = None) -> Path:
-    """`stopped` says why the run ended early, where the notebook cannot."""
+def render_notebook(path: Path, out: Path | None = None) -> Path:
+    """Writes the page to `out` or beside the notebook, and returns where."""
     out = out or path.with_suffix(".html")
     try:
         notebook = nbformat.reads(read_text(path), as_version=4)
@@ -31,9 +31,15 @@ def render_notebook(path: Path, out: Path | None = None, stopped: str | None = N
         raise InputError(f"{path} is not a Jupyter notebook. Give the .ipynb that papermill wrote.") from None
     if out.resolve() == path.resolve():
         raise InputError(f"The page would replace {path}. Choose another --out.")
-    if not stopped and not any(cell.get("execution_count") for cell in notebook.cells):
+    if not any(cell.get("execution_count") for cell in notebook.cells):
         raise InputError(f"{path} has not been run. Run it with papermill or in JupyterLab, and save it.")
-    stopped = _first_error(notebook) or stopped
+    write_text(out, page_of(without_paths(notebook)))
+    return out
+
+
+def page_of(notebook: Any, problem: Exception | None = None) -> str:
+    """Uses the notebook up. `problem` is what ended the run early, which the notebook may not show."""
+    stopped = _why_it_stopped(notebook, problem)
     notebook.cells, notebook.metadata = _for_readers(notebook.cells), nbformat.NotebookNode()
     exporter = HTMLExporter(
         template_name="basic", exclude_input=True, exclude_output_prompt=True, exclude_input_prompt=True
@@ -42,18 +48,21 @@ def render_notebook(path: Path, out: Path | None = None, stopped: str | None = N
     name = re.search(r"data-title[^>]*>([^<]*)<", body)
     title = Markup(f"trtlab: {name[1]}" if name else "trtlab")
     page = render("page", title=title, body=Markup(body.replace(STYLE, "")))
-    write_text(out, "".join(part if index % 2 else scrub(part) for index, part in enumerate(_DATA_URI.split(page))))
-    return out
+    return scrub(page)
 
 
-def _first_error(notebook: Any) -> str | None:
+def _why_it_stopped(notebook: Any, problem: Exception | None) -> str | None:
     outputs = (output for cell in notebook.cells for output in cell.get("outputs", []))
-    if (error := next((output for output in outputs if output.output_type == "error"), None)) is None:
-        return None
+    if error := next((output for output in outputs if output.output_type == "error"), None):
+        kind, words = error.ename, error.evalue
+    elif isinstance(problem, InputError):
+        kind, words = type(problem).__name__, str(problem)
+    else:
+        return "The Python process ended before the work was done." if problem else None
     with suppress(ValueError):  # the parameter is absent, or is what the run stopped at
         if boolean(notebook.metadata.get("papermill", {}).get("parameters", {}).get("private")):
-            return error.ename
-    return error.evalue if error.ename == "InputError" else f"{error.ename}: {error.evalue}"
+            return kind
+    return words if kind in ("InputError", "CodeStopped") else f"{kind}: {words}"
 
 
 def _for_readers(cells: list[Any]) -> list[Any]:

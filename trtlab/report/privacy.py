@@ -2,6 +2,12 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Callable
+from dataclasses import replace
+
+from trtlab.base.scrub import folders_in, without_folders
+from trtlab.report.reword import reworded
 from trtlab.result import (
     Comparison,
     Culprit,
@@ -15,7 +21,8 @@ from trtlab.result import (
     Result,
 )
 
-_SETTINGS = (
+_CUSTOM = "a custom operator"
+PUBLIC_SETTINGS = (
     "precision",
     "typing",
     "tf32",
@@ -30,8 +37,11 @@ _SETTINGS = (
 
 
 def shareable(result: Result) -> Result:
-    """The result as it is, or `anonymous` if its case is private."""
-    return anonymous(result) if result.case.get("private") else result
+    """The result without the folders of its files, or `anonymous` if its case is private."""
+    if result.case.get("private"):
+        return _without_custom_operators(anonymous(result), _custom_operators(result))
+    folders = folders_in(result.case)
+    return _reworded(result, lambda text: without_folders(text, folders)) if folders else result
 
 
 def anonymous(result: Result) -> Result:
@@ -56,7 +66,7 @@ def anonymous(result: Result) -> Result:
         quantization=QuantizationLoss(loss.own, loss.engine, {}) if loss else None,
         experiments=result.experiments,
         reproducer=result.reproducer,
-        case={key: value for key, value in result.case.items() if key in _SETTINGS},
+        case={key: value for key, value in result.case.items() if key in PUBLIC_SETTINGS},
         environment=result.environment,
         seconds=result.seconds,
         installations=[
@@ -64,6 +74,35 @@ def anonymous(result: Result) -> Result:
             for item in result.installations
         ],
     )
+
+
+def _custom_operators(result: Result) -> set[str]:
+    """Results of the first release do not list them, so every name that ONNX lacks counts too."""
+    from onnx import defs
+
+    named = {culprit.op for culprit in _all_culprits(result)}
+    if result.model is None:
+        return {name for name in named if not defs.has(name)}
+    return {name for name in [*named, *result.model.operators] if not defs.has(name)} | {*result.model.custom_operators}
+
+
+def _without_custom_operators(copy: Result, names: set[str]) -> Result:
+    """They also stand in the sentences that name operators."""
+    if not names:
+        return copy
+    for culprit in _all_culprits(copy):
+        if culprit.op in names:
+            culprit.attributes = {}
+    pattern = re.compile(rf"(?<!\w)({'|'.join(map(re.escape, sorted(names, key=len, reverse=True)))})(?!\w)")
+    return _reworded(copy, lambda text: pattern.sub(_CUSTOM, text))
+
+
+def _all_culprits(result: Result) -> list[Culprit]:
+    return [*result.culprits, *(culprit for finding in result.further for culprit in finding.culprits)]
+
+
+def _reworded(result: Result, change: Callable[[str], str]) -> Result:
+    return replace(reworded(replace(result, tensors={}), change), tensors=result.tensors)
 
 
 def _culprit(culprit: Culprit) -> Culprit:

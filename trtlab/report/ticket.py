@@ -5,7 +5,7 @@ import re
 import jinja2
 
 from trtlab.base.scrub import scrub
-from trtlab.report.privacy import anonymous
+from trtlab.report.privacy import anonymous, shareable
 from trtlab.result import Result
 
 TRACKERS = {
@@ -27,7 +27,7 @@ def ticket_text(result: Result) -> str:
     environment.filters |= {"code": _code, "text": _text}
     # The ticket goes out with the anonymous reproducer, so it never holds the user's names.
     template = environment.get_template("ticket.md")
-    return scrub(template.render(result=anonymous(result), tracker=TRACKERS[result.reproducer.addressee]))
+    return scrub(template.render(result=anonymous(shareable(result)), tracker=TRACKERS[result.reproducer.addressee]))
 
 
 def _code(value: object) -> str:

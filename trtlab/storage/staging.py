@@ -6,52 +6,65 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
 
+from trtlab.case import Case
 from trtlab.errors import InputError
+from trtlab.storage.lock import locked
+from trtlab.storage.manifest import MANIFEST, Manifest, refuse_clash
 from trtlab.storage.store import RESULT, TENSORS
 
-PRODUCTS: tuple[str, ...] = (
-    RESULT,
-    TENSORS,
-    "report.html",
-    "report.ipynb",
-    "repro",
-    "repro.zip",
-    "build.log",
-    "failed.html",
-    "failed.ipynb",
+_EXPORTED, _FIXED = ("exported.onnx", "exported.onnx.data"), ("fixed.onnx", "fixed.onnx.data")
+PRODUCTS = (
+    *(RESULT, TENSORS, "report.html", "report.ipynb", "repro", "repro.zip", "build.log"),
+    *("failed.html", "failed.ipynb", *_EXPORTED, *_FIXED),
 )
-PRODUCTS += tuple(f"{name}.onnx{data}" for name in ("exported", "fixed") for data in ("", ".data"))
-# Says that a folder's products are trtlab's own, also when a run was killed before it wrote its result.
-_MARK = ".trtlab"
+# What a batch adds to a result, and what ends with that result.
+STAMP, THUMBNAIL = "stamp.json", "thumbnail.png"
 
 
-def claim(out: Path, keep: Iterable[Path]) -> None:
-    """Makes `out`, unless writing there would replace one of `keep` or something that trtlab did not write."""
-    for path in keep:
+def claim(out: Path, case: Case) -> None:
+    """Makes `out`. Raises InputError if it is in use, or if the case is known to need a name of the user's there."""
+    for path in case.files():
         if any(path.resolve().is_relative_to((out / name).resolve()) for name in PRODUCTS):
             raise InputError(f"{path} would be replaced by the results in {out}. Choose another --out.")
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-        ours = (out / _MARK).exists() or all((out / name).exists() for name in (RESULT, TENSORS))
-        if not ours and (clash := next((name for name in PRODUCTS if (out / name).exists()), None)):
-            raise InputError(f"{out} already holds a {clash} that trtlab did not write. Choose another --out.")
-        (out / _MARK).touch()
-    except OSError as error:
-        raise InputError(f"{out} cannot be written to ({error.strerror}). Choose another --out.") from None
-    remove_leftovers(out)
+    if not (out / MANIFEST).exists() and not all((out / name).exists() for name in (RESULT, TENSORS)):
+        refuse_clash(out, PRODUCTS)
+    with locked(out):
+        manifest = Manifest(out)
+        # Other programs load a model by its name, so one of the user's is not even moved.
+        models = [*(() if case.is_onnx else _EXPORTED), *(_FIXED if case.fix else ())]
+        refuse_clash(out, filter(manifest.is_users, models))
+        if not (out / MANIFEST).exists():
+            manifest.put({})
+        remove_leftovers(out)
+
+
+@contextmanager
+def claimed(out: Path, case: Case) -> Iterator[dict[str, str]]:
+    """Claims and locks `out` for a child process, yields the child's environment, and tidies up after it."""
+    claim(out, case)
+    with locked(out) as environment:
+        try:
+            yield environment
+        finally:
+            remove_leftovers(out)
 
 
 def remove_leftovers(out: Path) -> None:
     """What processes that are gone had not finished writing."""
     for leftover in out.glob(".partial-*-*"):
         owner = leftover.name.split("-")[1]
-        if owner.isdigit() and not psutil.pid_exists(int(owner)):
-            _remove(leftover)
+        if not owner.isdigit() or psutil.pid_exists(int(owner)):
+            continue
+        if leftover.is_dir() and not leftover.is_symlink():
+            shutil.rmtree(leftover)
+        else:
+            leftover.unlink(missing_ok=True)
 
 
 class Staging:
@@ -60,24 +73,25 @@ class Staging:
     def __init__(self, out: Path | None) -> None:
         self.out = out
         self._published: set[str] = set()
+        self._replaces = Manifest(out).digests.get(RESULT) if out else None
         self.folder = Path(tempfile.mkdtemp(prefix=f".partial-{os.getpid()}-", dir=out)).absolute()
         self.discard = weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
 
     def publish(self) -> None:
         """Only renames are left by now, so a full disk has failed before the old result is touched."""
         assert self.out is not None
-        (self.out / RESULT).unlink(missing_ok=True)
-        for name in reversed(PRODUCTS):
-            if (self.folder / name).exists():
-                _remove(self.out / name)
-                (self.folder / name).replace(self.out / name)
-                self._published.add(name)
-            elif name not in self._published:
-                _remove(self.out / name)
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
+        manifest = Manifest(self.out)
+        # The lock is free between a notebook's steps.
+        if manifest.digests.get(RESULT) not in (None, self._replaces):
+            raise InputError(f"Another run has written its result into {self.out} meanwhile. Choose another --out.")
+        paths = [path for name in reversed(PRODUCTS) for path in (self.folder / name, *(self.folder / name).rglob("*"))]
+        files = {path.relative_to(self.folder).as_posix(): path for path in paths if path.is_file()}
+        earlier = [name for name in manifest.names_in({*PRODUCTS, STAMP, THUMBNAIL}) if name not in self._published]
+        # A model that the user has edited still needs its weights.
+        earlier = [
+            name for name in earlier if not (name.endswith(".data") and manifest.is_users(name.removesuffix(".data")))
+        ]
+        # result.json goes first and comes last, so a folder that has it is whole.
+        manifest.put(files, dict.fromkeys([RESULT, *earlier]))
+        self._published |= files.keys()
+        self._replaces = manifest.digests[RESULT]

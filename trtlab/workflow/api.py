@@ -23,10 +23,10 @@ def investigate(
     """
     with Investigation(Case.of({"model": model, "inputs": inputs, **settings}), out) as investigation:
         result = investigation.finish()
-    if result.folder and report:
-        from trtlab.workflow.execute import report_stored
+        if result.folder and report:
+            from trtlab.workflow.execute import report_stored
 
-        report_stored(result.folder)
+            report_stored(result.folder)
     return result
 
 

@@ -11,38 +11,49 @@ from typing import Any
 
 from trtlab.base.background import in_background
 from trtlab.base.bundled import NOTEBOOKS
-from trtlab.base.files import write_text
 from trtlab.base.progress import say
+from trtlab.base.watch import watching
 from trtlab.case import Case
-from trtlab.errors import InputError
+from trtlab.errors import CodeStopped, InputError
 from trtlab.result import Result
 from trtlab.storage import store
-from trtlab.storage.staging import claim, remove_leftovers
+from trtlab.storage.lock import locked
+from trtlab.storage.manifest import write_listed
+from trtlab.storage.staging import claimed
 from trtlab.workflow.kernel import own_kernel
 
 
 def run_with_report(case: Case, out: Path) -> Result:
     """Investigates in a kernel, and returns the result without its tensors."""
-    claim(out, case.files())
     parameters = {**case.to_dict(), "out": str(out)}
     if case.model_args:  # as text, since papermill would turn a tuple into a string
         parameters["model_args"] = [f"{name}={value!r}" for name, value in case.model_args.items()]
-    try:
-        _execute(parameters, out)
-    finally:
-        remove_leftovers(out)
-    return store.load(out, tensors=False)
+    with claimed(out, case) as lock:
+        _execute(parameters, out, lock)
+        return store.load(out, tensors=False)
 
 
 def report_stored(folder: Path) -> Path:
     """Writes the report of a finished result without running any model, and returns the notebook."""
     result = store.load(folder, tensors=False)
-    _execute({"stored": str(folder), "private": result.case.get("private", False)}, folder)
+    with locked(folder) as lock:
+        _execute({"stored": str(folder), "private": result.case.get("private", False)}, folder, lock)
     return folder / "report.ipynb"
 
 
-def _execute(parameters: dict[str, Any], out: Path) -> None:
-    with own_kernel() as kernel, tempfile.TemporaryDirectory(prefix="trtlab-") as folder:
+def _execute(parameters: dict[str, Any], out: Path, lock: dict[str, str]) -> None:
+    begun: list[Any] = []
+
+    def on_start(notebook: Any) -> None:
+        begun.append(notebook)
+        # This process only waits for the kernel, so the slow import that the page needs happens meanwhile.
+        in_background(lambda: importlib.import_module("trtlab.report.page"))
+
+    with (
+        watching() as watch,
+        own_kernel(lock | watch.environment) as kernel,
+        tempfile.TemporaryDirectory(prefix="trtlab-") as folder,
+    ):
         # Slow imports, so the kernel starts up meanwhile.
         import nbformat
         import papermill
@@ -60,31 +71,43 @@ def _execute(parameters: dict[str, Any], out: Path) -> None:
                 request_save_on_cell_execute=False,
                 stderr_file=sys.stderr,
                 km=kernel,
-                # This process only waits for the kernel, so the slow import that the page needs happens meanwhile.
-                on_notebook_start=lambda notebook: in_background(lambda: importlib.import_module("trtlab.report.page")),
+                on_notebook_start=on_start,
             )
         except Exception as error:
             problem = error
-        if not executed.exists():
-            raise problem or RuntimeError("papermill wrote no notebook")
-        notebook = nbformat.read(executed, as_version=4)
-    _publish(notebook, out, problem)
+        if not begun:
+            raise problem or RuntimeError("papermill did not start the notebook")
+        # papermill writes nothing if the kernel dies.
+        notebook = nbformat.read(executed, as_version=4) if executed.exists() else begun[0]
+        try:
+            watch.check()
+        except CodeStopped as stop:
+            problem = stop
+    _publish(notebook, out, problem or _exit_in(notebook))
+
+
+def _exit_in(notebook: Any) -> CodeStopped | None:
+    """papermill takes an exit with status 0 for success, and an earlier result would then pass for this one."""
+    errors = [output.get("ename") for cell in notebook.cells for output in cell.get("outputs", [])]
+    return CodeStopped("The model's code exits the program. Remove that.") if "SystemExit" in errors else None
 
 
 def _publish(notebook: Any, out: Path, problem: Exception | None) -> None:
     import nbformat
 
-    from trtlab.report.page import render_notebook
+    from trtlab.report.notebook import without_paths
+    from trtlab.report.page import page_of
 
     say("writing the page")
-    for key in ("input_path", "output_path"):
-        notebook.metadata.papermill.pop(key, None)
+    notebook = without_paths(notebook)
     # A failed run must not pass its page off as that of the result that is already there.
-    path = out / ("failed.ipynb" if problem and (out / store.RESULT).exists() else "report.ipynb")
-    write_text(path, nbformat.writes(notebook))
-    page = render_notebook(path, stopped="The Python process ended before the work was done." if problem else None)
+    stem = "failed" if problem and (out / store.RESULT).exists() else "report"
+    page, text = out / f"{stem}.html", nbformat.writes(notebook)
+    write_listed(out, {f"{stem}.ipynb": text, page.name: page_of(notebook, problem)})
+    if isinstance(problem, CodeStopped):
+        raise problem
     name, words = getattr(problem, "ename", None), getattr(problem, "evalue", "")
-    if name == "InputError":
+    if name in ("InputError", "CodeStopped"):
         raise InputError(words)
     if name in ("OSError", "PermissionError"):
         raise OSError(words)

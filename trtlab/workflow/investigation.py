@@ -5,17 +5,20 @@ from __future__ import annotations
 import functools
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from trtlab.base.guard import guarded
 from trtlab.base.progress import say
 from trtlab.case import Case
-from trtlab.errors import ExportError, InputError
+from trtlab.errors import CodeStopped, ExportError, InputError
 from trtlab.feed.deployment import Deployment
 from trtlab.result import Result, SavedStudy
 from trtlab.runners.contract import Runner, traits_of
 from trtlab.runners.tensorrt.choose import runners_for
 from trtlab.storage import store
+from trtlab.storage.lock import locked
 from trtlab.storage.staging import Staging, claim
 
 if TYPE_CHECKING:
@@ -36,7 +39,11 @@ def _step(after: str | None) -> Callable[[Callable[[Investigation], None]], Call
             started = time.perf_counter()
             try:
                 if self._steps is not None or after is None:
-                    method(self)
+                    with self._lock():
+                        method(self)
+            except SystemExit as leaving:  # its status would be taken for a verdict
+                self.close()
+                raise CodeStopped(f"The model's code exits the program, with {leaving.code!r}. Remove that.") from None
             except BaseException:
                 self.close()
                 raise
@@ -55,6 +62,7 @@ class Investigation:
     def __init__(self, case: Case, out: str | Path | None = None, runner: Runner | None = None) -> None:
         self.case = case
         self._out = Path(out).expanduser() if out else None
+        self._held = ExitStack()
         self._deployment = Deployment.of(case)
         self._runners = [runner] if runner else runners_for(self._deployment)
         self.result = Result(case.title, case=case.to_dict())
@@ -63,7 +71,7 @@ class Investigation:
         self._saved: set[str] = set()
         self._reopened = False
         if self._out:
-            claim(self._out, case.files())
+            claim(self._out, case)
 
     @classmethod
     def reopen(cls, folder: str | Path) -> Investigation:
@@ -120,6 +128,8 @@ class Investigation:
         from trtlab.diagnose.saved import compare_saved
 
         self.export()
+        if infer:
+            infer = guarded("Your infer function", self.case.timeout)(infer)
         try:
             return compare_saved(self._ready.subject, self._ready.builds, infer)
         finally:
@@ -147,12 +157,18 @@ class Investigation:
             self._steps.forget_engines()
 
     def __enter__(self) -> Investigation:
+        self._held.enter_context(self._lock())
         return self
 
     def __exit__(self, *error: Any) -> None:
-        self.close()
-        if "_staging" in vars(self):
-            self._staging.discard()
+        with self._held:
+            self.close()
+            if "_staging" in vars(self):
+                self._staging.discard()
+
+    def _lock(self) -> AbstractContextManager[object]:
+        """Not held between a notebook's steps, since nothing says that the next will ever come."""
+        return locked(self._out) if self._out else nullcontext()
 
     @functools.cached_property
     def _staging(self) -> Staging:
@@ -170,6 +186,7 @@ class Investigation:
 
     def _save(self, out: Path) -> None:
         store.save(self.result, self._staging.folder)
-        self._staging.publish()
+        with self._lock():
+            self._staging.publish()
         self.result.folder = out
         self._saved = set(self._done)

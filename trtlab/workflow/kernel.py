@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -26,11 +27,12 @@ class _Manager(KernelManager):
 
 
 @contextmanager
-def own_kernel() -> Iterator[KernelManager]:
-    """Yields at once, while the kernel starts up."""
+def own_kernel(environment: Mapping[str, str]) -> Iterator[KernelManager]:
+    """Yields at once, while the kernel starts up with `environment` added to this process's."""
     manager = _Manager()
     try:
-        manager.start_kernel(extra_arguments=["--HistoryManager.enabled=False", "--IPKernelApp.log_level=ERROR"])
+        arguments = ["--HistoryManager.enabled=False", "--IPKernelApp.log_level=ERROR"]
+        manager.start_kernel(extra_arguments=arguments, env={**os.environ, **environment})
         yield manager
     finally:
         for client in manager.clients:

@@ -12,7 +12,7 @@ from trtlab.base.progress import say
 from trtlab.base.scrub import scrub
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.diagnose.explain import explain
-from trtlab.errors import InputError, first_line
+from trtlab.errors import CodeStopped, InputError, first_line
 from trtlab.fix.triage import treat
 from trtlab.formats.onnx_model import write_model
 from trtlab.judge import shapes, verdict
@@ -144,6 +144,8 @@ class Steps:
         """A defect in a later step must not cost the user the verdict."""
         try:
             yield
+        except CodeStopped as error:
+            record.notes(self._result, [Note(f"The {what} was cut short by the model's code.", str(error))])
         except (OSError, InputError):
             raise
         except Exception as error:

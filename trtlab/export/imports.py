@@ -1,0 +1,114 @@
+"""Gives a factory imports of its own, so that it gets today's files and the user's imports stay as they are."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import linecache
+import sys
+import sysconfig
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder, SourceFileLoader
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
+
+# Shared even where they run from a checkout.
+_SHARED = ("__main__", "__mp_main__", "trtlab", "torch")
+
+
+class Imports:
+    """The user's modules, as a factory in `folder` imports them. Installed libraries are shared."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._search_path = folder, [str(folder)]
+        self._modules: dict[str, ModuleType] = {}
+        importlib.invalidate_caches()
+        linecache.checkcache()
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """For every call of the user's code, since forward may import too."""
+        hidden = _take(self._users_packages(sys.modules) | {_package(name) for name in self._modules})
+        shared, search_path = set(sys.modules), list(sys.path)
+        sys.modules.update(self._modules)
+        sys.path[:0] = self._search_path
+        sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
+        try:
+            yield
+        finally:
+            sys.meta_path.remove(self)
+            self._modules = _take(self._users_packages(sys.modules.keys() - shared))
+            sys.modules.update(hidden)
+            self._restore(search_path)
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        """As Python's own finder, but without cached bytecode for the user's files."""
+        spec = PathFinder.find_spec(name, path, target)
+        if spec and spec.origin and type(spec.loader) is SourceFileLoader:
+            is_users = not self._is_library(Path(spec.origin).parent)
+            if is_users and _package(name) not in _SHARED:
+                spec.loader = _FromSource(name, spec.origin)
+        return spec
+
+    def _restore(self, search_path: list[str]) -> None:
+        """Folders that the user's code added stay its own, and those that a library added stay for all."""
+        added = list(sys.path)
+        for entry in search_path:
+            if entry in added:
+                added.remove(entry)
+        self._search_path = [entry for entry in added if not self._is_library(Path(entry))]
+        sys.path[:] = [*search_path, *(entry for entry in added if entry not in self._search_path)]
+
+    def _users_packages(self, names: Iterable[str]) -> set[str]:
+        return {name for name in list(names) if "." not in name and name not in _SHARED and self._is_users(name)}
+
+    def _is_users(self, name: str) -> bool:
+        homes = _homes(sys.modules.get(name))
+        if not homes or any(map(self._is_library, homes)):
+            return False
+        is_neighbour = (self._folder / name).is_dir() or (self._folder / f"{name}.py").is_file()
+        return is_neighbour or not _has_compiled_code(name)
+
+    def _is_library(self, home: Path) -> bool:
+        return home != self._folder and _holds_libraries(home)
+
+
+class _FromSource(SourceFileLoader):
+    """Cached bytecode passes for fresh after an edit that keeps the file's size and falls in the same second."""
+
+    def get_code(self, fullname: str) -> CodeType:
+        return compile(self.get_data(self.path), self.path, "exec", dont_inherit=True)
+
+
+def _package(name: str) -> str:
+    return name.partition(".")[0]
+
+
+def _take(packages: Collection[str]) -> dict[str, ModuleType]:
+    return {name: sys.modules.pop(name) for name in list(sys.modules) if _package(name) in packages}
+
+
+def _attribute(module: object, name: str) -> Any:
+    """Without waking a module that loads on first use."""
+    return object.__getattribute__(module, "__dict__").get(name) if issubclass(type(module), ModuleType) else None
+
+
+def _homes(module: object) -> list[Path]:
+    """The folders that a top-level module or package lies in."""
+    places = _attribute(module, "__path__") or [_attribute(module, "__file__")]
+    return [Path(place).parent for place in places if isinstance(place, str)]
+
+
+def _has_compiled_code(package: str) -> bool:
+    """Such a package registers operators and types, which cannot be done twice."""
+    members = [module for name, module in list(sys.modules.items()) if _package(name) == package]
+    return any(str(_attribute(module, "__file__")).endswith(tuple(EXTENSION_SUFFIXES)) for module in members)
+
+
+@functools.cache
+def _holds_libraries(folder: Path) -> bool:
+    if {"site-packages", "dist-packages"} & set(folder.parts):
+        return True
+    return folder.is_relative_to(sysconfig.get_path("stdlib")) or any(folder.glob("*.dist-info"))

@@ -1,0 +1,35 @@
+"""The one way in which a model's own Python is run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+
+from trtlab.base.guard import guarded
+from trtlab.case import Case
+from trtlab.export.imports import Imports
+
+
+@dataclass(frozen=True)
+class UserCode:
+    """How long a model's code may take, and a factory's imports."""
+
+    timeout: float = Case().timeout
+    imports: Imports | None = None
+
+    @classmethod
+    def of(cls, case: Case) -> UserCode:
+        """With nothing imported yet."""
+        return cls(
+            case.timeout, Imports(case.model_file.resolve().parent) if case.model_file and case.factory else None
+        )
+
+    @contextmanager
+    def running(self, what: str, at_least: float = 0.0) -> Iterator[None]:
+        """Raises CodeStopped if the block exits, or outlasts both the timeout and `at_least` seconds."""
+        imports = self.imports.active() if self.imports else nullcontext()
+        # The case's paths start at the working folder, so that is put back if the code changes it.
+        with chdir(Path.cwd()), imports, guarded(what, max(self.timeout, at_least)):
+            yield

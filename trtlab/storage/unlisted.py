@@ -1,0 +1,28 @@
+"""Tells which files belong to the result in a folder without a manifest, as the first release wrote them."""
+
+from __future__ import annotations
+
+import zipfile
+from contextlib import suppress
+from pathlib import Path
+
+from trtlab.errors import InputError
+from trtlab.storage import store
+
+
+def unlisted_files(folder: Path) -> list[str]:
+    """Those that its result.json accounts for. Nothing shows whether the user has changed them since."""
+    try:
+        result = store.load(folder, tensors=False)
+    except InputError:
+        return []
+    names = [store.RESULT, store.TENSORS, "build.log", "stamp.json", "thumbnail.png"]
+    names += ["report.html", "report.ipynb", "failed.html", "failed.ipynb"]
+    if result.model and result.model.origin.startswith("exported"):
+        names += ["exported.onnx", "exported.onnx.data"]
+    if result.fix and result.fix.file:
+        names += ["fixed.onnx", "fixed.onnx.data"]
+    if result.reproducer:
+        with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(folder / "repro.zip") as archive:
+            names += ["repro.zip", *(name for name in archive.namelist() if name.startswith("repro/"))]
+    return [name for name in names if (folder / name).is_file()]
