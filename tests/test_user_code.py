@@ -53,6 +53,12 @@ def test_an_exit_is_bad_input(tmp_path, place, line):
     assert os._exit is real
 
 
+def test_an_exit_on_an_input_that_trtlab_made_up_is_no_pass(tmp_path):
+    model = factory(tmp_path, forward="if not x.eq(1).all(): sys.exit(0)")
+    with pytest.raises(InputError, match="forward exits the program"):
+        output_of(model)
+
+
 @pytest.mark.parametrize("place", ["factory", "forward", "export"])
 def test_a_hang_ends_at_the_timeout(tmp_path, place, monkeypatch):
     monkeypatch.setattr(exporter, "_LEAST_SECONDS", 0)

@@ -19,7 +19,7 @@ _NAME = r"[^\s/\\'\"`<>,;:&|()\[\]{}=*“”]+"
 _POSIX_PATH = re.compile(rf"(?<![\w./<~…*\])}}-])(?P<root>~|TMP|…)?(?P<folder>(?:/{_NAME})+)/(?P<name>{_NAME})")
 _WINDOWS_FOLDER = re.compile(
     rf"(?<![\w\\])(?:[A-Za-z]:(?:\\{{1,2}}|/(?!/))|(?:~|TMP|…)\\{{1,2}}|\\\\{{1,3}}(?=\w))"
-    rf"(?:{_NAME}(?: (?!-){_NAME}){{0,3}}(?:\\{{1,2}}|/))+"
+    rf"(?:{_NAME}(?: (?=\w){_NAME}){{0,3}}\\{{1,2}}|{_NAME}/)+"
 )
 # Exporters name nodes like paths, as in /encoder/conv/Conv, and those names have to stay.
 _FILE_NAME = re.compile(

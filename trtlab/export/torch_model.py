@@ -51,8 +51,6 @@ class TorchModel:
             outputs = given.run(feeds)
         try:
             calm = twin.run(feeds)
-        except CodeStopped:
-            raise
         except InputError:
             return self
         same = calm.keys() == outputs.keys() and all(calm[name].tobytes() == outputs[name].tobytes() for name in calm)

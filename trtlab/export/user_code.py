@@ -9,15 +9,17 @@ from pathlib import Path
 
 from trtlab.base.guard import guarded
 from trtlab.case import Case
+from trtlab.errors import CodeStopped
 from trtlab.export.imports import Imports
 
 
-@dataclass(frozen=True)
+@dataclass
 class UserCode:
     """How long a model's code may take, and a factory's imports."""
 
     timeout: float = Case().timeout
     imports: Imports | None = None
+    stopped: str | None = None
 
     @classmethod
     def of(cls, case: Case) -> UserCode:
@@ -29,7 +31,17 @@ class UserCode:
     @contextmanager
     def running(self, what: str, at_least: float = 0.0) -> Iterator[None]:
         """Raises CodeStopped if the block exits, or outlasts both the timeout and `at_least` seconds."""
+        self.check()
         imports = self.imports.active() if self.imports else nullcontext()
         # The case's paths start at the working folder, so that is put back if the code changes it.
-        with chdir(Path.cwd()), imports, guarded(what, max(self.timeout, at_least)):
-            yield
+        try:
+            with chdir(Path.cwd()), imports, guarded(what, max(self.timeout, at_least)):
+                yield
+        except CodeStopped as stop:
+            self.stopped = str(stop)
+            raise
+
+    def check(self) -> None:
+        """Raises CodeStopped if the code ever was, since a caller may have taken that for a refused input."""
+        if self.stopped:
+            raise CodeStopped(self.stopped)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from trtlab.base.progress import say
-from trtlab.base.scrub import scrub
+from trtlab.base.scrub import folders_in, scrub, without_folders
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.diagnose.explain import explain
 from trtlab.errors import CodeStopped, InputError, first_line
@@ -61,7 +61,8 @@ class Steps:
         if not self.subject.lack_of_reference and first.runner.can_run:
             importlib.import_module("scipy.ndimage")
         if log := "".join(build.outcome.log for build in self.builds):
-            (self._folder / "build.log").write_text(scrub(log), encoding="utf-8")
+            log = scrub(without_folders(log, folders_in(self._result.case)))
+            (self._folder / "build.log").write_text(log, encoding="utf-8")
         record.engines(self._result, self.builds)
         record.notes(self._result, departures(self.subject, self.builds))
 
@@ -81,6 +82,8 @@ class Steps:
         if shapes.has_profile(subject) and can_compare and can_run and not self._result.shape_trials:
             self.sweep_shapes()
         self._chain = examine(subject, self.builds)
+        if subject.torch:
+            subject.torch.model.code.check()
         self._ruling = verdict.decide(subject, self._chain)
         record.chain(self._result, subject, self._chain)
         record.ruling(self._result, self._ruling)
