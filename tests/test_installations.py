@@ -80,6 +80,13 @@ def test_a_kernel_that_only_one_build_chose_is_named(tmp_path):
     assert not runner.asked[-1][1].reuses_timings
 
 
+@pytest.mark.parametrize("private", [False, True])
+def test_saved_against_fresh_names_the_kernels_unless_it_is_private(tmp_path, private):
+    case = trtlab.Case.of({"model": saved(segmenter(opset=17), tmp_path), "inputs": X, "private": private})
+    study = trtlab.Investigation(case, runner=Unlucky()).compare_saved()
+    assert ("m: fast in one build" in study._repr_html_()) != private
+
+
 def test_an_engine_file_that_differs_by_its_flags_is_not_stale(tmp_path):
     (tmp_path / "model.engine").write_bytes(plan_of(retype(overflowing("float"), "fp16")))
     result = investigate(saved(overflowing("float"), tmp_path), X, WeaklyTyped(), engine=tmp_path / "model.engine")

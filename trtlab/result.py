@@ -337,6 +337,8 @@ class SavedStudy(Displayable):
     cause: Cause | None = None
     # Each layer for which the second build chose another kernel.
     kernels: list[str] = field(default_factory=list)
+    # Then it shows itself without names.
+    private: bool = False
 
 
 @dataclass

@@ -54,6 +54,7 @@ def compare_saved(subject: Subject, builds: Sequence[Build], infer: Infer | None
     study = SavedStudy(
         subject.samples.labels + [f"shifted copy {n + 1}" for n in range(len(extra))],
         {"reference": Series("reference")},
+        private=subject.case.private,
     )
     with ExitStack() as engines:
         runs = _runs(subject, builds, study, engines, infer)

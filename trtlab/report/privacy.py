@@ -19,6 +19,8 @@ from trtlab.result import (
     Link,
     QuantizationLoss,
     Result,
+    SavedStudy,
+    Series,
 )
 
 _CUSTOM = "a custom operator"
@@ -74,6 +76,17 @@ def anonymous(result: Result) -> Result:
             for item in result.installations
         ],
     )
+
+
+def shareable_study(study: SavedStudy) -> SavedStudy:
+    """If it is private, a copy without the names of samples and layers, or words quoted from a library."""
+    if not study.private:
+        return study
+    series = {
+        key: Series(item.label, item.scores, item.ratios, item.wrong, item.note and "It did not run.")
+        for key, item in study.series.items()
+    }
+    return SavedStudy([f"sample {index}" for index in range(len(study.samples))], series, study.summary, study.cause)
 
 
 def _custom_operators(result: Result) -> set[str]:

@@ -10,7 +10,7 @@ import numpy as np
 from trtlab.base.background import in_background
 from trtlab.report import pictures
 from trtlab.report.html import Section, section
-from trtlab.report.privacy import shareable
+from trtlab.report.privacy import shareable, shareable_study
 from trtlab.report.view import MaskView, OutputView, view_of, views_of
 from trtlab.result import Result, SavedStudy
 from trtlab.tasks.plain import PlainTensor
@@ -109,6 +109,7 @@ def shapes(result: Result) -> Section:
 
 def saved_study(study: SavedStudy) -> Section:
     """The top score over the samples, for each way of running the engine."""
+    study = shareable_study(study)
     scores = {series.label: series.scores for series in study.series.values() if series.scores}
     return section("saved", study=study, curve=_figures().over_samples(scores, True))
 

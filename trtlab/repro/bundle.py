@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from trtlab.base.files import is_file
-from trtlab.base.scrub import scrub
+from trtlab.base.scrub import folders_in, scrub, without_folders
 from trtlab.base.tensors import cast, dtype_named, finite
 from trtlab.compare.measure import deviation
 from trtlab.diagnose.evidence import Evidence
@@ -125,6 +125,7 @@ def _write_verbose_log(evidence: Evidence, piece: Piece, folder: Path) -> Engine
             log, summary = engine.log, engine.summary
     except EngineFailure as failure:
         log, summary = f"{failure.log}\n{failure.message}\n", EngineSummary()
+    log = without_folders(log, folders_in(evidence.subject.case.to_dict()))
     (folder / "verbose.log").write_text(scrub(log), encoding="utf-8")
     return summary
 
