@@ -86,7 +86,10 @@ def shareable_study(study: SavedStudy) -> SavedStudy:
         key: Series(item.label, item.scores, item.ratios, item.wrong, item.note and "It did not run.")
         for key, item in study.series.items()
     }
-    return SavedStudy([f"sample {index}" for index in range(len(study.samples))], series, study.summary, study.cause)
+    summary = study.summary
+    for note in filter(None, (item.note for item in study.series.values())):
+        summary = summary.replace(note, "")
+    return SavedStudy([f"sample {index}" for index in range(len(study.samples))], series, summary, study.cause)
 
 
 def _custom_operators(result: Result) -> set[str]:
