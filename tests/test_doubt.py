@@ -98,7 +98,9 @@ def test_a_wrong_node_with_a_body_is_named(tmp_path, node):
     head = "(float[4,4] x, bool flag, int64 trips) => (float[4,4] y)"
     model, op = graph(f"{head} {{ a = Tanh(x)  c = {node}  y = Neg(c) }}", trips=np.int64(3)), node.split("(")[0]
     feeds = {"x": normal(4, 4), "flag": np.array(True)}
-    result = investigate(saved(model, tmp_path), feeds, PlantedRunner(Plant("Add"), Plant("Mul")), tmp_path / "out", fix=True)
+    result = investigate(
+        saved(model, tmp_path), feeds, PlantedRunner(Plant("Add"), Plant("Mul")), tmp_path / "out", fix=True
+    )
     assert (*found(result), [culprit.op for culprit in result.culprits]) == ("mismatch", "tensorrt", "operator", [op])
 
 
