@@ -21,7 +21,7 @@ def band_of(scene, precision):
     return Band.of(retype(scene.model, precision), scene.feeds, Numerics(precision), scene.model)
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0, 7])
 @pytest.mark.parametrize("head", HEADS)
 def test_healthy_choices_are_inside_the_band_and_spoilt_ones_are_not(head, seed):
     scene = Scene(head, seed)

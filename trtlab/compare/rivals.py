@@ -60,7 +60,7 @@ def field_of(
     A ranking also admits all down to `cutoff`, which it reaches if earlier choices leave it fewer scores.
     """
     if node.op_type in decisions.RANKINGS:
-        return _ranked(node, arguments[0], units[0], compute(arguments)[0], cutoff)
+        return _ranked(node, arguments, units[0], compute, cutoff)
     if node.op_type == "NonMaxSuppression":
         return _suppressed(node, arguments, units, len(compute(arguments)[0]))[0]
     index = np.flatnonzero(arguments[0])[None]
@@ -126,20 +126,21 @@ def hides_options(node: ir.Node, arguments: list[Any], units: list[np.ndarray]) 
 
 
 def _ranked(
-    node: ir.Node, scores: np.ndarray, unit: np.ndarray, choice: np.ndarray, cutoff: np.ndarray | None
+    node: ir.Node, arguments: list[Any], unit: np.ndarray, compute: Compute, cutoff: np.ndarray | None
 ) -> Field:
-    axis = decisions.axis_of(node)
-    places, among = choice.shape[axis] if node.op_type == "TopK" else 1, scores.shape[axis]
-    if not choice.size or np.isnan(scores).any():
+    scores, axis = arguments[0], decisions.axis_of(node)
+    places, among = arguments[1].item() if len(arguments) > 1 else walk.attribute(node, "k", 1), scores.shape[axis]
+    if not (places and scores.size) or np.isnan(scores).any():
         raise Unclear
     keys = np.moveaxis(-scores if decisions.is_ascending(node) else scores, axis, -1).reshape(-1, among)
     play = _IN_A_PAIR * np.moveaxis(unit, axis, -1).reshape(-1, among)
     low, high = keys - play, keys + play
-    own = np.partition(low, -places, 1)[:, -places, None]
+    # Earlier choices may be sure of fewer scores than there are places, and then any other could fill one.
+    own = np.partition(low, -places, 1)[:, -places, None] if places <= among else np.full((len(low), 1), -np.inf)
     cutoff = np.minimum(own, cutoff) if cutoff is not None and cutoff.shape == own.shape else own
     valid = high >= cutoff
     if node.op_type != "TopK" and not unit.any():  # of exact scores that are equal, ONNX says which is taken
-        valid &= np.arange(among) == choice.reshape(-1, 1)
+        valid &= np.arange(among) == compute(arguments)[0].reshape(-1, 1)
     index = np.lexsort((-keys, ~valid))[:, : valid.sum(1).max()]
     valid = np.take_along_axis(valid, index, 1)
     index = np.where(valid, index, index[:, :1])
@@ -149,6 +150,8 @@ def _ranked(
 
 def _memberships(node: ir.Node, arguments: list[Any], field: Field) -> list[list[Any]]:
     """Each list keeps those that must be in it, and the others take turns in the places that are left."""
+    if field.among < field.places:
+        raise Unclear
     if field.index.shape[1] == field.places:
         return [results_of(node, arguments, field.index)]
     best_outsider = -np.partition(np.where(field.valid, -field.high, np.inf), field.places, 1)[:, field.places, None]

@@ -120,9 +120,9 @@ def _match(branches: Branches, seen: np.ndarray, slack: np.ndarray) -> np.ndarra
     if any(len(table.field.index) != len(seen) for table in tables):
         raise Unclear
     scaled, lanes = np.zeros(seen.shape), list(range(len(seen)))
-    if lister.op_type == "TopK":
-        if any(table.field.places != seen.shape[1] for table in tables):
-            raise Unclear
+    if lister.op_type == "TopK" and any(table.field.places != seen.shape[1] for table in tables):
+        raise Unclear
+    if lister.op_type == "TopK" and tables[0].field.among >= seen.shape[1]:
         # Of many lanes, most hold the reference's own list and need no search.
         own = np.s_[:, :, : seen.shape[1]]
         scaled = scaled_error(seen, slack, tables[0].values[own], tables[0].spread[own])
