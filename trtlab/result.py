@@ -262,6 +262,8 @@ class ModelSummary:
     outputs: list[Spec]
     operators: dict[str, int]
     parameters: int
+    # Those that are not ONNX's own, whose names and attributes are the user's.
+    custom_operators: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -335,6 +337,8 @@ class SavedStudy(Displayable):
     cause: Cause | None = None
     # Each layer for which the second build chose another kernel.
     kernels: list[str] = field(default_factory=list)
+    # Then it shows itself without names.
+    private: bool = False
 
 
 @dataclass
