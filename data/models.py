@@ -63,3 +63,19 @@ class Warp(nn.Module):
 
 def warp(mode: str = "bilinear", padding: str = "zeros") -> nn.Module:
     return Warp(mode, padding).eval()
+
+
+class EdgeAttention(nn.Module):
+    """Scores each of a graph's 100 edges against the one of 24 nodes that it points to, in 8 heads."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.query, self.key = nn.Linear(128, 128), nn.Linear(128, 128)
+
+    def forward(self, nodes: torch.Tensor, edges: torch.Tensor, target: torch.Tensor) -> dict[str, torch.Tensor]:
+        queries = self.query(nodes.index_select(0, target)).view(-1, 8, 16)
+        return {"scores": (queries * self.key(edges).view(-1, 8, 16)).sum(-1)}
+
+
+def edge_attention() -> nn.Module:
+    return seeded(EdgeAttention())

@@ -71,3 +71,12 @@ def test_well_known_warnings_get_a_plain_sentence():
     lines += ["[W] TensorRT will only use linear formats for this 3D layer", "[W] Something new", "[V] chatter"]
     meanings = [item.meaning for item in messages("".join(f"[12/25/2026] [TRT] {line}\n" for line in lines))]
     assert [meaning and meaning.split()[0] for meaning in meanings] == ["Harmless", "Costs", "Costs", None]
+
+
+def test_commands_and_trtexec_files_start_at_the_case_file(tmp_path):
+    (tmp_path / "start.sh").touch()
+    (tmp_path / "build.log").touch()
+    given = {"model": MODEL, "via": ["./start.sh -u", "./start.sh", "ssh box python3"], "trtexec": "build.log"}
+    case = Case.of(given, tmp_path)
+    assert case.via == (f"{tmp_path}/start.sh -u", f"{tmp_path}/start.sh", "ssh box python3")
+    assert case.trtexec == f"{tmp_path}/build.log"

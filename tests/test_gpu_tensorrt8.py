@@ -46,7 +46,7 @@ def test_the_agent_with_either_way_of_binding(runner, name):
     assert outcome.startswith("ok"), outcome
 
 
-def test_a_data_dependent_shape_needs_named_tensors(runner):
+def test_a_data_dependent_shape_needs_the_newer_api(runner):
     outcome = selfcheck.check(runner, "a data-dependent shape", read_command(f"--onnx=m.onnx {FLAGS}").flags)
     assert outcome.startswith("refused" if os.environ["TRTLAB_BINDING_API"] else "ok"), outcome
 

@@ -34,6 +34,14 @@ def test_a_result_of_another_model_or_input_is_refused(tmp_path):
         trtlab.investigate(saved(segmenter(), tmp_path), normal(1, 3, 16, 16), observed=RECORDED)
 
 
+@pytest.mark.parametrize(
+    ("flags", "words"), [("--fp16", "built in FP32"), ("--onnx=m --directIO", "other builder flags")]
+)
+def test_a_result_of_another_build_is_refused(tmp_path, flags, words):
+    with pytest.raises(InputError, match=words):
+        trtlab.investigate(saved(scattering(), tmp_path), X, observed=RECORDED, trtexec=flags)
+
+
 def test_a_result_that_was_copied_in_part_is_refused(tmp_path):
     (tmp_path / "kit-result.npz").write_bytes(RECORDED.read_bytes()[:5000])
     with pytest.raises(InputError, match="kit-result.npz"):
@@ -42,7 +50,8 @@ def test_a_result_that_was_copied_in_part_is_refused(tmp_path):
 
 def test_the_kit_says_when_it_cannot_run_and_overwrites_nothing(tmp_path, cli, without_gpu):
     np.save(tmp_path / "x.npy", X)
-    assert cli("kit", saved(scattering(), tmp_path), "--input", "x.npy", "--trtexec=--fp16").returncode == 0
+    packed = cli("kit", saved(scattering(), tmp_path), "--input", "x.npy", "--trtexec=--fp16", "--private")
+    assert packed.stdout.endswith("model.onnx --input x.npy --private --observed kit-result.npz\n")
     assert {"__main__.py", "agent.py", "job.json"} <= set(zipfile.ZipFile(tmp_path / "kit.zip").namelist())
 
     def run():

@@ -34,7 +34,7 @@ def test_demo_batch_and_lab_run_from_an_installed_copy(tmp_path, source, without
             [sys.executable, *arguments], cwd=tmp_path, env=environment, capture_output=True, text=True
         )
 
-    assert run("-c", "import trtlab.bundled as b; print(b.DATA)").stdout.startswith(str(site))
+    assert run("-c", "import trtlab.base.bundled as b; print(b.DATA)").stdout.startswith(str(site))
     assert run("-m", "trtlab", "lab", "work", "--jupyter-arg=--version").stdout.startswith("4.")
     (tmp_path / "work/one.yaml").write_text("cases: [{name: one, model: 'data/unet.py:build', inputs: data/images}]")
     assert run("-m", "trtlab", "batch", "work/one.yaml", "--out", "one").returncode == 3

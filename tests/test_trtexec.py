@@ -2,9 +2,10 @@
 
 import shlex
 
+import numpy as np
 import pytest
 from graphs import graph, normal, saved, segmenter
-from planted import investigate
+from planted import compute, investigate
 
 from trtlab import Case, InputError
 from trtlab.base.numerics import Numerics
@@ -30,6 +31,9 @@ FORMS = {
     "PowerShell": ".\\trtexec.exe " + FLAGS.replace(" ", " `\n"),
     "typeset": "trtexec " + FLAGS.replace("--", "–").replace("m.onnx", "“my m.onnx”"),
     "log": LOG.format(FLAGS, FLAGS),
+    "log and the next prompt": LOG.format(FLAGS, FLAGS) + "me@jetson:~$ python3 infer.py --engine m.engine\n",
+    "its path in a variable": f"cd models && ${{TRTEXEC}} {FLAGS}\necho done\n",
+    "TF32 off beforehand": f"export NVIDIA_TF32_OVERRIDE=0\ntrtexec {FLAGS.replace('--noTF32', '')}",
     "built, then run": f"trtexec {FLAGS} --saveEngine=m.plan\ntrtexec --loadEngine=m.plan --dumpOutput",
 }
 
@@ -61,6 +65,10 @@ def test_what_the_flags_set():
     [
         ("build.log", "is no file"),
         ("--fp16 -noTF32", "where a flag belongs"),
+        ("--onnx=m.onnx -fp16", "where a flag belongs"),
+        ('PREC="--fp16"\ntrtexec --onnx=m.onnx $PREC', "PREC, whose flags are not known"),
+        ('trtexec --onnx=m.onnx "$@"', "not known"),
+        ("trtexec --onnx=a.onnx && trtexec --onnx=a.onnx --fp16", "several commands"),
         ("--workspace=lots", "--workspace=lots cannot be read"),
         ("--layerPrecisions=conv1", "conv1:fp32"),
         ('--onnx="a.onnx', "not closed"),
@@ -81,6 +89,17 @@ def test_a_flag_that_is_not_honoured_is_named(tmp_path):
 def test_an_engine_without_int8_does_not_speak_for_one_with_it(tmp_path):
     result = investigate(saved(segmenter(), tmp_path), normal(1, 3, 16, 16), trtexec="--int8")
     assert result.verdict == "incomplete" and "INT8" in result.summary
+
+
+def test_outputs_of_a_calibrated_engine_are_not_blamed_for_its_rounding(tmp_path):
+    x = normal(1, 3, 16, 16)
+    coarse = compute(segmenter(), [], {"x": np.round(x * 32) / 32}, True)
+    result = investigate(saved(segmenter(), tmp_path), x, observed=coarse, trtexec="--int8 --calib=c.cache")
+    assert result.verdict == "incomplete" and "INT8" in result.summary
+
+
+def test_flags_that_change_nothing():
+    assert read_command("--onnx=m.onnx --calib=c.cache --useDLACore=-1") == read_command("--onnx=m.onnx")
 
 
 def test_the_users_own_setting_wins_and_the_page_says_so(tmp_path):

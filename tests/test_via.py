@@ -136,6 +136,12 @@ def test_a_command_that_gives_no_tensorrt_says_why(wrapper, tmp_path, script, wo
     assert wait_until_gone(set(psutil.Process().children(recursive=True)) - before) == []
 
 
+def test_a_tensorrt_that_was_not_reached_is_noted_beside_recorded_outputs(wrapper, tmp_path):
+    outputs, via = Session(segmenter()).run({"x": X}), wrapper("echo 'Permission denied' >&2; exit 255")
+    result = trtlab.investigate(saved(segmenter(), tmp_path), X, observed=outputs, via=via)
+    assert result.verdict == "match" and "Permission denied" in " ".join(result.caveats)
+
+
 def test_a_missing_program_says_so():
     with closing(TensorRT(via="no-such-program python3")) as runner:
         assert "could not be started" in runner.lack

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import os
+import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import Field, dataclass, field, fields, replace
 from pathlib import Path
@@ -140,19 +141,27 @@ class Case:
         changed = [item for item in fields(self) if getattr(self, item.name) != getattr(blank, item.name)]
         return {item.name: _plain(item, getattr(self, item.name)) for item in changed}
 
-    def relative_to(self, base: Path) -> Case:
-        """The same case with its relative paths starting at `base`."""
+    def relative_to(self, base: Path, home: Path | None = None) -> Case:
+        """The same case with its relative paths starting at `base`.
+
+        `via` and `trtexec` may be files or text, so they are looked for in `home`, which is `base` by default.
+        """
 
         def anchor(path: Any) -> Any:
             return str(base / Path(path).expanduser()) if isinstance(path, str) else path
 
         def anchor_if_file(text: Any) -> Any:
-            return str(base / text) if text and base != Path() and is_file(str(base / text)) else text
+            return str(base / text) if text and base != Path() and is_file(str((home or base) / text)) else text
+
+        def anchor_command(command: str) -> str:
+            program, _, arguments = command.partition(" ")
+            if Path(program).name == program or anchor_if_file(program) == program:  # a bare name is found on PATH
+                return anchor_if_file(command) if Path(command).name != command else command
+            return f"{shlex.quote(anchor_if_file(program))} {arguments}" if arguments else anchor_if_file(program)
 
         return replace(
             self,
-            # A bare name is looked for on PATH.
-            via=tuple(anchor_if_file(command) if Path(command).name != command else command for command in self.via),
+            via=tuple(map(anchor_command, self.via)),
             trtexec=anchor_if_file(self.trtexec),
             model=anchor(self.model),
             engine=anchor(self.engine),

@@ -119,7 +119,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def _add_case_flags(parser: argparse.ArgumentParser) -> None:
     for item in fields(Case):
-        about, flag = item.metadata["about"], "--" + SINGULAR.get(item.name, item.name).replace("_", "-")
+        about, flag = item.metadata["about"], _flag(item.name)
         if item.name == "model":
             parser.add_argument("model", metavar="MODEL", help=about)
         elif item.metadata["parse"] is parsers.boolean:
@@ -157,14 +157,27 @@ def _kit(options: argparse.Namespace) -> int:
     from trtlab.repro.kit import write_kit
 
     write_kit(_case(options), options.out)
-    inputs = [word for source in options.inputs or () for word in ("--input", source)]
-    model = [options.model, *(word for item in options.model_args or () for word in ("--model-arg", item))]
-    model += ["--weights", options.weights] if options.weights else []
     print(f"{options.out} holds your model and inputs. On the device, run:")
     print(f"    python3 {shlex.quote(options.out.name)}")
     print("Bring kit-result.npz back, and run:")
-    print(f"    trtlab run {shlex.join([*model, *inputs])} --observed kit-result.npz")
+    print(f"    trtlab run {shlex.join(_words_after_kit(options))} --observed kit-result.npz")
     return 0
+
+
+def _words_after_kit(options: argparse.Namespace) -> list[str]:
+    """The settings that were given, but for those that the kit's result brings back."""
+    from trtlab.feed.deployment import KIT_SETTINGS
+
+    words = [options.model]
+    for name in [item.name for item in fields(Case) if item.name not in (*KIT_SETTINGS, "model", "trtexec", "plugins")]:
+        value = getattr(options, name)
+        for item in [] if value is None else value if isinstance(value, list) else [value]:
+            words += [_flag(name)] if item is True else [_flag(name), item]
+    return words
+
+
+def _flag(name: str) -> str:
+    return "--" + SINGULAR.get(name, name).replace("_", "-")
 
 
 def _case(options: argparse.Namespace) -> Case:

@@ -4,52 +4,71 @@ from __future__ import annotations
 
 import re
 import shlex
+from dataclasses import dataclass
 from pathlib import Path
 
 from trtlab.base.files import is_file
 from trtlab.errors import InputError
 from trtlab.formats.text import read_text
 
-# trtexec opens its log with its own command line, which PowerShell may have wrapped.
-_LOGGED = re.compile(r"&&&& (?:RUNNING|PASSED|FAILED) [^#\n]*# *(.*(?:\n(?!\s*[\[&])[^\n]*--.*)*)")
+# trtexec opens its log with its own command line, which PowerShell may have wrapped, and closes it with the same.
+_OPENING = re.compile(r"&&&& RUNNING [^#\n]*# *(.*(?:\n(?!\s*[\[&])[^\n]*--.*)*)")
+_CLOSING = re.compile(r"&&&& (?:PASSED|FAILED) [^#\n]*# *(.*)")
 _CONTINUED = re.compile(r"[\\^`][ \t]*\n")
-_PROGRAM = re.compile(r"(?i)(trtexec|tensorrt_rtx)(\.exe)?[\"']?(\s|$)")
+_NEXT_STATEMENT = re.compile(r"\n|&&|\|\||;\s")
+_PROGRAM = re.compile(r"(?i)(trtexec|tensorrt_rtx)(\.exe)?[}%]?[\"']?(\s|$)")
 # What a word processor or a web page makes of hyphens and quotes.
 _TYPESET = str.maketrans({"–": "--", "—": "--", "“": '"', "”": '"', "‘": "'", "’": "'", "\xa0": " "})
 _SHELL = re.compile(r"#.*|\*?\d?[>|].*|&.*|;")
+_VARIABLE = re.compile(r"\$.+|%[\w*]+%?")
+_TF32_OFF = re.compile(r"NVIDIA_TF32_OVERRIDE ?= ?[\"']?0\b")
 
 
-def words_of(given: str) -> list[str]:
-    """The command's words, up to any redirection. `given` is text or the name of a file."""
+@dataclass(frozen=True)
+class CommandLine:
+    """The words of one command, up to any redirection."""
+
+    words: list[str]
+    # Whether trtexec itself is named, and whether NVIDIA_TF32_OVERRIDE=0 is set for it.
+    is_whole: bool
+    overrides_tf32: bool
+
+
+def read_command_line(given: str) -> CommandLine:
+    """`given` is text or the name of a file. Raises InputError."""
     text = (read_text(Path(given)) if is_file(given) else given).translate(_TYPESET)
-    lexer = shlex.shlex(re.sub(r"\\(['\"])", r"\1", _command_in(text)), posix=True)
+    lines = [line for line in _CONTINUED.sub(" ", text).split("\n") if not re.match(r"(?i)\s*(#|::|rem )", line)]
+    words = _split(_command_in(text, lines))
+    start = next((index + 1 for index, word in enumerate(words) if _PROGRAM.search(word) and word[:1] != "-"), 0)
+    end = next((index for index, word in enumerate(words) if index >= start and _SHELL.fullmatch(word)), len(words))
+    if variable := next(filter(_VARIABLE.fullmatch, words[start:end]), None):
+        raise InputError(
+            f"The trtexec command has {variable[:60]}, whose flags are not known. Write them out, or give its log."
+        )
+    flags = [word.removesuffix(";") for word in words[start:end]]
+    return CommandLine(flags, start > 0, any(_TF32_OFF.search(line) for line in lines if "[TRT]" not in line))
+
+
+def _split(command: str) -> list[str]:
+    lexer = shlex.shlex(re.sub(r"\\(['\"])", r"\1", command), posix=True)
     # A backslash is a Windows path's, and no escape.
     lexer.whitespace_split, lexer.escape, lexer.commenters = True, "", ""
     try:
-        words = list(lexer)
+        return list(lexer)
     except ValueError:
         raise InputError("The trtexec command has a quote that is not closed. Close it.") from None
-    start = next((index for index, word in enumerate(words) if _PROGRAM.search(word) and word[:1] != "-"), 0)
-    end = next((index for index, word in enumerate(words) if index > start and _SHELL.fullmatch(word)), len(words))
-    settings = [word for word in words[:start] if re.match(r"(\$env:)?\w+=", word)]
-    return settings + [word.removesuffix(";") for word in words[start:end]]
 
 
-def is_program(word: str) -> bool:
-    """Whether the word names trtexec itself."""
-    return not word.startswith("-") and _PROGRAM.search(word) is not None
-
-
-def _command_in(text: str) -> str:
-    lines = [line for line in _CONTINUED.sub(" ", text).split("\n") if not re.match(r"(?i)\s*(#|::|rem )", line)]
-    commands = _LOGGED.findall(text) or [line for line in lines if _PROGRAM.search(line) and "--" in line]
+def _command_in(text: str, lines: list[str]) -> str:
+    logged = _OPENING.findall(text) or _CLOSING.findall(text)
+    statements = _NEXT_STATEMENT.split("\n".join(lines))
+    commands = logged or [item for item in statements if _PROGRAM.search(item) and "--" in item]
     if not commands:
         return " ".join(lines)
     # A log or script often builds an engine, and then runs it in a second command.
     building = [command for command in commands if "--loadEngine" not in command] or commands
     if len({" ".join(command.split()) for command in building}) > 1:
         raise InputError("The text for trtexec holds several commands that build an engine. Give the one that counts.")
-    if not _LOGGED.search(text) and any(line.lstrip().startswith("--") for line in lines):
-        # Flags on lines of their own, whose continuation marks were lost in copying.
-        return " ".join([building[0], *(line for line in lines if line.lstrip().startswith("--"))])
-    return building[0]
+    # Flags on lines of their own, whose continuation marks were lost in copying.
+    loose = [] if logged else [line for line in lines if line.lstrip().startswith("--")]
+    return " ".join([building[0], *loose])

@@ -10,7 +10,7 @@ from typing import Any
 from trtlab.base import parsers
 from trtlab.base.builder_flags import BuilderFlags
 from trtlab.errors import InputError
-from trtlab.formats.command_line import is_program, words_of
+from trtlab.formats.command_line import CommandLine, read_command_line
 
 # They steer timing, files or printing, and leave the engine as it is.
 _HARMLESS = set(
@@ -31,8 +31,11 @@ _SWITCHES = {
     "heuristic": "ENABLE_TACTIC_HEURISTIC",
 }
 _WITHOUT_VALUE = {"fp16", "bf16", "int8", "fp8", "int4", "best", "noTF32", "stronglyTyped", *_SWITCHES}
+_PATHS = {"onnx", "saveEngine", "loadEngine", "loadInputs", "calib", "tempdir"}
+_PATHS |= {name for name in _HARMLESS if name.startswith("export")}
 _PLUGINS = ("plugins", "staticPlugins", "dynamicPlugins")
-_QUANTIZING = ("int8", "best", "calib")
+# Each tells only in a build that quantises, and that is dealt with as a whole.
+_QUANTIZING = {"int8", "best", "calib"}
 _FLOATS = ("fp32", "fp16", "bf16")
 _TYPES = "fp32|fp16|bf16|int8|uint8|int32|int64|bool|fp8"
 _UNITS_MIB = {"B": 2.0**-20, "K": 2.0**-10, "M": 1.0, "G": 2.0**10, "": 1.0}
@@ -56,13 +59,13 @@ class Command:
 
 def read_command(given: str) -> Command:
     """From flags, a whole command, or a file that holds one or its log. Raises InputError."""
-    words = words_of(given)
-    flags = _Flags(words, given)
+    line = read_command_line(given)
+    flags = _Flags(line, given)
     try:
-        settings = {**_numerics(flags, any(map(is_program, words))), **_shapes(flags), **_effort(flags)}
-        if any(re.fullmatch(r"(\$env:)?NVIDIA_TF32_OVERRIDE=0;?", word) for word in words):
+        settings = {**_numerics(flags, line.is_whole), **_shapes(flags), **_effort(flags)}
+        if line.overrides_tf32:
             settings["tf32"] = False
-        quantizes = any([flags.take(name) is not None for name in _QUANTIZING])  # noqa: C419 - each must be taken
+        quantizes = flags.has("int8") or flags.has("best")
         builder = _builder_flags(flags)
         inputs, outputs = (_formats(flags, name) for name in ("inputIOFormats", "outputIOFormats"))
     except ValueError as error:
@@ -74,25 +77,28 @@ def read_command(given: str) -> Command:
 class _Flags:
     """The flags by name. Whatever nothing has taken in the end is not honoured."""
 
-    def __init__(self, words: list[str], given: str) -> None:
+    def __init__(self, line: CommandLine, given: str) -> None:
         self._values: dict[str, list[str]] = {}
-        self._taken, self._declined, self.latest = set(_HARMLESS), list[str](), ""
+        self._taken, self._declined, self.latest = _HARMLESS | _QUANTIZING, list[str](), ""
         name = ""
-        for word in words:
+        for word in line.words:
             if word.startswith("--"):
                 name, _, value = word[2:].partition("=")
                 self._values.setdefault(name, []).append(value)
-            elif name and name not in _WITHOUT_VALUE and (name in _HARMLESS or not self._values[name][-1]):
+            elif name and not re.match(r"-[a-z]", word) and self._awaits_more(name):
                 self._values[name][-1] = word  # a value after a space, or the rest of a path with spaces in a log
             elif name or word.startswith("-"):
                 raise InputError(
                     f"The trtexec command has {word[:60]!r} where a flag belongs. Write flags as --name=value."
                 )
-        if not self._values and not any(map(is_program, words)):
+        if not self._values and not line.is_whole:
             raise InputError(
                 f"trtexec cannot be {given[:80]!r}: it holds no flag, and is no file that does. "
                 'Give the flags as in --trtexec="--fp16 --noTF32", the whole command, or its log.'
             )
+
+    def _awaits_more(self, name: str) -> bool:
+        return name not in _WITHOUT_VALUE and (name in _PATHS or not self._values[name][-1])
 
     def has(self, name: str) -> bool:
         return name in self._values
@@ -123,7 +129,8 @@ def _numerics(flags: _Flags, is_whole: bool) -> dict[str, Any]:
     """Up to TensorRT 10, trtexec types weakly unless it is told otherwise."""
     asked = [name for name in ("bf16", "fp16") if flags.take(name) is not None]
     # A DLA has no FP32, so trtexec sets FP16 for it.
-    asked += ["fp16"] if flags.has("best") or (flags.has("useDLACore") and not flags.has("int8")) else []
+    on_dla = flags.take("useDLACore") not in (None, "-1")
+    asked += ["fp16"] if flags.has("best") or (on_dla and not flags.has("int8")) else []
     found = {"tf32": False} if flags.take("noTF32") is not None else {}
     if flags.take("stronglyTyped") is not None:
         return {**found, "typing": "strong"}

@@ -37,6 +37,8 @@ def departures(subject: Subject, builds: Sequence[Build]) -> list[Note]:
         notes.append(Note(f"These trtexec flags may change the engine, and were not honoured: {', '.join(ignored)}."))
     for build in builds:
         name, outcome, highest = build.numerics.format.upper(), build.outcome, traits_of(build.runner).highest_opset
+        if subject.case.via and (subject.case.observed or subject.case.engine) and not build.runner.environment():
+            notes.append(Note(f"{build.label} was not reached.", str(build.runner.lack)))
         if build.stands_in:
             notes.append(
                 Note(f"{build.label} has no {name} flag, so it was given the graph converted to {name} instead.")

@@ -50,7 +50,12 @@ def decide(subject: Subject, chain: Chain) -> Ruling:
         return _passed(subject, chain, max(reversed(examined), key=lambda run: LEVELS.index(run.state)))
     if examined:
         return Ruling("incomplete", (Note("Nothing wrong was seen, but not everything could be checked."), *gaps))
-    lacks = [Note("", run.trial.failure.message) for run in chain.of_kind("tensorrt") if run.trial.failure]
+    fresh = chain.of_kind("tensorrt")
+    lacks = [
+        Note(f"{run.backend.label}:" if len(fresh) > 1 else "", run.trial.failure.message)
+        for run in fresh
+        if run.trial.failure
+    ]
     reach = "Mend that" if subject.case.via else "Run this on a GPU, reach one with --via"
     remedy = Note(f"{reach}, or pass your engine's outputs with --observed.")
     opening = Note("Nothing wrong was seen, but no TensorRT output was examined.")
@@ -60,6 +65,15 @@ def decide(subject: Subject, chain: Chain) -> Ruling:
 def withheld(link: Link, doubt: str) -> Ruling:
     """The recorded outputs differ, but perhaps only because their input did."""
     summary = f"Your recorded outputs differ from the reference ({_error(link)}), but their input may too. {doubt}"
+    return Ruling("incomplete", (Note(summary),))
+
+
+def uncalibrated(link: Link) -> Ruling:
+    """The user's outputs differ, but perhaps only by what INT8 costs."""
+    summary = (
+        f"Your outputs differ from the reference ({_error(link)}). Your flags build in INT8 by calibration, whose fair "
+        "cost cannot be told from a fault here. Give a model with Q/DQ nodes, or outputs of a build without INT8."
+    )
     return Ruling("incomplete", (Note(summary),))
 
 

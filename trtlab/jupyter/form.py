@@ -86,7 +86,7 @@ class CaseForm(widgets.VBox):
         if path.exists():
             raise InputError(f"{path} exists, and is not overwritten. Choose another name.")
         # Paths in a case file start at its own folder.
-        moved = case.relative_to(Path(os.path.relpath(Path.cwd(), path.absolute().parent)))
+        moved = case.relative_to(Path(os.path.relpath(Path.cwd(), path.absolute().parent)), home=Path())
         write_text(
             path,
             yaml.safe_dump({"cases": [{"name": case.title, **moved.to_dict()}]}, sort_keys=False, allow_unicode=True),

@@ -111,7 +111,8 @@ def _write_for_tensorrt(evidence: Evidence, outcome: Outcome, atol: float, folde
         dtype = bound.get(name) or array.dtype.name.replace("float64", "float32")
         cast(array, dtype_named(dtype)).tofile(folder / f"{name}.raw")
     commands = Commands(piece, traits, engine.shape_inputs, [shlex.quote(f"plugins/{path.name}") for path in plugins])
-    lines = {"Python": "python repro.py YOUR_PLUGINS" if _other_plugins(evidence) else "python repro.py"}
+    script = "python repro.py" if traits.on_windows else "python3 repro.py"
+    lines = {"Python": f"{script} YOUR_PLUGINS" if _other_plugins(evidence) else script}
     # Neither tool would lay such an input out as the engine reads it.
     if not engine.formats.keys() & piece.feeds.keys():
         lines |= {"Polygraphy": commands.polygraphy(atol), "trtexec": commands.trtexec()}

@@ -36,6 +36,15 @@ _OPSET = 16
 # Each group of inner tensors costs the device one more build of the whole model.
 _GROUP_BYTES, _GROUP_NODES, _MOST_GROUPS = 256 * limits.MIB, 2000, 4
 _JOB = "job.json"
+# Python 2 can parse this, and on older Jetsons `python` is Python 2.
+_START = """import sys
+
+if sys.version_info < (3, 6):
+    sys.exit("The kit needs Python 3.6 or later. Run it with python3.")
+import kit
+
+sys.exit(kit.main())
+"""
 
 
 def write_kit(case: Case, path: Path) -> None:
@@ -53,7 +62,8 @@ def write_kit(case: Case, path: Path) -> None:
         folder = Path(name)
         (folder / _JOB).write_text(json.dumps(_job(subject, folder)))
         shutil.copyfile(agent.__file__, folder / "agent.py")
-        shutil.copyfile(Path(__file__).with_name("scripts") / "kit.py", folder / "__main__.py")
+        shutil.copyfile(Path(__file__).with_name("scripts") / "kit.py", folder / "kit.py")
+        (folder / "__main__.py").write_text(_START)
         with replacing(path) as partial, zipfile.ZipFile(partial, "w") as archive:
             # Python finds the code only in the part of an archive that old zip formats can address.
             for file in sorted(filter(Path.is_file, folder.rglob("*")), key=lambda file: file.suffix != ".py"):

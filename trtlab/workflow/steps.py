@@ -101,6 +101,8 @@ class Steps:
             handed = handover.finish(self._diagnosis)
         if doubt := self._diagnosis.doubt:
             self._ruling = verdict.withheld(self._chain.links[first.backend.id], doubt)
+        elif self._may_be_int8(first):
+            self._ruling = verdict.uncalibrated(self._chain.links[first.backend.id])
         elif finding := self._diagnosis.finding:
             self._ruling = self._ruling.explained_by(finding)
         record.ruling(self._result, self._ruling)
@@ -120,6 +122,11 @@ class Steps:
             found = treat(evidence, self._diagnosis, self._ruling, self._folder)
             if (found.fix and found.fix.verified) or not self._is_cut_off(evidence.build, "search for a fix"):
                 record.cure(self._result, evidence.trial.sample, found)
+
+    def _may_be_int8(self, run: Run) -> bool:
+        finding = self._diagnosis.finding
+        is_open = run.state == "outside" and (finding is None or finding.cause.proof == "suspected")
+        return is_open and self.subject.needs_calibration and run.backend.kind in ("observed", "engine-file")
 
     def _evidence(self, run: Run, handover: Handover | None = None) -> Evidence:
         build = run.backend.build or self.builds[0]

@@ -184,7 +184,3 @@ def main() -> int:
             partial.unlink()
     print(f"Take {result} back, and give it to `trtlab run` as --observed.")
     return 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())

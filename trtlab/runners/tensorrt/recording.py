@@ -56,7 +56,7 @@ class Recording:
         return replace(replies.traits_in(self._hello), typings=typings, export_opset=contents.origin.export_opset)
 
     def check_origin(self, model: ir.Model, samples: list[str], forms: list[ir.Model], options: BuildOptions) -> None:
-        """Raises InputError unless the kit was made from this model, these samples' digests and these numerics.
+        """Raises InputError unless the kit was made from this model, these samples' digests and these options.
 
         `forms` are the graphs that a builder is given for the model.
         """
@@ -65,8 +65,13 @@ class Recording:
             raise InputError(f"{path} is from a kit of another model. Give the model that `trtlab kit` was given.")
         if samples != origin.sample_digests:
             raise InputError(f"{path} is from a kit with other inputs. Give the --input that `trtlab kit` was given.")
-        if options.numerics != self.kit.contents.engines[0].numerics:
-            raise InputError(f"{path} is from a kit with another precision or TF32. Leave those settings out.")
+        remedy = "Make a new kit with the settings that you deploy with, or leave them out to see this one's engine."
+        if options.numerics != (built := self.kit.contents.engines[0].numerics):
+            how = f"{built.format.upper()}, {built.typing}ly typed, {'with' if built.tf32 else 'without'} TF32"
+            raise InputError(f"{path} is from a kit that built in {how}. {remedy}")
+        effort = [origin.settings.get(name) for name in ("workspace", "optimization_level")]
+        if options.flags != origin.flags or [options.workspace, options.optimization_level] != effort:
+            raise InputError(f"{path} is from a kit with other builder flags. {remedy}")
         self._graphs = forms
 
     def warm_up(self) -> None:
