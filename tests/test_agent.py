@@ -1,10 +1,12 @@
 """The agent by itself: its syntax, its protocol, and how it lays tensors out."""
 
 import ast
+import ctypes
 import io
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -85,6 +87,53 @@ def test_vectorised_layouts_are_those_of_the_documentation(shape, width, channel
         strides = (vectors * height * columns, height * columns, columns, 1)
     places, room = agent.places_in_memory(shape, strides, 1, width)
     assert room == memory.size and np.array_equal(memory.reshape(-1)[places], tensor)
+
+
+class Counting:
+    """An engine and its context, whose output is as long as its input says, and which lives in host memory.
+
+    As TensorRT 8.6.0 was seen to, it gives the shape of the last run's output where the first time it gives -1.
+    """
+
+    num_io_tensors, TensorIOMode, TensorLocation = 2, SimpleNamespace(INPUT=True), SimpleNamespace(HOST=True)
+    IOutputAllocator, stream = type("Allocator", (), {}), 0
+
+    def __init__(self):
+        self.length = -1
+
+    def __getattr__(self, method):
+        answers = {
+            "create_execution_context": lambda: self,
+            "get_tensor_name": ["x", "y"].__getitem__,
+            "get_tensor_mode": lambda name: name == "x",
+            "get_tensor_shape": lambda name: (self.length,),
+            "get_tensor_dtype": lambda name: SimpleNamespace(name="UINT8"),
+            "get_tensor_format": lambda name: SimpleNamespace(name="LINEAR"),
+            "infer_shapes": list,
+        }
+        return answers.get(method, lambda *arguments: True)
+
+    def set_input_shape(self, name, shape):
+        (self.given,) = shape
+        return True
+
+    def set_output_allocator(self, name, allocator):
+        self.allocator = allocator
+        return True
+
+    def execute_async_v3(self, stream):
+        self.length = self.given
+        ctypes.memset(self.allocator.reallocate_output("y", 0, 64, 256), 7, self.length)
+        self.allocator.notify_shape("y", [self.length])
+        return True
+
+
+def test_an_output_that_depends_on_the_data_has_each_runs_own_length(monkeypatch):
+    monkeypatch.delenv("TRTLAB_BINDING_API", raising=False)
+    stand_in = Counting()
+    execution = agent._Execution(stand_in, stand_in, stand_in)
+    for length in (3, 9, 2):
+        assert execution.run({"x": np.zeros(length)}, 0)["y"].tolist() == [7] * length
 
 
 def test_a_layers_own_name_comes_before_a_pattern():

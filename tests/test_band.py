@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from graphs import branching, graph, normal, segmenter
@@ -61,6 +63,17 @@ def test_engines_recorded_on_a_gpu_use_a_fair_share_of_the_band(name):
     with Investigation(Case.of({**job.values, "observed": f"recorded/{name}"}, DATA), runner=NoGpu()) as lab:
         link = lab.infer().link("observed")
     assert link.state == "rounding" and 0.05 < max(link.ratios) < 1
+
+
+@pytest.mark.parametrize(
+    ("engine", "verdict"), [("8.6.0", "mismatch"), ("8.6.0-fixed", "rounding"), ("rtx", "rounding")]
+)
+def test_one_model_recorded_on_two_releases_on_an_h200(engine, verdict):
+    outputs = np.load(Path(__file__).with_name("recorded") / "edge-attention-outputs.npz")[engine]
+    given = {"model": "models.py:edge_attention", "inputs": "edge-attention-input.npz", "observed": outputs}
+    with Investigation(Case.of(given, DATA), runner=NoGpu()) as lab:
+        result = lab.diagnose()
+    assert result.verdict == verdict and result.stage != "caller"
 
 
 @pytest.mark.parametrize("where", [np.s_[0, 0, 3, 3], np.s_[:, :, -1], np.s_[:, 1]], ids=["pixel", "border", "channel"])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from graphs import normal
-from planted import NoGpu, PlantedRunner, found, investigate
+from planted import NoGpu, Plant, PlantedRunner, found, investigate
 from torch import nn
 
 import trtlab
@@ -187,3 +187,25 @@ def test_batch_normalisation_traced_in_train_mode(tmp_path, without_gpu):
     torch.jit.trace(Net(nn.BatchNorm2d(4)), torch.tensor(X)).save(tmp_path / "net.ts")
     result = trtlab.investigate(tmp_path / "net.ts", X)
     assert (*found(result), result.culprits[0].op) == ("failure", "pytorch", "train-mode", "BatchNormalization")
+
+
+def test_modules_and_source_lines_survive_a_converter_that_drops_them(monkeypatch):
+    export = torch.onnx.export
+
+    def forgetful(*arguments, **options):
+        program = export(*arguments, **options)
+        for node in program.model.graph:
+            node.metadata_props.clear()
+        return program
+
+    class Net(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.body = torch.nn.Sequential(torch.nn.Tanh())
+
+        def forward(self, x):
+            return self.body(x).neg()
+
+    monkeypatch.setattr(torch.onnx, "export", forgetful)
+    (culprit,) = investigate(Net().eval(), torch.rand(2, 8), PlantedRunner(Plant("Tanh")), opset=17).culprits
+    assert culprit.module == "body.0" and culprit.source.endswith("return self.body(x).neg()")

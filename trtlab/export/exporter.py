@@ -111,6 +111,7 @@ def _dynamo(model: TorchModel, tensors: tuple[Any, ...], names: dict[str, Any], 
         subject, tensors, dynamo=True, optimize=False, dynamic_shapes=dynamic, verbose=False, **names
     )
     _check_opset(program.model, case.opset)
+    provenance.restore(program.model, program.exported_program.graph.nodes)
     _separate_returned_inputs(program.model.graph, names["input_names"], names["output_names"])
     plain = _finished(program.model.clone())
     if not case.exporter_optimizer:

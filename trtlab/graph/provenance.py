@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Iterable
 from pathlib import PureWindowsPath
+from typing import Any
 
 import onnx_ir as ir
 
@@ -39,6 +41,16 @@ def source_of(node: ir.Node) -> str | None:
         return None
     path, line, code = own[-1]
     return f"{PureWindowsPath(path).name}:{line}: {code.strip()}"
+
+
+def restore(model: ir.Model, calls: Iterable[Any]) -> None:
+    """In place, from the exported program's nodes. Some onnx releases drop it when they lower the opset."""
+    named = {f"node_{call.name}": call for call in calls}
+    for node in model.graph:
+        if not node.metadata_props and (call := named.get(node.name or "")):
+            paths = [path for path, _ in call.meta.get("nn_module_stack", {}).values()]
+            node.metadata_props["pkg.torch.onnx.name_scopes"] = repr([*paths, call.name])
+            node.metadata_props["pkg.torch.onnx.stack_trace"] = call.meta.get("stack_trace") or ""
 
 
 def condense(model: ir.Model, wrapper: str) -> None:

@@ -81,8 +81,10 @@ def diagnosis(result: Result) -> Section:
     guilty = {culprit.node for culprit in result.culprits}
     plot = _figures().error_along_graph(result.node_errors, guilty) if len(result.node_errors) > 1 else None
     maps = result.tensors.get((result.focus, "layer-error"), {})
-    heat = {name: pictures.share_map(maps[name]) for name in guilty if name in maps}
-    return section("diagnosis", result=result, plot=plot, heat=heat, seen=_seen(result))
+    wrong_alone = guilty & {item.node for item in result.node_errors if item.local > 1}
+    heat = {name: pictures.share_map(maps[name]) for name in wrong_alone if name in maps}
+    is_hidden = bool(guilty) and all(item.total <= 1 for item in result.node_errors)
+    return section("diagnosis", result=result, plot=plot, heat=heat, is_hidden=is_hidden, seen=_seen(result))
 
 
 def cure(result: Result) -> Section:

@@ -622,6 +622,8 @@ class _Execution:
                 raise Failure("unavailable", f"trtlab cannot bind {tensor['dtype']} tensors. Cast them in the model.")
             tensor["dtype"] = _DTYPES[tensor["dtype"]]
         self._buffers: Dict[str, Any] = {}
+        # The shapes of outputs that depend on the data, with -1 for what is not known before a run.
+        self._open_shapes: Dict[str, Tuple[int, ...]] = {}
         self._allocator = output_allocator(trt, self._allocate) if self._by_name else None
 
     def describe(self) -> Message:
@@ -643,6 +645,9 @@ class _Execution:
         self._buffers.clear()
         self._bind_inputs(feeds)
         shapes = {name: self._io.shape(name) for name, tensor in self._tensors.items() if not tensor["is_input"]}
+        # After a run, TensorRT 8.6 gives that run's shape for them in place of -1.
+        self._open_shapes.update({name: shape for name, shape in shapes.items() if -1 in shape})
+        shapes.update(self._open_shapes)
         for name, shape in shapes.items():
             self._bind_output(name, shape)
         self._wait()
