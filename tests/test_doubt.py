@@ -45,14 +45,6 @@ def test_a_saturated_or_binary_output_proves_no_cause(tmp_path, tail, bias):
     assert (result.verdict, result.cause.proof) == ("mismatch", "suspected")
 
 
-def test_zeros_that_an_input_could_have_caused_do_not_prove_an_unwritten_buffer(tmp_path):
-    model = graph("(float[2,8] x, float[2,1] size) => (float[2,8] y) { e = Exp(x)  y = Mul(e, size) }")
-    feeds = {"x": normal(2, 8), "size": np.float32([[480], [640]])}
-    observed = compute(model, [], {**feeds, "size": np.float32([[480], [0]])}, True)
-    cause = investigate(saved(model, tmp_path), feeds, NoGpu(), observed=observed).cause
-    assert (cause.id, cause.proof) != ("stale-buffer", "reproduced")
-
-
 def test_two_mistakes_that_give_the_same_output_leave_both_suspected(tmp_path):
     model = graph("(float[4,9] a, float[4,9] b) => (float[9,4] y) { d = Sub(a, b)  y = Transpose(d) }")
     a = normal(4, 9)

@@ -1,10 +1,13 @@
 """A factory and its forward may exit, hang and import. None of that may end in a pass or in another model's verdict."""
 
+import gc
 import importlib
+import itertools
 import os
 import py_compile
 import sys
 import time
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -16,6 +19,7 @@ from trtlab import InputError
 from trtlab.base.guard import guarded
 from trtlab.batch.summary import read_batch
 from trtlab.export import exporter
+from trtlab.export.imports import Imports
 
 X = np.ones((1, 4), np.float32)
 MODEL = """import os, sys, time, torch
@@ -132,3 +136,27 @@ def test_the_users_own_import_of_that_name_is_neither_used_nor_harmed(tmp_path, 
     model = factory(tmp_path / "other", top="from own_gains import GAIN", forward="x = x * GAIN")
     (tmp_path / "other/own_gains.py").write_text("GAIN = 7")
     assert output_of(model) == 14 and sys.modules.pop("own_gains") is own and own.GAIN == 5
+
+
+def test_another_thread_may_import_while_the_users_code_runs(tmp_path, monkeypatch):
+    elsewhere = types.ModuleType("elsewhere")
+    elsewhere.__file__ = str(tmp_path / "other" / "elsewhere.py")
+    monkeypatch.setitem(sys.modules, "elsewhere", elsewhere)
+    names = (f"json.late{number}" for number in itertools.count())
+
+    # Collecting garbage runs Python code, at which point any other thread may get its turn.
+    def import_something(phase, info):
+        sys.modules[next(names)] = elsewhere
+
+    imports, threshold = Imports(tmp_path), gc.get_threshold()
+    gc.callbacks.append(import_something)
+    gc.set_threshold(50)
+    try:
+        with imports.active():
+            assert "elsewhere" not in sys.modules
+    finally:
+        gc.callbacks.remove(import_something)
+        gc.set_threshold(*threshold)
+        for name in [name for name in sys.modules.copy() if name.startswith("json.late")]:
+            del sys.modules[name]
+    assert sys.modules["elsewhere"] is elsewhere

@@ -30,8 +30,8 @@ class Imports:
     @contextmanager
     def active(self) -> Iterator[None]:
         """For every call of the user's code, since forward may import too."""
-        hidden = _take(self._users_packages(sys.modules) | {_package(name) for name in self._modules})
-        shared, search_path = set(sys.modules), list(sys.path)
+        hidden = _take(self._users_packages(_loaded()) | {_package(name) for name in self._modules})
+        shared, search_path = set(_loaded()), list(sys.path)
         sys.modules.update(self._modules)
         sys.path[:0] = self._search_path
         sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
@@ -39,7 +39,7 @@ class Imports:
             yield
         finally:
             sys.meta_path.remove(self)
-            self._modules = _take(self._users_packages(sys.modules.keys() - shared))
+            self._modules = _take(self._users_packages(_loaded().keys() - shared))
             sys.modules.update(hidden)
             self._restore(search_path)
 
@@ -62,7 +62,7 @@ class Imports:
         sys.path[:] = [*search_path, *(entry for entry in added if entry not in self._search_path)]
 
     def _users_packages(self, names: Iterable[str]) -> set[str]:
-        return {name for name in list(names) if "." not in name and name not in _SHARED and self._is_users(name)}
+        return {name for name in names if "." not in name and name not in _SHARED and self._is_users(name)}
 
     def _is_users(self, name: str) -> bool:
         homes = _homes(sys.modules.get(name))
@@ -82,12 +82,17 @@ class _FromSource(SourceFileLoader):
         return compile(self.get_data(self.path), self.path, "exec", dont_inherit=True)
 
 
+def _loaded() -> dict[str, ModuleType]:
+    """A copy, since another thread may import meanwhile."""
+    return sys.modules.copy()
+
+
 def _package(name: str) -> str:
     return name.partition(".")[0]
 
 
 def _take(packages: Collection[str]) -> dict[str, ModuleType]:
-    return {name: sys.modules.pop(name) for name in list(sys.modules) if _package(name) in packages}
+    return {name: sys.modules.pop(name) for name in _loaded() if _package(name) in packages}
 
 
 def _attribute(module: object, name: str) -> Any:
@@ -103,7 +108,7 @@ def _homes(module: object) -> list[Path]:
 
 def _has_compiled_code(package: str) -> bool:
     """Such a package registers operators and types, which cannot be done twice."""
-    members = [module for name, module in list(sys.modules.items()) if _package(name) == package]
+    members = [module for name, module in _loaded().items() if _package(name) == package]
     return any(str(_attribute(module, "__file__")).endswith(tuple(EXTENSION_SUFFIXES)) for module in members)
 
 

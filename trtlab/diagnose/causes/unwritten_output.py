@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
-
 import numpy as np
 
 from trtlab.base.tensors import cast, is_float
@@ -12,7 +10,6 @@ from trtlab.compare.measure import deviation
 from trtlab.compare.noise import is_whole
 from trtlab.diagnose.causes.stale_buffer import WAIT
 from trtlab.diagnose.evidence import Diagnosis, Evidence
-from trtlab.errors import InputError, NoReference
 from trtlab.result import Cause, Finding
 
 _WHOLE = {
@@ -47,7 +44,6 @@ def explain(evidence: Evidence) -> Diagnosis:
         mended[item.output] = whole.reshape(right.shape)
         signs.append(found)
         natural = natural or _could_be_computed(values.reshape(-1)[found[0] :], right, allowed[item.output])
-        natural = natural or _follows_from_one_input(evidence, item.output, found[0])
     if not signs or not trial.band.judge(mended, replay.slack_anywhere(trial.slack)).inside:
         return Diagnosis()
     start, words = signs[0]
@@ -65,18 +61,6 @@ def _follows_from_empty_inputs(evidence: Evidence) -> bool:
     empty = {name: np.zeros_like(array) for name, array in trial.feeds.items()}
     band = evidence.subject.band(empty, trial.band.numerics)
     return replay.recreates(band, trial.outputs, trial.band.expected, trial.slack)
-
-
-def _follows_from_one_input(evidence: Evidence, output: str, start: int) -> bool:
-    """One of several inputs may be a factor, such as an image's size. Zeros in it then give the same filler."""
-    trial = evidence.trial
-    filler = trial.outputs[output].reshape(-1)[start:]
-    for name, array in trial.feeds.items() if len(trial.feeds) > 1 else ():
-        with suppress(InputError, NoReference):
-            band = evidence.subject.band({**trial.feeds, name: np.zeros_like(array)}, trial.band.numerics)
-            if np.array_equal(band.expected[output].reshape(-1)[start:], filler):
-                return True
-    return False
 
 
 def _could_be_computed(filler: np.ndarray, right: np.ndarray, allowed: np.ndarray) -> bool:
