@@ -20,6 +20,7 @@ _QUIETEST_SHARE, _ACTIVATION_ERROR = 0.05, 2.0**-15
 _GAP_OCTAVES = 5
 # Values within this many octaves of each other are of one magnitude.
 _PEER_OCTAVES = 2
+_BLOCK = 2**20
 # How far the draws may fall short of the true error: for one element or a few, and on average over its peers.
 _OWN_SHORTFALL, _PEERS_SHORTFALL = 4.0, 2.0
 # Before any draw is made, an output may differ by this share of itself and count as equal.
@@ -77,7 +78,9 @@ def spread_of(peak: np.ndarray, expected: np.ndarray, dtype: str | None, absolut
     np.maximum(floor, np.float32(least), out=floor, where=size > 1)
     floor[expected == 0] = usual  # clamped by a ReLU, which an engine may just clear
     if usual > absolute:
-        np.minimum(floor, np.maximum(_error_of_peers(finite(peak), size), np.float32(absolute)), out=floor)
+        limit = _error_of_peers(finite(peak), size)
+        np.minimum(floor, np.maximum(limit, np.float32(absolute), out=limit), out=floor)
+        del limit
     np.maximum(peak, floor, out=floor)
     size *= np.float32(float(number.eps) / 4)
     floor += size
@@ -184,19 +187,30 @@ def _usual(errors: np.ndarray) -> float:
 def _error_of_peers(peak: np.ndarray, size: np.ndarray) -> np.ndarray:
     """The most that each element's own draws, and the values that are like it, give reason to expect."""
     moved = peak > size * np.float32(_FP32_FLOOR)
-    octave = np.ascontiguousarray(size).view(np.int32).reshape(size.shape) >> 23
-    window, counted = np.ones(2 * _PEER_OCTAVES + 1), octave[moved]
-    totals = np.convolve(np.bincount(counted, peak[moved], 256), window, "same")
-    counts = np.convolve(np.bincount(counted, minlength=256), window, "same")
-    peers = cast(_PEERS_SHORTFALL * totals / np.maximum(counts, 1), np.float32)[octave]
-    if moved.all():
-        return np.maximum(peers, _OWN_SHORTFALL * peak)
+    octave = (np.ascontiguousarray(size).view(np.int32).reshape(size.shape) >> 23).astype(np.uint8)
+    by_octave = _usual_by_octave(peak, octave, moved)
+    limit = np.asarray(by_octave[octave])
+    np.maximum(limit, _OWN_SHORTFALL * peak, out=limit, where=moved)
     # A value that no draw moved is clamped or exact. Only its row, column or channel tells what it might have been.
-    sliced = np.where(size == 0, np.float32(np.inf), peers)
-    for others in _slicings(size.shape, least=1):
-        largest = np.where(size.any(others, keepdims=True), peak.max(others, keepdims=True), np.float32(np.inf))
-        np.minimum(sliced, _OWN_SHORTFALL * largest, out=sliced)
-    return np.where(moved, np.maximum(peers, _OWN_SHORTFALL * peak), np.maximum(sliced, _QUIETEST_SHARE * peers))
+    if (still := ~moved).any():
+        limit[still & (size == 0)] = np.inf
+        for others in _slicings(size.shape, least=1):
+            largest = np.where(size.any(others, keepdims=True), peak.max(others, keepdims=True), np.float32(np.inf))
+            np.minimum(limit, _OWN_SHORTFALL * largest, out=limit, where=still)
+        np.maximum(limit, (_QUIETEST_SHARE * by_octave)[octave], out=limit, where=still)
+    return limit
+
+
+def _usual_by_octave(peak: np.ndarray, octave: np.ndarray, moved: np.ndarray) -> np.ndarray:
+    """For each of FP32's exponents, the error to expect of values near it."""
+    totals, counts = np.zeros((2, 256))
+    # In blocks, since bincount makes copies of eight bytes an element.
+    blocks = (np.array_split(array.reshape(-1), 1 + peak.size // _BLOCK) for array in (peak, octave, moved))
+    for errors, octaves, counted in zip(*blocks, strict=True):
+        totals += np.bincount(octaves[counted], errors[counted], 256)
+        counts += np.bincount(octaves[counted], minlength=256)
+    totals, counts = (np.convolve(sums, np.ones(2 * _PEER_OCTAVES + 1), "same") for sums in (totals, counts))
+    return cast(_PEERS_SHORTFALL * totals / np.maximum(counts, 1), np.float32)
 
 
 def _far_above_the_rest(size: np.ndarray) -> np.ndarray | None:
