@@ -29,9 +29,13 @@ _FILE_NAME = re.compile(
 _IN_A_SETTING = re.compile(r"(?:^|[=:,]['\"]?)((?:/(?!/)|[A-Za-z]:[\\/]|\\\\)[^,'\"]*)")
 
 
-def scrub(text: str) -> str:
-    """The working folder becomes `.`, and of any other path little more than the file's name is left."""
-    return "".join(part if index % 2 else _scrubbed(part) for index, part in enumerate(_DATA_URI.split(text)))
+def scrub(text: str, folders: Sequence[str] = ()) -> str:
+    """The working folder becomes `.`, and of any other path little more than the file's name is left.
+
+    `folders` are from `folders_in`.
+    """
+    parts = _DATA_URI.split(without_folders(text, folders))
+    return "".join(part if index % 2 else _scrubbed(part) for index, part in enumerate(parts))
 
 
 def folders_in(settings: Mapping[str, Any]) -> list[str]:

@@ -30,7 +30,7 @@ def index_page(batch: Batch, title: str, folders: Sequence[str]) -> str:
     shown = reworded(batch, lambda text: without_folders(text, folders))
     # The grids keep apart what differs only in its folder.
     grids = _grids(batch.rows)
-    return scrub(without_folders(render("index", title=title, batch=shown, grids=grids), folders))
+    return scrub(render("index", title=title, batch=shown, grids=grids), folders)
 
 
 def junit_xml(batch: Batch, title: str, folders: Sequence[str]) -> str:

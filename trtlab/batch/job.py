@@ -9,11 +9,10 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from trtlab.base.watch import watching
 from trtlab.batch.cases import Job, alias
 from trtlab.batch.fingerprint import fingerprint
 from trtlab.batch.summary import Row
-from trtlab.batch.worker import Worker
+from trtlab.batch.worker import run_watched
 from trtlab.case import Case
 from trtlab.errors import InputError, first_line
 from trtlab.report.privacy import PUBLIC_SETTINGS, shareable
@@ -45,7 +44,7 @@ def run_job(job: Job, out: Path, report: bool, gpu: str | None = None) -> Row:
             return replace(done, resumed=True)
         with claimed(folder, case) as lock:
             environment = {**lock, "TRTLAB_QUIET": "1", **({"CUDA_VISIBLE_DEVICES": gpu} if gpu else {})}
-            row = _run_in_a_process(job, case, folder, report, environment)
+            row = run_watched("trtlab.batch.job:Executor", (job, case, folder, report), environment)
             if row.verdict != "error":
                 row.fingerprint, row.seconds = digest, round(time.monotonic() - started, 1)
                 # Written last, so a folder that has it is whole.
@@ -53,19 +52,6 @@ def run_job(job: Job, out: Path, report: bool, gpu: str | None = None) -> Row:
         return row
     except (InputError, EngineFailure, OSError) as error:
         return replace(waiting_row(job), verdict="error", summary=str(error))
-
-
-def _run_in_a_process(job: Job, case: Case, folder: Path, report: bool, environment: dict[str, str]) -> Row:
-    with watching() as watch:
-        # The process ends when this one does, and takes its kernel and its TensorRT workers with it.
-        worker = Worker("trtlab.batch.job:Executor", (), environment | watch.environment)
-        try:
-            return worker.call("run", job, case, folder, report, timeout=float("inf"))
-        except EngineFailure:
-            watch.check()
-            raise
-        finally:
-            worker.stop()
 
 
 class Executor:

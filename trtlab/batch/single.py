@@ -5,12 +5,10 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from trtlab.base.watch import watching
-from trtlab.batch.worker import Worker
+from trtlab.batch.worker import run_watched
 from trtlab.case import Case
 from trtlab.errors import InputError
 from trtlab.result import Result
-from trtlab.runners.contract import EngineFailure
 from trtlab.storage import store
 from trtlab.storage.staging import claimed
 
@@ -18,17 +16,10 @@ from trtlab.storage.staging import claimed
 def run_apart(case: Case, out: Path) -> Result:
     """Returns the result without its tensors."""
     threads = {"OPENBLAS_NUM_THREADS": os.environ.get("OPENBLAS_NUM_THREADS", "")}  # it has the machine to itself
-    with claimed(out, case) as lock, watching() as watch:
-        environment = {**lock, **watch.environment, **threads, "PYTHONUNBUFFERED": "1"}
-        worker = Worker("trtlab.batch.single:Executor", (), environment, logged=False)
-        try:
-            if problem := worker.call("run", case, out, timeout=float("inf")):
-                raise problem
-        except EngineFailure:
-            watch.check()
-            raise
-        finally:
-            worker.stop()
+    with claimed(out, case) as lock:
+        environment = {**lock, **threads, "PYTHONUNBUFFERED": "1"}
+        if problem := run_watched("trtlab.batch.single:Executor", (case, out), environment, logged=False):
+            raise problem
         return store.load(out, tensors=False)
 
 

@@ -1,4 +1,4 @@
-"""A reusable child process with a deadline, because TensorRT aborts and hangs."""
+"""A child process that runs a case, so that an exit, a crash or a hang in it costs no other."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ import weakref
 from pathlib import Path
 from typing import IO, Any
 
+from trtlab.base.watch import watching
 from trtlab.runners.contract import EngineFailure
 
 _GONE = object()
@@ -33,11 +34,8 @@ class Worker:
         self._logged = logged
         self._greeting, self._environment = (target, arguments), environment or {}
         self._process: subprocess.Popen[bytes] | None = None
-        # Counts processes, so that an engine can tell that the one that held it is gone.
-        self.generation = 0
         self.log = ""
-        # Held for a call, or for several that belong together.
-        self.turn = threading.RLock()
+        self._turn = threading.Lock()
 
     def start(self) -> None:
         """Returns at once, while the process imports its libraries."""
@@ -61,9 +59,9 @@ class Worker:
 
     def call(self, method: str, *arguments: Any, timeout: float) -> Any:
         """Afterwards `log` holds what the process printed meanwhile."""
-        with self.turn:
+        with self._turn:
             self.start()
-            process, generation = self._process, self.generation
+            process = self._process
             assert process is not None
             try:
                 self._send((method, arguments))
@@ -71,7 +69,7 @@ class Worker:
             except BaseException:  # after an interrupt, the next reply would answer the wrong call
                 self.stop()
                 raise
-            if generation != self.generation:
+            if process is not self._process:
                 raise EngineFailure("unavailable", "The worker was stopped.")
             self.log = self._log_file.read().decode(errors="replace")
             if isinstance(reply, EngineFailure):
@@ -84,7 +82,6 @@ class Worker:
     def stop(self) -> None:
         """May come from another thread than the one that waits for an answer."""
         if self._process is not None:
-            self.generation += 1
             self._process = None
             self._end()
 
@@ -101,6 +98,20 @@ class Worker:
                 reply = self._replies.get(timeout=0.2)
                 return _death(process.wait()) if reply is _GONE else reply
         return EngineFailure("hang", f"No answer came within {timeout:g} s.")
+
+
+def run_watched(target: str, arguments: tuple[Any, ...], environment: dict[str, str], logged: bool = True) -> Any:
+    """Calls `run` of `target` in a process of its own. Raises CodeStopped if the user's code ended that process."""
+    with watching() as watch:
+        # The process ends when this one does, and takes its kernel and its TensorRT workers with it.
+        worker = Worker(target, (), environment | watch.environment, logged)
+        try:
+            return worker.call("run", *arguments, timeout=float("inf"))
+        except EngineFailure:
+            watch.check()
+            raise
+        finally:
+            worker.stop()
 
 
 def _death(status: int) -> EngineFailure:

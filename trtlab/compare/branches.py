@@ -17,12 +17,12 @@ from trtlab.compare.layout import Layout, layouts_of, places_shown
 from trtlab.compare.noise import Arithmetic
 from trtlab.compare.rivals import Field, Unclear
 from trtlab.graph import walk
+from trtlab.graph.retype import PRECISIONS
 from trtlab.runners.cpu.kernels import Kernel
 
 _DRAWS = 8
 _MOST_CHOICES, _MOST_BRANCHES, _MOST_VALUES = 16, 400, 30_000_000
 _SMALLEST_NORMAL_FP16 = 2.0**-14
-_NARROW_TYPES = {"fp16": "float16", "bf16": "bfloat16"}
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,7 @@ class Branches:
         if decisions.are_probabilities(value):
             absolute = _SMALLEST_NORMAL_FP16 if self.precision == "fp16" else 0.0
         peak = _peak(name, scopes)
-        spread = measure.spread_of(peak, scores, _NARROW_TYPES.get(self.precision), absolute)
+        spread = measure.spread_of(peak, scores, PRECISIONS[self.precision].numpy().name, absolute)
         unit = np.where((peak > 0) & np.isfinite(scores), spread, np.float32(0))
         if scores.size > 1 and scores.any():
             self.relative_band = max(self.relative_band, measure.relative_band(unit, scores))

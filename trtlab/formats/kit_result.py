@@ -1,4 +1,4 @@
-"""The file that a kit brings back from the device: an .npz whose first array is JSON that describes the others."""
+"""The file that a kit brings back from the device: an .npz in which one array is JSON that describes the others."""
 
 from __future__ import annotations
 

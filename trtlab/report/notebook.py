@@ -7,7 +7,7 @@ from typing import Any
 
 import nbformat
 
-from trtlab.base.scrub import folders_in, scrub, without_folders
+from trtlab.base.scrub import folders_in, scrub
 from trtlab.report.reword import reworded
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
@@ -18,7 +18,7 @@ def without_paths(notebook: Any) -> Any:
     folders = folders_in(notebook.metadata.get("papermill", {}).get("parameters", {}))
 
     def clean(text: str) -> str:
-        return scrub(without_folders(_COLOUR.sub("", text), folders))
+        return scrub(_COLOUR.sub("", text), folders)
 
     copy = nbformat.from_dict(reworded(notebook, clean))
     # A picture's base64 may look like a path.

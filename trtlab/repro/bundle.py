@@ -9,14 +9,14 @@ import shutil
 import subprocess
 import sys
 from contextlib import closing, suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from trtlab.base.files import is_file
-from trtlab.base.scrub import folders_in, scrub, without_folders
+from trtlab.base.scrub import folders_in, scrub
 from trtlab.base.tensors import cast, dtype_named, finite
 from trtlab.compare.measure import deviation
 from trtlab.diagnose.evidence import Evidence
@@ -24,7 +24,6 @@ from trtlab.diagnose.probe import Outcome, Piece, Prober
 from trtlab.diagnose.search import Fault
 from trtlab.formats import polygraphy
 from trtlab.formats.onnx_model import write_model
-from trtlab.graph import walk
 from trtlab.graph.cut import declare_outputs
 from trtlab.repro import lowering
 from trtlab.repro.commands import Commands
@@ -32,7 +31,7 @@ from trtlab.repro.smallest import smallest
 from trtlab.result import EngineSummary, Reproducer
 from trtlab.runners.contract import EngineFailure
 from trtlab.runners.tensorrt import TensorRT, agent
-from trtlab.runners.tensorrt.client import as_bits
+from trtlab.runners.tensorrt.client import agent_options, as_bits
 
 if TYPE_CHECKING:
     from trtlab.export.intermediates import Call
@@ -93,8 +92,7 @@ def _write_for_tensorrt(evidence: Evidence, outcome: Outcome, atol: float, folde
     """Writes the script and what the other tools read, and returns each one's command."""
     piece, traits, plugins = outcome.piece, evidence.build.traits, _shared_plugins(evidence)
     patience = min(piece.options.timeout, _HANG_SECONDS) if outcome.symptom == "hang" else piece.options.timeout
-    inputs = [spec.name for spec in walk.input_specs(piece.model)]
-    options = {**asdict(replace(piece.options, timeout=patience)), "inputs": inputs}
+    options = agent_options(replace(piece.options, timeout=patience), piece.model)
     settings = {"library": traits.library, "plugins": [path.name for path in plugins], "atol": atol, "options": options}
     (folder / "settings.json").write_text(json.dumps(settings, indent=1))
     shutil.copyfile(_SCRIPTS / "engine.py", folder / "repro.py")
@@ -126,8 +124,7 @@ def _write_verbose_log(evidence: Evidence, piece: Piece, folder: Path) -> Engine
             log, summary = engine.log, engine.summary
     except EngineFailure as failure:
         log, summary = f"{failure.log}\n{failure.message}\n", EngineSummary()
-    log = without_folders(log, folders_in(evidence.subject.case.to_dict()))
-    (folder / "verbose.log").write_text(scrub(log), encoding="utf-8")
+    (folder / "verbose.log").write_text(scrub(log, folders_in(evidence.subject.case.to_dict())), encoding="utf-8")
     return summary
 
 

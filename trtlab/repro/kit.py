@@ -28,7 +28,7 @@ from trtlab.graph import walk
 from trtlab.judge.subject import Subject
 from trtlab.runners.cpu.trace import Trace
 from trtlab.runners.tensorrt import agent
-from trtlab.runners.tensorrt.client import as_bits
+from trtlab.runners.tensorrt.client import agent_options, as_bits
 from trtlab.runners.tensorrt.recording import model_digest
 
 # The device's release is not known yet. Every parser from 8.2 on reads the usual operators of this opset.
@@ -120,14 +120,14 @@ def _write_plugin(path: str, folder: Path) -> str:
 
 def _way(subject: Subject, numerics: Numerics, folder: Path, written: dict[int, str]) -> dict[str, Any]:
     """The engine and its plain twin under one typing, and the inner tensors to bring back."""
-    options, inputs, engines = subject.options(numerics), [spec.name for spec in subject.inputs], []
+    options, engines = subject.options(numerics), []
     for own in [options] if numerics == numerics.plain() else [options, options.plain()]:
         graph = subject.graph_for(own.numerics)
         if id(graph) not in written:
             written[id(graph)] = f"model-{len(written)}"
             (folder / written[id(graph)]).mkdir()
             write_model(graph, folder / written[id(graph)] / "model.onnx")
-        engines.append({"folder": written[id(graph)], "options": {**asdict(own), "inputs": inputs}})
+        engines.append({"folder": written[id(graph)], "options": agent_options(own, graph)})
     groups = [] if subject.torch_is_reference else _groups(subject, subject.graph_for(numerics))
     return {"typing": numerics.typing, "engines": engines, "groups": groups}
 

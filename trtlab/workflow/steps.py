@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from trtlab.base.progress import say
-from trtlab.base.scrub import folders_in, scrub, without_folders
+from trtlab.base.scrub import folders_in, scrub
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.diagnose.explain import explain
 from trtlab.errors import CodeStopped, InputError, first_line
@@ -61,8 +61,7 @@ class Steps:
         if not self.subject.lack_of_reference and first.runner.can_run:
             importlib.import_module("scipy.ndimage")
         if log := "".join(build.outcome.log for build in self.builds):
-            log = scrub(without_folders(log, folders_in(self._result.case)))
-            (self._folder / "build.log").write_text(log, encoding="utf-8")
+            (self._folder / "build.log").write_text(scrub(log, folders_in(self._result.case)), encoding="utf-8")
         record.engines(self._result, self.builds)
         record.notes(self._result, departures(self.subject, self.builds))
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ import ml_dtypes
 import numpy as np
 
 from trtlab.base.progress import say
-from trtlab.base.tensors import Tensors, cast, finite, is_half_array
+from trtlab.base.tensors import Tensors, cast, digest_of, finite, is_half_array
 from trtlab.compare import chance, replay
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.diagnose.mistake import Mistake, ObservedRun, stated_normalisation
@@ -72,7 +71,7 @@ class _Replays:
         known = [item for mistakes in MISTAKES for item in mistakes(run)]
         self.slips = [item for item in known if item.feed]
         self._readings = [(item, _undone(item, run.observed)) for item in known if item.undo]
-        self._right_input, self._seen = _digest(run.feeds), set[tuple[str, bytes]]()
+        self._right_input, self._seen = digest_of(run.feeds), set[tuple[str, str]]()
         self.count = len(self._readings)
 
     def misreadings(self) -> Iterator[_Fit]:
@@ -90,7 +89,7 @@ class _Replays:
         for combination in combinations:
             feeds = _fed(combination, trial.feeds)
             # Mistakes of different kinds can give the same input, and are then each other's rivals.
-            key = (combination[0].id, _digest(feeds))
+            key = (combination[0].id, digest_of(feeds))
             if key[1] == self._right_input or key in self._seen:
                 continue
             self._seen.add(key)
@@ -171,10 +170,6 @@ def _slack(outputs: Tensors, printed: Tensors) -> Tensors:
             step = finite(np.abs(cast(array, np.float32))) * float(ml_dtypes.finfo(array.dtype).eps)
             slack[name] = step + slack.get(name, 0)
     return slack
-
-
-def _digest(feeds: Tensors) -> bytes:
-    return hashlib.sha256(b"".join(array.tobytes() for array in feeds.values())).digest()
 
 
 def _experiments(fits: list[_Fit]) -> list[str]:

@@ -95,7 +95,6 @@ class TensorRT:
     def build(self, model: ir.Model, options: BuildOptions) -> AgentEngine:
         """Raises EngineFailure."""
         from trtlab.formats.onnx_model import write_model
-        from trtlab.graph import walk
 
         if not self._hello():
             raise EngineFailure("unavailable", str(self.lack))
@@ -108,8 +107,7 @@ class TensorRT:
             if (weights := path.with_name("model.onnx.data")).exists():
                 stack.enter_context(self._external_data)  # it has the same name for every model
                 _put(connection, weights, weights.name)
-            inputs = [spec.name for spec in walk.input_specs(model)]
-            request = {"model": path.read_bytes(), "options": {**asdict(options), "inputs": inputs}}
+            request = {"model": path.read_bytes(), "options": agent_options(options, model)}
             built, log = self._ask(connection, worker, "build", options.timeout, **request)
         return AgentEngine(self, connection, worker, built, replies.summary_in(built, log, nodes), log, options.timeout)
 
@@ -251,6 +249,13 @@ class AgentEngine:
         with self._runner._translated():
             request = {"handle": self._handle, **arguments}
             return self._runner._ask(self._connection, self._worker, method, self._timeout, **request)[0]
+
+
+def agent_options(options: BuildOptions, model: ir.Model) -> agent.Message:
+    """What the agent's builder is told beside the model's bytes."""
+    from trtlab.graph import walk
+
+    return {**asdict(options), "inputs": [spec.name for spec in walk.input_specs(model)]}
 
 
 def as_bits(array: np.ndarray) -> np.ndarray:
