@@ -17,6 +17,7 @@ dependencies:
   - pyyaml
   - jinja2
   - psutil
+  - tqdm
   - filelock>=3.15
   - msgspec>=0.19
   - charset-normalizer>=3
