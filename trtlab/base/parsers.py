@@ -17,6 +17,9 @@ import numpy as np
 from trtlab.base.files import is_file
 from trtlab.base.tensors import Shapes, Tensors, to_numpy
 
+# `file.py:name`, or the function itself.
+Function = str | Callable[..., Any]
+
 
 @dataclass(frozen=True)
 class Source:
@@ -158,6 +161,21 @@ def arguments(value: Any) -> dict[str, Any]:
         raise ValueError("write each as NAME=VALUE")
     words = {"true": True, "false": False}
     return {name: words.get(item, _literal(item)) for name, _, item in pairs}
+
+
+def function(value: Any) -> Function:
+    """`file.py:name`, or a callable."""
+    if callable(value):
+        return value
+    if function_file(str(value)) is None:
+        raise ValueError("name a file and a function in it, as in steps.py:prepare")
+    return str(value)
+
+
+def function_file(value: Any) -> Path | None:
+    """The file of a `file.py:name`, and None for any other value."""
+    file, _, name = value.rpartition(":") if isinstance(value, str) else ("", "", "")
+    return Path(file) if file.lower().endswith(".py") and name.isidentifier() else None
 
 
 def target(value: Any) -> str:

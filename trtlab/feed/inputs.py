@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -60,6 +61,10 @@ class Samples:
 
     def __getitem__(self, index: int) -> Tensors:
         return self.first if index == 0 else self._added.get(index) or self._read(index)
+
+    def path(self, index: int) -> Path | None:
+        """The file that a sample comes from. Arrays in memory and samples that trtlab made have none."""
+        return self._samples[index].path if self._case.inputs and index not in self._added else None
 
     def add(self, label: str, feeds: Tensors) -> None:
         """A sample that trtlab made, unless one of that label is there."""

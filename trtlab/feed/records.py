@@ -35,6 +35,8 @@ class Sample:
 
     label: str
     read: Callable[[], list[Entry]]
+    # The file that holds it, if there is one.
+    path: Path | None = None
 
 
 def gather(sources: Sequence[Source], role: str, in_series: bool) -> list[Sample]:
@@ -48,7 +50,7 @@ def gather(sources: Sequence[Source], role: str, in_series: bool) -> list[Sample
         raise InputError(f"The {role}s hold different numbers of samples ({counts}). Give the same number of each.")
     rows = [[column[index % len(column)] for column in columns] for index in range(count)]
     longest = [len(column) for column in columns].index(count)
-    return [Sample(row[longest].label, functools.partial(_joined, row)) for row in rows]
+    return [Sample(row[longest].label, functools.partial(_joined, row), row[longest].path) for row in rows]
 
 
 def _joined(row: list[Sample]) -> list[Entry]:
@@ -56,8 +58,9 @@ def _joined(row: list[Sample]) -> list[Entry]:
 
 
 def _samples(source: Source, role: str) -> list[Sample]:
-    def sample(label: str, read: Callable[[], Record], origin: str) -> Sample:
-        return Sample(label, lambda: _entries(read(), origin, source.name, role))
+    def sample(label: str, read: Callable[[], Record], origin: str | Path) -> Sample:
+        path = origin if isinstance(origin, Path) else None
+        return Sample(label, lambda: _entries(read(), str(origin), source.name, role), path)
 
     if isinstance(source.value, np.ndarray):
         return [sample("array", [Loaded(None, source.value)].copy, IN_MEMORY)]
@@ -70,11 +73,11 @@ def _samples(source: Source, role: str) -> list[Sample]:
         if not records:
             raise InputError(f"{path} holds no tensors. Save it again.")
         numbers = [f" #{index}" if len(records) > 1 else "" for index in range(len(records))]
-        return [sample(path.name + number, r.copy, str(path)) for number, r in zip(numbers, records, strict=True)]
+        return [sample(path.name + number, r.copy, path) for number, r in zip(numbers, records, strict=True)]
     files = _files_in(path)
     if all(map(trtexec.is_raw_dump, files)):
-        return [sample(path.name, lambda: [item for file in files for item in _only_record(file)], str(path))]
-    return [sample(file.name, functools.partial(_only_record, file), str(file)) for file in files]
+        return [sample(path.name, lambda: [item for file in files for item in _only_record(file)], path)]
+    return [sample(file.name, functools.partial(_only_record, file), file) for file in files]
 
 
 def _files_in(folder: Path) -> list[Path]:
