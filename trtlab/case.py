@@ -94,6 +94,7 @@ class Case:
     typing: Typing | None = _setting(
         parse.choice("weak", "strong"), "weak or strong; default: strong where there is a choice"
     )
+    time_limit: float | None = _setting(parse.number(0, 1e6), "seconds for everything after the verdict")
 
     @classmethod
     def of(cls, values: Mapping[str, Any], base: Path | None = None) -> Case:

@@ -9,6 +9,14 @@ class CodeStopped(InputError):
     """The user's own code exited, or did not finish in time."""
 
 
+class TimeUp(Exception):
+    """The time that the user allowed for the steps after the verdict is spent."""
+
+
+class Killed(Exception):
+    """The process that ran the case died, and not in the user's code."""
+
+
 class NoReference(Exception):
     """The CPU has no implementation of an operator, so the graph's right answer is unknown."""
 

@@ -1,13 +1,17 @@
-"""Runs a function beside the main thread, which meanwhile does the CPU's share of the work."""
+"""Runs functions on other threads. NumPy, ONNX Runtime and the pipes to TensorRT all let go of the interpreter."""
 
 from __future__ import annotations
 
+import os
 import threading
-from collections.abc import Callable
-from concurrent.futures import Future
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+S = TypeVar("S")
 T = TypeVar("T")
+CORES = os.cpu_count() or 1
 
 
 def in_background(function: Callable[[], T]) -> Future[T]:
@@ -22,3 +26,21 @@ def in_background(function: Callable[[], T]) -> Future[T]:
 
     threading.Thread(target=work, daemon=True).start()
     return future
+
+
+def side_by_side(function: Callable[[S], T], items: Iterable[S], width: int) -> Iterator[T]:
+    """Like `map`, with up to `width` calls under way or waiting to be taken."""
+    if width <= 1:
+        yield from map(function, items)
+        return
+    started: deque[Future[T]] = deque()
+    pool = ThreadPoolExecutor(width)
+    try:
+        for item in items:
+            started.append(pool.submit(function, item))
+            if len(started) == width:
+                yield started.popleft().result()
+        while started:
+            yield started.popleft().result()
+    finally:
+        pool.shutdown(wait=False)  # an interrupt need not wait for them

@@ -1,4 +1,4 @@
-"""Runs the user's code so that an exit or a hang in it becomes an error."""
+"""Runs code so that an exit or a hang in it becomes an error."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from trtlab.base.watch import watched
-from trtlab.errors import CodeStopped
+from trtlab.errors import CodeStopped, TimeUp
 
 # Code that catches the interruption and goes on gets another.
 _AGAIN_SECONDS = 2.0
@@ -46,6 +46,19 @@ def guarded(what: str, seconds: float) -> Iterator[None]:
     # Also where the code caught the interruption: what it then made is not what it usually makes.
     if expired.is_set():
         raise CodeStopped(late)
+
+
+@contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    """Raises TimeUp if the block takes longer, wherever it then is."""
+    expired = threading.Event()
+    try:
+        with _deadline(seconds, expired):
+            yield
+    except _Overdue:
+        if expired.is_set():
+            raise TimeUp from None
+        raise
 
 
 def _is_main_thread() -> bool:

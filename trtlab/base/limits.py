@@ -15,5 +15,7 @@ BATCH_CASES = 10_000
 
 # Intermediate tensors held at one time while searching a graph.
 KEPT_ACTIVATION_BYTES = GIB
+# What runs beside the first may take, where several are made at once.
+SIDE_BY_SIDE_BYTES = 768 * MIB
 # Samples beyond the worst are stored for the explorer while they fit in this.
 STORED_SAMPLE_BYTES = 256 * MIB

@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 from trtlab.base import parsers
 from trtlab.base.files import check_exists
 from trtlab.case import SINGULAR, Case
-from trtlab.errors import InputError
+from trtlab.errors import InputError, Killed
 
 BAD_INPUT, DEFECT, INTERRUPTED = 2, 70, 130
 _POSITIONAL = ("command", "model", "cases", "source", "folder")
@@ -50,6 +50,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("trtlab: interrupted", file=sys.stderr)
         return INTERRUPTED
+    except Killed as death:
+        print(f"trtlab: {death} There is no verdict on your model.", file=sys.stderr)
+        return DEFECT
     except Exception:  # Python's own status, 1, would read as a verdict
         traceback.print_exc()
         print("trtlab: this is a defect in trtlab, and no verdict on your model.", file=sys.stderr)
@@ -133,24 +136,9 @@ def _add_case_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _run(options: argparse.Namespace) -> int:
-    from trtlab.report.console import describe
+    from trtlab.cli.run import run
 
-    case = _case(options)
-    if options.no_report and not case.is_onnx:
-        from trtlab.batch.single import run_apart
-
-        result = run_apart(case, options.out)
-    elif options.no_report:
-        from trtlab.workflow.investigation import Investigation
-
-        with Investigation(case, options.out) as investigation:
-            result = investigation.finish()
-    else:
-        from trtlab.workflow.execute import run_with_report
-
-        result = run_with_report(case, options.out)
-    print(describe(result))
-    return result.exit_status
+    return run(_case(options), options.out, not options.no_report)
 
 
 def _kit(options: argparse.Namespace) -> int:

@@ -9,7 +9,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx_ir as ir
 
+from trtlab.base.background import side_by_side
 from trtlab.base.numerics import Numerics
+from trtlab.base.progress import counted
 from trtlab.base.tensors import Tensors, finite, is_float
 from trtlab.compare import measure
 from trtlab.compare.emulation import Emulation, GraphEmulation, GraphFacts
@@ -21,6 +23,8 @@ from trtlab.result import LEVELS, Comparison, Level
 # Healthy outputs fit after a few draws. An alarm has to survive all of them, unless it is far beyond doubt.
 _DRAWS = (2, 6, 16)
 _BEYOND_DOUBT = 30.0
+# So is one with this many elements that far outside after the first draws, or this far after the next.
+_CROWD, _CROWD_FACTOR = 1000, 4.0
 # An error this far inside a narrower format's band is worth holding against FP32's.
 _PERHAPS_FP32 = 0.1
 
@@ -98,12 +102,21 @@ class Band:
 
     def prepare(self) -> None:
         """Does the work that every judgement needs."""
-        self._envelope(self.arithmetic).grow(_DRAWS[0])
+        kinds = {self.arithmetic}
+        if self.emulation.width >= 2 * _DRAWS[0] and not self.facts.converted:
+            kinds.add(Arithmetic())  # for runs in plain FP32, since cores are idle
+
+        def grow(envelope: _Envelope) -> None:
+            envelope.grow(_DRAWS[0])
+            for name in self.facts.dtypes:
+                envelope.spread(name)
+
+        list(side_by_side(grow, map(self._envelope, kinds), len(kinds)))
 
     def allowed(self) -> Tensors:
         """The error that each element may have."""
-        self.prepare()
         envelope = self._envelope(self.arithmetic)
+        envelope.grow(_DRAWS[0])
         spreads = {n: self._stated(n) if self._tolerance else envelope.spread(n) for n in self.facts.dtypes}
         return {name: spread * np.float32(measure.ELEMENT_FACTOR) for name, spread in spreads.items()}
 
@@ -170,14 +183,22 @@ class _Envelope:
         self._draws = 0
 
     def grow(self, draws: int) -> None:
-        expected = self._emulation.expected
-        for index in range(self._draws, draws):
+        if not (indices := range(self._draws, draws)):
+            return
+        drawn = side_by_side(self._errors, indices, self._emulation.width)
+        for index, errors in enumerate(counted(drawn, "emulating rounding", len(indices)), indices.start):
             self._spreads.clear()
-            for name, values in self._emulation.draw(self._arithmetic, index).items():
-                if is_float(values) and values.shape == expected[name].shape:
-                    error = measure.deviation(values, expected[name])
-                    self._peaks[name] = np.maximum(error, self._peaks.get(name, 0), out=error)
+            for name, error in errors.items():
+                self._peaks[name] = np.maximum(error, self._peaks.get(name, 0), out=error)
             self._draws = index + 1
+
+    def _errors(self, index: int) -> Tensors:
+        expected = self._emulation.expected
+        return {
+            name: measure.deviation(values, expected[name])
+            for name, values in self._emulation.draw(self._arithmetic, index).items()
+            if is_float(values) and values.shape == expected[name].shape
+        }
 
     def spread(self, name: str) -> np.ndarray:
         if name not in self._spreads:
@@ -194,9 +215,17 @@ class _Envelope:
         for draws in [count for count in (0, *_DRAWS) if least <= count <= most_draws]:
             self.grow(draws)
             ratio = measure.ratio_of(error, self.spread(name))
-            if ratio <= 1 or (draws >= _DRAWS[1] and ratio > _BEYOND_DOUBT):
+            if ratio <= 1 or (draws >= _DRAWS[1] and ratio > _BEYOND_DOUBT) or self._is_plainly_outside(name, error):
                 break
         return ratio
+
+    def _is_plainly_outside(self, name: str, error: np.ndarray) -> bool:
+        """A few draws may fall far short for some elements by chance, but not for a crowd of them."""
+        if not self._draws or error.size < _CROWD or name in self._emulation.facts.decided:
+            return False
+        factor = _BEYOND_DOUBT if self._draws < _DRAWS[1] else _CROWD_FACTOR
+        far = error > np.float32(factor * measure.ELEMENT_FACTOR) * self.spread(name)
+        return int(np.count_nonzero(far)) >= _CROWD
 
     def ties(self, names: list[str], observed: Tensors, slack: Tensors) -> dict[str, Tie]:
         """Those of the named outputs that another choice explains."""

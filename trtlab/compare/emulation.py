@@ -9,6 +9,8 @@ from typing import Any, Protocol
 import numpy as np
 import onnx_ir as ir
 
+from trtlab.base import limits
+from trtlab.base.background import CORES
 from trtlab.base.numerics import Numerics
 from trtlab.base.tensors import Tensors
 from trtlab.compare import decisions
@@ -20,6 +22,8 @@ from trtlab.runners.cpu.reference import Compute, Hook, Interpreter
 
 # Runs in which choices may flip lose up to two bits more than an engine, so that a few of them show every flip.
 _FREE_RUNS = 15
+# Where nodes read and write less than this on average, threads only wait for each other.
+_BUSY_BYTES = 2**19
 # These may take exactly equal scores in any order.
 _ANY_ORDER = ("TopK", "NonMaxSuppression")
 
@@ -48,6 +52,10 @@ class Emulation(Protocol):
     @property
     def facts(self) -> Facts:
         """Of the model, for any input."""
+
+    @property
+    def width(self) -> int:
+        """How many draws are best made at once."""
 
     def draw(self, arithmetic: Arithmetic, index: int) -> Tensors:
         """The same tensors under one draw of rounding, with every choice as the reference made it."""
@@ -106,6 +114,7 @@ class GraphEmulation:
         self._outputs = list(facts.dtypes)
         self._scores = [name for node in facts.decisions for name in decisions.score_names(node)]
         self._choices: dict[ir.Node, list[Any]] = {}
+        self._node_bytes: list[int] = []
 
     @functools.cached_property
     def expected(self) -> Tensors:
@@ -116,6 +125,7 @@ class GraphEmulation:
 
         def record(node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
             results = compute(arguments)
+            self._node_bytes.append(sum(getattr(array, "nbytes", 0) for array in [*arguments, *results]))
             if twin := deciding.get(node.name):
                 self._choices[twin] = results
                 scores.update(zip(decisions.score_names(twin), arguments, strict=False))
@@ -124,6 +134,14 @@ class GraphEmulation:
         interpreter = self.facts.engine if self._fault else self.facts.reference
         outputs = interpreter.run(self.feeds, self._outputs, self._faulty(record))
         return {**scores, **outputs}
+
+    @functools.cached_property
+    def width(self) -> int:
+        """As many draws as the cores and the memory allow. A draw holds a node's tensors, and a rounded copy."""
+        sizes = self._node_bytes if self.expected and not self._fault else []
+        if sum(sizes) <= _BUSY_BYTES * len(sizes):
+            return 1
+        return min(CORES, 1 + limits.SIDE_BY_SIDE_BYTES // (2 * max(sizes)))
 
     def draw(self, arithmetic: Arithmetic, index: int) -> Tensors:
         """One run under rounding, with every choice as the reference made it."""

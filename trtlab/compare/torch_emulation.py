@@ -23,6 +23,8 @@ _FP32_BITS = 17
 class TorchEmulation:
     """Rounds the result of every PyTorch function."""
 
+    width = 1
+
     def __init__(self, model: TorchModel, feeds: Tensors, precision: str) -> None:
         self._model, self._feeds = model, feeds
         self.facts = Facts()

@@ -53,6 +53,16 @@ def blame(evidence: Evidence, prober: Prober, faults: Sequence[Fault]) -> Findin
     return Finding("tensorrt", replace(first, summary=summary), [c for _, culprits in explained for c in culprits])
 
 
+def blame_so_far(evidence: Evidence, faults: Sequence[Fault]) -> Finding:
+    """What a search that is still under way can say, without further experiments."""
+    nodes = [node for fault in faults for node in _without_constants(fault)]
+    failure = faults[0].outcome.failure
+    summary = f"The search had narrowed the fault to {_count(nodes)}: {_ops(nodes)}."
+    cause = Cause(_FAILURES[failure.kind][0] if failure else "unknown", "suspected", summary)
+    named = nodes if len(nodes) <= _MOST_NAMED or faults[0].minimal else []
+    return Finding("tensorrt", cause, [evidence.culprit(node) for node in named[:_MOST_FAULTS]])
+
+
 def computed_in_place(outcome: Outcome, node: ir.Node) -> str | None:
     """The variant of a lone node that gives what the engine gave."""
     piece = outcome.piece
@@ -68,11 +78,11 @@ def computed_in_place(outcome: Outcome, node: ir.Node) -> str | None:
 
 def _explain(evidence: Evidence, prober: Prober, fault: Fault) -> tuple[Cause, list[Culprit]]:
     outcome = fault.outcome
-    nodes = [node for node in fault.nodes if node.op_type != "Constant"] or fault.nodes
-    ops = ", ".join(node.op_type for node in nodes[:_MOST_NAMED]) + (" and more" if len(nodes) > _MOST_NAMED else "")
+    nodes = _without_constants(fault)
+    ops = _ops(nodes)
     pattern = computed = None
     if not fault.minimal:
-        summary = f"The budget ran out with the fault narrowed to {len(nodes)} nodes: {ops}. Raise --budget."
+        summary = f"The budget ran out with the fault narrowed to {_count(nodes)}: {ops}. Raise --budget."
         cause = Cause(_FAILURES[outcome.failure.kind][0] if outcome.failure else "unknown", "suspected", summary)
     elif outcome.failure:
         kind, words = _FAILURES[outcome.failure.kind]
@@ -99,6 +109,18 @@ def _explain(evidence: Evidence, prober: Prober, fault: Fault) -> tuple[Cause, l
             summary += " The onnx package's reference implementation does the same, unlike ONNX Runtime."
         cause = Cause("operator", "reproduced", summary)
     return cause, [evidence.culprit(n, cause=cause.id, pattern=pattern, computed=computed) for n in nodes[:_MOST_NAMED]]
+
+
+def _without_constants(fault: Fault) -> list[ir.Node]:
+    return [node for node in fault.nodes if node.op_type != "Constant"] or fault.nodes
+
+
+def _ops(nodes: Sequence[ir.Node]) -> str:
+    return ", ".join(node.op_type for node in nodes[:_MOST_NAMED]) + (" and more" if len(nodes) > _MOST_NAMED else "")
+
+
+def _count(nodes: Sequence[ir.Node]) -> str:
+    return "one node" if len(nodes) == 1 else f"{len(nodes)} nodes"
 
 
 def _specification_agrees(outcome: Outcome) -> bool:

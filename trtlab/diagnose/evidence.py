@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -33,6 +33,8 @@ class Evidence:
     build: Build
     # Told of the first wrong result that a search pins down, before it goes on.
     on_fault: OnFault | None = None
+    # Told of the narrowest finding so far, which is kept in case the run is stopped.
+    on_finding: Callable[[Finding], None] = lambda finding: None
 
     @property
     def trial(self) -> Trial:

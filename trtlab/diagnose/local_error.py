@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import onnx_ir as ir
 
 from trtlab.base import limits
+from trtlab.base.background import side_by_side
+from trtlab.base.progress import counted
 from trtlab.base.tensors import Tensors
 from trtlab.compare.pattern import error_map
 from trtlab.diagnose.probe import Outcome, Piece, Prober
@@ -31,13 +34,15 @@ class Survey:
     suspects: list[ir.Node] = field(default_factory=list)
 
 
-def survey(prober: Prober, nodes: Sequence[ir.Node], found: Survey, most_builds: int) -> None:
+def survey_parts(prober: Prober, nodes: Sequence[ir.Node]) -> list[list[ir.Node]]:
+    """Runs of nodes that one build can expose."""
+    return list(segments(prober.trace, nodes, _SEGMENT_BYTES, _SEGMENT_NODES))
+
+
+def survey(prober: Prober, parts: Sequence[Sequence[ir.Node]], found: Survey) -> None:
     """Fills `found` as it goes, so that a spent budget loses nothing."""
-    parts = list(segments(prober.trace, nodes, _SEGMENT_BYTES, _SEGMENT_NODES))
-    if len(parts) > most_builds:
-        return
     data = walk.data_dependent(prober.model.graph)
-    for segment in parts:
+    for segment in counted(parts, "measuring each node's own error", len(parts)):
         shown = [value for node in segment for value in walk.writes(node) if exposable(value, data)]
         outcome = prober.run(prober.piece(segment, list(dict.fromkeys([*shown, *cut.ends(segment)]))))
         if not outcome.failure:
@@ -48,15 +53,19 @@ def measure_nodes(prober: Prober, nodes: Sequence[ir.Node], exposed: Outcome, fo
     """Adds to `found` those of `nodes` whose results are among the outputs of `exposed`."""
     totals = {item.output: item.ratio for item in exposed.judgement.comparisons}
     expected, allowed = exposed.piece.band.expected, exposed.piece.band.allowed()
-    for node in nodes:
-        written = [walk.name_of(value) for value in walk.writes(node) if value.name in totals]
-        if not written or (alone := redone(prober, node, exposed.outputs)) is None:
-            continue
-        first, local = written[0], alone.judgement.ratio
-        found.errors.append(NodeError(walk.name_of(node), node.op_type, local, totals[first]))
-        if (plane := error_map(exposed.outputs[first], expected[first], allowed[first])) is not None:
-            found.maps[walk.name_of(node)] = plane
-        if local > 1:
+
+    def measured(node: ir.Node) -> tuple[ir.Node, NodeError, np.ndarray | None] | None:
+        first = next((walk.name_of(value) for value in walk.writes(node) if value.name in totals), None)
+        if first is None or (alone := redone(prober, node, exposed.outputs)) is None:
+            return None
+        error = NodeError(walk.name_of(node), node.op_type, alone.judgement.ratio, totals[first])
+        return node, error, error_map(exposed.outputs[first], expected[first], allowed[first])
+
+    for node, error, plane in filter(None, side_by_side(measured, nodes, exposed.piece.band.emulation.width)):
+        found.errors.append(error)
+        if plane is not None:
+            found.maps[error.node] = plane
+        if error.local > 1:
             found.suspects.append(node)
 
 

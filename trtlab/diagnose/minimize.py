@@ -32,3 +32,17 @@ def shortest_prefix(items: Sequence[T], holds: Callable[[list[T]], bool]) -> lis
         middle = (low + high) // 2
         low, high = (low, middle) if holds(list(items[:middle])) else (middle, high)
     return list(items[:high])
+
+
+def first_of(items: Sequence[T], is_among: Callable[[list[T]], bool]) -> int | None:
+    """The place of the first item that is sought, from tests of stretches that double in length, and then halve.
+
+    An early item is found without a look at the later ones.
+    """
+    low, high = 0, 1
+    while low < len(items) and not is_among(list(items[low:high])):
+        low, high = high, min(len(items), 2 * high + 1)
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (low, middle) if is_among(list(items[low:middle])) else (middle, high)
+    return low if low < len(items) else None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -11,13 +11,15 @@ import onnx_ir as ir
 
 from trtlab.base.progress import say
 from trtlab.compare.band import Band, Judgement
-from trtlab.diagnose.local_error import Survey, survey
-from trtlab.diagnose.minimize import minimize, shortest_prefix
+from trtlab.diagnose.local_error import Survey, survey, survey_parts
+from trtlab.diagnose.minimize import first_of, minimize, shortest_prefix
 from trtlab.diagnose.probe import BudgetSpent, Outcome, Prober
 from trtlab.graph import walk
 from trtlab.runners.contract import EngineFailure
 
 _MOST_ROUNDS = 5
+# A graph of more parts than this is searched from the front, until it has shown this many separate faults.
+_FEW = 2
 # A healthy kernel may round this many times more than was emulated. Such an error is not named beside a fault
 # that is `_DWARFED` times as far outside its band.
 _MARGIN, _DWARFED = 3.0, 10.0
@@ -39,12 +41,20 @@ class Search:
     """Finds a fault, replaces its nodes by the reference's results, and goes on until the rest is right.
 
     `harmless` names nodes whose local error is known not to reach the outputs. `ratio` is the whole graph's
-    `clear_ratio`, which tells a culprit from a node that only rounds more than expected.
+    `clear_ratio`, which tells a culprit from a node that only rounds more than expected. `on_progress` is told
+    the narrowest faults so far.
     """
 
-    def __init__(self, prober: Prober, harmless: Collection[str] = (), expose: bool = True, ratio: float = 0) -> None:
-        self._prober, self._harmless, self._expose = prober, harmless, expose
-        self._worst = ratio
+    def __init__(
+        self,
+        prober: Prober,
+        harmless: Collection[str] = (),
+        expose: bool = True,
+        ratio: float = 0,
+        on_progress: Callable[[Sequence[Fault]], None] = lambda faults: None,
+    ) -> None:
+        self._prober, self._harmless, self._worst, self._on_progress = prober, harmless, ratio, on_progress
+        self._unsurveyed = set(prober.nodes if expose else ())
         self.faults: list[Fault] = []
         self.survey = Survey()
         # Whether everything but the faults was seen to be right.
@@ -68,13 +78,15 @@ class Search:
         rest, built = list(self._prober.nodes), failure is None
         symptom: str = "wrong" if failure is None else failure.kind
         for round_number in range(_MOST_ROUNDS):
-            found = self._shortcut(rest, symptom, failure)
+            named = [node for node in rest if node.name in failure.nodes] if failure else None
+            found = self._guilty_alone(self._surveyed(rest, round_number) if named is None else named, symptom)
             if not found:
-                if round_number == 0 and not self._fails(rest, symptom):
+                if self._best is None and not self._fails(rest, symptom):
                     return
-                found = [self._reduce(rest, symptom)]
+                found = [self._reduce(symptom)]
             self._best = None
             self.faults += found
+            self._on_progress(self.faults)
             if on_fault and built and round_number == 0:
                 on_fault(self._prober, found[0])
             guilty = {node for fault in found for node in fault.nodes}
@@ -87,17 +99,26 @@ class Search:
             symptom, failure = outcome.symptom, outcome.failure
             self._best = Fault(rest, outcome, minimal=False)
 
-    def _shortcut(self, nodes: list[ir.Node], symptom: str, failure: EngineFailure | None) -> list[Fault]:
-        """Tries the nodes that the parser names, or that are wrong in a build that exposes every tensor."""
-        if failure is not None:
-            suspects = [node for node in nodes if node.name in failure.nodes]
-        elif self._expose:
-            self._expose = False
-            say("measuring each node's own error")
-            survey(self._prober, nodes, self.survey, most_builds=self._prober.budget // 3)
-            suspects = self._clear_suspects()
-        else:
+    def _surveyed(self, nodes: list[ir.Node], round_number: int) -> list[ir.Node]:
+        """The nodes that are wrong in a build that exposes their tensors."""
+        if not (nodes := [node for node in nodes if node in self._unsurveyed]):
             return []
+        parts = survey_parts(self._prober, nodes)
+        # A harmless overflow would make its part look wrong.
+        if len(parts) > _FEW and round_number < _FEW and not self._harmless:
+            say(f"searching {len(nodes)} nodes from the front")
+            place = first_of(parts, lambda some: self._fails([node for part in some for node in part], "wrong"))
+            passed, parts = (parts, []) if place is None else (parts[:place], parts[place : place + 1])
+            self._unsurveyed.difference_update(*passed)
+        if not parts or len(parts) > self._prober.budget // 3:
+            return []
+        self._unsurveyed.difference_update(*parts)
+        say("measuring each node's own error")
+        before = len(self.survey.suspects)
+        survey(self._prober, parts, self.survey)
+        return self._clear(self.survey.suspects[before:])
+
+    def _guilty_alone(self, suspects: list[ir.Node], symptom: str) -> list[Fault]:
         confirmed: dict[tuple[str, str], Outcome] = {}
         found: list[Fault] = []
         for node in suspects:
@@ -111,14 +132,16 @@ class Search:
             found.append(Fault([node], confirmed[kind]))
         return found
 
-    def _clear_suspects(self) -> list[ir.Node]:
+    def _clear(self, suspects: list[ir.Node]) -> list[ir.Node]:
         """Without those at the edge of their band, which would otherwise be convicted with a guilty twin."""
         local = {item.node: item.local for item in self.survey.errors}
-        suspects = [node for node in self.survey.suspects if node.name not in self._harmless]
+        suspects = [node for node in suspects if node.name not in self._harmless]
         worst = max((local[walk.name_of(node)] for node in suspects), default=0)
         return [node for node in suspects if local[walk.name_of(node)] > min(_MARGIN, worst / _DWARFED)]
 
-    def _reduce(self, nodes: list[ir.Node], symptom: str) -> Fault:
+    def _reduce(self, symptom: str) -> Fault:
+        assert self._best is not None
+        nodes = self._best.nodes
         say(f"narrowing down {len(nodes)} nodes")
 
         def fails(some: list[ir.Node]) -> bool:
@@ -131,13 +154,13 @@ class Search:
             nodes = related if len(related) < len(nodes) and fails(related) else nodes
             nodes = shortest_prefix(nodes[::-1], lambda some: len(some) > 1 and fails(some[::-1]))[::-1]
             minimize(nodes, fails)
-        assert self._best is not None
         return Fault(self._best.nodes, self._best.outcome)
 
     def _fails(self, nodes: list[ir.Node], symptom: str) -> bool:
         outcome = self._probe(nodes)
         if fails := outcome.symptom == symptom and not self._is_faint(outcome):
             self._best = Fault(nodes, outcome, minimal=False)
+            self._on_progress(self.faults or [self._best])
         return fails
 
     def _probe(self, nodes: list[ir.Node]) -> Outcome:

@@ -21,7 +21,10 @@ _INLINE_BYTES = limits.GIB
 def read_model(path: Path) -> ir.Model:
     """External weights are mapped and not read. Raises InputError for a broken file."""
     model = _parse(path)
-    _map_external_data(model)
+    try:
+        _hold_as_arrays(model)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path} has a broken weight ({first_line(error, 120)}). Export or copy it again.") from None
     return model
 
 
@@ -56,8 +59,8 @@ def _parse(path: Path) -> ir.Model:
     return model
 
 
-def _map_external_data(model: ir.Model) -> None:
-    """onnx-ir opens and closes a file for each external tensor, which is not safe while several threads read them."""
+def _hold_as_arrays(model: ir.Model) -> None:
+    """onnx-ir copies a tensor out of its message, or opens its file, each time that it is read."""
     files = functools.cache(lambda path: np.asarray(np.memmap(path, np.uint8, "r")))
 
     def mapped(tensor: ir.ExternalTensor) -> ir.TensorProtocol:
@@ -68,12 +71,17 @@ def _map_external_data(model: ir.Model) -> None:
         array = np.require(data.view(tensor.dtype.numpy()), requirements="A").reshape(tensor.shape.numpy())
         return ir.Tensor(array, tensor.dtype, name=tensor.name)
 
+    def held(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+        if isinstance(tensor, ir.ExternalTensor):
+            return mapped(tensor)
+        is_plain = tensor.dtype != ir.DataType.STRING and tensor.dtype.bitwidth >= 8
+        return ir.Tensor(tensor.numpy(), tensor.dtype, name=tensor.name) if is_plain else tensor
+
     for value in _weights(model):
-        if isinstance(value.const_value, ir.ExternalTensor):
-            value.const_value = mapped(value.const_value)
+        if value.const_value is not None:
+            value.const_value = held(value.const_value)
     for node, item in list(_tensor_attributes(model)):
-        if isinstance(item.value, ir.ExternalTensor):
-            node.attributes[item.name] = ir.AttrTensor(item.name, mapped(item.value))
+        node.attributes[item.name] = ir.AttrTensor(item.name, held(item.value))
 
 
 def _weights(model: ir.Model) -> Iterator[ir.Value]:

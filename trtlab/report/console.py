@@ -8,9 +8,13 @@ from trtlab.storage.manifest import Manifest
 _SHOWN_CULPRITS = 4
 
 
+def headline(result: Result) -> str:
+    """The verdict's line."""
+    return _harmless(f"{result.verdict.upper()}: {result.summary}")
+
+
 def describe(result: Result) -> str:
-    """The verdict's line, and a row for each detail."""
-    lines = [f"{result.verdict.upper()}: {result.summary}"]
+    """The headline, and a row for each detail."""
     rows = [("failed", link.note) for link in result.links if link.state == "failed"]
     if result.stage:
         rows.append(("stage", result.stage))
@@ -31,6 +35,9 @@ def describe(result: Result) -> str:
     if result.folder:
         written = Manifest(result.folder).digests
         rows.append(("files", ", ".join(str(result.folder / name) for name in products if name in written)))
-    lines += [f"  {label:8} {text}" for label, text in rows]
-    # Names come from the model file, and must not steer the terminal.
-    return "\n".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", line) for line in lines)
+    return "\n".join([headline(result), *(_harmless(f"  {label:8} {text}") for label, text in rows)])
+
+
+def _harmless(line: str) -> str:
+    """Names come from the model file, and must not steer the terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", line)

@@ -32,7 +32,7 @@ class Manifest:
     def is_intact(self, name: str) -> bool:
         """Whether the file is there just as trtlab wrote it."""
         path = self.folder / name
-        return bool(self.digests.get(name)) and self._is_plain_file(name) and _digest(path) in self.digests[name]
+        return bool(self.digests.get(name)) and self._is_plain_file(name) and digest(path) in self.digests[name]
 
     def is_users(self, name: str) -> bool:
         """Whether something is there that the user is known to have written or changed."""
@@ -43,7 +43,7 @@ class Manifest:
 
         A file of the user's stays where it is or, if its name is needed, moves into a folder named kept.N.
         """
-        fresh = {name: [_digest(path)] for name, path in files.items()}
+        fresh = {name: [digest(path)] for name, path in files.items()}
         gone = [name for name in outdated if name in self.digests]
         # Before anything is touched, so that the list is true wherever a run is killed.
         self._write({name: digests + self.digests.get(name, []) for name, digests in fresh.items()})
@@ -118,7 +118,8 @@ def _read(folder: Path) -> dict[str, list[str]]:
         return {name: [] for name in unlisted_files(folder)}
 
 
-def _digest(path: Path) -> str:
+def digest(path: Path) -> str:
+    """Of the file's contents, as the manifest lists it."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

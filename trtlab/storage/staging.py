@@ -12,10 +12,13 @@ from pathlib import Path
 
 import psutil
 
+from trtlab.base.tensors import Tensors
 from trtlab.case import Case
 from trtlab.errors import InputError
+from trtlab.result import Result
+from trtlab.storage import store
 from trtlab.storage.lock import locked
-from trtlab.storage.manifest import MANIFEST, Manifest, refuse_clash
+from trtlab.storage.manifest import MANIFEST, Manifest, digest, refuse_clash
 from trtlab.storage.store import RESULT, TENSORS
 
 _EXPORTED, _FIXED = ("exported.onnx", "exported.onnx.data"), ("fixed.onnx", "fixed.onnx.data")
@@ -73,25 +76,35 @@ class Staging:
     def __init__(self, out: Path | None) -> None:
         self.out = out
         self._published: set[str] = set()
-        self._replaces = Manifest(out).digests.get(RESULT) if out else None
+        # The results that this one may take the place of: what was there at its start, and its own earlier ones.
+        self._replaces = {*Manifest(out).digests.get(RESULT, ())} if out else set()
+        self._tensors: list[Tensors] | None = None
         self.folder = Path(tempfile.mkdtemp(prefix=f".partial-{os.getpid()}-", dir=out)).absolute()
         self.discard = weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
 
-    def publish(self) -> None:
-        """Only renames are left by now, so a full disk has failed before the old result is touched."""
+    def publish(self, result: Result, finished: bool = True) -> None:
+        """Files are only renamed into place, so a full disk has failed before the old result is touched.
+
+        Later calls may add tensors, and never drop one. Unless `finished`, they leave what is still being written.
+        """
         assert self.out is not None
         manifest = Manifest(self.out)
         # The lock is free between a notebook's steps.
-        if manifest.digests.get(RESULT) not in (None, self._replaces):
+        if not self._replaces.issuperset(manifest.digests.get(RESULT, ())):
             raise InputError(f"Another run has written its result into {self.out} meanwhile. Choose another --out.")
-        paths = [path for name in reversed(PRODUCTS) for path in (self.folder / name, *(self.folder / name).rglob("*"))]
+        tensors = list(result.tensors.values())
+        is_known = self._tensors is not None and [*map(id, tensors)] == [*map(id, self._tensors)]
+        store.save(result, self.folder, tensors=not (is_known and (self.out / TENSORS).exists()))
+        self._replaces.add(digest(self.folder / RESULT))
+        names = PRODUCTS if finished or not self._published else (RESULT, TENSORS)
+        paths = [path for name in reversed(names) for path in (self.folder / name, *(self.folder / name).rglob("*"))]
         files = {path.relative_to(self.folder).as_posix(): path for path in paths if path.is_file()}
         earlier = [name for name in manifest.names_in({*PRODUCTS, STAMP, THUMBNAIL}) if name not in self._published]
         # A model that the user has edited still needs its weights.
         earlier = [
             name for name in earlier if not (name.endswith(".data") and manifest.is_users(name.removesuffix(".data")))
         ]
-        # result.json goes first and comes last, so a folder that has it is whole.
-        manifest.put(files, dict.fromkeys([RESULT, *earlier]))
+        # Another run's result.json goes first and this one's comes last, so a folder that has it is whole.
+        manifest.put(files, sorted(earlier, key=lambda name: name != RESULT))
         self._published |= files.keys()
-        self._replaces = manifest.digests[RESULT]
+        self._tensors = tensors

@@ -22,11 +22,11 @@ RESULT = "result.json"
 TENSORS = "tensors.npz"
 
 
-def save(result: Result, folder: Path) -> None:
+def save(result: Result, folder: Path, tensors: bool = True) -> None:
     """result.json goes last, so a folder that has it is whole."""
-    arrays = [array for group in result.tensors.values() for array in group.values()]
-    with replacing(folder / TENSORS) as partial, partial.open("wb") as file:
-        np.savez(file, *arrays)
+    if tensors:
+        with replacing(folder / TENSORS) as partial, partial.open("wb") as file:
+            np.savez(file, *(array for group in result.tensors.values() for array in group.values()))
     write_text(folder / RESULT, dumps(stored_form(result)))
 
 
@@ -63,7 +63,8 @@ def _load_tensors(result: Result, index: list[list[Any]], path: Path) -> None:
     if not zipfile.is_zipfile(path):
         result.note(f"{TENSORS} is missing or damaged, so there are no pictures. Copy the whole result folder.")
         return
-    for (sample, backend, name), item in zip(index, read_npz(path)[0], strict=True):
+    # A run that was killed may have added tensors that its result.json does not list yet.
+    for (sample, backend, name), item in zip(index, read_npz(path)[0][: len(index)], strict=True):
         result.tensors.setdefault((sample, backend), {})[name] = item.array
 
 

@@ -11,10 +11,10 @@ from typing import Any
 
 from trtlab.base.background import in_background
 from trtlab.base.bundled import NOTEBOOKS
-from trtlab.base.progress import say
+from trtlab.base.progress import child_environment, say
 from trtlab.base.watch import watching
 from trtlab.case import Case
-from trtlab.errors import CodeStopped, InputError
+from trtlab.errors import CodeStopped, InputError, Killed
 from trtlab.result import Result
 from trtlab.storage import store
 from trtlab.storage.lock import locked
@@ -51,12 +51,13 @@ def _execute(parameters: dict[str, Any], out: Path, lock: dict[str, str]) -> Non
 
     with (
         watching() as watch,
-        own_kernel(lock | watch.environment) as kernel,
+        own_kernel(lock | watch.environment | child_environment()) as kernel,
         tempfile.TemporaryDirectory(prefix="trtlab-") as folder,
     ):
         # Slow imports, so the kernel starts up meanwhile.
         import nbformat
         import papermill
+        from nbclient.exceptions import DeadKernelError
 
         logging.getLogger("papermill").setLevel(logging.ERROR)
         # papermill reads braces in a path as a template, so it is not given the user's.
@@ -75,6 +76,8 @@ def _execute(parameters: dict[str, Any], out: Path, lock: dict[str, str]) -> Non
             )
         except Exception as error:
             problem = error
+        if kernel.was_interrupted:
+            raise KeyboardInterrupt
         if not begun:
             raise problem or RuntimeError("papermill did not start the notebook")
         # papermill writes nothing if the kernel dies.
@@ -83,6 +86,8 @@ def _execute(parameters: dict[str, Any], out: Path, lock: dict[str, str]) -> Non
             watch.check()
         except CodeStopped as stop:
             problem = stop
+        if isinstance(problem, DeadKernelError):
+            raise Killed("The kernel died, perhaps for lack of memory.")
     _publish(notebook, out, problem or _exit_in(notebook))
 
 

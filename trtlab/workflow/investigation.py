@@ -16,7 +16,9 @@ from trtlab.errors import CodeStopped, ExportError, InputError
 from trtlab.feed.deployment import Deployment
 from trtlab.result import Result, SavedStudy
 from trtlab.runners.contract import Runner, traits_of
+from trtlab.runners.tensorrt.agent import load_driver
 from trtlab.runners.tensorrt.choose import runners_for
+from trtlab.runners.tensorrt.idle import Idle
 from trtlab.storage import store
 from trtlab.storage.lock import locked
 from trtlab.storage.staging import Staging, claim
@@ -32,7 +34,8 @@ def _step(after: str | None) -> Callable[[Callable[[Investigation], None]], Call
     def decorate(method: Callable[[Investigation], None]) -> Callable[[Investigation], Result]:
         @functools.wraps(method)
         def run(self: Investigation) -> Result:
-            if method.__name__ in self._done or self._reopened:
+            name = method.__name__.lstrip("_")
+            if name in self._done or self._reopened:
                 return self.result
             if after:
                 getattr(self, after)()
@@ -47,13 +50,19 @@ def _step(after: str | None) -> Callable[[Callable[[Investigation], None]], Call
             except BaseException:
                 self.close()
                 raise
-            self._done.add(method.__name__)
-            self.result.seconds[method.__name__] = round(time.perf_counter() - started, 3)
+            self._done.add(name)
+            self.result.seconds[name] = round(time.perf_counter() - started, 3)
             return self.result
 
         return run
 
     return decorate
+
+
+def _runners_for(deployment: Deployment) -> list[Runner]:
+    case, runners = deployment.case, runners_for(deployment)
+    is_idle = case.observed and not (case.via or case.engine or deployment.kits or load_driver())
+    return [Idle(runners[0])] if is_idle else runners
 
 
 class Investigation:
@@ -64,7 +73,7 @@ class Investigation:
         self._out = Path(out).expanduser() if out else None
         self._held = ExitStack()
         self._deployment = Deployment.of(case)
-        self._runners = [runner] if runner else runners_for(self._deployment)
+        self._runners = [runner] if runner else _runners_for(self._deployment)
         self.result = Result(case.title, case=case.to_dict())
         self._steps: Steps | None = None
         self._done: set[str] = set()
@@ -96,17 +105,29 @@ class Investigation:
         except ExportError as error:
             record.failed_export(self.result, str(error))
         else:
-            self._steps = Steps(subject, self._runners, self.result, self._staging.folder)
+            self._steps = Steps(subject, self._runners, self.result, self._staging.folder, self._keep)
+
+    def build(self, unless_idle: bool = False) -> Result:
+        """Parses the graph and builds an engine, which needs no GPU.
+
+        `unless_idle` leaves out an engine that has no GPU to run on, where recorded outputs give the verdict.
+        """
+        self._build()
+        return self._build_idle() if not unless_idle and isinstance(self._runners[0], Idle) else self.result
 
     @_step(after="export")
-    def build(self) -> None:
-        """Parses the graph and builds an engine, which needs no GPU."""
+    def _build(self) -> None:
         self._ready.build()
 
-    @_step(after="build")
+    @_step(after="export")
+    def _build_idle(self) -> None:
+        self._ready.build_idle()
+
+    @_step(after="_build")
     def infer(self) -> None:
         """Runs every backend on every sample, and gives the verdict."""
         self._ready.infer()
+        self._ready.announce()
 
     @_step(after="infer")
     def diagnose(self) -> None:
@@ -184,9 +205,12 @@ class Investigation:
         """The lowest that any of the installations needs."""
         return min(filter(None, (traits_of(runner).export_opset for runner in self._runners)), default=None)
 
+    def _keep(self, result: Result) -> None:
+        if self._out:
+            self._staging.publish(result, finished=False)
+
     def _save(self, out: Path) -> None:
-        store.save(self.result, self._staging.folder)
         with self._lock():
-            self._staging.publish()
+            self._staging.publish(self.result)
         self.result.folder = out
         self._saved = set(self._done)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from trtlab.base.environment import describe_environment
 from trtlab.diagnose.evidence import Diagnosis
-from trtlab.fix.cure import Cure
 from trtlab.graph.hazards import hazards_in
 from trtlab.judge.builds import Build
 from trtlab.judge.chain import Chain
@@ -18,6 +20,9 @@ from trtlab.result import Cause, EngineSummary, Installation, Link, Note, Reprod
 from trtlab.runners.contract import EngineFailure
 from trtlab.runners.tensorrt import builder_log
 from trtlab.runners.tensorrt.agent import describe_machine
+
+if TYPE_CHECKING:
+    from trtlab.fix.cure import Cure
 
 
 def model(result: Result, subject: Subject) -> None:
@@ -92,6 +97,14 @@ def ruling(result: Result, found: Ruling) -> None:
     result.summary = " ".join(map(str, found.summary))
     result.own_words.summary = " ".join(part.text for part in found.summary if part.text)
     notes(result, found.notes)
+
+
+def unfinished(result: Result, found: Ruling) -> Result:
+    """A copy with that ruling, for a run that may go no further."""
+    copied = replace(result, caveats=list(result.caveats), own_words=copy.deepcopy(result.own_words))
+    ruling(copied, found)
+    copied.note("The steps after the verdict had not finished when this was written. Run the case again for the rest.")
+    return copied
 
 
 def diagnosis(result: Result, sample: int, found: Diagnosis, is_first: bool) -> None:

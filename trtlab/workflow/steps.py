@@ -3,17 +3,12 @@
 from __future__ import annotations
 
 import importlib
-import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from trtlab.base.progress import say
 from trtlab.base.scrub import folders_in, scrub
 from trtlab.diagnose.evidence import Diagnosis, Evidence
-from trtlab.diagnose.explain import explain
-from trtlab.errors import CodeStopped, InputError, first_line
-from trtlab.fix.triage import treat
 from trtlab.formats.onnx_model import write_model
 from trtlab.judge import shapes, verdict
 from trtlab.judge.builds import Build
@@ -21,22 +16,32 @@ from trtlab.judge.chain import Chain, Run
 from trtlab.judge.examine import examine
 from trtlab.judge.installations import builds_for, departures
 from trtlab.judge.subject import Subject
+from trtlab.report.console import headline
 from trtlab.repro.handover import Handover
-from trtlab.result import Note, Reproducer, Result
+from trtlab.result import Finding, Note, Reproducer, Result
 from trtlab.runners.contract import Runner
+from trtlab.runners.tensorrt.idle import Idle
 from trtlab.workflow import record
+from trtlab.workflow.sequel import Sequel
 
 
 class Steps:
-    """Holds what each step leaves for the next. `Investigation` sees to their order."""
+    """Holds what each step leaves for the next. `Investigation` sees to their order.
+
+    `keep` stores a result that is to stand if the run goes no further.
+    """
 
     _chain: Chain
     _ruling: verdict.Ruling
 
-    def __init__(self, subject: Subject, runners: Sequence[Runner], result: Result, folder: Path) -> None:
+    def __init__(
+        self, subject: Subject, runners: Sequence[Runner], result: Result, folder: Path, keep: Callable[[Result], None]
+    ) -> None:
         self.subject, self._runners, self._result, self._folder = subject, runners, result, folder
         self._builds: list[Build] = []
-        self._diagnosis = Diagnosis()
+        self._diagnosis, self._keep = Diagnosis(), keep
+        self._narrowest: Finding | None = None
+        self._sequel = Sequel(subject.case.time_limit, lambda note: record.notes(result, [note]), self.stop_workers)
         if subject.torch:
             write_model(subject.graph, folder / "exported.onnx")
         record.model(result, subject)
@@ -52,18 +57,29 @@ class Steps:
         for build in self._builds:
             build.forget()
 
+    def stop_workers(self) -> None:
+        """A later step starts new ones."""
+        for runner in self._runners:
+            runner.close()
+        self.forget_engines()
+
     def build(self) -> None:
         """While TensorRT builds, this process does what would otherwise come after."""
-        say("building the engine")
         first = self.builds[0]
+        if not isinstance(first.runner, Idle):
+            say("building the engine")
         if len(self.builds) == 1:  # several may share a GPU, so they build one after another
             first.start()
         if not self.subject.lack_of_reference and first.runner.can_run:
             importlib.import_module("scipy.ndimage")
-        if log := "".join(build.outcome.log for build in self.builds):
-            (self._folder / "build.log").write_text(scrub(log, folders_in(self._result.case)), encoding="utf-8")
-        record.engines(self._result, self.builds)
+        self._record_engines(self.builds)
         record.notes(self._result, departures(self.subject, self.builds))
+
+    def build_idle(self) -> None:
+        """An engine that cannot run, only to be looked at."""
+        if idle := [runner.local for runner in self._runners if isinstance(runner, Idle)]:
+            say("building the engine")
+            self._record_engines(builds_for(self.subject, idle))
 
     def sweep_shapes(self) -> None:
         """The first shape at which an engine is wrong joins the samples, so that it is diagnosed like any other."""
@@ -87,40 +103,76 @@ class Steps:
         record.chain(self._result, subject, self._chain)
         record.ruling(self._result, self._ruling)
 
+    def announce(self) -> None:
+        """Prints and stores the verdict, if slower steps are to follow."""
+        if self._chain.broken or self.subject.case.fix:
+            if self._is_settled:
+                say(headline(self._result))
+            self._keep(record.unfinished(self._result, self._ruling_so_far()))
+
     def diagnose(self) -> None:
         """Explains each broken run, and hands over a reproducer of the first."""
         if not self._chain.broken:
             return
         first, *later = self._chain.broken
         handover = Handover(self._evidence(first), self._folder)
-        self._diagnosis = self._explained(self._evidence(first, handover))
-        further = [(run, self._explained(self._evidence(run))) for run in later]
-        handed: Reproducer | Note | None = None
-        with self._optional("reproducer"):
-            handed = handover.finish(self._diagnosis)
-        if doubt := self._diagnosis.doubt:
-            self._ruling = verdict.withheld(self._chain.links[first.backend.id], doubt)
-        elif self._may_be_int8(first):
-            self._ruling = verdict.uncalibrated(self._chain.links[first.backend.id])
-        elif finding := self._diagnosis.finding:
-            self._ruling = self._ruling.explained_by(finding)
+        found = self._explained(self._evidence(first, handover))
+        self._diagnosis = found or Diagnosis(self._narrowest)
+        self._ruling = self._ruling_after(found) if found else self._ruling_so_far()
+        self._keep(record.unfinished(self._result, self._ruling))
+        further = [(run, self._explained(self._evidence(run)) or Diagnosis()) for run in later]
+        handed = self._sequel.attempt("reproducer", lambda: handover.finish(found)) if found else None
         record.ruling(self._result, self._ruling)
         for run, diagnosis in [(first, self._diagnosis), *further]:
             record.diagnosis(self._result, run.trial.sample, diagnosis, run is first)
         if isinstance(handed, Reproducer):
-            with self._optional("reproducer"):
-                record.reproducer(self._result, handed)
-                handover.pack(handed.ticket)
-        elif handed:
-            record.notes(self._result, [handed])
+            record.reproducer(self._result, handed)
+            handover.pack(handed.ticket)
+        else:
+            handover.finish(Diagnosis())  # which removes a draft
+            record.notes(self._result, [handed] if handed else [])
 
     def cure(self) -> None:
         """Searches for a fix of the first broken run or, with none, of an engine that misses the user's target."""
-        evidence = self._evidence([*self._chain.broken, *self._chain.of_kind("tensorrt")][0])
-        with self._optional("search for a fix"):
-            found = treat(evidence, self._diagnosis, self._ruling, self._folder)
-            if (found.fix and found.fix.verified) or not self._is_cut_off(evidence.build, "search for a fix"):
-                record.cure(self._result, evidence.trial.sample, found)
+        from trtlab.fix.triage import treat
+
+        self._keep(record.unfinished(self._result, self._ruling))
+        what, evidence = "search for a fix", self._evidence([*self._chain.broken, *self._chain.of_kind("tensorrt")][0])
+        found = self._sequel.attempt(what, lambda: treat(evidence, self._diagnosis, self._ruling, self._folder))
+        if found is None:
+            for unverified in self._folder.glob("fixed.onnx*"):
+                unverified.unlink()
+        elif (found.fix and found.fix.verified) or not self._is_cut_off(evidence.build, what):
+            record.cure(self._result, evidence.trial.sample, found)
+
+    def _record_engines(self, builds: Sequence[Build]) -> None:
+        if log := "".join(build.outcome.log for build in builds):
+            (self._folder / "build.log").write_text(scrub(log, folders_in(self._result.case)), encoding="utf-8")
+        record.engines(self._result, builds)
+
+    @property
+    def _is_settled(self) -> bool:
+        """Outputs that were recorded from an image may differ only because their input did, as diagnosis may find."""
+        samples = self.subject.samples
+        is_recorded = [run.backend.kind for run in self._chain.broken[:1]] == ["observed"]
+        return not is_recorded or (samples.exact and not samples.from_images and not self.subject.needs_calibration)
+
+    def _ruling_so_far(self) -> verdict.Ruling:
+        if not self._is_settled:
+            return verdict.withheld(self._chain.links["observed"], "The run ended before that was settled.")
+        return self._ruling.explained_by(self._narrowest) if self._narrowest else self._ruling
+
+    def _ruling_after(self, found: Diagnosis) -> verdict.Ruling:
+        first = self._chain.broken[0]
+        if found.doubt:
+            return verdict.withheld(self._chain.links[first.backend.id], found.doubt)
+        if self._may_be_int8(first):
+            return verdict.uncalibrated(self._chain.links[first.backend.id])
+        return self._ruling.explained_by(found.finding) if found.finding else self._ruling
+
+    def _narrowed(self, finding: Finding) -> None:
+        self._narrowest = finding
+        self._keep(record.unfinished(self._result, self._ruling_so_far()))
 
     def _may_be_int8(self, run: Run) -> bool:
         finding = self._diagnosis.finding
@@ -129,17 +181,19 @@ class Steps:
 
     def _evidence(self, run: Run, handover: Handover | None = None) -> Evidence:
         build = run.backend.build or self.builds[0]
+        if handover is None:
+            return Evidence(self.subject, self._chain, run, build)
         # A script that builds beside the search would only wait for its turn on the GPU.
-        on_fault = handover.draft if handover and not build.traits.times_kernels else None
-        return Evidence(self.subject, self._chain, run, build, on_fault)
+        on_fault = None if build.traits.times_kernels else handover.draft
+        return Evidence(self.subject, self._chain, run, build, on_fault, self._narrowed)
 
-    def _explained(self, evidence: Evidence) -> Diagnosis:
+    def _explained(self, evidence: Evidence) -> Diagnosis | None:
+        """None where the diagnosis did not finish."""
+        from trtlab.diagnose.explain import explain
+
         say(f"diagnosing {evidence.run.backend.label}")
-        with self._optional("diagnosis"):
-            found = explain(evidence)
-            if not (evidence.run.backend.build and self._is_cut_off(evidence.build, "diagnosis")):
-                return found
-        return Diagnosis()
+        found = self._sequel.attempt("diagnosis", lambda: explain(evidence))
+        return None if evidence.run.backend.build and self._is_cut_off(evidence.build, "diagnosis") else found
 
     def _is_cut_off(self, build: Build, what: str) -> bool:
         """Without a connection every experiment comes to nothing, and no conclusion may be drawn from that."""
@@ -147,18 +201,3 @@ class Steps:
             return False
         record.notes(self._result, [Note(f"The {what} was cut off from {build.label}.", str(build.runner.lack))])
         return True
-
-    @contextmanager
-    def _optional(self, what: str) -> Iterator[None]:
-        """A defect in a later step must not cost the user the verdict."""
-        try:
-            yield
-        except CodeStopped as error:
-            record.notes(self._result, [Note(f"The {what} was cut short by the model's code.", str(error))])
-        except (OSError, InputError):
-            raise
-        except Exception as error:
-            if os.environ.get("TRTLAB_DEBUG"):
-                raise
-            text = f"The {what} stopped on a defect in trtlab ({type(error).__name__})."
-            record.notes(self._result, [Note(text, f"It said: {first_line(error)}")])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from trtlab.compare import number_range, replay
-from trtlab.diagnose.blame import blame
+from trtlab.diagnose.blame import blame, blame_so_far
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.diagnose.probe import Prober
 from trtlab.diagnose.search import Search, clear_ratio
@@ -33,7 +33,12 @@ def explain(evidence: Evidence) -> Diagnosis:
             experiments.append(f"An engine built for this shape alone is {'right' if dynamic else 'no better'}.")
         prober = Prober(build.runner, build.graph, trial.feeds, build.options, subject.case.budget, dynamic)
         searched = evidence.strict.trial if evidence.strict and build is not evidence.build else trial
-        search = Search(prober, _harmless(build, trial), ratio=clear_ratio(searched.band, searched.judgement))
+        search = Search(
+            prober,
+            _harmless(build, trial),
+            ratio=clear_ratio(searched.band, searched.judgement),
+            on_progress=lambda faults: evidence.on_finding(blame_so_far(evidence, faults)),
+        )
         faults = search.run(trial.failure, evidence.on_fault)
     except NoReference:
         return Diagnosis(_from_failure(evidence), experiments)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 import re
 import warnings
 from typing import Any
@@ -13,6 +12,7 @@ import onnx
 import onnx_ir as ir
 from onnx import helper
 
+from trtlab.base.background import CORES
 from trtlab.base.tensors import widen
 from trtlab.errors import InputError, NoReference, first_line
 from trtlab.graph import walk
@@ -36,10 +36,11 @@ class Kernel:
         self.signature = self.proto.SerializeToString()
         # Set once ONNX's own implementation has had to stand in.
         self.fell_back = False
+        self.operands = [*node.inputs, *walk.captured(node)]
         self.names = [*self.proto.input, *map(walk.name_of, walk.captured(node))]
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
-        """`arguments` are the node's inputs, None where absent, and then what its bodies capture."""
+        """`arguments` are those of `operands`: the node's inputs, None where absent, and what its bodies capture."""
         feeds = {name: value for name, value in zip(self.names, arguments, strict=True) if name}
         refusal = None
         if all(map(_is_plain, feeds.values())):
@@ -79,7 +80,7 @@ class Kernel:
 
     def _aligned(self, results: Any) -> list[Any]:
         remaining = iter(results)
-        return [widen(next(remaining)) if name else None for name in self.proto.output]
+        return [widen(next(remaining)) if value.name else None for value in self.node.outputs]
 
 
 def _anonymous(node: ir.Node) -> onnx.NodeProto:
@@ -130,7 +131,7 @@ def _session(signature: bytes, opsets: tuple[tuple[str, int], ...], kinds: tuple
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     options.enable_cpu_mem_arena = False
-    options.intra_op_num_threads = min(8, os.cpu_count() or 1) if threaded else 1
+    options.intra_op_num_threads = min(16, CORES) if threaded else 1
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     try:
         model = _model(onnx.NodeProto.FromString(signature), opsets, kinds)

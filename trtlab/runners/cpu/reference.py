@@ -5,8 +5,9 @@ Going node by node lets a hook round, nudge or record any tensor, and lets any t
 
 from __future__ import annotations
 
+import functools
 from collections import ChainMap
-from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, MutableMapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ class Interpreter:
         self.model = model
         self.output_names = [walk.name_of(value) for value in model.graph.outputs]
         self._kernels: dict[ir.Node, Kernel] = {}
+        self._plan = functools.lru_cache(maxsize=8)(functools.partial(_plan, model.graph))
 
     def fell_back(self, node: ir.Node) -> bool:
         """Whether the onnx package had to compute the node."""
@@ -38,19 +40,15 @@ class Interpreter:
 
     def run(self, given: Tensors, wanted: Sequence[str] | None = None, hook: Hook | None = None) -> Tensors:
         """Computes `wanted` (the outputs by default) from `given`, which may hold intermediate tensors too."""
-        graph = self.model.graph
         wanted = self.output_names if wanted is None else wanted
-        nodes = walk.ancestors(graph, wanted, given)
-        last_reader = {walk.name_of(value): node for node in nodes for value in walk.reads(node)}
-        kept = set(wanted)
-        scope: _Scope = {name: widen(value) for name, value in given.items() if name in last_reader or name in kept}
+        steps, read = self._plan(tuple(wanted), frozenset(given))
+        scope: _Scope = {name: widen(value) for name, value in given.items() if name in read}
         with np.errstate(all="ignore"):
-            for node in nodes:
+            for node, spent in steps:
                 self._step(node, scope, hook, protected=given)
-                for name in map(walk.name_of, [*walk.reads(node), *node.outputs]):
-                    if name not in kept and last_reader.get(name, node) is node:
-                        scope.pop(name, None)
-        return {name: scope[name] if name in scope else _weight(graph.initializers[name]) for name in wanted}
+                for name in spent:
+                    scope.pop(name, None)
+        return {name: scope[name] if name in scope else _weight(self.model.graph.initializers[name]) for name in wanted}
 
     def _step(self, node: ir.Node, scope: _Scope, hook: Hook | None, protected: Any = ()) -> None:
         if node.op_type == "If":
@@ -63,10 +61,9 @@ class Interpreter:
         elif node.op_type == "Constant" and "value" in node.attributes:
             results = [widen(node.attributes["value"].as_tensor().numpy())]
         else:
-            arguments = [_fetch(value, scope) for value in [*node.inputs, *walk.captured(node)]]
-            if node not in self._kernels:
-                self._kernels[node] = Kernel(node, self.model.opset_imports)
-            results = hook(node, arguments, self._kernels[node]) if hook else self._kernels[node](arguments)
+            kernel = self._kernels.get(node) or self._kernels.setdefault(node, Kernel(node, self.model.opset_imports))
+            arguments = [_fetch(value, scope) for value in kernel.operands]
+            results = hook(node, arguments, kernel) if hook else kernel(arguments)
         for value, result in zip(node.outputs, results, strict=False):
             if value.name and value.name not in protected:
                 scope[value.name] = result
@@ -108,6 +105,16 @@ class Interpreter:
             rounds.append(results[kept:])
         stacks = zip(zip(*rounds, strict=True), oriented("output", len(body.outputs) - kept), strict=False)
         return [*state, *(np.stack(stack[::step], axis) for stack, (axis, step) in stacks)]
+
+
+def _plan(graph: ir.Graph, wanted: Sequence[str], given: Set[str]) -> tuple[list[tuple[ir.Node, list[str]]], set[str]]:
+    """The nodes to run, each with the tensors that are of no use after it; and all that is read or wanted."""
+    steps, read = [], set(wanted)
+    for node in reversed(walk.ancestors(graph, wanted, given)):
+        operands = set(map(walk.name_of, walk.reads(node)))
+        steps.append((node, list(operands.union(map(walk.name_of, node.outputs)) - read)))
+        read |= operands
+    return steps[::-1], read
 
 
 def _fetch(value: ir.Value | None, scope: _Scope) -> Any:
