@@ -16,6 +16,7 @@ dependencies:
   - pillow>=10
   - pyyaml
   - jinja2
+  - platformdirs
   - psutil
   - tqdm
   - filelock>=3.15

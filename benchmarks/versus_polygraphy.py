@@ -1,8 +1,7 @@
-"""Times trtlab and Polygraphy on the same models, one after the other. Needs a GPU.
+"""Times trtlab and Polygraphy on the same models, in turns, with trtlab's cache empty each time.
 
-    python benchmarks/versus_polygraphy.py HEALTHY_DIR FAULTY_DIR
-
-Each folder holds model.onnx and inputs.npz.
+python benchmarks/versus_polygraphy.py deeplab unet    # needs a GPU, and torchvision
+python benchmarks/versus_polygraphy.py detector        # pip install --no-deps rapidocr-onnxruntime
 """
 
 import argparse
@@ -19,82 +18,110 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
+import timed_models
 
 from trtlab.formats.polygraphy import write_inputs
 from trtlab.runners.tensorrt import TensorRT
 
 TRTLAB = [sys.executable, "-m", "trtlab", "run", "model.onnx", "--input", "inputs.npz", "--out", "out"]
 POLYGRAPHY = [sys.executable, shutil.which("polygraphy")]
-COMPARE = ["--trt", "--onnxrt", "--load-inputs", "inputs.json"]
+RUN = [*POLYGRAPHY, "run", "model.onnx", "--onnxrt", "--load-inputs", "inputs.json"]
+# Polygraphy's has to be chosen by hand.
+TOLERANCE = ["--atol", "0.1", "--rtol", "0.1"]
 
 
-def timed(command, folder, statuses):
+def timed(command, folder, status=0, cold=True):
+    if cold:
+        shutil.rmtree(folder / "cache", ignore_errors=True)
+    shutil.rmtree(folder / "out", ignore_errors=True)
+    environment = {**os.environ, "TRTLAB_CACHE": str(folder / "cache"), "CUDA_CACHE_DISABLE": "1"}
     started = time.monotonic()
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    if done.returncode not in statuses:
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    if done.returncode != status:
         sys.exit(f"{command} exited with {done.returncode}:\n{(done.stdout + done.stderr)[-2000:]}")
     return time.monotonic() - started
 
 
-def staged(source, folder):
-    for name in ("model.onnx", "inputs.npz"):
-        shutil.copyfile(source / name, Path(folder, name))
-    write_inputs(Path(folder, "inputs.json"), [dict(np.load(source / "inputs.npz"))])
+def in_turns(rounds, runs):
+    """Prints each run's median. The first is Polygraphy's, which the others are measured in."""
+    times = list(zip(*([timed(*run) for run in runs.values()] for _ in range(rounds)), strict=True))
+    for name, own in zip(runs, times, strict=True):
+        median, each = statistics.median(own), ", ".join(f"{seconds:.1f}" for seconds in own)
+        print(f"{name:44}{median:6.1f} s {median / statistics.median(times[0]):5.2f} times  ({each})", flush=True)
 
 
-def healthy(folder):
-    commands = {
-        "trtlab run --no-report": [*TRTLAB, "--no-report"],
-        "polygraphy run": [*POLYGRAPHY, "run", "model.onnx", *COMPARE, "--atol", "0.1"],
+def made(folder, make, *arguments):
+    if not (folder / "inputs.npz").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        make(folder, *arguments)
+    write_inputs(folder / "inputs.json", [dict(np.load(folder / "inputs.npz"))])
+    return folder
+
+
+def show_finding(folder):
+    result = json.loads((folder / "out/result.json").read_text())
+    culprits, confirmed = [item["op"] for item in result["culprits"]], (result["reproducer"] or {}).get("confirmed")
+    print(f"  {result['cause']['id']} {culprits}, reproducer confirmed: {confirmed}, {result['seconds']}", flush=True)
+
+
+def deeplab(home, rounds):
+    healthy, faulty = made(home / "healthy", timed_models.deeplab), made(home / "faulty", timed_models.deeplab, True)
+    runs = {
+        "polygraphy run --trt --onnxrt": ([*RUN, "--trt", *TOLERANCE], healthy),
+        "DeepLab, healthy": ([*TRTLAB, "--no-report"], healthy),
+        "DeepLab, culprit and reproducer": ([*TRTLAB, "--no-report"], faulty, 1),
     }
-    # In turns, and the first round only warms the caches.
-    rounds = [[timed(command, folder, {0}) for command in commands.values()] for _ in range(4)][1:]
-    for name, times in zip(commands, zip(*rounds, strict=True), strict=True):
-        print(f"healthy: {name}: median {statistics.median(times):.2f} s of", *(f"{t:.2f}" for t in times))
+    in_turns(rounds, runs)
+    show_finding(faulty)
+    print(f"  healthy again, with the cache filled: {timed([*TRTLAB, '--no-report'], healthy, cold=False):.1f} s")
 
 
-def faulty(folder, tolerance, reduce):
-    times = [timed(TRTLAB, folder, {1}) for _ in range(3)]
-    result, ours = json.loads(Path(folder, "out/result.json").read_text()), statistics.median(times)
-    print(f"faulty: trtlab run, with report: median {ours:.1f} s of", *(f"{t:.1f}" for t in times), result["seconds"])
-    print(
-        "  culprits",
-        [item["op"] for item in result["culprits"]],
-        {k: result["reproducer"][k] for k in ("nodes", "model_bytes", "confirmed")},
-    )
-    if not reduce:
-        return
-    layerwise = ["run", "model.onnx", "--onnxrt", "--load-inputs", "inputs.json", "--onnx-outputs", "mark", "all"]
-    timed([*POLYGRAPHY, *layerwise, "--save-outputs", "layers.json"], folder, {0})
-    timed([*POLYGRAPHY, "data", "merge", "inputs.json", "layers.json", "-o", "all.json"], folder, {0})
-    # As in Polygraphy's own example of reducing an accuracy fault.
+def detector(home, rounds):
+    folder = made(home / "detector", timed_models.detector)
+    right = onnxruntime.InferenceSession(folder / "model.onnx").run(None, dict(np.load(folder / "inputs.npz")))[0]
+    odd = right.copy()
+    odd[..., 100:200, 50:150] = np.random.default_rng(0).random((100, 100))
+    np.save(folder / "right.npy", right)
+    np.save(folder / "odd.npy", odd)
+    runs = {
+        "polygraphy run --onnxrt": (RUN, folder),
+        "detector, right outputs": ([*TRTLAB, "--no-report", "--observed", "right.npy"], folder),
+        "detector, outputs that nothing explains": ([*TRTLAB, "--no-report", "--observed", "odd.npy"], folder, 1),
+    }
+    in_turns(rounds, runs)
+    show_finding(folder)
+
+
+def unet(home, rounds):
+    folder = made(home / "unet", timed_models.unet)
+    # As in Polygraphy's own example of reducing an accuracy fault. These two steps are not counted.
+    timed([*RUN, "--onnx-outputs", "mark", "all", "--save-outputs", "layers.json"], folder)
+    timed([*POLYGRAPHY, "data", "merge", "inputs.json", "layers.json", "-o", "all.json"], folder)
     check = ["run", "polygraphy_debug.onnx", "--trt", "--load-inputs", "all.json", "--load-outputs", "layers.json"]
-    check += ["--atol", tolerance, "--rtol", tolerance]
-    reduction = ["debug", "reduce", "model.onnx", "-o", "reduced.onnx", "--mode=bisect", "--load-inputs", "all.json"]
-    command = [*POLYGRAPHY, *reduction, "--check", *POLYGRAPHY, *check]
-    theirs = timed(command, folder, {0})
-    left = [node.op_type for node in onnx.load(Path(folder, "reduced.onnx")).graph.node]
-    print(
-        f"faulty: polygraphy debug reduce alone: {theirs:.1f} s, {theirs / ours:.1f} "
-        f"times trtlab's; left {left[:8]} ({len(left)} nodes)"
-    )
+    reduce = ["debug", "reduce", "model.onnx", "-o", "reduced.onnx", "--mode=bisect", "--load-inputs", "all.json"]
+    runs = {
+        "polygraphy debug reduce": ([*POLYGRAPHY, *reduce, "--check", *POLYGRAPHY, *check, *TOLERANCE], folder),
+        "UNet, culprit, reproducer and page": (TRTLAB, folder, 1),
+    }
+    in_turns(rounds, runs)
+    show_finding(folder)
+    print("  Polygraphy left", [node.op_type for node in onnx.load(folder / "reduced.onnx").graph.node][:8])
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("healthy", type=Path)
-    parser.add_argument("faulty", type=Path)
-    parser.add_argument("--tolerance", default="1e-1", help="Polygraphy's, which has to be chosen by hand")
-    parser.add_argument("--no-reduce", action="store_true", help="leave out Polygraphy's slow reduction")
+    benchmarks = {function.__name__: function for function in (deeplab, detector, unet)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("names", nargs="+", choices=benchmarks)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--models", type=Path, help="a folder that keeps the models from run to run")
     options = parser.parse_args()
     with closing(TensorRT()) as runner:
-        print(runner.environment())
+        print(runner.environment(), f"{os.cpu_count()} cores", flush=True)
         os.environ["POLYGRAPHY_USE_TENSORRT_RTX"] = str(int("RTX" in runner.label))
     with tempfile.TemporaryDirectory() as folder:
-        staged(options.healthy, folder)
-        healthy(folder)
-        staged(options.faulty, folder)
-        faulty(folder, options.tolerance, not options.no_reduce)
+        for name in options.names:
+            benchmarks[name]((options.models or Path(folder)).absolute(), options.rounds)
 
 
 if __name__ == "__main__":

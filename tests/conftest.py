@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, settings
 
 from trtlab.runners.tensorrt import TensorRT
 
-os.environ["TRTLAB_DEBUG"] = "1"
+os.environ |= {"TRTLAB_DEBUG": "1", "TRTLAB_CACHE": "off"}
 # A background job starts with Ctrl-C ignored, and would pass that on to the processes that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile(

@@ -17,7 +17,7 @@ from test_worker import wait_until_gone
 import trtlab
 from trtlab.formats.plan import parse_plan
 from trtlab.runners.contract import BuildOptions
-from trtlab.runners.tensorrt import TensorRT
+from trtlab.runners.tensorrt import TensorRT, agent
 from trtlab.storage import store
 
 X = normal(1, 3, 16, 16)
@@ -55,7 +55,7 @@ def test_exit_status_and_strict_json(cli, files, observed, verdict, status):
     result = json.loads((files / "out/result.json").read_text(), parse_constant=refuse)
     assert (done.returncode, result["verdict"], result["format"]) == (status, verdict, 1)
     assert done.stdout.startswith(verdict.upper()) and not (files / "out/report.html").exists()
-    assert result["engine"]["plan_bytes"] > 1000
+    assert bool(result["engine"]["plan_bytes"]) == (observed is None or bool(agent.load_driver()))
 
 
 @pytest.mark.parametrize("arguments", [["--input", "right.npz", "--no-report"], ["--colour"], ["--input", "right.npz"]])

@@ -7,6 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 S = TypeVar("S")
@@ -26,6 +27,18 @@ def in_background(function: Callable[[], T]) -> Future[T]:
 
     threading.Thread(target=work, daemon=True).start()
     return future
+
+
+@contextmanager
+def beside(function: Callable[[], object]) -> Iterator[None]:
+    """Does work ahead while the block waits for something else. Its errors are left for whoever needs that work."""
+    pool = ThreadPoolExecutor(1)
+    try:
+        done = pool.submit(function)
+        yield
+        done.exception()
+    finally:
+        pool.shutdown(wait=False)
 
 
 def side_by_side(function: Callable[[S], T], items: Iterable[S], width: int) -> Iterator[T]:

@@ -19,3 +19,5 @@ KEPT_ACTIVATION_BYTES = GIB
 SIDE_BY_SIDE_BYTES = 768 * MIB
 # Samples beyond the worst are stored for the explorer while they fit in this.
 STORED_SAMPLE_BYTES = 256 * MIB
+# The cache on disk.
+CACHE_BYTES = 4 * GIB

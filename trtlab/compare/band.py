@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx_ir as ir
 
+from trtlab.base import cache
 from trtlab.base.background import side_by_side
 from trtlab.base.numerics import Numerics
 from trtlab.base.progress import counted
@@ -23,8 +24,8 @@ from trtlab.result import LEVELS, Comparison, Level
 # Healthy outputs fit after a few draws. An alarm has to survive all of them, unless it is far beyond doubt.
 _DRAWS = (2, 6, 16)
 _BEYOND_DOUBT = 30.0
-# So is one with this many elements that far outside after the first draws, or this far after the next.
-_CROWD, _CROWD_FACTOR = 1000, 4.0
+# So is one with this many elements this far outside: after the first draws, and after the next.
+_CROWD, _CROWD_FACTORS = 1000, (10.0, 4.0)
 # An error this far inside a narrower format's band is worth holding against FP32's.
 _PERHAPS_FP32 = 0.1
 
@@ -92,10 +93,13 @@ class Band:
         """The part of the numerics that this graph can use."""
         return Arithmetic(self.numerics.tf32 and self.facts.has_products, self.facts.precision != "fp32")
 
-    def judge(self, observed: Tensors, slack: Tensors | None = None) -> Judgement:
-        """Judges the outputs that `observed` holds. `slack` is what printing them may have lost."""
+    def judge(self, observed: Tensors, slack: Tensors | None = None, slight: float = 1.0) -> Judgement:
+        """Judges the outputs that `observed` holds. `slack` is what printing them may have lost.
+
+        A ratio up to `slight` does not matter to the caller, so no further draws are spent on it.
+        """
         names, slack = [name for name in self.facts.dtypes if name in observed], slack or {}
-        comparisons = [self._compare(name, observed[name], slack.get(name, 0.0)) for name in names]
+        comparisons = [self._compare(name, observed[name], slack.get(name, 0.0), slight) for name in names]
         doubted = [item.output for item in comparisons if item.level == "outside" and self._may_be_tie(item, observed)]
         ties = self._envelope(self.arithmetic).ties(doubted, observed, slack)
         return Judgement([_excused(item, ties[item.output]) if item.output in ties else item for item in comparisons])
@@ -120,7 +124,7 @@ class Band:
         spreads = {n: self._stated(n) if self._tolerance else envelope.spread(n) for n in self.facts.dtypes}
         return {name: spread * np.float32(measure.ELEMENT_FACTOR) for name, spread in spreads.items()}
 
-    def _compare(self, name: str, values: np.ndarray, slack: np.ndarray | float) -> Comparison:
+    def _compare(self, name: str, values: np.ndarray, slack: np.ndarray | float, slight: float) -> Comparison:
         expected = self.emulation.expected[name]
         envelope = self._envelope(self.arithmetic)
         if problem := measure.incomparable(values, expected):
@@ -130,7 +134,7 @@ class Band:
             return self._by_tolerance(name, values, error)
         error = measure.beyond(error, slack)
         exact = self._envelope(Arithmetic())
-        ratio = envelope.ratio(name, error)
+        ratio = envelope.ratio(name, error, slight=slight)
         level: Level = "match" if envelope is exact else "rounding"
         if ratio > 1:
             level = "outside"
@@ -194,11 +198,17 @@ class _Envelope:
 
     def _errors(self, index: int) -> Tensors:
         expected = self._emulation.expected
-        return {
+        key = self._emulation.key and cache.key_of(self._emulation.key, self._arithmetic, index)
+        if key and (kept := cache.fetch(key)):
+            return kept
+        errors = {
             name: measure.deviation(values, expected[name])
             for name, values in self._emulation.draw(self._arithmetic, index).items()
             if is_float(values) and values.shape == expected[name].shape
         }
+        if key:
+            cache.keep(key, errors)
+        return errors
 
     def spread(self, name: str) -> np.ndarray:
         if name not in self._spreads:
@@ -207,7 +217,7 @@ class _Envelope:
             self._spreads[name] = measure.unit_of(self._peaks.get(name, 0), expected, facts.dtypes.get(name), precision)
         return self._spreads[name]
 
-    def ratio(self, name: str, error: np.ndarray, most_draws: int = _DRAWS[-1]) -> float:
+    def ratio(self, name: str, error: np.ndarray, most_draws: int = _DRAWS[-1], slight: float = 1.0) -> float:
         """Makes no more draws than it takes to decide."""
         if not error.any():
             return 0.0
@@ -215,15 +225,17 @@ class _Envelope:
         for draws in [count for count in (0, *_DRAWS) if least <= count <= most_draws]:
             self.grow(draws)
             ratio = measure.ratio_of(error, self.spread(name))
-            if ratio <= 1 or (draws >= _DRAWS[1] and ratio > _BEYOND_DOUBT) or self._is_plainly_outside(name, error):
+            if ratio <= (slight if draws else 1) or self._is_beyond_doubt(name, error, ratio):
                 break
         return ratio
 
-    def _is_plainly_outside(self, name: str, error: np.ndarray) -> bool:
+    def _is_beyond_doubt(self, name: str, error: np.ndarray, ratio: float) -> bool:
         """A few draws may fall far short for some elements by chance, but not for a crowd of them."""
+        if self._draws >= _DRAWS[1] and ratio > _BEYOND_DOUBT:
+            return True
         if not self._draws or error.size < _CROWD or name in self._emulation.facts.decided:
             return False
-        factor = _BEYOND_DOUBT if self._draws < _DRAWS[1] else _CROWD_FACTOR
+        factor = _CROWD_FACTORS[self._draws >= _DRAWS[1]]
         far = error > np.float32(factor * measure.ELEMENT_FACTOR) * self.spread(name)
         return int(np.count_nonzero(far)) >= _CROWD
 

@@ -3,27 +3,33 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import time
 from collections.abc import Iterator, Set
 from typing import Any, Protocol
 
 import numpy as np
 import onnx_ir as ir
 
-from trtlab.base import limits
+from trtlab.base import cache, limits
 from trtlab.base.background import CORES
 from trtlab.base.numerics import Numerics
-from trtlab.base.tensors import Tensors
+from trtlab.base.tensors import Tensors, digest_of
 from trtlab.compare import decisions
 from trtlab.compare.noise import COMPOUND, PRODUCTS, Arithmetic, Noise
 from trtlab.errors import InputError
+from trtlab.formats.onnx_digest import content_digest
 from trtlab.graph import walk
 from trtlab.graph.retype import precision_of, retype
+from trtlab.runners.cpu.ort import import_onnxruntime
 from trtlab.runners.cpu.reference import Compute, Hook, Interpreter
 
 # Runs in which choices may flip lose up to two bits more than an engine, so that a few of them show every flip.
 _FREE_RUNS = 15
 # Where nodes read and write less than this on average, threads only wait for each other.
 _BUSY_BYTES = 2**19
+# The draws of a slower run are kept on disk.
+_SLOW_SECONDS = 0.5
 # These may take exactly equal scores in any order.
 _ANY_ORDER = ("TopK", "NonMaxSuppression")
 
@@ -57,6 +63,10 @@ class Emulation(Protocol):
     def width(self) -> int:
         """How many draws are best made at once."""
 
+    @property
+    def key(self) -> str | None:
+        """What the draws are kept under, where they are worth keeping."""
+
     def draw(self, arithmetic: Arithmetic, index: int) -> Tensors:
         """The same tensors under one draw of rounding, with every choice as the reference made it."""
 
@@ -75,6 +85,7 @@ class GraphFacts(Facts):
 
     def __init__(self, model: ir.Model, reference: ir.Model | None = None) -> None:
         graph = model.graph
+        self.emulations = itertools.count()
         self.engine = Interpreter(model)
         self.reference = self.engine if reference is None or reference is model else Interpreter(reference)
         self.converted = self.reference is not self.engine
@@ -115,6 +126,8 @@ class GraphEmulation:
         self._scores = [name for node in facts.decisions for name in decisions.score_names(node)]
         self._choices: dict[ir.Node, list[Any]] = {}
         self._node_bytes: list[int] = []
+        # A data set's draws would push all else out of the cache.
+        self._is_first, self._seconds = next(facts.emulations) == 0, 0.0
 
     @functools.cached_property
     def expected(self) -> Tensors:
@@ -132,7 +145,9 @@ class GraphEmulation:
             return results
 
         interpreter = self.facts.engine if self._fault else self.facts.reference
+        started = time.monotonic()
         outputs = interpreter.run(self.feeds, self._outputs, self._faulty(record))
+        self._seconds = time.monotonic() - started
         return {**scores, **outputs}
 
     @functools.cached_property
@@ -142,6 +157,16 @@ class GraphEmulation:
         if sum(sizes) <= _BUSY_BYTES * len(sizes):
             return 1
         return min(CORES, 1 + limits.SIDE_BY_SIDE_BYTES // (2 * max(sizes)))
+
+    @functools.cached_property
+    def key(self) -> str | None:
+        """Of the graphs and the input, if a run is slow."""
+        is_plain = all(isinstance(array, np.ndarray) for array in self.feeds.values()) and not self._fault
+        if not (self.expected and self._is_first and is_plain and self._seconds > _SLOW_SECONDS and cache.folder()):
+            return None
+        graphs = [content_digest(item.model) for item in dict.fromkeys([self.facts.engine, self.facts.reference])]
+        # The reference's own outputs stand for the processor, whose kernels round in their own way.
+        return cache.key_of(graphs, digest_of(self.feeds), digest_of(self.expected), import_onnxruntime().__version__)
 
     def draw(self, arithmetic: Arithmetic, index: int) -> Tensors:
         """One run under rounding, with every choice as the reference made it."""

@@ -3,8 +3,8 @@
 import numpy as np
 
 MANTISSA_BITS = {"fp32": 23, "tf32": 10, "fp16": 10, "bf16": 7}
-# The many passes over a block of this size stay in the processor's cache.
-_BLOCK = 2**16
+# The many passes over a block stay in the processor's cache. With smaller blocks, threads queue for the interpreter.
+_BLOCK = 2**18
 
 
 def round_mantissa(
@@ -14,25 +14,28 @@ def round_mantissa(
     values keep equal errors, as they do in hardware. `gain` multiplies the error.
     """
     flat, rounded = array.reshape(-1), np.empty(array.size, np.float32)
-    for start in range(0, array.size, _BLOCK):
-        block = slice(start, start + _BLOCK)
-        _round_into(rounded[block], flat[block], 23 - bits, truncate, scale, gain)
+    scratch = np.empty(min(array.size, _BLOCK), np.float32)
+    with np.errstate(all="ignore"):
+        for start in range(0, array.size, _BLOCK):
+            given, block = flat[start : start + _BLOCK], rounded[start : start + _BLOCK]
+            np.multiply(given, np.float32(scale), dtype=np.float32, out=block)
+            _drop_bits(block, 23 - bits, truncate, scratch[: block.size])
+            if scale != 1:
+                block /= np.float32(scale)
+            if gain != 1:
+                block -= given
+                block *= np.float32(gain)
+                block += given
+            if not (finite := np.isfinite(block)).all():
+                np.copyto(block, given, where=~finite, casting="unsafe")
     return rounded.reshape(array.shape).astype(array.dtype, copy=False)
 
 
-def _round_into(
-    rounded: np.ndarray, array: np.ndarray, dropped: int, truncate: bool, scale: float, gain: float
-) -> None:
-    np.multiply(array, np.float32(scale), dtype=np.float32, out=rounded)
-    word = rounded.view(np.uint32)
-    if not truncate:
-        word += ((word >> dropped) & np.uint32(1)) + np.uint32((1 << (dropped - 1)) - 1)
-    word &= np.uint32(0xFFFFFFFF >> dropped << dropped)
-    if scale != 1:
-        rounded /= np.float32(scale)
-    if gain != 1:
-        rounded -= array
-        rounded *= np.float32(gain)
-        rounded += array
-    if not (finite := np.isfinite(rounded)).all():
-        np.copyto(rounded, array, where=~finite, casting="unsafe")
+def _drop_bits(block: np.ndarray, dropped: int, truncate: bool, scratch: np.ndarray) -> None:
+    if truncate:
+        word = block.view(np.uint32)
+        word &= np.uint32(0xFFFFFFFF >> dropped << dropped)
+    else:  # Veltkamp's splitting, which rounds to nearest even in three passes
+        np.multiply(block, np.float32(2**dropped + 1), out=scratch)
+        np.subtract(scratch, block, out=block)
+        np.subtract(scratch, block, out=block)

@@ -23,7 +23,7 @@ _FP32_BITS = 17
 class TorchEmulation:
     """Rounds the result of every PyTorch function."""
 
-    width = 1
+    width, key = 1, None
 
     def __init__(self, model: TorchModel, feeds: Tensors, precision: str) -> None:
         self._model, self._feeds = model, feeds

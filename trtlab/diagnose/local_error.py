@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -44,7 +45,8 @@ def survey(prober: Prober, parts: Sequence[Sequence[ir.Node]], found: Survey) ->
     data = walk.data_dependent(prober.model.graph)
     for segment in counted(parts, "measuring each node's own error", len(parts)):
         shown = [value for node in segment for value in walk.writes(node) if exposable(value, data)]
-        outcome = prober.run(prober.piece(segment, list(dict.fromkeys([*shown, *cut.ends(segment)]))))
+        # The errors so far are only drawn; each node is judged on its own afterwards.
+        outcome = prober.run(prober.piece(segment, list(dict.fromkeys([*shown, *cut.ends(segment)]))), slight=math.inf)
         if not outcome.failure:
             measure_nodes(prober, segment, outcome, found)
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 
+from trtlab.base.background import beside
 from trtlab.base.tensors import Tensors
 from trtlab.compare.band import Band, Judgement
 from trtlab.errors import InputError, NoReference
@@ -39,6 +40,11 @@ class Piece:
     def band(self) -> Band:
         """Of the piece on its own feeds."""
         return Band.of(self.model, self.feeds, self.options.numerics)
+
+    def work_ahead(self) -> None:
+        """The slow part of judging a large piece, which needs no engine."""
+        if self.band.emulation.width > 1:
+            self.band.allowed()
 
 
 @dataclass(frozen=True)
@@ -98,8 +104,8 @@ class Prober:
         model, feeds = cut.cut(self.model, members, outputs, values, frozen, dims)
         return Piece(model, feeds, replace(self.options, shapes=shapes, values=numbers))
 
-    def run(self, piece: Piece) -> Outcome:
-        """Builds, runs and judges. Raises BudgetSpent."""
+    def run(self, piece: Piece, slight: float = 1.0) -> Outcome:
+        """Builds, runs and judges, as `Band.judge` does. Raises BudgetSpent."""
         if self.builds >= self.budget:
             raise BudgetSpent
         self.builds += 1
@@ -107,11 +113,12 @@ class Prober:
         options = replace(piece.options, timeout=deadline) if self.expects_hang else piece.options
         started = time.monotonic()
         try:
-            outputs = run_once(self.runner, piece.model, options, piece.feeds)
+            with beside(piece.work_ahead):
+                outputs = run_once(self.runner, piece.model, options, piece.feeds)
+                self._slowest = max(self._slowest, time.monotonic() - started)
         except EngineFailure as failure:
             return Outcome(piece, failure=failure)
-        self._slowest = max(self._slowest, time.monotonic() - started)
-        return Outcome(piece, outputs, piece.band.judge(outputs))
+        return Outcome(piece, outputs, piece.band.judge(outputs, slight=slight))
 
     def _with_helpers(self, nodes: Sequence[ir.Node]) -> list[ir.Node]:
         """Adds the producers that a tensor cannot be cut from: dequantised weights, and live shape arithmetic."""

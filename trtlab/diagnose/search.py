@@ -164,7 +164,7 @@ class Search:
         return fails
 
     def _probe(self, nodes: list[ir.Node]) -> Outcome:
-        outcome = self._prober.run(self._prober.piece(nodes))
+        outcome = self._prober.run(self._prober.piece(nodes), slight=max(1, min(_MARGIN, self._worst / _DWARFED)))
         if outcome.symptom == "wrong":
             self._worst = max(self._worst, clear_ratio(outcome.piece.band, outcome.judgement))
         return outcome

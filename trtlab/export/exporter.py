@@ -8,7 +8,7 @@ import logging
 import re
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -40,10 +40,19 @@ class Exported:
 
     model: ir.Model
     exporter: str
-    # The graph before the exporter's optimiser, and the program it was lowered from (dynamo only).
-    unoptimized: ir.Model | None = None
-    program: Any = None
+    # A function, since an export that came from the cache has to be made again for these.
+    stages: Callable[[], tuple[ir.Model | None, Any]] = lambda: (None, None)
     note: Note | None = None
+
+    @property
+    def unoptimized(self) -> ir.Model | None:
+        """The graph before the dynamo exporter's optimiser, if that ran."""
+        return self.stages()[0]
+
+    @property
+    def program(self) -> Any:
+        """What the dynamo exporter lowered the graph from."""
+        return self.stages()[1]
 
 
 def export_for(model: TorchModel, feeds: Tensors, case: Case, opset: int | None) -> tuple[Exported, Case]:
@@ -115,9 +124,9 @@ def _dynamo(model: TorchModel, tensors: tuple[Any, ...], names: dict[str, Any], 
     _separate_returned_inputs(program.model.graph, names["input_names"], names["output_names"])
     plain = _finished(program.model.clone())
     if not case.exporter_optimizer:
-        return Exported(plain, "dynamo", None, program.exported_program)
+        return Exported(plain, "dynamo", lambda: (None, program.exported_program))
     program.optimize()
-    return Exported(_finished(program.model), "dynamo", plain, program.exported_program)
+    return Exported(_finished(program.model), "dynamo", lambda: (plain, program.exported_program))
 
 
 def _check_opset(model: ir.Model, wanted: int | None) -> None:

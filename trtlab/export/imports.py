@@ -43,6 +43,11 @@ class Imports:
             sys.modules.update(hidden)
             self._restore(search_path)
 
+    def files(self) -> list[str]:
+        """Those of the user's modules that have been imported so far."""
+        files = (_attribute(module, "__file__") for module in self._modules.values())
+        return sorted(file for file in files if isinstance(file, str))
+
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         """As Python's own finder, but without cached bytecode for the user's files."""
         spec = PathFinder.find_spec(name, path, target)

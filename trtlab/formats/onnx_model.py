@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
@@ -16,6 +17,7 @@ from trtlab.formats.loaded import check_file, check_size
 
 # Protobuf cannot hold 2 GiB; weights move to a second file well before that.
 _INLINE_BYTES = limits.GIB
+_FEW_BYTES = 16 * limits.MIB
 
 
 def read_model(path: Path) -> ir.Model:
@@ -40,6 +42,23 @@ def write_model(model: ir.Model, path: Path) -> None:
         ir.save(model.clone(), path, format="protobuf", external_data=f"{path.name}.data", size_threshold_bytes=1024)
     else:
         ir.save(model, path, format="protobuf")
+
+
+def write_for_runtime(model: ir.Model, path: Path) -> None:
+    """Faster than `write_model`, which copies all weights several times. Only protobuf's own parsers can read it."""
+    if not _FEW_BYTES < sum(tensor.nbytes for tensor in _tensors(model)) <= _INLINE_BYTES:
+        write_model(model, path)
+        return
+    bare = model.clone()
+    bare.graph.initializers.clear()
+    with path.open("wb") as file:
+        file.write(ir.to_proto(bare).SerializeToString())
+        for name, value in model.graph.initializers.items():  # messages that follow each other are merged
+            assert value.const_value is not None
+            part = onnx.ModelProto()
+            ir.serde.serialize_tensor_into(tensor := part.graph.initializer.add(), value.const_value)
+            tensor.name = name
+            file.write(part.SerializeToString())
 
 
 def _parse(path: Path) -> ir.Model:

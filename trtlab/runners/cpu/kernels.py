@@ -22,7 +22,7 @@ _HALF_TYPES = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
 # Threads cost more than they gain on anything lighter.
 _THREADED = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "Attention", "MaxPool", "Resize"}
-_THREADED_ELEMENTS = 2**17
+_THREADED_ELEMENTS, _ALWAYS_THREADED_ELEMENTS = 2**17, 2**21
 _LACKS_KERNEL = re.compile(r"(?i)not.?(implemented|supported)|unsupported|only support")
 
 
@@ -44,7 +44,8 @@ class Kernel:
         feeds = {name: value for name, value in zip(self.names, arguments, strict=True) if name}
         refusal = None
         if all(map(_is_plain, feeds.values())):
-            threaded = self.node.op_type in _THREADED and sum(a.size for a in feeds.values()) > _THREADED_ELEMENTS
+            least = _THREADED_ELEMENTS if self.node.op_type in _THREADED else _ALWAYS_THREADED_ELEMENTS
+            threaded = sum(array.size for array in feeds.values()) > least
             # Some operators' shape inference fails when it is told ranks without sizes, and others' without ranks.
             sessions = (_session(self.signature, self.opsets, _kinds(feeds, r), threaded) for r in (False, True))
             if (session := next(filter(None, sessions), None)) is not None:

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from trtlab.base.tensors import Tensors
 from trtlab.errors import InputError, first_line
-from trtlab.formats.onnx_model import write_model
+from trtlab.formats.onnx_model import write_for_runtime
 from trtlab.runners.contract import BuildOptions, EngineFailure
 
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
@@ -41,7 +41,7 @@ class Session:
             ort.preload_dlls()
         with tempfile.TemporaryDirectory(prefix="trtlab-", ignore_cleanup_errors=True) as folder:
             path = Path(folder, "model.onnx")
-            write_model(model, path)
+            write_for_runtime(model, path)
             try:
                 self._session = ort.InferenceSession(
                     str(path),

@@ -1,0 +1,75 @@
+"""Takes an export from the cache where nothing that it depends on has changed."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import json
+import site
+import sys
+from dataclasses import astuple, replace
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+import torch
+
+from trtlab.base import cache, limits
+from trtlab.base.progress import say
+from trtlab.base.tensors import Tensors, digest_of
+from trtlab.case import Case
+from trtlab.export.exporter import Exported, export_for
+from trtlab.export.torch_model import TorchModel
+from trtlab.graph.prepare import prepare
+from trtlab.result import Note
+
+_PLAIN = (bool, int, float, str, type(None), tuple, list)
+
+
+def export_or_recall(model: TorchModel, feeds: Tensors, case: Case, opset: int | None) -> tuple[Exported, Case]:
+    """As `export_for`. A module in memory is always exported, since the code behind it is in no file."""
+    anew = functools.cache(lambda: export_for(model, feeds, case, opset))
+    if case.model_file is None or cache.folder() is None or (key := _key(model, feeds, case, opset)) is None:
+        return anew()
+    entry = cache.fetch(key)
+    about = json.loads(entry["about"].tobytes()) if entry else None
+    if entry and about and _digests(about["files"]) == about["files"]:
+        say("the export is in the cache")
+        graph = prepare(ir.from_proto(onnx.load_from_string(entry["graph"].tobytes())))
+        note = Note(*about["note"]) if about["note"] else None
+        recalled = Exported(graph, about["exporter"], lambda: anew()[0].stages(), note)
+        return recalled, replace(case, opset=about["opset"])
+    exported, case = anew()
+    # Listed only now, since some code is imported only by the export.
+    files = [str(case.model_file), *(model.code.imports.files() if model.code.imports else ())]
+    note = exported.note and astuple(exported.note)
+    about = {"files": _digests(files), "exporter": exported.exporter, "note": note, "opset": case.opset}
+    parts = {"about": json.dumps(about).encode(), "graph": ir.to_proto(exported.model).SerializeToString()}
+    cache.keep(key, {name: cache.as_array(data) for name, data in parts.items()})
+    return exported, case
+
+
+def _key(model: TorchModel, feeds: Tensors, case: Case, opset: int | None) -> str | None:
+    """None for a model that is too large to keep, or has weights of a kind that has no plain bytes."""
+    weights = model.module.state_dict()
+    is_plain = all(
+        isinstance(w, torch.Tensor) and w.layout == torch.strided and not w.is_quantized for w in weights.values()
+    )
+    if not is_plain or sum(weight.nbytes for weight in weights.values()) > limits.CACHE_BYTES // 4:
+        return None
+    arrays = {name: weight.contiguous().reshape(-1).view(torch.uint8).numpy() for name, weight in weights.items()}
+    # A factory may read switches from anywhere. They show in the modules' attributes, or in the outputs.
+    switches = [
+        (path, type(module).__qualname__, [item for item in vars(module).items() if isinstance(item[1], _PLAIN)])
+        for path, module in model.module.named_modules()
+    ]
+    settings = [str(case.model), case.model_args, case.exporter, case.exporter_optimizer, case.dynamic_axes, case.opset]
+    installed = [Path(home).stat().st_mtime for home in site.getsitepackages() if Path(home).is_dir()]
+    tensors = [digest_of(group) for group in (arrays, feeds, model.run(feeds))]
+    return cache.key_of(Path.cwd(), settings, opset, switches, tensors, installed, sys.executable, torch.__version__)
+
+
+def _digests(files: list[str]) -> dict[str, str | None]:
+    return {
+        file: hashlib.sha256(Path(file).read_bytes()).hexdigest() if Path(file).is_file() else None for file in files
+    }
