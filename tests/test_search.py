@@ -4,7 +4,8 @@ from graphs import branching, graph, normal, overflowing, saved, segmenter
 from planted import LABEL, Plant, PlantedRunner, found, investigate
 
 from trtlab.base.numerics import Numerics
-from trtlab.diagnose.minimize import minimize
+from trtlab.diagnose import local_error
+from trtlab.diagnose.minimize import first_of, minimize
 from trtlab.diagnose.probe import Prober
 from trtlab.diagnose.search import Search
 from trtlab.formats.onnx_model import read_model
@@ -50,6 +51,30 @@ def test_one_or_two_planted_faults_are_named(seed):
     kinds = random.choice(["wrong", "wrong", "fusion", "fusion", "crash", "hang", "unsupported"], random.integers(1, 3))
     plants, guilty = plant_in(model, seed, kinds)
     assert names(search(model, PlantedRunner(*plants))) == sorted(guilty)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_faults_are_named_in_a_graph_of_many_parts(seed, monkeypatch):
+    monkeypatch.setattr(local_error, "_SEGMENT_NODES", 3)
+    random, model = np.random.default_rng(seed), branching(seed)
+    plants, guilty = plant_in(model, seed, random.choice(["wrong", "wrong", "fusion"], 1 + seed % 4))
+    assert names(search(model, PlantedRunner(*plants))) == sorted(guilty)
+
+
+def test_an_early_fault_is_found_without_measuring_the_later_nodes(monkeypatch):
+    monkeypatch.setattr(local_error, "_SEGMENT_NODES", 4)
+    model, runner = branching(2, length=60), PlantedRunner(Plant(branching(2, length=60).graph[1].name))
+    found = Search(Prober(runner, model, {"x": normal(1, 4, 8, 8)}, BuildOptions(Numerics(tf32=False)), 80))
+    assert names(found.run()) == [[model.graph[1].name]] and found.rest_is_right
+    assert len(found.survey.errors) == runner.builds == 4
+
+
+@pytest.mark.parametrize("count", range(12))
+def test_first_of_finds_the_first_or_none(count):
+    for first in range(count + 1):
+        assert first_of(range(count), lambda some, first=first: max(some) >= first) == (
+            first if first < count else None
+        )
 
 
 @pytest.mark.parametrize("kind", ["crash", "hang"])

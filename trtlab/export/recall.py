@@ -7,6 +7,7 @@ import hashlib
 import json
 import site
 import sys
+from collections.abc import Iterable
 from dataclasses import astuple, replace
 from pathlib import Path
 
@@ -42,8 +43,8 @@ def export_or_recall(model: TorchModel, feeds: Tensors, case: Case, opset: int |
     exported, case = anew()
     # Listed only now, since some code is imported only by the export.
     files = [str(case.model_file), *(model.code.imports.files() if model.code.imports else ())]
-    note = exported.note and astuple(exported.note)
-    about = {"files": _digests(files), "exporter": exported.exporter, "note": note, "opset": case.opset}
+    words = exported.note and astuple(exported.note)
+    about = {"files": _digests(files), "exporter": exported.exporter, "note": words, "opset": case.opset}
     parts = {"about": json.dumps(about).encode(), "graph": ir.to_proto(exported.model).SerializeToString()}
     cache.keep(key, {name: cache.as_array(data) for name, data in parts.items()})
     return exported, case
@@ -52,10 +53,7 @@ def export_or_recall(model: TorchModel, feeds: Tensors, case: Case, opset: int |
 def _key(model: TorchModel, feeds: Tensors, case: Case, opset: int | None) -> str | None:
     """None for a model that is too large to keep, or has weights of a kind that has no plain bytes."""
     weights = model.module.state_dict()
-    is_plain = all(
-        isinstance(w, torch.Tensor) and w.layout == torch.strided and not w.is_quantized for w in weights.values()
-    )
-    if not is_plain or sum(weight.nbytes for weight in weights.values()) > limits.CACHE_BYTES // 4:
+    if not all(map(_is_plain, weights.values())) or sum(w.nbytes for w in weights.values()) > limits.CACHE_BYTES // 4:
         return None
     arrays = {name: weight.contiguous().reshape(-1).view(torch.uint8).numpy() for name, weight in weights.items()}
     # A factory may read switches from anywhere. They show in the modules' attributes, or in the outputs.
@@ -69,7 +67,9 @@ def _key(model: TorchModel, feeds: Tensors, case: Case, opset: int | None) -> st
     return cache.key_of(Path.cwd(), settings, opset, switches, tensors, installed, sys.executable, torch.__version__)
 
 
-def _digests(files: list[str]) -> dict[str, str | None]:
-    return {
-        file: hashlib.sha256(Path(file).read_bytes()).hexdigest() if Path(file).is_file() else None for file in files
-    }
+def _is_plain(weight: object) -> bool:
+    return type(weight) is torch.Tensor and weight.layout == torch.strided and not weight.is_quantized
+
+
+def _digests(files: Iterable[str]) -> dict[str, str]:
+    return {file: hashlib.sha256(Path(file).read_bytes()).hexdigest() for file in files if Path(file).is_file()}

@@ -7,11 +7,13 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from trtlab.base.progress import say
+from trtlab.base.background import side_by_side
+from trtlab.base.progress import counted, say
 from trtlab.base.tensors import is_float
 from trtlab.compare import chance, replay
 from trtlab.compare.emulation import GraphFacts
 from trtlab.diagnose.evidence import Diagnosis, Evidence
+from trtlab.diagnose.stand_in import outputs_with
 from trtlab.diagnose.variants import Variant, variants_of
 from trtlab.graph import walk
 from trtlab.graph.edit import rewrite
@@ -28,15 +30,26 @@ def explain(evidence: Evidence) -> Diagnosis:
     if trial.failure or subject.torch_is_reference:
         return Diagnosis()
     say("replaying variants of each operator")
-    graph, tried = subject.facts(numerics).engine.model, 0
+    graph, right = subject.facts(numerics).engine.model, trial.band.expected
+    trace, gap = Trace(graph, trial.feeds), replay.distance(trial.outputs, right)
+    candidates = list(itertools.islice(_candidates(graph, trace.shapes), _MOST_REPLAYS))
+
+    def comes_near(candidate: tuple[list[ir.Node], Variant]) -> bool:
+        outputs = outputs_with(trace, candidate[0], candidate[1].rule, list(right))
+        return outputs is not None and replay.distance(trial.outputs, outputs) <= replay.CLOSER * gap
+
+    screened = zip(candidates, side_by_side(comes_near, candidates, trial.band.emulation.width), strict=True)
     fitting: list[tuple[list[ir.Node], Variant]] = []
-    for nodes, variant in itertools.islice(_candidates(graph, Trace(graph, trial.feeds).shapes), _MOST_REPLAYS):
+    tried = 0
+    for (nodes, variant), is_near in counted(screened, "replaying variants", len(candidates)):
         if fitting and nodes[0].op_type == fitting[0][0][0].op_type:
             continue
         tried += 1
+        if not is_near:
+            continue
         changed = rewrite(graph, [walk.name_of(node) for node in nodes], variant.rule, infer=False)
         band = subject.band_of(GraphFacts(changed), trial.feeds, numerics) if changed else None
-        if band and replay.recreates(band, trial.outputs, trial.band.expected, trial.slack):
+        if band and replay.recreates(band, trial.outputs, right, trial.slack):
             fitting.append((nodes, variant))
             # An overflow is no guess: it changes the result only where this input's values do leave the range.
             foreseen = variant.cause == "range" and all(is_float(a) and a.size > 1 for a in trial.outputs.values())

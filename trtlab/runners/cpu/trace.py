@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -11,7 +11,7 @@ import onnx_ir as ir
 from trtlab.base import limits
 from trtlab.base.tensors import Shapes, Tensors
 from trtlab.graph import walk
-from trtlab.runners.cpu.reference import Compute, Interpreter
+from trtlab.runners.cpu.reference import Compute, Hook, Interpreter
 
 
 class Trace:
@@ -32,6 +32,11 @@ class Trace:
     def values(self, names: Sequence[str]) -> Tensors:
         """Those that did not fit the memory budget are computed again."""
         return self.interpreter.run(self._recorded[0], names)
+
+    def resumed(self, nodes: Collection[ir.Node], names: Sequence[str], hook: Hook) -> Tensors:
+        """Runs `nodes` and all that follows them again, under `hook`."""
+        stale = walk.downstream(self.model.graph, nodes.__contains__)
+        return self.interpreter.run({n: array for n, array in self._recorded[0].items() if n not in stale}, names, hook)
 
     @functools.cached_property
     def _recorded(self) -> tuple[Tensors, Shapes, dict[str, int]]:
