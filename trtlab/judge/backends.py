@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
 from trtlab.base.tensors import Tensors
 from trtlab.compare.band import Band
-from trtlab.errors import InputError
+from trtlab.errors import InputError, NoReference
 from trtlab.feed.observed import Observed, Recorded
 from trtlab.graph import walk
 from trtlab.judge.builds import Build
 from trtlab.judge.chain import Backend, computing, failing
+from trtlab.judge.conversion import judge_source
 from trtlab.judge.engine_file import engine_file_backend
+from trtlab.judge.source import Source
 from trtlab.judge.subject import Subject, TorchSide
 from trtlab.runners.contract import EngineFailure
 from trtlab.runners.cpu import ort
@@ -23,6 +26,8 @@ def backends_of(subject: Subject, builds: Sequence[Build]) -> list[Backend]:
     found = []
     if not subject.torch_is_reference:
         found += _torch_backends(subject, subject.torch) if subject.torch else []
+        if subject.source:
+            found = _source_backends(subject, subject.source, found)
         found.append(_ort_backend(subject))
     # Beside the user's own outputs, an engine that is not built as theirs is has no say.
     theirs_are_here = bool(subject.case.observed)
@@ -57,6 +62,21 @@ def _torch_backends(subject: Subject, side: TorchSide) -> list[Backend]:
         Backend("torch-train", "pytorch", "PyTorch, as given", computing(side.as_given.run), subject.native),
         Backend("torch", "export", "PyTorch, eval mode", computing(side.model.run), subject.native),
     ]
+
+
+def _source_backends(subject: Subject, source: Source, torch: list[Backend]) -> list[Backend]:
+    """The source is held against the deployed graph itself, so no export of trtlab's own stands between them."""
+
+    def run(feeds: Tensors) -> Tensors:
+        assert source.interpreter is not None
+        try:
+            return source.interpreter.run(source.typed(feeds))
+        except NoReference as lack:
+            raise EngineFailure("unavailable", str(lack)) from None
+
+    judge = functools.partial(judge_source, subject)
+    own = torch or [Backend("source", "conversion", "the source graph", computing(run), subject.native)]
+    return [replace(item, stage="conversion" if item.stage == "export" else item.stage, judge=judge) for item in own]
 
 
 def _ort_backend(subject: Subject) -> Backend:

@@ -1,24 +1,75 @@
 """Tracing froze a branch, a value or a shape of the example input."""
 
+import itertools
+from dataclasses import replace
+
+from trtlab.base.tensors import Tensors
+from trtlab.diagnose.causes import graph_rewrite
 from trtlab.diagnose.evidence import Diagnosis, Evidence
-from trtlab.judge.retrace import is_right_when_traced_on
-from trtlab.result import Cause, Finding
+from trtlab.feed.synthetic import relatives
+from trtlab.judge import retrace
+from trtlab.result import Cause, Finding, Proof
+
+_MOST_TRACES = 4
 
 
 def explain(evidence: Evidence) -> Diagnosis:
     """Proved by tracing again on the input that goes wrong."""
     subject, trial = evidence.subject, evidence.trial
+    if subject.source:
+        return _of_deployed(evidence)
     is_proven = evidence.run.backend.kind == "torch-other"
-    if trial.sample == 0 or not (is_proven or is_right_when_traced_on(subject, trial.feeds)):
+    if trial.sample == 0 or not (is_proven or retrace.is_right_when_traced_on(subject, trial.feeds)):
         return Diagnosis()
-    if all(array.shape == subject.samples.first[name].shape for name, array in trial.feeds.items()):
-        frozen, culprit = "a branch or a value", "`if`, `.item()` or NumPy on a tensor"
-        correction = "y = torch.where(condition, a, b)  # or torch.cond"
-    else:
-        frozen, culprit = "a shape", "arithmetic or loops on int(x.shape[i]) or len(x)"
-        correction = "size = x.size(2)  # keep it symbolic"
-    summary = f"The export froze {frozen} of its example input. Look for Python {culprit}."
     experiment = (
         "The export is right on the input it was traced with, and wrong on another; traced on that one, it is right."
     )
-    return Diagnosis(Finding("export", Cause("baked-trace", "cured", summary, {"Python": correction})), [experiment])
+    cause = _cause("The export", "cured", trial.feeds, subject.samples.first)
+    return Diagnosis(Finding("export", cause), [experiment])
+
+
+def _of_deployed(evidence: Evidence) -> Diagnosis:
+    """Its example is not known, so one is sought whose trace has the same fault."""
+    subject, trial = evidence.subject, evidence.trial
+    examples = itertools.islice(retrace.likely_examples(subject, trial.feeds), _MOST_TRACES)
+    if evidence.run.backend.kind == "torch-other":
+        examples = itertools.islice([("your input", subject.samples.first)], 1)
+    label, example = next((item for item in examples if retrace.trace_recreates(subject, item[1], trial)), ("", {}))
+    if label:
+        proof: Proof = "reproduced"
+        experiment = f"Traced on {label}, PyTorch's model gives the deployed graph's wrong output."
+    elif _freezes_there(evidence, example := relatives(trial.feeds, 1)[0]):
+        proof = "cured"
+        experiment = "Traced on this input the model is right. Traced on another, it goes wrong at the same place."
+    else:
+        return Diagnosis()
+    cause = _cause("The trace that the deployed graph comes from", proof, trial.feeds, example)
+    located = graph_rewrite.explain(evidence)
+    culprits = [replace(item, cause=cause.id) for item in located.finding.culprits] if located.finding else []
+    return Diagnosis(Finding("conversion", cause, culprits), [experiment, *located.experiments])
+
+
+def _freezes_there(evidence: Evidence, example: Tensors) -> bool:
+    """A frozen value, such as a mean, differs with every example. Only its place can be found again."""
+    subject, trial = evidence.subject, evidence.trial
+    assert subject.source is not None
+    other, typed = retrace.traced_on(subject, example), subject.source.typed(trial.feeds)
+    if other is None or retrace.equals(other, typed, trial.outputs):
+        return False
+    fresh = retrace.traced_on(subject, trial.feeds)
+    if fresh is None or not retrace.equals(fresh, typed, trial.outputs):
+        return False
+    ours = graph_rewrite.parting_of(subject, fresh, other, typed)[0]
+    theirs = graph_rewrite.parting_of(subject, fresh, subject.graph, trial.feeds)[0]
+    return ours.source_tensor == theirs.source_tensor
+
+
+def _cause(who: str, proof: Proof, feeds: Tensors, example: Tensors) -> Cause:
+    if all(array.shape == example[name].shape for name, array in feeds.items()):
+        frozen, culprit = "a branch or a value", "`if`, `.item()` or NumPy on a tensor"
+        correction = "y = torch.where(condition, a, b)  # or torch.cond"
+    else:
+        frozen, culprit = "a shape", "branches, arithmetic or loops on int(x.shape[i]) or len(x)"
+        correction = "size = x.size(2)  # keep it symbolic"
+    summary = f"{who} froze {frozen} of its example input. Look for Python {culprit}."
+    return Cause("baked-trace", proof, summary, {"Python": correction})

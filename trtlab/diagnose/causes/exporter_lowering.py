@@ -19,6 +19,8 @@ def explain(evidence: Evidence) -> Diagnosis:
 
     subject, feeds = evidence.subject, evidence.trial.feeds
     assert subject.torch is not None
+    if subject.source:  # the deployed graph is no export of trtlab's
+        return Diagnosis()
     exported = subject.torch.exported
     graph = exported.unoptimized or exported.model
     theirs, calls = intermediates(subject.torch.model, exported.program, graph, feeds)

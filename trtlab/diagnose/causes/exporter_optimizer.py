@@ -36,6 +36,8 @@ def explain(evidence: Evidence) -> Diagnosis:
 
     subject, trial = evidence.subject, evidence.trial
     assert subject.torch is not None
+    if subject.source:  # the deployed graph is no export of trtlab's
+        return Diagnosis()
     exported = subject.torch.exported
     plain = exported.unoptimized
     if exported.exporter == "legacy" and subject.case.exporter_optimizer:

@@ -1,0 +1,89 @@
+"""What a converter may fairly cost: runs of its graph in which each number that it rounded is rounded anew."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from trtlab.base.tensors import cast, finite, is_float
+from trtlab.graph import walk
+from trtlab.runners.cpu.reference import Compute
+
+_HALF_STEPS = {ir.DataType.FLOAT16: 2.0**-10, ir.DataType.BFLOAT16: 2.0**-7}
+# A calibration serves many samples, so its steps may be this much coarser than one sample needs.
+_HEADROOM = 4.0
+_ON_INTEGERS = ("QLinear", "QGemm", "MatMulInteger", "ConvInteger")
+
+
+def is_quantized(model: ir.Model) -> bool:
+    """Whether the graph holds a quantiser's work."""
+    return any(node.op_type.startswith(("DequantizeLinear", *_ON_INTEGERS)) for node in model.graph.all_nodes())
+
+
+def levels_of(value: ir.Value | None) -> tuple[int, int]:
+    """The least and the greatest whole number of a quantised tensor's type. FP8 is about as fine as five bits."""
+    dtype = value.dtype if value is not None and value.dtype else ir.DataType.INT8
+    if not dtype.is_integer():
+        return (-16, 15) if dtype.bitwidth == 8 else (-4, 3)
+    return int(dtype.min), int(dtype.max)
+
+
+def is_one_sided(quantizer: ir.Node) -> bool:
+    """Whether its range starts at zero, so that it does a ReLU's work."""
+    zero = walk.constant(walk.operand(quantizer, 2))
+    return bool(np.all((0 if zero is None else zero) == levels_of(quantizer.outputs[0])[0]))
+
+
+class Dither:
+    """A hook. A quantiser gets the steps of a sound calibration, so clipping and starving are not excused."""
+
+    def __init__(self, draw: int) -> None:
+        self._random = np.random.default_rng(draw)
+        # For each quantised tensor, the largest value that its quantiser had to cover.
+        self._reach: dict[ir.Value, float] = {}
+
+    def __call__(self, node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
+        """Computes the node, with the noise that rounding its operands or its result gives."""
+        if node.op_type == "QuantizeLinear":
+            values = finite(arguments[0])
+            self._reach[node.outputs[0]] = float((values if is_one_sided(node) else np.abs(values)).max(initial=0))
+        elif node.op_type == "DequantizeLinear":
+            return [self._requantized(node, compute(arguments)[0], arguments[1])]
+        elif node.op_type.startswith(_ON_INTEGERS):
+            arguments = [self._stepped(array) for array in arguments]
+        elif node.op_type not in ("Resize", "Upsample", "Range", "Equal"):  # their constants decide sizes and choices
+            operands = zip([*node.inputs, *walk.captured(node)], arguments, strict=True)
+            arguments = [self._rerounded(value, array) for value, array in operands]
+        return compute(arguments)
+
+    def _noise(self, shape: tuple[int, ...]) -> np.ndarray:
+        return np.asarray(self._random.random(shape, np.float32) - np.float32(0.5))
+
+    def _rerounded(self, value: ir.Value | None, array: Any) -> Any:
+        if value is None or value.dtype not in _HALF_STEPS or not is_float(array) or walk.constant(value) is None:
+            return array
+        moved = array * (1 + _HALF_STEPS[value.dtype] * self._noise(array.shape))
+        return cast(np.where(array == np.rint(array), array, moved), array.dtype)
+
+    def _requantized(self, node: ir.Node, result: np.ndarray, scale: np.ndarray) -> np.ndarray:
+        quantized, size = node.inputs[0], np.abs(result)
+        low, high = levels_of(quantized)
+        producer = quantized.producer() if quantized is not None else None
+        stored = walk.constant(producer.inputs[0] if producer and producer.inputs else quantized) is not None
+        if stored and result.ndim > 1:
+            # Each output channel can have a scale of its own. A matrix may hold those along either axis.
+            reach = size.max(tuple(range(1, size.ndim)), keepdims=True)
+            reach = np.minimum(reach, size.max(0)) if size.ndim == 2 else reach
+        else:
+            reach = self._reach.get(quantized, size.max(initial=0)) if quantized is not None else 0.0
+        needed = 2 * reach / (high - low)
+        step = np.clip(float(np.max(scale)), needed, _HEADROOM * needed)
+        return cast(result + step * self._noise(result.shape), result.dtype)
+
+    def _stepped(self, array: Any) -> Any:
+        if not isinstance(array, np.ndarray) or array.dtype.name not in ("int8", "uint8") or array.ndim < 2:
+            return array
+        limits = np.iinfo(array.dtype)
+        return cast(np.clip(array + np.rint(1.2 * self._noise(array.shape)), limits.min, limits.max), array.dtype)

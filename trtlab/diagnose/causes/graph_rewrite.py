@@ -1,0 +1,129 @@
+"""The deployed graph computes something else than its source."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import onnx_ir as ir
+
+from trtlab.base.numerics import ON_CPU
+from trtlab.base.tensors import Tensors, finite
+from trtlab.compare import dither, replay
+from trtlab.compare.band import Band
+from trtlab.compare.measure import deviation
+from trtlab.compare.pattern import pattern_of
+from trtlab.diagnose.causes import exporter_lowering, exporter_optimizer
+from trtlab.diagnose.changes import Change, change_at
+from trtlab.diagnose.evidence import Diagnosis, Evidence
+from trtlab.diagnose.parting import Parting, Wrong, find_parting
+from trtlab.diagnose.twins import Side
+from trtlab.errors import ExportError, NoReference
+from trtlab.judge import conversion, retrace
+from trtlab.judge.subject import Subject, TorchSide, converted
+from trtlab.result import Cause, Culprit, Finding, Proof
+
+# How far apart two tensors may be and still count as one, by what the deployed graph stores its weights in.
+_TWINS = {"fp32": 1e-3, "fp16": 0.02, "bf16": 0.1, "quantized": 0.3}
+_NAMED = 3
+
+
+def explain(evidence: Evidence) -> Diagnosis:
+    """Locates the change by running part of one graph and the rest of the other."""
+    subject, trial = evidence.subject, evidence.trial
+    if subject.source is None or trial.failure:
+        return Diagnosis()
+    if subject.source.interpreter:
+        return _located(evidence, subject.source.interpreter.model)
+    assert subject.torch is not None
+    try:
+        exported = retrace.exported_on(subject, trial.feeds)
+        band = Band.of(exported.model, subject.source.typed(trial.feeds), ON_CPU)
+        is_right = band.judge(trial.outputs).inside
+    except (ExportError, NoReference):
+        return _unlocated(
+            "The model does not export here, so there is no graph to compare node by node."
+        )
+    if is_right:
+        return _located(evidence, exported.model)
+    wrong = trial.band.expected
+    if replay.distance(band.expected, wrong) > replay.CLOSER * replay.distance(trial.outputs, wrong):
+        return _unlocated("A fresh export is wrong too, in another way. Run again without --deployed to find that.")
+    # The conversion only kept what the exporter got wrong.
+    side = TorchSide(subject.torch.as_given, subject.torch.model, exported)
+    fresh = replace(evidence, subject=Subject(subject.deployment, exported.model, subject.samples, side))
+    fresh = replace(fresh, run=replace(evidence.run, trial=replace(trial, feeds=subject.source.typed(trial.feeds))))
+    found = exporter_optimizer.explain(fresh)
+    found = found if found.finding else exporter_lowering.explain(fresh)
+    same = "A fresh export gives the deployed graph's wrong output. For a reproducer, run again without --deployed."
+    return Diagnosis(found.finding, [same, *found.experiments])
+
+
+def parting_of(subject: Subject, model: ir.Model, other: ir.Model, feeds: Tensors) -> tuple[Parting, Side, Side]:
+    """Where `other` parts from `model`, which takes the source's inputs, and the two graphs' runs."""
+    assert subject.source is not None
+    source, deployed = Side(model, subject.source.typed(feeds)), Side(other, feeds)
+    quantized = dither.is_quantized(other)
+    wrong = _judge(subject, source, deployed, by_band=not conversion.adds_quantizer(subject))
+    parting = find_parting(source, deployed, wrong, _TWINS["quantized" if quantized else subject.native.format])
+    return parting, source, deployed
+
+
+def _judge(subject: Subject, source: Side, deployed: Side, by_band: bool) -> Wrong:
+    """An output is wrong if it is outside the source's band or, failing that, has much of the deployed error."""
+    right = {name: array for name, array in source.outputs.items() if name in deployed.outputs}
+    narrowed = converted(source.model, subject.native) if subject.native.format != "fp32" else source.model
+    band = Band.of(narrowed, source.feeds, subject.native, source.model)
+    gap = replay.distance(deployed.outputs, right)
+
+    def outside(outputs: Tensors) -> list[str]:
+        judgement = band.judge({name: outputs[name] for name in right})
+        return [item.output for item in judgement.comparisons if item.level == "outside"]
+
+    def far(outputs: Tensors) -> list[str]:
+        gaps = {name: replay.distance({name: outputs[name]}, right) for name in right}
+        return [name for name in right if gaps[name] >= replay.CLOSER * gap / len(right) ** 0.5]
+
+    return outside if by_band and outside(deployed.outputs) else far
+
+
+def _located(evidence: Evidence, model: ir.Model) -> Diagnosis:
+    parting, source, deployed = parting_of(evidence.subject, model, evidence.subject.graph, evidence.trial.feeds)
+    change = change_at(parting, source, deployed)
+    experiments = [
+        f"By their values, the graphs share {len(parting.shared)} tensors before that place. "
+        "Run on from those, the source gives its own outputs.",
+        "Given the source's tensor at that place, the deployed graph "
+        + ("is right." if parting.is_only else "is still wrong, so more was changed."),
+    ]
+    more = "" if parting.is_only else " That is the first of several places where they part."
+    proof: Proof = "cured" if parting.is_only else "reproduced"
+    right, got = source.values([parting.source_tensor]), deployed.values([parting.deployed_tensor])
+    culprits = list(_culprits(evidence, change, parting, _pattern(*got.values(), *right.values())))[:_NAMED]
+    cause = Cause(change.cause, proof, f"{change.words}{more} {change.advice}")
+    return Diagnosis(Finding("conversion", cause, culprits), experiments)
+
+
+def _culprits(evidence: Evidence, change: Change, parting: Parting, pattern: str) -> Iterator[Culprit]:
+    """The deployed graph's nodes, with the line of code that the source still knows, and then those that it lost."""
+    for node in change.nodes[:_NAMED]:
+        culprit = evidence.culprit(node, cause=change.cause, pattern=pattern)
+        if origin := next((own for own in parting.source if own.op_type == node.op_type), None):
+            known = evidence.culprit(origin)
+            culprit.module, culprit.source = known.module or culprit.module, known.source or culprit.source
+        yield culprit
+    for node in change.lost:
+        if all(node.op_type != other.op_type for other in change.nodes):
+            yield evidence.culprit(node, cause=change.cause, pattern="Only the source has this node.")
+
+
+def _pattern(values: np.ndarray, expected: np.ndarray) -> str:
+    values = values.reshape(expected.shape) if values.size == expected.size else values
+    largest = finite(deviation(values, expected)).max(initial=0) if values.shape == expected.shape else 0
+    return pattern_of(values, expected, np.asarray(0.01 * largest))
+
+
+def _unlocated(experiment: str) -> Diagnosis:
+    summary = "The deployed graph computes something else than PyTorch. Give the ONNX file that it was made from."
+    return Diagnosis(Finding("conversion", Cause("graph-rewrite", "suspected", summary)), [experiment])

@@ -1,0 +1,245 @@
+"""Says what was changed at the place where a deployed graph parts from its source."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from trtlab.base.tensors import Tensors, cast, finite, is_float
+from trtlab.compare import dither
+from trtlab.compare.measure import deviation, relative_norm
+from trtlab.diagnose.parting import Parting
+from trtlab.diagnose.twins import Side
+from trtlab.graph import walk
+from trtlab.graph.retype import PRECISIONS
+
+_QUANTIZERS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
+_HALVES = (PRECISIONS["fp16"], PRECISIONS["bf16"])
+# A constant of no more values than this is a setting, such as an epsilon or a list of pads, and is shown.
+_SHOWN_VALUES = 8
+_LISTED_OPS = 6
+# A sound quantiser loses less than this share of a tensor.
+_QUANTIZER_LOSS = 0.05
+
+
+@dataclass(frozen=True)
+class Change:
+    """`words` name operators and no tensor. `nodes` are the deployed graph's, and `lost` the source's."""
+
+    cause: str
+    words: str
+    advice: str
+    nodes: list[ir.Node]
+    lost: list[ir.Node] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Step:
+    """A node with all that it was told: its attributes, also those left to their default, and its constants."""
+
+    node: ir.Node
+    attributes: dict[str, Any]
+    constants: dict[int, np.ndarray]
+    # How far each constant may lie from the source's, given how it is stored.
+    play: dict[int, Any]
+
+
+def change_at(parting: Parting, source: Side, deployed: Side) -> Change:
+    """Nodes that both graphs have there are set aside, and the rest are compared."""
+    ours, theirs = _steps(source, parting.source), _steps(deployed, parting.deployed)
+    lost, added = list(ours), []
+    for step in theirs:
+        if same := next((own for own in lost if _are_same(own, step)), None):
+            lost = [own for own in lost if own is not same]
+        else:
+            added.append(step)
+    one_for_one = [step.node.op_type for step in lost] == [step.node.op_type for step in added]
+    if lost and one_for_one:
+        return _altered(lost[0], added[0])
+    quantized = dither.is_quantized(deployed.model) and not dither.is_quantized(source.model)
+    if quantized and (change := _by_quantizer(parting, deployed, is_alone=not added)):
+        return change
+    old, new = [step.node for step in lost], [step.node for step in added]
+    if any(node.op_type in ("If", "Loop") for node in old):
+        words = f"The source's {_ops(old)} is gone: the deployed graph always takes the way that one input took."
+        return Change("graph-rewrite", words, "Convert again without fixing the input's shape or values.", new, old)
+    return _rewritten(old, new, [step.node for step in theirs] or parting.deployed[-1:])
+
+
+def _rewritten(old: list[ir.Node], new: list[ir.Node], around: list[ir.Node]) -> Change:
+    advice = "Convert again without that rewrite, or build from the source."
+    if old and new:
+        words = f"A simplifier or an edit replaced the source's {_ops(old)} by {_ops(new)}, which gives other values."
+    elif old:
+        words = f"A simplifier or an edit dropped the source's {_ops(old)}, next to {_ops(around)}."
+    elif new:
+        words = f"The deployed graph has a further {_ops(new)}, which its source lacks."
+    else:
+        words = f"Both graphs have the same {_ops(around)} there, but the deployed one is wired to other operands."
+    return Change("graph-rewrite", words, advice, new or around[:1], old)
+
+
+def _altered(own: _Step, other: _Step) -> Change:
+    """The same operator, told something else."""
+    op, nodes = other.node.op_type, [other.node]
+    for position in _unequal(own, other):
+        before, after = own.constants[position], other.constants[position]
+        stored, what = other.node.inputs[position], f"{op}'s {_operand_name(other.node, position)}"
+        if before.shape == after.shape and stored is not None and _was_narrowed(stored):
+            off = deviation(after, before) > _allowed(before, other.play[position])
+            size = np.abs(before[off])
+            if np.all((size < 2.0**-14) | (size > 9000)):
+                worst = np.argmax(np.abs(np.log(size + 1e-45)))
+                words = f"An FP16 converter turned {before[off][worst]:.3g} in {what} into {after[off][worst]:.3g}."
+                return Change(
+                    "graph-rewrite", words, f"Keep that {op} in FP32, by the converter's block list.", nodes
+                )
+        if max(before.size, after.size) <= _SHOWN_VALUES and not _is_weight(own.node):
+            words = f"{what} is {_text(after)} in the deployed graph, and {_text(before)} in its source."
+            return Change("graph-rewrite", words, "Find the step that sets it, or build from the source.", nodes)
+        how = f"off by {_loss(after, before):.2g} of its size" if before.shape == after.shape else "of another shape"
+        words = f"The deployed graph has other weights than its source: {what} is {how}."
+        return Change("graph-rewrite", words, "If it is from another checkpoint, convert the present one.", nodes)
+    names = [
+        name for name in own.attributes | other.attributes if own.attributes.get(name) != other.attributes.get(name)
+    ]
+    if not names:
+        return _rewritten([own.node], nodes, nodes)
+    sides = [", ".join(f"{name}={step.attributes.get(name, 'none')}" for name in names) for step in (other, own)]
+    words = f"{op} has {sides[0]} in the deployed graph, and {sides[1]} in its source."
+    return Change("graph-rewrite", words, "Find the step that sets it, or build from the source.", nodes)
+
+
+def _by_quantizer(parting: Parting, deployed: Side, is_alone: bool) -> Change | None:
+    """The pair that loses most of its tensor, or else the quantiser as such if nothing else is new."""
+    losses = dict(_losses(parting, deployed))
+    if losses and max(losses.values())[0] > _QUANTIZER_LOSS:
+        node = max(losses, key=losses.__getitem__)
+        loss, how = losses[node]
+        words = f"A quantiser changed the graph, and its scales do not fit this input: {how}, which costs {loss:.0%}."
+        return Change("calibration", words, "Calibrate on samples that are prepared as the real ones are.", [node])
+    if not is_alone:
+        return None
+    nodes = [node for node in parting.deployed if node.op_type not in _QUANTIZERS] or parting.deployed
+    words = f"A quantiser changed the graph, and at {_ops(nodes)} it costs more than sound scales would."
+    return Change("quantization", words, "Quantise the weights for each channel, or leave that node in float.", nodes)
+
+
+def _losses(parting: Parting, deployed: Side) -> Iterator[tuple[ir.Node, tuple[float, str]]]:
+    for node in parting.deployed:
+        quantizer = node.inputs[0].producer() if node.op_type == "DequantizeLinear" and node.inputs[0] else None
+        if quantizer is None or quantizer.op_type != "QuantizeLinear" or quantizer.inputs[0] is None:
+            continue
+        names = [walk.name_of(value) for value in (quantizer.inputs[0], node.outputs[0])]
+        given, kept = deployed.values(names).values()
+        given = np.maximum(given, 0) if dither.is_one_sided(quantizer) else given
+        reach, used = np.abs(finite(given)).max(initial=0), np.unique(kept).size
+        where = _ops([reader for reader in [quantizer.inputs[0].producer()] if reader]) or "an input"
+        if reach > 1.5 * np.abs(kept).max(initial=0) and used > 2:
+            how = f"the values of {where} reach {reach:.3g} and are clipped at {np.abs(kept).max():.3g}"
+        else:
+            how = f"the values of {where} fall on only {used} levels"
+        yield quantizer, (_loss(kept, given), how)
+
+
+def _steps(side: Side, nodes: list[ir.Node]) -> list[_Step]:
+    steps = []
+    for node in filter(_does_work, nodes):
+        fixed = {p: value for p, value in enumerate(node.inputs) if value is not None and value.name not in side.data}
+        values = side.values([walk.name_of(value) for value in fixed.values()])
+        constants = {position: values[walk.name_of(value)] for position, value in fixed.items()}
+        play = {position: _play(value, side.values) for position, value in fixed.items()}
+        steps.append(_Step(node, _attributes(node, walk.opset(side.model)), constants, play))
+    return steps
+
+
+def _does_work(node: ir.Node) -> bool:
+    keeps_values = node.op_type == "Cast" and {node.outputs[0].dtype, getattr(node.inputs[0], "dtype", None)} <= {
+        *PRECISIONS.values()
+    }
+    return not keeps_values and node.op_type not in ("Identity", *_QUANTIZERS)
+
+
+def _attributes(node: ir.Node, opset: int) -> dict[str, Any]:
+    schema = walk.schema(node, opset)
+    defaults = [item.default_value for item in schema.attributes.values()] if schema else []
+    stated = [ir.serde.serialize_attribute(item) for item in node.attributes.values()]
+    found = {}
+    for item in [*defaults, *stated]:
+        if item.type in (item.INT, item.INTS, item.FLOAT, item.FLOATS, item.STRING):
+            value = onnx.helper.get_attribute_value(item)
+            found[item.name] = value.decode() if isinstance(value, bytes) else _text(np.asarray(value))
+    # These have no default in a schema, since it depends on the rank.
+    plain = {"pads": "0", "output_padding": "0", "strides": "1", "dilations": "1"}
+    implied = {name for name, value in found.items() if set(value.strip("[]").split(", ")) == {plain.get(name)}}
+    implied |= {"kernel_shape"} if "Conv" in node.op_type else set()
+    return {name: value for name, value in found.items() if name not in implied}
+
+
+def _play(value: ir.Value, values: Callable[[list[str]], Tensors]) -> tuple[float, float]:
+    """The relative and the absolute error that storing the constant so may give."""
+    producer = value.producer()
+    if producer is not None and producer.op_type == "DequantizeLinear" and producer.inputs[1] is not None:
+        (scale,) = values([walk.name_of(producer.inputs[1])]).values()
+        return 0.0, float(np.max(scale))
+    return (2.0**-7 if value.dtype == ir.DataType.BFLOAT16 else 2.0**-10 if _was_narrowed(value) else 1e-6), 0.0
+
+
+def _was_narrowed(value: ir.Value) -> bool:
+    producer = value.producer()
+    stored = producer.inputs[0] if producer is not None and producer.op_type == "Cast" else None
+    return value.dtype in _HALVES or (stored is not None and stored.dtype in _HALVES)
+
+
+def _allowed(before: np.ndarray, play: tuple[float, float]) -> np.ndarray:
+    """Tiny weights beside large ones are lost in any half-precision copy."""
+    size = finite(np.abs(cast(before, np.float32)))
+    return play[0] * np.maximum(size, np.median(size) if size.size else 0) + play[1]
+
+
+def _unequal(own: _Step, other: _Step) -> list[int]:
+    def differs(before: np.ndarray, after: np.ndarray, play: tuple[float, float]) -> bool:
+        if before.size != after.size:
+            return True
+        error = deviation(after.reshape(before.shape), before)
+        return bool(np.any(error > (_allowed(before, play) if is_float(before) else 0)))
+
+    both = sorted(own.constants.keys() & other.constants.keys())
+    return [p for p in both if differs(own.constants[p], other.constants[p], other.play[p])]
+
+
+def _are_same(own: _Step, other: _Step) -> bool:
+    told = (own.node.op_type, own.attributes, [*own.constants])
+    return told == (other.node.op_type, other.attributes, [*other.constants]) and not _unequal(own, other)
+
+
+def _is_weight(node: ir.Node) -> bool:
+    return node.op_type in ("Conv", "ConvTranspose", "Gemm", "MatMul") or "Normalization" in node.op_type
+
+
+def _operand_name(node: ir.Node, position: int) -> str:
+    schema = walk.schema(node, onnx.defs.onnx_opset_version())
+    name = walk.formal(schema.inputs, position).name if schema else ""
+    if _is_weight(node):
+        return {1: "weight", 2: "bias"}.get(position, name or "weight")
+    return name if len(name) > 2 and not name.startswith("data") else "constant"
+
+
+def _loss(values: np.ndarray, expected: np.ndarray) -> float:
+    return relative_norm(deviation(values, expected), expected)
+
+
+def _text(array: np.ndarray) -> str:
+    parts = [f"{value:.6g}" if is_float(array) else str(value) for value in array.reshape(-1).tolist()]
+    return parts[0] if array.ndim == 0 else f"[{', '.join(parts)}]"
+
+
+def _ops(nodes: list[ir.Node]) -> str:
+    names = list(dict.fromkeys(node.op_type for node in nodes))
+    names = names if len(names) <= _LISTED_OPS else [*names[:_LISTED_OPS], "more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

@@ -1,0 +1,135 @@
+"""The first place where a deployed graph parts from its source."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from trtlab.base.tensors import Tensors
+from trtlab.diagnose.twins import Side, apart, sketch, twins_of
+from trtlab.errors import InputError, NoReference
+from trtlab.graph import walk
+
+# The search for where the graphs meet again: tensors of each, partners of one, and nodes that a trial runs on for.
+_TENSORS, _PARTNERS, _FOLLOWED = 80, 4, 8
+_CLOSER = 0.25
+# The names of the outputs that are unlike the source's.
+Wrong = Callable[[Tensors], list[str]]
+
+
+@dataclass(frozen=True)
+class Parting:
+    """From tensors that they share, these nodes of the two graphs compute tensors that should be equal and are not."""
+
+    source: list[ir.Node]
+    deployed: list[ir.Node]
+    source_tensor: str
+    deployed_tensor: str
+    # The tensors that the graphs share before that, by their deployed names.
+    shared: Mapping[str, str]
+    # Whether the deployed graph is right once it is given the source's tensor there.
+    is_only: bool
+
+
+def find_parting(source: Side, deployed: Side, wrong: Wrong, tolerance: float) -> Parting:
+    """`tolerance` only pairs tensors. Whether a difference matters is for `wrong` to say, from the outputs."""
+    failing = wrong(deployed.outputs)
+    twins = [pair for pair in twins_of(source, deployed, tolerance) if not {*pair} & {*failing} or pair[0] == pair[1]]
+
+    def spoils(count: int) -> bool:
+        """Runs the deployed graph as far as the first `count` twins, and the source from there on."""
+        taken = _one_each(source, deployed, twins[:count])
+        try:
+            values = deployed.values(set(taken.values()))
+            return bool(wrong(source.run_with({own: values[other] for own, other in taken.items()})))
+        except (InputError, NoReference):
+            return True
+
+    if spoils(len(twins)):
+        count = bisect.bisect_left(range(len(twins)), True, key=spoils)
+        own, other = twins[count - 1]
+        twins = [pair for pair in twins[: count - 1] if pair[0] != own and pair[1] != other]
+    else:
+        twins = [pair for pair in twins if pair[0] not in failing]
+        own, other = _meeting(source, deployed, twins, failing, wrong, tolerance)
+    shared = {theirs: ours for ours, theirs in twins}
+    return Parting(
+        source.leading_to([own], {ours for ours, _ in twins}),
+        deployed.leading_to([other], shared),
+        own,
+        other,
+        shared,
+        _mends(source, deployed, own, other, wrong),
+    )
+
+
+def _one_each(source: Side, deployed: Side, twins: list[tuple[str, str]]) -> dict[str, str]:
+    """For each of the source's tensors that a later node reads, its latest twin."""
+    taken = {own: other for own, other in twins if own in source.producers}
+    nodes = walk.ancestors(source.model.graph, source.outputs, taken)
+    read = {*source.outputs, *(value.name for node in nodes for value in walk.reads(node))}
+    return {own: other for own, other in taken.items() if own in read}
+
+
+def _mends(source: Side, deployed: Side, own: str, other: str, wrong: Wrong) -> bool:
+    with suppress(InputError, NoReference):
+        return not wrong(deployed.run_with({other: source.values([own])[own]}))
+    return False
+
+
+def _meeting(
+    source: Side, deployed: Side, twins: list[tuple[str, str]], failing: list[str], wrong: Wrong, tolerance: float
+) -> tuple[str, str]:
+    """The first tensors past the twins that play the same part: given the one, the other's readers agree again."""
+    ours = _between(source, failing, {own for own, _ in twins})
+    theirs = _between(deployed, failing, {other for _, other in twins})
+    for other in theirs[:_TENSORS]:
+        if other in failing:
+            return other, other
+        for own in _partners(source, deployed, ours[:_TENSORS], other):
+            with suppress(InputError, NoReference):
+                if _agree_after(source, deployed, own, other, ours, tolerance):
+                    return own, other
+    return failing[0], failing[0]
+
+
+def _between(side: Side, ends: list[str], known: Collection[str]) -> list[str]:
+    written = (walk.name_of(value) for node in side.leading_to(ends, known) for value in walk.writes(node))
+    return [name for name in written if name in side.sketches and name not in known]
+
+
+def _partners(source: Side, deployed: Side, names: list[str], other: str) -> Iterator[str]:
+    """The namesake, the nearest in value, and the earliest, since other weights give values that are unrelated."""
+    alike = [name for name in names if source.size(name) == deployed.size(other) or name == other]
+    sized = [name for name in alike if source.size(name) == deployed.size(other)]
+    nearest = sorted(sized, key=lambda name: float(apart(source.sketches[name], deployed.sketches[other])))
+    return iter(dict.fromkeys([*(name for name in alike if name == other), *nearest[:1], *sized[:_PARTNERS]]))
+
+
+def _agree_after(source: Side, deployed: Side, own: str, other: str, ours: list[str], tolerance: float) -> bool:
+    later = _after(source, own) & set(ours)
+    followed = sorted(_after(deployed, other) & deployed.sketches.keys(), key=deployed.order.__getitem__)[:_FOLLOWED]
+    results = deployed.run_with({other: source.values([own])[own]}, followed)
+    for (name, array), twin in itertools.product(results.items(), later):
+        if array.size != source.size(twin) or not array.size:
+            continue
+        goal = source.sketches[twin]
+        # Being near says nothing if the tensor was as near before, or only passes on what it was given.
+        before = [side.sketches[key] for side, key in ((deployed, name), (source, own)) if side.size(key) == array.size]
+        limit = min([tolerance, *(_CLOSER * float(apart(goal, values)) for values in before)])
+        if apart(goal, sketch(array)) < limit and (array.size == 1 or np.ptp(goal)):
+            return True
+        # The same tensor in another shape is no proof, unless it is where both graphs end.
+        if name == twin and name in source.outputs and apart(goal, sketch(array)) == 0:
+            return True
+    return False
+
+
+def _after(side: Side, name: str) -> set[str]:
+    return walk.downstream(side.model.graph, lambda node: any(value.name == name for value in walk.reads(node)))

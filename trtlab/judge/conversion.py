@@ -1,0 +1,100 @@
+"""The link between the source and the deployed graph: what a healthy conversion may cost, and what is said of it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from trtlab.base.tensors import Tensors, finite, is_float
+from trtlab.compare import dither, measure
+from trtlab.compare.band import Band, Judgement
+from trtlab.errors import InputError
+from trtlab.judge.chain import Chain
+from trtlab.judge.subject import Subject
+from trtlab.judge.verdict import Ruling
+from trtlab.result import Cause, Comparison, Note
+
+_DRAWS = (2, 8)
+# How many times the largest error of the dithered runs a conversion may cost.
+_FACTOR = 3.0
+# Beyond this relative error a quantiser's noise could hide any fault.
+_CANNOT_TELL = 0.3
+
+
+def adds_quantizer(subject: Subject) -> bool:
+    """Whether the deployed graph is quantised and its source is not."""
+    return subject.source is not None and not subject.source.is_quantized and dither.is_quantized(subject.graph)
+
+
+def judge_source(subject: Subject, feeds: Tensors, band: Band, outputs: Tensors) -> Judgement:
+    """The source's `outputs` against the deployed graph's band, which a converter's rounding of constants widens."""
+    judgement, quantized = band.judge(outputs), adds_quantizer(subject)
+    if subject.tolerance or not (quantized or subject.native.format != "fp32"):
+        return judgement
+    runs: list[Tensors] = []
+    for count in _DRAWS:
+        if judgement.inside:
+            break
+        runs += [_dithered(subject, feeds, draw) for draw in range(len(runs), count)]
+        if quantized:
+            judgement = Judgement([_within_noise(item, outputs, band.expected, runs) for item in judgement.comparisons])
+        else:
+            judgement = band.judge(outputs, {name: _slack(name, array, runs) for name, array in band.expected.items()})
+    return judgement
+
+
+def with_conversion(subject: Subject, chain: Chain, ruling: Ruling) -> Ruling:
+    """A pass also speaks of the conversion, and is none if that could not be judged."""
+    run = chain.find("source") or chain.find("torch")
+    if subject.source is None or ruling.verdict in ("mismatch", "failure") or subject.lack_of_reference or not run:
+        return ruling
+    if failure := run.trial.failure:
+        gap = Note("The deployed graph was not held against its source.", failure.message)
+        return Ruling("incomplete", (*ruling.summary, gap))
+    error = max([run.trial.judgement.error, *run.errors])
+    if not adds_quantizer(subject) or run.state == "match":
+        kept = "equals its source" if run.state == "match" else "differs from its source only by rounding"
+        return replace(ruling, summary=(*ruling.summary, Note(f"The deployed graph {kept}.")))
+    effects = " ".join(effect.summary for effect in chain.links[run.backend.id].effects[:1])
+    cost = Note(f"The deployed graph is quantised, and differs from its source (relative error {error:.2g}). {effects}")
+    if error > _CANNOT_TELL:
+        doubt = Note(
+            "Quantising could cost that here, and would hide a fault. Give the graph from before the quantiser."
+        )
+        return Ruling("incomplete", (cost, doubt, *ruling.summary))
+    if ruling.verdict == "incomplete":
+        return replace(ruling, summary=(*ruling.summary, cost))
+    why = "Quantising rounds to few levels. With sound scales, emulating that on the CPU gives errors of this size."
+    return replace(ruling, verdict="rounding", summary=(cost, *ruling.summary), cause=Cause("int8", "reproduced", why))
+
+
+def _dithered(subject: Subject, feeds: Tensors, draw: int) -> Tensors:
+    try:
+        return subject.facts(subject.native).engine.run(feeds, hook=dither.Dither(draw))
+    except InputError:  # an index went past the end
+        return {}
+
+
+def _slack(name: str, expected: np.ndarray, runs: list[Tensors]) -> np.ndarray:
+    alike = [run[name] for run in runs if name in run and run[name].shape == expected.shape and is_float(expected)]
+    return _FACTOR * np.max([finite(measure.deviation(array, expected)) for array in [expected, *alike]], axis=0)
+
+
+def _within_noise(item: Comparison, outputs: Tensors, expected: Tensors, runs: list[Tensors]) -> Comparison:
+    """As a whole, since a sound calibration may clip single values."""
+    if item.level != "outside":
+        return item
+    name = item.output
+    error = _error(outputs[name], expected[name])
+    allowed = _FACTOR * max((_error(run[name], expected[name]) for run in runs if name in run), default=0.0)
+    ratio = 1.0 if error == allowed else error / allowed if allowed else math.inf
+    level = item.level if ratio > 1 or math.isnan(ratio) else "rounding"
+    return replace(item, level=level, ratio=ratio, relative_band=allowed, outside=0 if ratio <= 1 else item.outside)
+
+
+def _error(values: np.ndarray, expected: np.ndarray) -> float:
+    if values.shape != expected.shape:
+        return math.inf
+    return measure.relative_norm(measure.deviation(values, expected), expected)
