@@ -29,6 +29,8 @@ from trtlab.feed.deployment import Deployment
 from trtlab.judge.conversion import judge_source
 from trtlab.judge.deployed import subject_of
 
+# A planted change counts if it moves an output by this share.
+LEAST_EFFECT = 0.01
 SWAPS = {"Relu": "Abs", "Tanh": "Erf", "Erf": "Tanh", "Sigmoid": "HardSigmoid", "Add": "Sub", "Sub": "Add"}
 SWAPS |= {"Max": "Min", "Min": "Max", "MaxPool": "AveragePool", "ReduceMean": "ReduceMax", "Softmax": "Hardmax"}
 
@@ -122,6 +124,12 @@ def planted(model, seed):
     return model, node.output[0]
 
 
+def effect(model, changed, feeds):
+    """The largest relative error of an output, by ONNX Runtime."""
+    right, got = (ort.InferenceSession(graph.SerializeToString()).run(None, feeds) for graph in (model, changed))
+    return max(np.linalg.norm(a - b) / (np.linalg.norm(a) + 1e-20) for a, b in zip(right, got, strict=True))
+
+
 def examined(source, deployed, feeds, folder):
     """The link's judgement and, if that is an alarm, the parting and the change."""
     onnx.save(source, folder / "source.onnx")
@@ -174,6 +182,8 @@ def main():
 def trial(name, model, feeds, plant, folder, counts, verbose, seed):
     try:
         changed, tensor = (copy.deepcopy(model), None) if plant is None else planted(model, plant)
+        if tensor and effect(model, changed, feeds) < LEAST_EFFECT:
+            return
         with contextlib.redirect_stdout(io.StringIO()):
             deployed = anonymous(CONVERTERS[name](changed, feeds, folder))
     except Exception:  # nothing to plant in, or the converter refuses the graph
@@ -182,7 +192,7 @@ def trial(name, model, feeds, plant, folder, counts, verbose, seed):
     judgement, parting, change = examined(model, deployed, feeds, folder)
     located = bool(parting and tensor and holds(parting, model, tensor))
     if tensor is None:
-        counts.update(healthy=1, alarms=bool(parting))
+        counts.update(healthy=1, alarms=int(bool(parting)))
     else:
         counts.update(planted=1, noticed=bool(parting), located=located)
         if parting:

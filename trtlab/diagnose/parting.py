@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import itertools
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -59,14 +60,24 @@ def find_parting(source: Side, deployed: Side, wrong: Wrong, tolerance: float) -
         twins = [pair for pair in twins if pair[0] not in failing]
         own, other = _meeting(source, deployed, twins, failing, wrong, tolerance)
     shared = {theirs: ours for ours, theirs in twins}
+    ours, theirs = source.leading_to([own], {name for name, _ in twins}), deployed.leading_to([other], shared)
     return Parting(
-        source.leading_to([own], {ours for ours, _ in twins}),
-        deployed.leading_to([other], shared),
+        _with_idle(source, ours, twins, theirs),
+        _with_idle(deployed, theirs, [(second, first) for first, second in twins], ours),
         own,
         other,
         shared,
         _mends(source, deployed, own, other, wrong),
     )
+
+
+def _with_idle(side: Side, nodes: list[ir.Node], twins: list[tuple[str, str]], others: list[ir.Node]) -> list[ir.Node]:
+    """A Clip that clips nothing gives a twin of its operand. It belongs to the place if the other graph's does clip."""
+    missing = Counter(node.op_type for node in others) - Counter(node.op_type for node in nodes)
+    read = {value.name for node in nodes for value in walk.reads(node)}
+    makers = [(side.producers[name], twin) for name, twin in twins if name in read and name in side.producers]
+    idle = [n for n, twin in makers if n.op_type in missing and any((v.name, twin) in twins for v in walk.reads(n))]
+    return [*dict.fromkeys(idle), *nodes]
 
 
 def _one_each(source: Side, deployed: Side, twins: list[tuple[str, str]]) -> dict[str, str]:

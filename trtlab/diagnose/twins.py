@@ -95,7 +95,7 @@ def apart(one: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 def twins_of(source: Side, deployed: Side, tolerance: float) -> list[tuple[str, str]]:
     """Pairs of a source's and a deployed tensor, in the deployed graph's order."""
-    found = []
+    found: list[tuple[str, str]] = []
     theirs = _by_size(deployed)
     for size, names in _by_size(source).items():
         if size and size in theirs:

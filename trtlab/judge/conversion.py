@@ -14,11 +14,12 @@ from trtlab.errors import InputError
 from trtlab.judge.chain import Chain
 from trtlab.judge.subject import Subject
 from trtlab.judge.verdict import Ruling
-from trtlab.result import Cause, Comparison, Note
+from trtlab.result import Cause, Comparison, Level, Note
 
-_DRAWS = (2, 8)
+_DRAWS, _BEYOND_DOUBT = (2, 8), 10.0
 # How many times the largest error of the dithered runs a conversion may cost.
 _FACTOR = 3.0
+_FP32_ERROR = 1e-5
 # Beyond this relative error a quantiser's noise could hide any fault.
 _CANNOT_TELL = 0.3
 
@@ -30,19 +31,20 @@ def adds_quantizer(subject: Subject) -> bool:
 
 def judge_source(subject: Subject, feeds: Tensors, band: Band, outputs: Tensors) -> Judgement:
     """The source's `outputs` against the deployed graph's band, which a converter's rounding of constants widens."""
-    judgement, quantized = band.judge(outputs), adds_quantizer(subject)
-    if subject.tolerance or not (quantized or subject.native.format != "fp32"):
-        return judgement
-    runs: list[Tensors] = []
+    if subject.tolerance or not (adds_quantizer(subject) or subject.native.format != "fp32"):
+        return band.judge(outputs)
+    expected, runs = band.expected, list[Tensors]()
     for count in _DRAWS:
-        if judgement.inside:
-            break
         runs += [_dithered(subject, feeds, draw) for draw in range(len(runs), count)]
-        if quantized:
-            judgement = Judgement([_within_noise(item, outputs, band.expected, runs) for item in judgement.comparisons])
+        if adds_quantizer(subject):
+            judgement = Judgement([_in_noise(n, outputs[n], expected[n], runs) for n in expected if n in outputs])
         else:
-            judgement = band.judge(outputs, {name: _slack(name, array, runs) for name, array in band.expected.items()})
-    return judgement
+            judgement = band.judge(outputs, {name: _slack(name, array, runs) for name, array in expected.items()})
+        if judgement.inside or judgement.ratio > _BEYOND_DOUBT:
+            break
+    # Slack hides the very rounding that tells a half-precision graph from its source.
+    rounded = [replace(c, level="rounding") if c.level == "match" and c.worst_error else c for c in judgement.comparisons]
+    return Judgement(rounded)
 
 
 def with_conversion(subject: Subject, chain: Chain, ruling: Ruling) -> Ruling:
@@ -61,7 +63,7 @@ def with_conversion(subject: Subject, chain: Chain, ruling: Ruling) -> Ruling:
     cost = Note(f"The deployed graph is quantised, and differs from its source (relative error {error:.2g}). {effects}")
     if error > _CANNOT_TELL:
         doubt = Note(
-            "Quantising could cost that here, and would hide a fault. Give the graph from before the quantiser."
+            "Quantising could cost that here, and would hide a fault. Check the graph before quantising."
         )
         return Ruling("incomplete", (cost, doubt, *ruling.summary))
     if ruling.verdict == "incomplete":
@@ -79,19 +81,19 @@ def _dithered(subject: Subject, feeds: Tensors, draw: int) -> Tensors:
 
 def _slack(name: str, expected: np.ndarray, runs: list[Tensors]) -> np.ndarray:
     alike = [run[name] for run in runs if name in run and run[name].shape == expected.shape and is_float(expected)]
-    return _FACTOR * np.max([finite(measure.deviation(array, expected)) for array in [expected, *alike]], axis=0)
+    return np.asarray(_FACTOR * np.max([finite(measure.deviation(array, expected)) for array in [expected, *alike]], axis=0))
 
 
-def _within_noise(item: Comparison, outputs: Tensors, expected: Tensors, runs: list[Tensors]) -> Comparison:
+def _in_noise(name: str, right: np.ndarray, got: np.ndarray, runs: list[Tensors]) -> Comparison:
     """As a whole, since a sound calibration may clip single values."""
-    if item.level != "outside":
-        return item
-    name = item.output
-    error = _error(outputs[name], expected[name])
-    allowed = _FACTOR * max((_error(run[name], expected[name]) for run in runs if name in run), default=0.0)
-    ratio = 1.0 if error == allowed else error / allowed if allowed else math.inf
-    level = item.level if ratio > 1 or math.isnan(ratio) else "rounding"
-    return replace(item, level=level, ratio=ratio, relative_band=allowed, outside=0 if ratio <= 1 else item.outside)
+    error = _error(right, got)
+    allowed = _FACTOR * max((_error(run[name], got) for run in runs if name in run), default=0.0) + _FP32_ERROR
+    ratio = 1.0 if error == allowed else error / allowed
+    level: Level = "rounding" if ratio <= 1 else "outside"
+    if problem := measure.incomparable(got, right):
+        return Comparison(name, level, ratio, problem, math.inf)
+    spread = _slack(name, got, runs) / measure.ELEMENT_FACTOR
+    return replace(measure.describe(name, level, ratio, got, right, spread), relative_band=allowed)
 
 
 def _error(values: np.ndarray, expected: np.ndarray) -> float:

@@ -22,7 +22,7 @@ from trtlab.result import Note
 from trtlab.runners.cpu.reference import Interpreter
 
 _OWN_SOURCE = (
-    "If it does more or less than the source, such as preprocessing, give it as the model, without --deployed."
+    "If it does more or less, such as preprocessing, give it as the model, without --deployed."
 )
 
 

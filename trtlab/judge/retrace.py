@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnx_ir as ir
@@ -157,7 +157,7 @@ def _other_sizes(subject: Subject, feeds: Tensors) -> Iterator[tuple[str, Tensor
 
 def _dummies(feeds: Tensors) -> Iterator[tuple[str, Tensors]]:
     random = np.random.default_rng(0)
-    fills = {"zeros": np.zeros, "ones": np.ones, "normal noise": random.standard_normal, "uniform noise": random.random}
+    fills: dict[str, Any] = {"zeros": np.zeros, "ones": np.ones, "normal noise": random.standard_normal, "uniform noise": random.random}
     for label, fill in fills.items():
         yield label, {name: cast(fill(a.shape), a.dtype) if is_float(a) else a for name, a in feeds.items()}
 

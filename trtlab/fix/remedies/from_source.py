@@ -11,9 +11,9 @@ from trtlab.judge.subject import converted
 
 
 def propose(problem: Problem) -> Iterator[Candidate]:
-    """In the engine's precision. A new trace would only freeze another branch, and a quantiser has its own cures."""
+    """In the engine's precision. A new trace would only freeze another branch."""
     subject, source = problem.subject, problem.subject.source
-    if source is None or problem.cause != "graph-rewrite":
+    if source is None or problem.stage != "conversion" or problem.cause == "baked-trace":
         return
     with suppress(ExportError):
         model = source.interpreter.model if source.interpreter else retrace.exported_on(subject, problem.feeds).model
