@@ -76,6 +76,8 @@ def quantized(model, feeds, folder):
         def get_next(self):
             return next(self.samples, None)
 
+    if model.opset_import[0].version < 13:  # which has no scales for each channel
+        model = onnx.version_converter.convert_version(model, 13)
     onnx.save(optimized(model, feeds, folder), folder / "float.onnx")
     quantization.quantize_static(folder / "float.onnx", folder / "quantized.onnx", Reader(), per_channel=True)
     return onnx.load(folder / "quantized.onnx")

@@ -36,6 +36,8 @@ class Change:
     advice: str
     nodes: list[ir.Node]
     lost: list[ir.Node] = field(default_factory=list)
+    # Nothing took the place of what was lost, and `nodes` only stand next to it.
+    is_dropped: bool = False
 
 
 @dataclass(frozen=True)
@@ -65,9 +67,10 @@ def change_at(parting: Parting, source: Side, deployed: Side) -> Change:
     if quantized and (change := _by_quantizer(parting, deployed, is_alone=not added)):
         return change
     old, new = [step.node for step in lost], [step.node for step in added]
-    if any(node.op_type in ("If", "Loop") for node in old):
-        words = f"The source's {_ops(old)} is gone: the deployed graph always takes the way that one input took."
-        return Change("graph-rewrite", words, "Convert again without fixing the input's shape or values.", new, old)
+    kept = {node.op_type for node in parting.deployed}
+    if gone := [node for node in old if node.op_type in {"If", "Loop"} - kept]:
+        words = f"The source's {_ops(gone)} is gone: the deployed graph always takes the way that one input took."
+        return Change("graph-rewrite", words, "Convert again without fixing the input's shape or values.", new, gone)
     return _rewritten(old, new, [step.node for step in theirs] or parting.deployed[-1:])
 
 
@@ -81,7 +84,7 @@ def _rewritten(old: list[ir.Node], new: list[ir.Node], around: list[ir.Node]) ->
         words = f"The deployed graph has a further {_ops(new)}, which its source lacks."
     else:
         words = f"Both graphs have the same {_ops(around)} there, but the deployed one is wired to other operands."
-    return Change("graph-rewrite", words, advice, new or around[:1], old)
+    return Change("graph-rewrite", words, advice, new or around[:1], old, is_dropped=not new)
 
 
 def _altered(own: _Step, other: _Step) -> Change:

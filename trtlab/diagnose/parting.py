@@ -54,11 +54,13 @@ def find_parting(source: Side, deployed: Side, wrong: Wrong, tolerance: float) -
 
     if spoils(len(twins)):
         count = bisect.bisect_left(range(len(twins)), True, key=spoils)
-        own, other = twins[count - 1]
-        twins = [pair for pair in twins[: count - 1] if pair[0] != own and pair[1] != other]
+        own, other = twins[max(0, count - 1)]
+        twins = [pair for pair in twins[: max(0, count - 1)] if pair[0] != own and pair[1] != other]
+        ends = {other: own}
     else:
         twins = [pair for pair in twins if pair[0] not in failing]
-        own, other = _meeting(source, deployed, twins, failing, wrong, tolerance)
+        ends = dict(zip(failing, failing, strict=True))
+    own, other = _meeting(source, deployed, twins, ends, tolerance)
     shared = {theirs: ours for ours, theirs in twins}
     ours, theirs = source.leading_to([own], {name for name, _ in twins}), deployed.leading_to([other], shared)
     return Parting(
@@ -95,19 +97,23 @@ def _mends(source: Side, deployed: Side, own: str, other: str, wrong: Wrong) -> 
 
 
 def _meeting(
-    source: Side, deployed: Side, twins: list[tuple[str, str]], failing: list[str], wrong: Wrong, tolerance: float
+    source: Side, deployed: Side, twins: list[tuple[str, str]], ends: dict[str, str], tolerance: float
 ) -> tuple[str, str]:
-    """The first tensors past the twins that play the same part: given the one, the other's readers agree again."""
-    ours = _between(source, failing, {own for own, _ in twins})
-    theirs = _between(deployed, failing, {other for _, other in twins})
+    """The first tensors past the twins that play the same part: given the one, the other's readers agree again.
+
+    `ends` has the source's name for deployed tensors that are known to play the same part, and to differ.
+    """
+    ours = _between(source, list(ends.values()), {own for own, _ in twins})
+    theirs = _between(deployed, list(ends), {other for _, other in twins})
     for other in theirs[:_TENSORS]:
-        if other in failing:
-            return other, other
+        if other in ends:
+            return ends[other], other
         for own in _partners(source, deployed, ours[:_TENSORS], other):
             with suppress(InputError, NoReference):
                 if _agree_after(source, deployed, own, other, ours, tolerance):
                     return own, other
-    return failing[0], failing[0]
+    other, own = next(iter(ends.items()))
+    return own, other
 
 
 def _between(side: Side, ends: list[str], known: Collection[str]) -> list[str]:

@@ -12,15 +12,15 @@ import numpy as np
 import onnx_ir as ir
 
 from trtlab.base import limits
-from trtlab.base.tensors import Shapes, Tensors, cast, is_float
+from trtlab.base.tensors import Shapes, Tensors, cast
 from trtlab.graph import walk
 from trtlab.runners.cpu.reference import Compute, Interpreter
 
 _SAMPLED = 1024
 # Twins may be this much further apart than the nearest pair that either is in.
 _NEARLY_NEAREST, _SAME = 2.0, 1e-7
-# Stands for NaN, infinity and a mask's huge constants, which would otherwise drown all other values.
-_HUGE = 1e4
+# Below this a value may stand for minus infinity in a mask, and would drown all others.
+_MASKED = -9e3
 
 
 class Side:
@@ -84,7 +84,9 @@ class Side:
 def sketch(array: np.ndarray) -> np.ndarray:
     """The values at places that depend only on the tensor's size."""
     values = cast(array.flat[_places(array.size)], np.float32)
-    return np.clip(np.nan_to_num(values, nan=_HUGE / 2), -_HUGE, _HUGE) if is_float(array) else values
+    values = np.clip(np.nan_to_num(values, nan=-1e15), -1e15, 1e15)
+    rest = np.abs(values[values > _MASKED]).max(initial=1)
+    return np.where(values > _MASKED, values, -rest) if 10 * rest < -_MASKED else values
 
 
 def apart(one: np.ndarray, others: np.ndarray) -> np.ndarray:

@@ -29,6 +29,11 @@ def adds_quantizer(subject: Subject) -> bool:
     return subject.source is not None and not subject.source.is_quantized and dither.is_quantized(subject.graph)
 
 
+def adds_halves(subject: Subject) -> bool:
+    """Whether the deployed graph is in half precision and its source is not."""
+    return subject.source is not None and subject.native.format not in ("fp32", subject.source.format)
+
+
 def judge_source(subject: Subject, feeds: Tensors, band: Band, outputs: Tensors) -> Judgement:
     """The source's `outputs` against the deployed graph's band, which a converter's rounding of constants widens."""
     if subject.tolerance or not (adds_quantizer(subject) or subject.native.format != "fp32"):

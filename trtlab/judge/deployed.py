@@ -13,7 +13,8 @@ from trtlab.base.tensors import Spec, Tensors, cast, shape_text
 from trtlab.case import Case
 from trtlab.compare import dither, replay
 from trtlab.errors import InputError, NoReference
-from trtlab.feed.deployment import Deployment
+from trtlab.feed.deployment import Deployment, type_name
+from trtlab.graph.retype import precision_of
 from trtlab.feed.inputs import Samples
 from trtlab.graph import interface, walk
 from trtlab.judge.source import Source
@@ -46,7 +47,8 @@ def _from_onnx(deployment: Deployment, graph: ir.Model) -> Subject:
     own = walk.input_specs(model)
     inputs = _inputs(graph, own)
     samples = _samples(case, graph, inputs)
-    source = Source({name: str(spec.dtype) for name, spec in inputs.items()}, dither.is_quantized(model))
+    dtypes = {name: str(spec.dtype) for name, spec in inputs.items()}
+    source = Source(dtypes, precision_of(model), dither.is_quantized(model))
     taken = {name: spec.name for name, spec in inputs.items()}
     try:
         outputs = Interpreter(model).run({taken[name]: array for name, array in source.typed(samples.first).items()})
@@ -75,7 +77,8 @@ def _from_torch(deployment: Deployment, graph: ir.Model) -> Subject:
         usual = as_given.float_type() if "float" in (dtype or "float") else "int64" if dtype == "int32" else dtype
         inputs[name] = replace(spec, dtype=spec.dtype or (usual if name in theirs else None))
     samples = _samples(case, graph, inputs, loose_names=True)
-    source = Source({name: spec.dtype or samples.first[name].dtype.name for name, spec in inputs.items()})
+    dtypes = {name: spec.dtype or samples.first[name].dtype.name for name, spec in inputs.items()}
+    source = Source(dtypes, type_name(Spec("", as_given.float_type())))
     taken = {name: spec.name for name, spec in inputs.items()}
     feeds = {taken[name]: array for name, array in source.typed(samples.first).items()}
     model = as_given.settled(feeds)

@@ -16,6 +16,8 @@ class Source:
 
     # Of the source's inputs, in its order.
     dtypes: Mapping[str, str]
+    # The narrowest format that it computes in.
+    format: str
     # Whether the source is quantised already, so that no quantiser is among the changes.
     is_quantized: bool = False
     interpreter: Interpreter | None = None

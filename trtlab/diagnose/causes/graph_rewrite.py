@@ -20,6 +20,7 @@ from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.diagnose.parting import Parting, Wrong, find_parting
 from trtlab.diagnose.twins import Side
 from trtlab.errors import ExportError, NoReference
+from trtlab.graph import provenance
 from trtlab.judge import conversion, retrace
 from trtlab.judge.subject import Subject, TorchSide, converted
 from trtlab.result import Cause, Culprit, Finding, Proof
@@ -100,22 +101,22 @@ def _located(evidence: Evidence, model: ir.Model) -> Diagnosis:
     more = "" if parting.is_only else " That is the first of several places where they part."
     proof: Proof = "cured" if parting.is_only else "reproduced"
     right, got = source.values([parting.source_tensor]), deployed.values([parting.deployed_tensor])
-    culprits = list(_culprits(evidence, change, parting, _pattern(*got.values(), *right.values())))[:_NAMED]
+    culprits = _culprits(evidence, change, parting, _pattern(*got.values(), *right.values()))[:_NAMED]
     cause = Cause(change.cause, proof, f"{change.words}{more} {change.advice}")
     return Diagnosis(Finding("conversion", cause, culprits), experiments)
 
 
-def _culprits(evidence: Evidence, change: Change, parting: Parting, pattern: str) -> Iterator[Culprit]:
-    """The deployed graph's nodes, with the line of code that the source still knows, and then those that it lost."""
-    for node in change.nodes[:_NAMED]:
-        culprit = evidence.culprit(node, cause=change.cause, pattern=pattern)
-        if origin := next((own for own in parting.source if own.op_type == node.op_type), None):
-            known = evidence.culprit(origin)
-            culprit.module, culprit.source = known.module or culprit.module, known.source or culprit.source
-        yield culprit
-    for node in change.lost:
-        if all(node.op_type != other.op_type for other in change.nodes):
-            yield evidence.culprit(node, cause=change.cause, pattern="Only the source has this node.")
+def _culprits(evidence: Evidence, change: Change, parting: Parting, pattern: str) -> list[Culprit]:
+    """The deployed graph's nodes, with the line of code that only the source still knows, and those that it lost."""
+    changed = [evidence.culprit(node, cause=change.cause, pattern=pattern) for node in change.nodes[:_NAMED]]
+    origins = {node.op_type: node for node in [*parting.source[::-1], *change.lost[::-1]]}
+    for culprit in changed:
+        if origin := origins.get(culprit.op):
+            culprit.module = provenance.module_of(origin) or culprit.module
+            culprit.source = provenance.source_of(origin) or culprit.source
+    lost = [node for node in change.lost if change.is_dropped or all(node.op_type != item.op for item in changed)]
+    gone = [evidence.culprit(node, cause=change.cause, pattern="Only the source has this node.") for node in lost]
+    return [*gone, *changed] if change.is_dropped else [*changed, *gone]
 
 
 def _pattern(values: np.ndarray, expected: np.ndarray) -> str:
