@@ -1,8 +1,8 @@
 """Holds what real converters make of a model against that model, as it is and with one planted change.
 
-    pip install onnxsim onnxslim onnxconverter-common
-    python benchmarks/conversions.py --seeds 100
-    python benchmarks/conversions.py --model FOLDER --seeds 5     # model.onnx and inputs.npz, see timed_models.py
+pip install onnxsim onnxslim onnxconverter-common
+python benchmarks/conversions.py --seeds 100
+python benchmarks/conversions.py --model FOLDER --seeds 5     # model.onnx and inputs.npz, see timed_models.py
 """
 
 import argparse

@@ -85,7 +85,12 @@ def test_a_planted_change_is_located_and_the_same_conversion_without_it_passes(s
             ["MaxPool", "Pad"],
             "replaced the source's Pad and MaxPool by MaxPool",
         ),
-        ("u = LeakyRelu(t)", "u = LeakyRelu<alpha=0.2>(t)", ["LeakyRelu"], "alpha=0.2 in the deployed graph, and alpha=0.01"),
+        (
+            "u = LeakyRelu(t)",
+            "u = LeakyRelu<alpha=0.2>(t)",
+            ["LeakyRelu"],
+            "alpha=0.2 in the deployed graph, and alpha=0.01",
+        ),
         ("r = Relu(t)  u = Cos(r)", "u = Cos(t)", ["Relu", "Cos"], "dropped the source's Relu"),
         ("u = Cos(t)", "r = Relu(t)  u = Cos(r)", ["Relu"], "a further Relu"),
         ("u = Sub(t, x)", "u = Sub(x, t)", ["Sub"], "wired to other operands"),
@@ -116,6 +121,13 @@ def test_another_checkpoint_parts_at_its_first_layer(tmp_path):
     result = held(segmenter(), disguised(saved(segmenter(seed=5), tmp_path, "old.onnx")), tmp_path)
     assert found(result) == REWRITE and "other weights" in result.cause.summary and "several" in result.cause.summary
     assert [culprit.node for culprit in result.culprits] == ["n_Conv_0"]
+
+
+def test_attributes_that_another_opset_spells_otherwise_are_no_change(tmp_path):
+    head = "(float[1,3,16,16] x) => (float[1,1,16,16] y)"
+    source = graph(head + "{ a = Constant<value_ints=[1]>()  t = Tanh(x)  y = ReduceMean(t, a) }", 18)
+    result = held(source, graph(head + "{ y = ReduceMean<axes=[1]>(x) }", 13), tmp_path)
+    assert "dropped the source's Tanh" in result.cause.summary
 
 
 def test_a_lost_last_step_and_swapped_outputs_are_faults(tmp_path):

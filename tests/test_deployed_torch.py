@@ -50,6 +50,14 @@ def test_other_weights_are_not_blamed_on_a_branch(tmp_path):
     assert result.culprits[0].module == "mix"
 
 
+def test_the_exporters_own_fault_is_no_fault_of_the_conversion(tmp_path):
+    def summed(h):
+        return nn.functional.avg_pool2d(h[None], 2, 1, 1, divisor_override=1)[0, :, 1:, 1:]
+
+    result = held(Net(summed), Net(summed), normal(1, 4, 8), 4, tmp_path)
+    assert found(result) == ("mismatch", "export", "exporter-lowering")
+
+
 def test_a_sound_export_passes(tmp_path):
     result = held(Net(torch.relu), Net(torch.relu), normal(1, 4, 8), 16, tmp_path, PlantedRunner())
     assert result.verdict == "rounding" and "The deployed graph equals its source." in result.summary

@@ -99,12 +99,15 @@ def _altered(own: _Step, other: _Step) -> Change:
             if np.all((size < 2.0**-14) | (size > 9000)):
                 worst = np.argmax(np.abs(np.log(size + 1e-45)))
                 words = f"An FP16 converter turned {before[off][worst]:.3g} in {what} into {after[off][worst]:.3g}."
-                return Change(
-                    "graph-rewrite", words, f"Keep that {op} in FP32, by the converter's block list.", nodes
-                )
+                return Change("graph-rewrite", words, f"Keep that {op} in FP32, by the converter's block list.", nodes)
         if max(before.size, after.size) <= _SHOWN_VALUES and not _is_weight(own.node):
             words = f"{what} is {_text(after)} in the deployed graph, and {_text(before)} in its source."
             return Change("graph-rewrite", words, "Find the step that sets it, or build from the source.", nodes)
+        if _is_rescaled(before, after):
+            words = (
+                f"Each channel of {what} is scaled, as by folding in a normalisation with another epsilon or variance."
+            )
+            return Change("graph-rewrite", words, "Convert again from the present model, without folding.", nodes)
         how = f"off by {_loss(after, before):.2g} of its size" if before.shape == after.shape else "of another shape"
         words = f"The deployed graph has other weights than its source: {what} is {how}."
         return Change("graph-rewrite", words, "If it is from another checkpoint, convert the present one.", nodes)
@@ -157,7 +160,11 @@ def _steps(side: Side, nodes: list[ir.Node]) -> list[_Step]:
         values = side.values([walk.name_of(value) for value in fixed.values()])
         constants = {position: values[walk.name_of(value)] for position, value in fixed.items()}
         play = {position: _play(value, side.values) for position, value in fixed.items()}
-        steps.append(_Step(node, _attributes(node, walk.opset(side.model)), constants, play))
+        # Later opsets take these as operands, and earlier ones as attributes.
+        moved = {p: name for p in constants if (name := _operand_name(node, p)) in ("axes", "split")}
+        attributes = _attributes(node, walk.opset(side.model)) | {moved[p]: _text(constants[p]) for p in moved}
+        constants = {position: array for position, array in constants.items() if position not in moved and array.size}
+        steps.append(_Step(node, attributes, constants, play))
     return steps
 
 
@@ -169,8 +176,9 @@ def _does_work(node: ir.Node) -> bool:
 
 
 def _attributes(node: ir.Node, opset: int) -> dict[str, Any]:
-    schema = walk.schema(node, opset)
-    defaults = [item.default_value for item in schema.attributes.values()] if schema else []
+    # The two graphs may be of different opsets, and a later one has more attributes.
+    schemas = filter(None, (walk.schema(node, version) for version in (onnx.defs.onnx_opset_version(), opset)))
+    defaults = [item.default_value for schema in schemas for item in schema.attributes.values()]
     stated = [ir.serde.serialize_attribute(item) for item in node.attributes.values()]
     found = {}
     for item in [*defaults, *stated]:
@@ -219,6 +227,14 @@ def _unequal(own: _Step, other: _Step) -> list[int]:
 def _are_same(own: _Step, other: _Step) -> bool:
     told = (own.node.op_type, own.attributes, [*own.constants])
     return told == (other.node.op_type, other.attributes, [*other.constants]) and not _unequal(own, other)
+
+
+def _is_rescaled(before: np.ndarray, after: np.ndarray) -> bool:
+    if before.shape != after.shape or before.ndim < 3 or before[0].size < 2:
+        return False
+    old, new = (array.reshape(len(array), -1) for array in (before, after))
+    factors = (old * new).sum(1, keepdims=True) / np.maximum((old * old).sum(1, keepdims=True), 1e-30)
+    return _loss(old * factors, new) < 0.1 * _loss(old, new)
 
 
 def _is_weight(node: ir.Node) -> bool:

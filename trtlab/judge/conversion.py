@@ -48,7 +48,9 @@ def judge_source(subject: Subject, feeds: Tensors, band: Band, outputs: Tensors)
         if judgement.inside or judgement.ratio > _BEYOND_DOUBT:
             break
     # Slack hides the very rounding that tells a half-precision graph from its source.
-    rounded = [replace(c, level="rounding") if c.level == "match" and c.worst_error else c for c in judgement.comparisons]
+    rounded = [
+        replace(c, level="rounding") if c.level == "match" and c.worst_error else c for c in judgement.comparisons
+    ]
     return Judgement(rounded)
 
 
@@ -67,9 +69,7 @@ def with_conversion(subject: Subject, chain: Chain, ruling: Ruling) -> Ruling:
     effects = " ".join(effect.summary for effect in chain.links[run.backend.id].effects[:1])
     cost = Note(f"The deployed graph is quantised, and differs from its source (relative error {error:.2g}). {effects}")
     if error > _CANNOT_TELL:
-        doubt = Note(
-            "Quantising could cost that here, and would hide a fault. Check the graph before quantising."
-        )
+        doubt = Note("Quantising could cost that here, and would hide a fault. Check the graph before quantising.")
         return Ruling("incomplete", (cost, doubt, *ruling.summary))
     if ruling.verdict == "incomplete":
         return replace(ruling, summary=(*ruling.summary, cost))
@@ -86,7 +86,9 @@ def _dithered(subject: Subject, feeds: Tensors, draw: int) -> Tensors:
 
 def _slack(name: str, expected: np.ndarray, runs: list[Tensors]) -> np.ndarray:
     alike = [run[name] for run in runs if name in run and run[name].shape == expected.shape and is_float(expected)]
-    return np.asarray(_FACTOR * np.max([finite(measure.deviation(array, expected)) for array in [expected, *alike]], axis=0))
+    return np.asarray(
+        _FACTOR * np.max([finite(measure.deviation(array, expected)) for array in [expected, *alike]], axis=0)
+    )
 
 
 def _in_noise(name: str, right: np.ndarray, got: np.ndarray, runs: list[Tensors]) -> Comparison:

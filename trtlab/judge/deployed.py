@@ -14,17 +14,15 @@ from trtlab.case import Case
 from trtlab.compare import dither, replay
 from trtlab.errors import InputError, NoReference
 from trtlab.feed.deployment import Deployment, type_name
-from trtlab.graph.retype import precision_of
 from trtlab.feed.inputs import Samples
 from trtlab.graph import interface, walk
+from trtlab.graph.retype import precision_of
 from trtlab.judge.source import Source
 from trtlab.judge.subject import Subject, TorchSide, read_graph
 from trtlab.result import Note
 from trtlab.runners.cpu.reference import Interpreter
 
-_OWN_SOURCE = (
-    "If it does more or less, such as preprocessing, give it as the model, without --deployed."
-)
+_OWN_SOURCE = "If it does more or less, such as preprocessing, give it as the model, without --deployed."
 
 
 def subject_of(deployment: Deployment) -> Subject:

@@ -60,9 +60,11 @@ def check_other_inputs(subject: Subject, chain: Chain) -> Chain:
 
 
 def _is_frozen(subject: Subject, trial: Trial) -> bool:
-    if subject.source:
-        return not trial.failure and trace_recreates(subject, subject.samples.first, trial)
-    return is_right_when_traced_on(subject, trial.feeds)
+    if subject.source is None:
+        return is_right_when_traced_on(subject, trial.feeds)
+    if trial.failure or right_trace(subject, trial) is None:
+        return False
+    return trace_recreates(subject, subject.samples.first, trial)
 
 
 def _trial(subject: Subject, sample: int, feeds: Tensors, outputs: Tensors) -> Trial:
@@ -108,6 +110,13 @@ def traced_on(subject: Subject, example: Tensors) -> ir.Model | None:
     with suppress(ExportError, InputError):
         return exported_on(subject, example, "legacy").model
     return None
+
+
+def right_trace(subject: Subject, trial: Trial) -> ir.Model | None:
+    """The source traced on the trial's own input, if that equals PyTorch. If not, more than tracing is at fault."""
+    assert subject.source is not None
+    graph = traced_on(subject, trial.feeds)
+    return graph if graph is not None and equals(graph, subject.source.typed(trial.feeds), trial.outputs) else None
 
 
 def trace_recreates(subject: Subject, example: Tensors, trial: Trial) -> bool:
@@ -157,7 +166,12 @@ def _other_sizes(subject: Subject, feeds: Tensors) -> Iterator[tuple[str, Tensor
 
 def _dummies(feeds: Tensors) -> Iterator[tuple[str, Tensors]]:
     random = np.random.default_rng(0)
-    fills: dict[str, Any] = {"zeros": np.zeros, "ones": np.ones, "normal noise": random.standard_normal, "uniform noise": random.random}
+    fills: dict[str, Any] = {
+        "zeros": np.zeros,
+        "ones": np.ones,
+        "normal noise": random.standard_normal,
+        "uniform noise": random.random,
+    }
     for label, fill in fills.items():
         yield label, {name: cast(fill(a.shape), a.dtype) if is_float(a) else a for name, a in feeds.items()}
 

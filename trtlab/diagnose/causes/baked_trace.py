@@ -3,6 +3,8 @@
 import itertools
 from dataclasses import replace
 
+import onnx_ir as ir
+
 from trtlab.base.tensors import Tensors
 from trtlab.diagnose.causes import graph_rewrite
 from trtlab.diagnose.evidence import Diagnosis, Evidence
@@ -31,6 +33,8 @@ def explain(evidence: Evidence) -> Diagnosis:
 def _of_deployed(evidence: Evidence) -> Diagnosis:
     """Its example is not known, so one is sought whose trace has the same fault."""
     subject, trial = evidence.subject, evidence.trial
+    if (fresh := retrace.right_trace(subject, trial)) is None:
+        return Diagnosis()
     examples = itertools.islice(retrace.likely_examples(subject, trial.feeds), _MOST_TRACES)
     if evidence.run.backend.kind == "torch-other":
         examples = itertools.islice([("your input", subject.samples.first)], 1)
@@ -38,7 +42,7 @@ def _of_deployed(evidence: Evidence) -> Diagnosis:
     if label:
         proof: Proof = "reproduced"
         experiment = f"Traced on {label}, PyTorch's model gives the deployed graph's wrong output."
-    elif _freezes_there(evidence, example := relatives(trial.feeds, 1)[0]):
+    elif _freezes_there(evidence, fresh, example := relatives(trial.feeds, 1)[0]):
         proof = "cured"
         experiment = "Traced on this input the model is right. Traced on another, it goes wrong at the same place."
     else:
@@ -49,15 +53,12 @@ def _of_deployed(evidence: Evidence) -> Diagnosis:
     return Diagnosis(Finding("conversion", cause, culprits), [experiment, *located.experiments])
 
 
-def _freezes_there(evidence: Evidence, example: Tensors) -> bool:
+def _freezes_there(evidence: Evidence, fresh: ir.Model, example: Tensors) -> bool:
     """A frozen value, such as a mean, differs with every example. Only its place can be found again."""
     subject, trial = evidence.subject, evidence.trial
     assert subject.source is not None
     other, typed = retrace.traced_on(subject, example), subject.source.typed(trial.feeds)
     if other is None or retrace.equals(other, typed, trial.outputs):
-        return False
-    fresh = retrace.traced_on(subject, trial.feeds)
-    if fresh is None or not retrace.equals(fresh, typed, trial.outputs):
         return False
     ours = graph_rewrite.parting_of(subject, fresh, other, typed)[0]
     theirs = graph_rewrite.parting_of(subject, fresh, subject.graph, trial.feeds)[0]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -43,9 +42,7 @@ def explain(evidence: Evidence) -> Diagnosis:
         band = Band.of(exported.model, subject.source.typed(trial.feeds), ON_CPU)
         is_right = band.judge(trial.outputs).inside
     except (ExportError, NoReference):
-        return _unlocated(
-            "The model does not export here, so there is no graph to compare node by node."
-        )
+        return _unlocated("The model does not export here, so there is no graph to compare node by node.")
     if is_right:
         return _located(evidence, exported.model)
     wrong = trial.band.expected
