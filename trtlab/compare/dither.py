@@ -13,13 +13,14 @@ from trtlab.runners.cpu.reference import Compute
 
 _HALF_STEPS = {ir.DataType.FLOAT16: 2.0**-10, ir.DataType.BFLOAT16: 2.0**-7}
 # A calibration serves many samples, so its steps may be this much coarser than one sample needs.
-_HEADROOM = 4.0
+_HEADROOM = 2.0
+_DEQUANTIZE = "DequantizeLinear"
 _ON_INTEGERS = ("QLinear", "QGemm", "MatMulInteger", "ConvInteger")
 
 
 def is_quantized(model: ir.Model) -> bool:
     """Whether the graph holds a quantiser's work."""
-    return any(node.op_type.startswith(("DequantizeLinear", *_ON_INTEGERS)) for node in model.graph.all_nodes())
+    return any(node.op_type.startswith((_DEQUANTIZE, *_ON_INTEGERS)) for node in model.graph.all_nodes())
 
 
 def levels_of(value: ir.Value | None) -> tuple[int, int]:
@@ -37,20 +38,24 @@ def is_one_sided(quantizer: ir.Node) -> bool:
 
 
 class Dither:
-    """A hook. A quantiser gets the steps of a sound calibration, so clipping and starving are not excused."""
+    """A hook. Each Q/DQ pair gives way to the noise of a sound calibration, so clipping and starving are not excused.
+
+    Draw 0 has no noise: it is what the other draws are measured from.
+    """
 
     def __init__(self, draw: int) -> None:
-        self._random = np.random.default_rng(draw)
-        # For each quantised tensor, the largest value that its quantiser had to cover.
-        self._reach: dict[ir.Value, float] = {}
+        self._random, self._gain = np.random.default_rng(draw), np.float32(draw > 0)
+        # What each quantiser was given, once for each node that is still to read its result.
+        self._given: dict[ir.Value | None, list[np.ndarray]] = {}
 
     def __call__(self, node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
         """Computes the node, with the noise that rounding its operands or its result gives."""
         if node.op_type == "QuantizeLinear":
-            values = finite(arguments[0])
-            self._reach[node.outputs[0]] = float((values if is_one_sided(node) else np.abs(values)).max(initial=0))
-        elif node.op_type == "DequantizeLinear":
-            return [self._requantized(node, compute(arguments)[0], arguments[1])]
+            given = np.asarray(np.maximum(arguments[0], 0)) if is_one_sided(node) else arguments[0]
+            self._given[node.outputs[0]] = [given for reader in node.successors() if reader.op_type == _DEQUANTIZE]
+        elif node.op_type == _DEQUANTIZE:
+            waiting = self._given.get(node.inputs[0])
+            return [self._requantized(node, waiting.pop() if waiting else compute(arguments)[0], arguments[1])]
         elif node.op_type.startswith(_ON_INTEGERS):
             arguments = [self._stepped(array) for array in arguments]
         elif node.op_type not in ("Resize", "Upsample", "Range", "Equal"):  # their constants decide sizes and choices
@@ -59,7 +64,7 @@ class Dither:
         return compute(arguments)
 
     def _noise(self, shape: tuple[int, ...]) -> np.ndarray:
-        return np.asarray(self._random.random(shape, np.float32) - np.float32(0.5))
+        return np.asarray(self._gain * (self._random.random(shape, np.float32) - np.float32(0.5)))
 
     def _rerounded(self, value: ir.Value | None, array: Any) -> Any:
         if value is None or value.dtype not in _HALF_STEPS or not is_float(array) or walk.constant(value) is None:
@@ -68,7 +73,7 @@ class Dither:
         return cast(np.where(array == np.rint(array), array, moved), array.dtype)
 
     def _requantized(self, node: ir.Node, result: np.ndarray, scale: np.ndarray) -> np.ndarray:
-        quantized, size = node.inputs[0], np.abs(result)
+        quantized, size = node.inputs[0], finite(np.abs(result))
         low, high = levels_of(quantized)
         producer = quantized.producer() if quantized is not None else None
         stored = walk.constant(producer.inputs[0] if producer and producer.inputs else quantized) is not None
@@ -77,10 +82,11 @@ class Dither:
             reach = size.max(tuple(range(1, size.ndim)), keepdims=True)
             reach = np.minimum(reach, size.max(0)) if size.ndim == 2 else reach
         else:
-            reach = self._reach.get(quantized, size.max(initial=0)) if quantized is not None else 0.0
+            reach = size.max(initial=0)
         needed = 2 * reach / (high - low)
         step = np.clip(float(np.max(scale)), needed, _HEADROOM * needed)
-        return cast(result + step * self._noise(result.shape), result.dtype)
+        # Zero is exact in every quantiser, and a ReLU gives many.
+        return cast(result + step * self._noise(result.shape) * (result != 0), result.dtype)
 
     def _stepped(self, array: Any) -> Any:
         if not isinstance(array, np.ndarray) or array.dtype.name not in ("int8", "uint8") or array.ndim < 2:

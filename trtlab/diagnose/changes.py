@@ -51,8 +51,8 @@ class _Step:
     play: dict[int, Any]
 
 
-def change_at(parting: Parting, source: Side, deployed: Side) -> Change:
-    """Nodes that both graphs have there are set aside, and the rest are compared."""
+def change_at(parting: Parting, source: Side, deployed: Side, private: bool = False) -> Change:
+    """Nodes that both graphs have there are set aside, and the rest are compared. `private` hides constants."""
     ours, theirs = _steps(source, parting.source), _steps(deployed, parting.deployed)
     lost, added = list(ours), []
     for step in theirs:
@@ -62,7 +62,7 @@ def change_at(parting: Parting, source: Side, deployed: Side) -> Change:
             added.append(step)
     one_for_one = [step.node.op_type for step in lost] == [step.node.op_type for step in added]
     if lost and one_for_one:
-        return _altered(lost[0], added[0])
+        return _altered(lost[0], added[0], private)
     quantized = dither.is_quantized(deployed.model) and not dither.is_quantized(source.model)
     if quantized and (change := _by_quantizer(parting, deployed, is_alone=not added)):
         return change
@@ -79,7 +79,7 @@ def _rewritten(old: list[ir.Node], new: list[ir.Node], around: list[ir.Node]) ->
     if old and new:
         words = f"A simplifier or an edit replaced the source's {_ops(old)} by {_ops(new)}, which gives other values."
     elif old:
-        words = f"A simplifier or an edit dropped the source's {_ops(old)}, next to {_ops(around)}."
+        words = f"A simplifier or an edit dropped the source's {_ops(old)}, next to {_ops(around) or 'the input'}."
     elif new:
         words = f"The deployed graph has a further {_ops(new)}, which its source lacks."
     else:
@@ -87,7 +87,7 @@ def _rewritten(old: list[ir.Node], new: list[ir.Node], around: list[ir.Node]) ->
     return Change("graph-rewrite", words, advice, new or around[:1], old, is_dropped=not new)
 
 
-def _altered(own: _Step, other: _Step) -> Change:
+def _altered(own: _Step, other: _Step, private: bool) -> Change:
     """The same operator, told something else."""
     op, nodes = other.node.op_type, [other.node]
     for position in _unequal(own, other):
@@ -100,12 +100,12 @@ def _altered(own: _Step, other: _Step) -> Change:
                 worst = np.argmax(np.abs(np.log(size + 1e-45)))
                 words = f"An FP16 converter turned {before[off][worst]:.3g} in {what} into {after[off][worst]:.3g}."
                 return Change("graph-rewrite", words, f"Keep that {op} in FP32, by the converter's block list.", nodes)
-        if max(before.size, after.size) <= _SHOWN_VALUES and not _is_weight(own.node):
+        if max(before.size, after.size) <= _SHOWN_VALUES and not (private or _is_weight(own.node)):
             words = f"{what} is {_text(after)} in the deployed graph, and {_text(before)} in its source."
             return Change("graph-rewrite", words, "Find the step that sets it, or build from the source.", nodes)
         if _is_rescaled(before, after):
             words = (
-                f"Each channel of {what} is scaled, as by folding in a normalisation with another epsilon or variance."
+                f"Each channel of {what} is scaled, as if another epsilon or variance was folded into it."
             )
             return Change("graph-rewrite", words, "Convert again from the present model, without folding.", nodes)
         how = f"off by {_loss(after, before):.2g} of its size" if before.shape == after.shape else "of another shape"
@@ -124,14 +124,15 @@ def _altered(own: _Step, other: _Step) -> Change:
 def _by_quantizer(parting: Parting, deployed: Side, is_alone: bool) -> Change | None:
     """The pair that loses most of its tensor, or else the quantiser as such if nothing else is new."""
     losses = dict(_losses(parting, deployed))
-    if losses and max(losses.values())[0] > _QUANTIZER_LOSS:
+    nodes = [node for node in parting.deployed if node.op_type not in _QUANTIZERS]
+    if losses and (max(losses.values())[0] > _QUANTIZER_LOSS or (is_alone and not nodes)):
         node = max(losses, key=losses.__getitem__)
         loss, how = losses[node]
-        words = f"A quantiser changed the graph, and its scales do not fit this input: {how}, which costs {loss:.0%}."
+        words = f"A quantiser changed the graph, and its scales do not fit this input: {how}, an error of {loss:.0%}."
         return Change("calibration", words, "Calibrate on samples that are prepared as the real ones are.", [node])
     if not is_alone:
         return None
-    nodes = [node for node in parting.deployed if node.op_type not in _QUANTIZERS] or parting.deployed
+    nodes = nodes or parting.deployed
     words = f"A quantiser changed the graph, and at {_ops(nodes)} it costs more than sound scales would."
     return Change("quantization", words, "Quantise the weights for each channel, or leave that node in float.", nodes)
 
@@ -145,7 +146,7 @@ def _losses(parting: Parting, deployed: Side) -> Iterator[tuple[ir.Node, tuple[f
         given, kept = deployed.values(names).values()
         given = np.maximum(given, 0) if dither.is_one_sided(quantizer) else given
         reach, used = np.abs(finite(given)).max(initial=0), np.unique(kept).size
-        where = _ops([reader for reader in [quantizer.inputs[0].producer()] if reader]) or "an input"
+        where = _ops([reader for reader in [quantizer.inputs[0].producer()] if reader]) or "the input"
         if reach > 1.5 * np.abs(kept).max(initial=0) and used > 2:
             how = f"the values of {where} reach {reach:.3g} and are clipped at {np.abs(kept).max():.3g}"
         else:

@@ -29,11 +29,13 @@ class Side:
     def __init__(self, model: ir.Model, feeds: Tensors) -> None:
         self.model, self.feeds, self.interpreter = model, feeds, Interpreter(model)
         self.data = walk.data_dependent(model.graph)
+        self._values = walk.values_by_name(model.graph)
         self.producers = {walk.name_of(value): node for node in model.graph for value in walk.writes(node)}
         self.sketches = {name: sketch(array) for name, array in feeds.items() if name in self.data}
         self.shapes: Shapes = {name: array.shape for name, array in feeds.items()}
         self._kept, self._room = dict(feeds), limits.KEPT_ACTIVATION_BYTES // 4
         self.outputs = self.interpreter.run(feeds, hook=self._record)
+        self.shapes |= {name: array.shape for name, array in self.outputs.items()}  # one may be a weight by now
         # An If or a Loop passes no hook, so its results are asked for.
         bodies = [n for n, node in self.producers.items() if n in self.data and any(walk.subgraphs(node))]
         for name, array in self.values(bodies).items():
@@ -60,7 +62,7 @@ class Side:
         return [node for node in nodes if any(value.name in self.data or value.name in names for value in node.outputs)]
 
     def _fitted(self, name: str, array: np.ndarray) -> np.ndarray:
-        dtype = walk.writes(self.producers[name])[0].dtype if len(self.producers[name].outputs) == 1 else None
+        dtype = self._values[name].dtype
         array = array.reshape(self.shapes[name]) if array.size == self.size(name) else array
         return cast(array, dtype.numpy()) if dtype else array
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from trtlab.compare import replay
+from trtlab.compare import dither, replay
 from trtlab.judge.chain import Chain, Run
 from trtlab.judge.subject import Subject
 
@@ -14,9 +14,11 @@ def set_onnxruntime_aside(subject: Subject, chain: Chain) -> Chain:
         return chain
     faulty = [run for run in chain.of_kind("tensorrt", "strict", "engine-file", "observed") if run.broken]
     own_is_right = any(run.is_right for run in chain.of_kind("engine-file", "observed"))
-    if not (faulty or own_is_right) or any(_repeats(run, ort) for run in faulty):
+    # Its integer kernels saturate on many processors, which says nothing of a quantised graph or of TensorRT.
+    is_quantized = dither.is_quantized(subject.graph)
+    if not (faulty or own_is_right or is_quantized) or any(_repeats(run, ort) for run in faulty):
         return chain
-    advice = "" if faulty else " To find its cause, run again without --observed and --engine."
+    advice = "" if faulty or is_quantized else " To find its cause, run again without --observed and --engine."
     return chain.updated(ort.as_advice()).noted(
         f"{ort.backend.label} goes wrong on this model, so do not compare your outputs with it. "
         f"The verdict rests on its unoptimised CPU kernels.{advice}"

@@ -16,7 +16,7 @@ from trtlab.judge.subject import Subject
 from trtlab.judge.verdict import Ruling
 from trtlab.result import Cause, Comparison, Level, Note
 
-_DRAWS, _BEYOND_DOUBT = (2, 8), 10.0
+_DRAWS, _BEYOND_DOUBT = (3, 9), 10.0
 # How many times the largest error of the dithered runs a conversion may cost.
 _FACTOR = 3.0
 _FP32_ERROR = 1e-5
@@ -93,13 +93,15 @@ def _slack(name: str, expected: np.ndarray, runs: list[Tensors]) -> np.ndarray:
 
 def _in_noise(name: str, right: np.ndarray, got: np.ndarray, runs: list[Tensors]) -> Comparison:
     """As a whole, since a sound calibration may clip single values."""
-    error = _error(right, got)
-    allowed = _FACTOR * max((_error(run[name], got) for run in runs if name in run), default=0.0) + _FP32_ERROR
+    error = _error(got, right)
+    calm = runs[0].get(name, got)
+    allowed = _FACTOR * max((_error(run[name], calm) for run in runs if name in run), default=0.0) + _FP32_ERROR
     ratio = 1.0 if error == allowed else error / allowed
     level: Level = "rounding" if ratio <= 1 else "outside"
     if problem := measure.incomparable(got, right):
         return Comparison(name, level, ratio, problem, math.inf)
-    spread = _slack(name, got, runs) / measure.ELEMENT_FACTOR
+    spread = _slack(name, calm if calm.shape == got.shape else got, runs) / _FACTOR
+    spread = np.full_like(spread, spread.mean() if spread.size else 0)
     return replace(measure.describe(name, level, ratio, got, right, spread), relative_band=allowed)
 
 

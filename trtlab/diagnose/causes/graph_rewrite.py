@@ -88,10 +88,10 @@ def _judge(subject: Subject, source: Side, deployed: Side, by_band: bool) -> Wro
 
 def _located(evidence: Evidence, model: ir.Model) -> Diagnosis:
     parting, source, deployed = parting_of(evidence.subject, model, evidence.subject.graph, evidence.trial.feeds)
-    change = change_at(parting, source, deployed)
+    change = change_at(parting, source, deployed, evidence.subject.case.private)
     experiments = [
-        f"By their values, the graphs share {len(parting.shared)} tensors before that place. "
-        "Run on from those, the source gives its own outputs.",
+        f"Tensors that the graphs share by their values: {len(parting.shared)}. "
+        "Run on from those, the source does not have the fault.",
         "Given the source's tensor at that place, the deployed graph "
         + ("is right." if parting.is_only else "is still wrong, so more was changed."),
     ]
