@@ -177,6 +177,19 @@ def test_a_sound_quantiser_is_rounding_and_hides_no_other_change(tmp_path):
     assert found(result) == REWRITE and result.culprits[0].op == "Sigmoid"
 
 
+def test_a_clip_that_a_quantiser_took_into_its_range_is_no_change(tmp_path):
+    body = "c = Conv(x, w)  r = Clip(c, low, high)  y = Conv(r, v)"
+    weights = {"w": normal(3, 3, 1, 1, scale=30), "v": normal(3, 3, 1, 1), "low": np.float32(0), "high": np.float32(6)}
+    source = small(body, ", float[3,3,1,1] w, float[3,3,1,1] v, float low, float high", **weights)
+    deployed = quantized(saved(source, tmp_path), X)
+    assert "Clip" not in [node.op_type for node in ir.load(deployed).graph]
+    assert held(source, deployed, tmp_path).link("source").state == "rounding"
+    other = small(
+        body, ", float[3,3,1,1] w, float[3,3,1,1] v, float low, float high", **weights | {"v": weights["v"] * 2}
+    )
+    assert found(held(other, deployed, tmp_path)) == REWRITE
+
+
 def test_the_engine_is_built_from_the_deployed_graph(tmp_path):
     deployed = disguised(saved(segmenter(), tmp_path, "deployed.onnx"))
     result = held(segmenter(), deployed, tmp_path, runner=PlantedRunner(Plant("Softsign")))

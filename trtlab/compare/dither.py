@@ -14,6 +14,7 @@ from trtlab.runners.cpu.reference import Compute
 _HALF_STEPS = {ir.DataType.FLOAT16: 2.0**-10, ir.DataType.BFLOAT16: 2.0**-7}
 # A calibration serves many samples, so its steps may be this much coarser than one sample needs.
 _HEADROOM = 2.0
+_RELU6 = 6
 _DEQUANTIZE = "DequantizeLinear"
 _ON_INTEGERS = ("QLinear", "QGemm", "MatMulInteger", "ConvInteger")
 
@@ -31,10 +32,16 @@ def levels_of(value: ir.Value | None) -> tuple[int, int]:
     return int(dtype.min), int(dtype.max)
 
 
-def is_one_sided(quantizer: ir.Node) -> bool:
-    """Whether its range starts at zero, so that it does a ReLU's work."""
-    zero = walk.constant(walk.operand(quantizer, 2))
-    return bool(np.all((0 if zero is None else zero) == levels_of(quantizer.outputs[0])[0]))
+def activated(quantizer: ir.Node, values: np.ndarray) -> np.ndarray:
+    """A range that ends at zero or a small whole number does the work of a ReLU or a Clip that was taken out for it."""
+    scale, zero = (walk.constant(walk.operand(quantizer, position)) for position in (1, 2))
+    if scale is None or scale.size != 1:
+        return values
+    shift = 0.0 if zero is None else float(zero.item())
+    ends = [(level - shift) * float(scale.item()) for level in levels_of(quantizer.outputs[0])]
+    most = 0 if quantizer.inputs[0] is not None and quantizer.inputs[0].is_graph_input() else _RELU6
+    low, high = (end if abs(end - round(end)) <= 1e-3 * abs(end) and abs(round(end)) <= most else None for end in ends)
+    return values if low is None and high is None else np.asarray(np.clip(values, low, high))
 
 
 class Dither:
@@ -51,7 +58,7 @@ class Dither:
     def __call__(self, node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
         """Computes the node, with the noise that rounding its operands or its result gives."""
         if node.op_type == "QuantizeLinear":
-            given = np.asarray(np.maximum(arguments[0], 0)) if is_one_sided(node) else arguments[0]
+            given = activated(node, arguments[0])
             self._given[node.outputs[0]] = [given for reader in node.successors() if reader.op_type == _DEQUANTIZE]
         elif node.op_type == _DEQUANTIZE:
             waiting = self._given.get(node.inputs[0])

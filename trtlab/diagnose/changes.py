@@ -104,9 +104,7 @@ def _altered(own: _Step, other: _Step, private: bool) -> Change:
             words = f"{what} is {_text(after)} in the deployed graph, and {_text(before)} in its source."
             return Change("graph-rewrite", words, "Find the step that sets it, or build from the source.", nodes)
         if _is_rescaled(before, after):
-            words = (
-                f"Each channel of {what} is scaled, as if another epsilon or variance was folded into it."
-            )
+            words = f"Each channel of {what} is scaled, as if another epsilon or variance was folded into it."
             return Change("graph-rewrite", words, "Convert again from the present model, without folding.", nodes)
         how = f"off by {_loss(after, before):.2g} of its size" if before.shape == after.shape else "of another shape"
         words = f"The deployed graph has other weights than its source: {what} is {how}."
@@ -144,7 +142,7 @@ def _losses(parting: Parting, deployed: Side) -> Iterator[tuple[ir.Node, tuple[f
             continue
         names = [walk.name_of(value) for value in (quantizer.inputs[0], node.outputs[0])]
         given, kept = deployed.values(names).values()
-        given = np.maximum(given, 0) if dither.is_one_sided(quantizer) else given
+        given = dither.activated(quantizer, given)
         reach, used = np.abs(finite(given)).max(initial=0), np.unique(kept).size
         where = _ops([reader for reader in [quantizer.inputs[0].producer()] if reader]) or "the input"
         if reach > 1.5 * np.abs(kept).max(initial=0) and used > 2:

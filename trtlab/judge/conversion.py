@@ -20,8 +20,8 @@ _DRAWS, _BEYOND_DOUBT = (3, 9), 10.0
 # How many times the largest error of the dithered runs a conversion may cost.
 _FACTOR = 3.0
 _FP32_ERROR = 1e-5
-# Beyond this relative error a quantiser's noise could hide any fault.
-_CANNOT_TELL = 0.3
+# Once the relative error times the relative band passes this, a quantiser's noise could hide any fault.
+_CANNOT_TELL = 0.1
 
 
 def adds_quantizer(subject: Subject) -> bool:
@@ -68,7 +68,7 @@ def with_conversion(subject: Subject, chain: Chain, ruling: Ruling) -> Ruling:
         return replace(ruling, summary=(*ruling.summary, Note(f"The deployed graph {kept}.")))
     effects = " ".join(effect.summary for effect in chain.links[run.backend.id].effects[:1])
     cost = Note(f"The deployed graph is quantised, and differs from its source (relative error {error:.2g}). {effects}")
-    if error > _CANNOT_TELL:
+    if error * max([error, *(item.relative_band for item in run.trial.judgement.comparisons)]) > _CANNOT_TELL:
         doubt = Note("Quantising could cost that here, and would hide a fault. Check the graph before quantising.")
         return Ruling("incomplete", (cost, doubt, *ruling.summary))
     if ruling.verdict == "incomplete":
