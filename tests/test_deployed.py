@@ -36,14 +36,14 @@ def halved(path, **options):
     return path + ".fp16.onnx"
 
 
-def quantized(path, sample):
+def quantized(path, sample, per_channel=True):
     class Reader(quantization.CalibrationDataReader):
         samples = iter([{"x": sample}])
 
         def get_next(self):
             return next(self.samples, None)
 
-    quantization.quantize_static(path, path + ".int8.onnx", Reader(), per_channel=True)
+    quantization.quantize_static(path, path + ".int8.onnx", Reader(), per_channel=per_channel)
     return path + ".int8.onnx"
 
 
@@ -175,6 +175,14 @@ def test_a_sound_quantiser_is_rounding_and_hides_no_other_change(tmp_path):
     assert found(result) == ("rounding", None, "int8") and "is quantised" in result.summary
     result = held(source, quantized(saved(segmenter(middle="Sigmoid(r)"), tmp_path, "other.onnx"), X), tmp_path)
     assert found(result) == REWRITE and result.culprits[0].op == "Sigmoid"
+
+
+def test_one_scale_for_channels_of_very_different_sizes(tmp_path):
+    # The large weight sets the scale, and reads a channel that is all zeros.
+    w = np.diag(np.float32([400, 1, 1])).reshape(3, 3, 1, 1)
+    source, x = small("y = Conv(x, w)", ", float[3,3,1,1] w", w=w), X * np.float32([0, 1, 1]).reshape(3, 1, 1)
+    result = held(source, quantized(saved(source, tmp_path), x, per_channel=False), tmp_path, x)
+    assert found(result) == ("mismatch", "conversion", "quantization") and result.cause.proof != "suspected"
 
 
 def test_a_clip_that_a_quantiser_took_into_its_range_is_no_change(tmp_path):

@@ -38,6 +38,8 @@ class Change:
     lost: list[ir.Node] = field(default_factory=list)
     # Nothing took the place of what was lost, and `nodes` only stand next to it.
     is_dropped: bool = False
+    # The place is known, but nothing there shows what was changed.
+    is_guess: bool = False
 
 
 @dataclass(frozen=True)
@@ -54,17 +56,18 @@ class _Step:
 def change_at(parting: Parting, source: Side, deployed: Side, private: bool = False) -> Change:
     """Nodes that both graphs have there are set aside, and the rest are compared. `private` hides constants."""
     ours, theirs = _steps(source, parting.source), _steps(deployed, parting.deployed)
-    lost, added = list(ours), []
+    lost, added, coarse = list(ours), [], []
     for step in theirs:
         if same := next((own for own in lost if _are_same(own, step)), None):
             lost = [own for own in lost if own is not same]
+            coarse += [step.node] if _is_coarse(same, step) else []
         else:
             added.append(step)
     one_for_one = [step.node.op_type for step in lost] == [step.node.op_type for step in added]
     if lost and one_for_one:
         return _altered(lost[0], added[0], private)
     quantized = dither.is_quantized(deployed.model) and not dither.is_quantized(source.model)
-    if quantized and (change := _by_quantizer(parting, deployed, is_alone=not added)):
+    if quantized and (change := _by_quantizer(parting, deployed, coarse, is_alone=not added)):
         return change
     old, new = [step.node for step in lost], [step.node for step in added]
     kept = {node.op_type for node in parting.deployed}
@@ -119,7 +122,7 @@ def _altered(own: _Step, other: _Step, private: bool) -> Change:
     return Change("graph-rewrite", words, "Find the step that sets it, or build from the source.", nodes)
 
 
-def _by_quantizer(parting: Parting, deployed: Side, is_alone: bool) -> Change | None:
+def _by_quantizer(parting: Parting, deployed: Side, coarse: list[ir.Node], is_alone: bool) -> Change | None:
     """The pair that loses most of its tensor, or else the quantiser as such if nothing else is new."""
     losses = dict(_losses(parting, deployed))
     nodes = [node for node in parting.deployed if node.op_type not in _QUANTIZERS]
@@ -130,9 +133,19 @@ def _by_quantizer(parting: Parting, deployed: Side, is_alone: bool) -> Change | 
         return Change("calibration", words, "Calibrate on samples that are prepared as the real ones are.", [node])
     if not is_alone:
         return None
+    if coarse:
+        words = f"A quantiser changed the graph, and left some channels of {_ops(coarse)}'s weights too few levels."
+        return Change("quantization", words, "Quantise them for each channel, or leave that node in float.", coarse)
     nodes = nodes or parting.deployed
-    words = f"A quantiser changed the graph, and at {_ops(nodes)} it costs more than sound scales would."
-    return Change("quantization", words, "Quantise the weights for each channel, or leave that node in float.", nodes)
+    words = f"The graphs part at {_ops(nodes)}, by a quantiser's work or by a small change that its noise hides."
+    return Change("quantization", words, "Check the graph before quantising.", nodes, is_guess=True)
+
+
+def _is_coarse(own: _Step, other: _Step) -> bool:
+    """Whether one scale serves channels of very different sizes."""
+    pairs = [(array, other.constants[p].reshape(array.shape)) for p, array in own.constants.items() if array.ndim > 1]
+    pairs = [(old.T, new.T) for old, new in pairs] if own.node.op_type == "MatMul" else pairs
+    return any(_loss(b, a) > 4 * _QUANTIZER_LOSS for old, new in pairs for a, b in zip(old, new, strict=True))
 
 
 def _losses(parting: Parting, deployed: Side) -> Iterator[tuple[ir.Node, tuple[float, str]]]:

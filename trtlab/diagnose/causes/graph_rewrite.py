@@ -96,7 +96,7 @@ def _located(evidence: Evidence, model: ir.Model) -> Diagnosis:
         + ("is right." if parting.is_only else "is still wrong, so more was changed."),
     ]
     more = "" if parting.is_only else " That is the first of several places where they part."
-    proof: Proof = "cured" if parting.is_only else "reproduced"
+    proof: Proof = "suspected" if change.is_guess else "cured" if parting.is_only else "reproduced"
     right, got = source.values([parting.source_tensor]), deployed.values([parting.deployed_tensor])
     culprits = _culprits(evidence, change, parting, _pattern(*got.values(), *right.values()))[:_NAMED]
     cause = Cause(change.cause, proof, f"{change.words}{more} {change.advice}")
