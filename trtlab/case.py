@@ -95,6 +95,7 @@ class Case:
         parse.choice("weak", "strong"), "weak or strong; default: strong where there is a choice"
     )
     time_limit: float | None = _setting(parse.number(0, 1e6), "seconds for everything after the verdict")
+    deployed: str | None = _setting(parse.text, "the .onnx file that TensorRT really got; the model is its source")
 
     @classmethod
     def of(cls, values: Mapping[str, Any], base: Path | None = None) -> Case:
@@ -131,7 +132,7 @@ class Case:
 
     def files(self) -> list[Path]:
         """Every file and folder that the case names."""
-        named = [self.model_file, self.engine, self.weights, *self.plugins]
+        named = [self.model_file, self.engine, self.weights, self.deployed, *self.plugins]
         named += [source.value for source in self.inputs + self.observed if isinstance(source.value, str)]
         named += [self.trtexec] if self.trtexec and is_file(self.trtexec) else []
         return [Path(path) for path in named if path]
@@ -167,6 +168,7 @@ class Case:
             model=anchor(self.model),
             engine=anchor(self.engine),
             weights=anchor(self.weights),
+            deployed=anchor(self.deployed),
             plugins=tuple(str(Path(anchor(path)).absolute()) for path in self.plugins),
             inputs=tuple(Source(source.name, anchor(source.value)) for source in self.inputs),
             observed=tuple(Source(source.name, anchor(source.value)) for source in self.observed),

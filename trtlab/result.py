@@ -14,13 +14,13 @@ from trtlab.base.tensors import Spec, Tensors
 FORMAT = 1
 
 Verdict = Literal["match", "rounding", "mismatch", "failure", "incomplete"]
-Stage = Literal["pytorch", "export", "onnxruntime", "tensorrt", "engine-file", "caller"]
+Stage = Literal["pytorch", "export", "onnxruntime", "tensorrt", "engine-file", "caller", "conversion"]
 Proof = Literal["reproduced", "cured", "suspected"]
 Level = Literal["match", "rounding", "tie", "outside"]
 State = Literal["match", "rounding", "tie", "outside", "failed", "skipped"]
 # `torch-other` is PyTorch on an input that the export was not traced with; `strict` is TensorRT in plain FP32.
 BackendKind = Literal[
-    "torch64", "torch-train", "torch", "torch-other", "ort", "tensorrt", "strict", "engine-file", "observed"
+    "torch64", "torch-train", "torch", "torch-other", "ort", "tensorrt", "strict", "engine-file", "observed", "source"
 ]
 
 LEVELS: tuple[Level, ...] = ("match", "rounding", "tie", "outside")

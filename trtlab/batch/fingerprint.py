@@ -49,11 +49,11 @@ def _far_machine(via: str, library: str | None) -> dict[str, str]:
 def _files(case: Case) -> Iterator[Path]:
     for path in case.files():
         yield from sorted(file for file in path.iterdir() if file.is_file()) if path.is_dir() else [path]
-    if case.model_file and case.is_onnx:
+    for graph in filter(None, [case.model if case.is_onnx else None, case.deployed]):
         from trtlab.formats.onnx_model import external_files
 
-        yield from external_files(case.model_file)
-    elif case.model_file and case.factory:
+        yield from external_files(Path(graph))
+    if case.model_file and case.factory:
         # A factory may import its neighbours, and load a checkpoint that lies beside it.
         folder = case.model_file.parent
         yield from sorted(

@@ -16,6 +16,7 @@ from trtlab.fix.remedies import (
     dequantize,
     export_again,
     export_settings,
+    from_source,
     mixed_precision,
     ort_pass,
     rescale,
@@ -40,6 +41,7 @@ REMEDIES: tuple[Callable[[Problem], Iterator[Candidate]], ...] = (
     rewrite_culprits.propose,
     separate_nodes.by_barriers,
     builder_settings.propose,
+    from_source.propose,
     export_again.propose,
     separate_nodes.by_outputs,
 )

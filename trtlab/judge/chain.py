@@ -39,6 +39,8 @@ class Backend:
     advisory: bool = False
     # What an engine file says of itself.
     summary: EngineSummary | None = None
+    # From the feeds, the band and the outputs, where the band alone does not decide.
+    judge: Callable[[Tensors, Band, Tensors], Judgement] | None = None
 
     @property
     def id(self) -> str:
@@ -167,15 +169,17 @@ class Chain:
             backend.advisory,
             trial.sample,
             trial.judgement.comparisons,
-            self._effects(trial) if trial.outputs else [],
+            self._effects(trial, backend.stage) if trial.outputs else [],
             list(run.ratios),
             list(run.errors),
         )
 
-    def _effects(self, trial: Trial) -> list[Effect]:
+    def _effects(self, trial: Trial, stage: Stage) -> list[Effect]:
         expected, allowed = trial.band.expected, trial.siblings.get("allowed", {})
         tasks, names = tasks_of(expected, self.task), [item.output for item in trial.judgement.comparisons]
-        return [tasks[name].effect(name, trial.outputs, expected, allowed) for name in names]
+        # Of a source and its deployed graph, which is the reference, the source is the one that is right.
+        got, right = (expected, expected | trial.outputs) if stage == "conversion" else (trial.outputs, expected)
+        return [tasks[name].effect(name, got, right, allowed) for name in names]
 
 
 def run_chain(subject: Subject, backends: Sequence[Backend]) -> Chain:
@@ -215,7 +219,10 @@ def attempt(
         recorded = backend.compute(sample, feeds, band)
     except EngineFailure as failure:
         return Trial(sample, feeds, band, failure=failure, siblings=siblings), []
-    judgement = band.judge(recorded.outputs, recorded.slack)
+    if backend.judge:
+        judgement = backend.judge(feeds, band, recorded.outputs)
+    else:
+        judgement = band.judge(recorded.outputs, recorded.slack)
     trial = Trial(sample, feeds, band, recorded.outputs, recorded.slack, judgement, siblings=siblings)
     return trial, [Note(text) for text in recorded.notes]
 

@@ -7,6 +7,7 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import onnx_ir as ir
@@ -22,6 +23,7 @@ from trtlab.formats.onnx_model import read_model
 from trtlab.graph import walk
 from trtlab.graph.prepare import prepare
 from trtlab.graph.retype import precision_of, retype
+from trtlab.judge.source import Source
 from trtlab.result import ModelSummary, Note
 from trtlab.runners.contract import BuildOptions, Ranges
 from trtlab.runners.profile import profile_for
@@ -45,9 +47,16 @@ class Subject:
     """The graph and its samples, and from them the band and the builder's options for any numerics."""
 
     def __init__(
-        self, deployment: Deployment, graph: ir.Model, samples: Samples, torch: TorchSide | None = None
+        self,
+        deployment: Deployment,
+        graph: ir.Model,
+        samples: Samples,
+        torch: TorchSide | None = None,
+        source: Source | None = None,
     ) -> None:
         self.deployment, self.graph, self.samples, self.torch = deployment, graph, samples, torch
+        # What `graph` was made from, where it is the case's deployed graph.
+        self.source = source
         self.case = case = deployment.case
         self.flags = deployment.flags_for(walk.input_specs(graph), walk.output_specs(graph))
         # How the CPU runs the graph, and how the user's engine does.
@@ -67,10 +76,13 @@ class Subject:
         `export_opset` gives the opset that the parser needs. It may have to wait for TensorRT, so it is asked last.
         """
         case = deployment.case
+        if case.deployed:
+            from trtlab.judge.deployed import subject_of
+
+            return subject_of(deployment)
         if case.is_onnx:
             assert case.model_file is not None
-            graph = prepare(read_model(case.model_file))
-            _check_tensor_io(graph)
+            graph = read_graph(case.model_file)
             return cls(deployment, graph, Samples(case, walk.input_specs(graph)))
         from trtlab.export.exporter import export_for
         from trtlab.export.load import load_module
@@ -165,7 +177,7 @@ class Subject:
     @property
     def notes(self) -> list[Note]:
         """What the reader should know of how the model and its samples were prepared."""
-        found = [*self.deployment.notes, *map(Note, self.samples.notes)]
+        found = [*self.deployment.notes, *map(Note, self.samples.notes), *(self.source.notes if self.source else ())]
         if self.graph_for(self.shipped) is not self.graph and any(any(walk.subgraphs(n)) for n in self.graph.graph):
             advice = "Export in half precision to test them."
             found.append(Note(f"The bodies of If, Loop and Scan nodes keep their precision. {advice}"))
@@ -178,8 +190,9 @@ class Subject:
         weights = [
             value.const_value for value in self.graph.graph.initializers.values() if value.const_value is not None
         ]
+        origin = f"exported by PyTorch's {self.torch.exported.exporter} exporter" if self.torch else "given as ONNX"
         return ModelSummary(
-            origin=f"exported by PyTorch's {self.torch.exported.exporter} exporter" if self.torch else "given as ONNX",
+            origin="given as the deployed graph" if self.source else origin,
             opset=walk.opset(self.graph),
             precision=self.facts(self.shipped).precision,
             inputs=self.inputs,
@@ -211,10 +224,13 @@ def converted(graph: ir.Model, numerics: Numerics) -> ir.Model:
     return graph if stays else retype(graph, numerics.format)
 
 
-def _check_tensor_io(graph: ir.Model) -> None:
+def read_graph(path: Path) -> ir.Model:
+    """Raises InputError for a file that no engine can be made from."""
+    graph = prepare(read_model(path))
     for value in [*graph.graph.inputs, *graph.graph.outputs]:
         if not isinstance(value.type, ir.TensorType | None) or value.dtype == ir.DataType.STRING:
             raise InputError(
                 f"{value.name} is a sequence, an optional or text, and an engine takes and gives only tensors of "
                 "numbers. Export the model with tensors as its inputs and outputs."
             )
+    return graph

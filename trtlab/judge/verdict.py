@@ -14,6 +14,7 @@ _WIDE_BAND = 0.25
 _WHO_GIVES = {
     "pytorch": "The PyTorch model itself gives",
     "export": "The ONNX export gives",
+    "conversion": "The deployed graph, held against its source, gives",
     "onnxruntime": "ONNX Runtime, with its optimiser on, gives",
     "engine-file": "Your engine file gives",
     "caller": "Your deployment gives",

@@ -123,7 +123,9 @@ def _figures() -> Any:
 
 def _principals(view: OutputView) -> list[str]:
     """Right, wrong and cured. Where the export is wrong, PyTorch is the one that is right."""
-    order = [view.suspect, "reference"] if view.result.stage == "export" else ["reference", view.suspect]
+    order = (
+        [view.suspect, "reference"] if view.result.stage in ("export", "conversion") else ["reference", view.suspect]
+    )
     return [backend for backend in dict.fromkeys([*order, "fixed"]) if backend in view.arrays]
 
 
@@ -132,13 +134,15 @@ def _principal_masks(view: MaskView) -> dict[str, Any]:
 
 
 def _masks(view: MaskView, plane: int, backends: list[str]) -> dict[str, Any]:
-    right = view.labels("reference", plane)
+    right, wrong = view.labels("reference", plane), view.labels(view.suspect, plane)
+    if view.result.stage == "conversion" and view.suspect in ("source", "torch"):
+        right, wrong = wrong, right
     return {
         "place": view.plane_name(plane),
         "photo": view.photo(plane),
         "ratio": f"{right.shape[1]} / {right.shape[0]}",
         "layers": {view.label(backend): pictures.mask_layer(view.labels(backend, plane)) for backend in backends},
-        "disagreement": pictures.disagreement_layer(view.labels(view.suspect, plane), right),
+        "disagreement": pictures.disagreement_layer(wrong, right),
     }
 
 

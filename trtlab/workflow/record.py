@@ -75,7 +75,8 @@ def sweep(result: Result, subject: Subject, found: Sweep) -> None:
 def chain(result: Result, subject: Subject, found: Chain) -> None:
     """Every run, and the tensors of the stored samples and of the one that the verdict rests on."""
     result.links, result.samples = list(found.links.values()), list(found.samples)
-    result.labels["reference"] = "PyTorch" if subject.torch_is_reference else "ONNX Runtime, unoptimised"
+    on_cpu = "the deployed graph, on the CPU" if subject.source else "ONNX Runtime, unoptimised"
+    result.labels["reference"] = "PyTorch" if subject.torch_is_reference else on_cpu
     result.labels |= {run.backend.id: run.backend.label for run in found.runs}
     if wrong := next((run.backend.build for run in found.broken if run.backend.stage == "tensorrt"), None):
         _describe(result, next(item for item in result.installations if item.backend == wrong.id_of("tensorrt")))

@@ -13,6 +13,7 @@ from trtlab.formats.onnx_model import write_model
 from trtlab.judge import shapes, verdict
 from trtlab.judge.builds import Build
 from trtlab.judge.chain import Chain, Run
+from trtlab.judge.conversion import with_conversion
 from trtlab.judge.examine import examine
 from trtlab.judge.installations import builds_for, departures
 from trtlab.judge.subject import Subject
@@ -42,7 +43,7 @@ class Steps:
         self._diagnosis, self._keep = Diagnosis(), keep
         self._narrowest: Finding | None = None
         self._sequel = Sequel(subject.case.time_limit, lambda note: record.notes(result, [note]), self.stop_workers)
-        if subject.torch:
+        if subject.torch and not subject.source:
             write_model(subject.graph, folder / "exported.onnx")
         record.model(result, subject)
 
@@ -99,7 +100,7 @@ class Steps:
         self._chain = examine(subject, self.builds)
         if subject.torch:
             subject.torch.model.code.check()
-        self._ruling = verdict.decide(subject, self._chain)
+        self._ruling = with_conversion(subject, self._chain, verdict.decide(subject, self._chain))
         record.chain(self._result, subject, self._chain)
         record.ruling(self._result, self._ruling)
 

@@ -14,7 +14,8 @@ from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.diagnose.minimize import minimize
 from trtlab.diagnose.probe import Prober
 from trtlab.diagnose.search import Fault
-from trtlab.result import Cause, Finding, Proof
+from trtlab.judge.conversion import adds_halves
+from trtlab.result import Cause, Finding, Proof, Stage
 from trtlab.runners.contract import EngineFailure, run_once
 from trtlab.runners.precision import keeping_in_fp32
 
@@ -102,4 +103,5 @@ def _finding(evidence: Evidence, guilty: list[Excursion], proof: Proof, assumed:
         + "That is a limit of the format and no bug in TensorRT: keep those nodes in FP32."
     )
     culprits = [evidence.culprit(item.node, cause="range", pattern=item.words) for item in guilty[:3]]
-    return Finding("tensorrt", Cause("range", proof, summary), culprits)
+    stage: Stage = "conversion" if adds_halves(evidence.subject) else "tensorrt"
+    return Finding(stage, Cause("range", proof, summary), culprits)

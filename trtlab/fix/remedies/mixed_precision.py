@@ -29,7 +29,8 @@ _RESERVE = 8
 def propose(problem: Problem) -> Iterator[Candidate]:
     """The smallest set that works, and then wider ones."""
     subject, build = problem.subject, problem.build
-    if problem.stage != "tensorrt" or build.facts.precision == "fp32" or subject.torch_is_reference:
+    is_of_engine = problem.stage == "tensorrt" or (problem.stage, problem.cause) == ("conversion", "range")
+    if not is_of_engine or build.facts.precision == "fp32" or subject.torch_is_reference:
         return
     narrow = {node.name for node in build.facts.engine.model.graph if is_half(node) and node.op_type != "Constant"}
     everything = [walk.name_of(node) for node in build.graph.graph if node.name in narrow]
