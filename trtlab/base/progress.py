@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import TextIO, TypeVar
 
 T = TypeVar("T")
 
+PREFIX = "trtlab: "
 # Tells a child whose output is passed on whether that ends in a terminal.
 _TERMINAL = "TRTLAB_TERMINAL"
 # Quicker work gets no bar.
@@ -17,9 +18,20 @@ _BAR = "trtlab: {desc} {bar:20} {n}/{total} [{elapsed}<{remaining}]"
 
 
 def say(message: str) -> None:
-    """On standard error, where terminals, notebooks and papermill all show it. Silent under TRTLAB_QUIET."""
+    """Silent under TRTLAB_QUIET."""
     if not os.environ.get("TRTLAB_QUIET"):
-        print(f"trtlab: {message}", file=sys.stderr, flush=True)
+        print(PREFIX + message, file=stream(), flush=True)
+
+
+def stream() -> TextIO:
+    """Standard error, but for a notebook, which shows that as an alarm."""
+    return sys.stdout if in_notebook() else sys.stderr
+
+
+def in_notebook() -> bool:
+    """Whether this is the kernel of a user's notebook, and not one that a trtlab command started."""
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    return hasattr(shell, "kernel") and _TERMINAL not in os.environ
 
 
 def counted(items: Iterable[T], what: str, total: int | None = None) -> Iterable[T]:
@@ -30,10 +42,10 @@ def counted(items: Iterable[T], what: str, total: int | None = None) -> Iterable
         from tqdm import tqdm
 
         return tqdm(items, what, total, leave=False, delay=_DELAY_SECONDS, bar_format=_BAR)
-    if "ipykernel" in sys.modules and _TERMINAL not in os.environ:
+    if in_notebook():
         from tqdm import auto
 
-        return auto.tqdm(items, what, total, leave=False, delay=_DELAY_SECONDS)
+        return auto.tqdm(items, what, total, leave=False, file=sys.stdout, delay=_DELAY_SECONDS)
     return items
 
 

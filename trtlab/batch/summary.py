@@ -42,6 +42,12 @@ class Row:
         """The verdict, with its cause if it is a fault."""
         return self.verdict + (f" ({self.cause})" if self.cause and _WRONG.get(self.verdict) else "")
 
+    @property
+    def reason(self) -> list[str]:
+        """The summary and what is known of the fault, in lines. Many CI servers show no more than these."""
+        details = {"Stage": self.stage, "Cause": self.cause, "Culprit": self.culprit, "Page": self.page}
+        return [f"{self.verdict}: {self.summary}", *(f"{name}: {text}" for name, text in details.items() if text)]
+
 
 @dataclass(frozen=True)
 class Change:

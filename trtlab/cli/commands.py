@@ -13,9 +13,9 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, NoReturn
 
-from trtlab.base import parsers
 from trtlab.base.files import check_exists
 from trtlab.case import SINGULAR, Case
+from trtlab.cli.flags import add_case_flags, flag
 from trtlab.errors import InputError, Killed
 
 BAD_INPUT, DEFECT, INTERRUPTED = 2, 70, 130
@@ -83,13 +83,13 @@ def _parser() -> argparse.ArgumentParser:
 
     run = command(_run, "judge one model, and write a report")
     run.epilog = _EPILOG
-    _add_case_flags(run)
-    run.add_argument("--out", type=Path, default=Path("trtlab-out"), metavar="DIR", help="default: trtlab-out")
-    run.add_argument("--no-report", action="store_true", help="write no page and start no kernel")
+    written = add_case_flags(run)
+    written.add_argument("--out", type=Path, default=Path("trtlab-out"), metavar="DIR", help="default: trtlab-out")
+    written.add_argument("--no-report", action="store_true", help="write no page and start no kernel")
 
     kit = command(_kit, "pack a case into one zip, for a device that trtlab cannot reach")
-    _add_case_flags(kit)
-    kit.add_argument("--out", type=Path, default=Path("kit.zip"), metavar="FILE", help="default: kit.zip")
+    written = add_case_flags(kit)
+    written.add_argument("--out", type=Path, default=Path("kit.zip"), metavar="FILE", help="default: kit.zip")
 
     batch = command(_batch, "run the cases of a YAML file, and write an index")
     batch.add_argument("cases", type=Path, metavar="CASES.yaml")
@@ -120,21 +120,6 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_case_flags(parser: argparse.ArgumentParser) -> None:
-    for item in fields(Case):
-        about, flag = item.metadata["about"], _flag(item.name)
-        if item.name == "model":
-            parser.add_argument("model", metavar="MODEL", help=about)
-        elif item.metadata["parse"] is parsers.boolean:
-            on_by_default = getattr(Case(), item.name)
-            action = argparse.BooleanOptionalAction if on_by_default else "store_true"
-            parser.add_argument(flag, dest=item.name, action=action, default=None, help=about)
-        else:
-            parser.add_argument(
-                flag, dest=item.name, action="append" if item.metadata["many"] else "store", metavar="X", help=about
-            )
-
-
 def _run(options: argparse.Namespace) -> int:
     from trtlab.cli.run import run
 
@@ -160,12 +145,8 @@ def _words_after_kit(options: argparse.Namespace) -> list[str]:
     for name in [item.name for item in fields(Case) if item.name not in (*KIT_SETTINGS, "model", "trtexec", "plugins")]:
         value = getattr(options, name)
         for item in [] if value is None else value if isinstance(value, list) else [value]:
-            words += [_flag(name)] if item is True else [_flag(name), item]
+            words += [flag(name)] if item is True else [flag(name), item]
     return words
-
-
-def _flag(name: str) -> str:
-    return "--" + SINGULAR.get(name, name).replace("_", "-")
 
 
 def _case(options: argparse.Namespace) -> Case:
@@ -182,12 +163,10 @@ def _batch(options: argparse.Namespace) -> int:
 
 def _render(options: argparse.Namespace) -> int:
     from trtlab.report.page import render_notebook
-    from trtlab.workflow.execute import report_stored
+    from trtlab.workflow.execute import render_stored
 
     check_exists(options.source)
-    notebook = report_stored(options.source) if options.source.is_dir() else options.source
-    is_written = options.source.is_dir() and not options.out
-    print(notebook.with_suffix(".html") if is_written else render_notebook(notebook, options.out))
+    print((render_stored if options.source.is_dir() else render_notebook)(options.source, options.out))
     return 0
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import shlex
+import subprocess
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -10,17 +12,20 @@ from typing import Any
 import ipywidgets as widgets
 import yaml
 from IPython.display import display
+from markupsafe import escape
 
 from trtlab.base import parsers
 from trtlab.base.files import safe_name, write_text
 from trtlab.case import Case
 from trtlab.errors import InputError
 from trtlab.report.html import section
+from trtlab.report.wording import as_settings
 from trtlab.result import Result
 from trtlab.storage import store
 from trtlab.workflow.api import investigate
 
 _MAIN = ("name", "model", "inputs", "observed", "engine", "via", "trtexec", "precision", "fix")
+_WRAPPED = "white-space:pre-wrap;overflow-wrap:anywhere;line-height:1.5"
 _FIELD = {"style": {"description_width": "140px"}, "layout": {"width": "760px", "max_width": "98%"}}
 
 
@@ -40,7 +45,7 @@ class CaseForm(widgets.VBox):
             widgets.Button(description="Save"),
             widgets.Button(description="Run", button_style="primary"),
         )
-        self.message, self._shown = widgets.Label(), widgets.Output()
+        self.message, self._shown = widgets.HTML(), widgets.Output()
         more = widgets.Accordion(
             [widgets.VBox([e for name, e in self.entries.items() if name not in _MAIN])], titles=["More settings"]
         )
@@ -74,12 +79,18 @@ class CaseForm(widgets.VBox):
         return {**super()._repr_mimebundle_(**options), "text/plain": "trtlab case form", "text/html": note.html}
 
     def _attempt(self, action: Any) -> None:
+        self._tell("Working…")
         try:
-            self.message.value = action()
+            self._tell(action())
         except (InputError, OSError) as error:
-            self.message.value = str(error)
+            self._tell(as_settings(str(error)))
         except KeyboardInterrupt:
-            self.message.value = "Interrupted."
+            self._tell("Interrupted.")
+        except Exception as error:  # a button's callback has no cell to show it in
+            self._tell(f"This is a defect in trtlab, and no verdict on your model. {type(error).__name__}: {error}")
+
+    def _tell(self, text: str) -> None:
+        self.message.value = f'<div class="tex2jax_ignore mathjax_ignore" style="{_WRAPPED}">{escape(text)}</div>'
 
     def _save(self) -> str:
         case, path = Case.of(self.values()), Path(self.file.value)
@@ -91,17 +102,21 @@ class CaseForm(widgets.VBox):
             path,
             yaml.safe_dump({"cases": [{"name": case.title, **moved.to_dict()}]}, sort_keys=False, allow_unicode=True),
         )
-        return f"Saved {path}. Run it with: trtlab batch {path} --out results"
+        words = ["trtlab", "batch", str(path.absolute()), "--out", "results"]
+        return f"Saved {path}. Run it with:\n{(subprocess.list2cmdline if os.name == 'nt' else shlex.join)(words)}"
 
     def _run(self) -> str:
-        out = _folder_for(Case.of(self.values()))
+        self.result, problem = None, None
         self._shown.clear_output()
+        out = _folder_for(Case.of(self.values()))
         with self._shown:  # which would swallow an error, so it is carried out of the block
             try:
                 self.result = investigate(**self.values(), out=out)
-            except (InputError, OSError, KeyboardInterrupt) as error:
-                return str(error) or "Interrupted."
-            display(self.result)
+                display(self.result)
+            except (Exception, KeyboardInterrupt) as error:
+                problem = error
+        if problem:
+            raise problem
         return f"The report is {out / 'report.html'}."
 
 

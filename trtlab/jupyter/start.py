@@ -1,38 +1,67 @@
-"""Starts an investigation from a notebook's parameters."""
+"""Starts an investigation from a notebook's settings."""
 
 from __future__ import annotations
 
-import re
+import ast
 from collections.abc import Mapping
-from dataclasses import fields
-from typing import Any
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
 
-from trtlab.base.progress import say
-from trtlab.case import Case, setting_name
+from trtlab.base.progress import in_notebook, say
+from trtlab.case import Case
 from trtlab.errors import InputError
+from trtlab.jupyter.settings import settings_in
 from trtlab.workflow.investigation import Investigation
-
-_OWN_PARAMETERS = ("out", "stored")
 
 
 def start(namespace: Mapping[str, Any], demo: str = "unet-faulty") -> Investigation:
-    """`namespace` is the notebook's `globals()`. With no model in it, the case is the named demo."""
-    names = [item.name for item in fields(Case)]
-    values = {name: namespace.get(name) for name in names}
-    # papermill only warns of a parameter that the notebook lacks, and a misspelt one would be ignored.
-    for cell in namespace.get("In", ()):
-        for injected in re.findall(r"^(\w+) = ", cell, re.MULTILINE) if cell.startswith("# Parameters") else ():
-            if injected not in (*names, *_OWN_PARAMETERS):
-                values[setting_name(injected)] = namespace[injected]
-    out, stored = (None if namespace.get(name) is None else str(namespace[name]) for name in _OWN_PARAMETERS)
-    if stored:
-        return Investigation.reopen(stored)
-    if values["model"] is not None:
-        return Investigation(Case.of(values), out)
-    if any(values[name] is not None for name in ("inputs", "observed", "engine", "weights")):
+    """`namespace` is the notebook's `globals()`, or a dict of settings. With no model, the case is the named demo."""
+    _retire_earlier(namespace)
+    values = settings_in(namespace)
+    out, stored = (None if (path := values.pop(name, None)) is None else str(path) for name in ("out", "stored"))
+    try:
+        return Investigation.reopen(stored) if stored else Investigation(_case(values, demo), out)
+    except InputError as error:
+        if in_notebook() and any(words in str(error) for words in ("does not exist", "holds no")):
+            raise InputError(f"{error} Relative paths start at the notebook's folder, {Path.cwd()}.") from None
+        raise
+
+
+def _case(values: dict[str, Any], demo: str) -> Case:
+    given = {name: value for name, value in values.items() if value is not None}
+    if "model" in given:
+        return Case.of(given)
+    if given.keys() & {"inputs", "observed", "engine", "weights"}:
         raise InputError("No model was given for these inputs. Set the `model` parameter.")
     from trtlab.batch.demo import demo_jobs
 
     say(f"no model was given, so this is the demo {demo}")
     job = next(job for job in demo_jobs() if job.name == demo)
-    return Investigation(Case.of({**job.values, **{k: v for k, v in values.items() if v is not None}}, job.base), out)
+    return Case.of({**job.values, **given}, job.base)
+
+
+class _Retired:
+    """Stands where an earlier run's investigation stood, until the new one takes its place."""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise InputError("The cell with trtlab.start did not finish. Mend what it reports, and run it again.")
+
+    def __repr__(self) -> str:
+        return "<no investigation: the cell with trtlab.start did not finish>"
+
+
+def _retire_earlier(namespace: Mapping[str, Any]) -> None:
+    """If this cell fails, later ones must not show the previous model's verdict."""
+    if not isinstance(namespace, dict) or not namespace.get("In"):
+        return
+    with suppress(SyntaxError, ValueError):
+        reached = False
+        for statement in ast.parse(namespace["In"][-1]).body:
+            reached = reached or "start(" in ast.unparse(statement)
+            for target in statement.targets if reached and isinstance(statement, ast.Assign) else ():
+                earlier = namespace.get(name := getattr(target, "id", ""))
+                if type(earlier).__name__ in ("Investigation", "Result", "Bench"):
+                    namespace[name] = _Retired()

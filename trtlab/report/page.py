@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import jinja2
 import nbformat
 from markupsafe import Markup
 from nbconvert import HTMLExporter
@@ -15,45 +17,64 @@ from trtlab.base.files import write_text
 from trtlab.base.parsers import boolean
 from trtlab.base.scrub import scrub
 from trtlab.errors import InputError
-from trtlab.formats.text import read_text
+from trtlab.report.cells import for_readers, stopping_error
 from trtlab.report.html import STYLE, render, section
-from trtlab.report.notebook import without_paths
+from trtlab.report.links import relinked
+from trtlab.report.notebook import read_notebook, without_paths
 
-_WIDGET = "application/vnd.jupyter.widget-view+json"
+# What a note may hold as HTML. Anything else in angle brackets, such as std::vector<float>, is text.
+_TAGS = (
+    "a|b|blockquote|br|code|dd|del|details|div|dl|dt|em|font|h[1-6]|hr|i|img|kbd|li|mark|ol|p|pre|s|span|strong|sub"
+    "|summary|sup|table|tbody|td|th|thead|tr|u|ul"
+)
+_NO_TAG = re.compile(rf"<(?!/?(?:{_TAGS})[\s/>]|input [^>]*checkbox|!--.*?-->)", re.IGNORECASE | re.DOTALL)
 
 
-def render_notebook(path: Path, out: Path | None = None) -> Path:
-    """Writes the page to `out` or beside the notebook, and returns where."""
-    out = out or path.with_suffix(".html")
-    try:
-        notebook = nbformat.reads(read_text(path), as_version=4)
-    except (ValueError, AttributeError, TypeError, nbformat.ValidationError):
-        raise InputError(f"{path} is not a Jupyter notebook. Give the .ipynb that papermill wrote.") from None
-    if out.resolve() == path.resolve():
-        raise InputError(f"The page would replace {path}. Choose another --out.")
+class _Exporter(HTMLExporter):
+    @jinja2.pass_context
+    def markdown2html(self, context: Any, source: str) -> str:
+        return _NO_TAG.sub("&lt;", super().markdown2html(context, source))
+
+
+def render_notebook(path: Path, out: Path | None = None, folders: Sequence[Path] = ()) -> Path:
+    """Writes the page to `out` or beside the notebook, and returns where. Its result may be one of `folders`."""
+    out, notebook = out or path.with_suffix(".html"), read_notebook(path)
     if not any(cell.get("execution_count") for cell in notebook.cells):
         raise InputError(f"{path} has not been run. Run it with papermill or in JupyterLab, and save it.")
-    write_text(out, page_of(without_paths(notebook)))
+    if out.resolve() == path.resolve():
+        raise InputError(f"The page would replace {path}. Choose another --out.")
+    parameters = notebook.metadata.get("papermill", {}).get("parameters", {})
+    folders = [*folders, path.parent] if path.name == "report.ipynb" else [*folders]
+    folders += [Path(str(parameters[name])) for name in ("stored", "out") if parameters.get(name)]
+    page = page_of(without_paths(notebook), home=path.parent)
+    write_text(out, relinked(page, out, folders, [path.parent, Path()]))
     return out
 
 
-def page_of(notebook: Any, problem: Exception | None = None) -> str:
-    """Uses the notebook up. `problem` is what ended the run early, which the notebook may not show."""
+def page_of(notebook: Any, problem: Exception | None = None, home: Path = Path()) -> str:
+    """Uses the notebook up. The pictures that its notes name are looked for in `home`.
+
+    `problem` is what ended the run early, which the notebook may not show.
+    """
     stopped = _why_it_stopped(notebook, problem)
-    notebook.cells, notebook.metadata = _for_readers(notebook.cells), nbformat.NotebookNode()
-    exporter = HTMLExporter(
-        template_name="basic", exclude_input=True, exclude_output_prompt=True, exclude_input_prompt=True
+    notebook.cells, notebook.metadata = for_readers(notebook.cells), nbformat.NotebookNode()
+    exporter = _Exporter(
+        template_name="basic",
+        exclude_input=True,
+        exclude_output_prompt=True,
+        exclude_input_prompt=True,
+        embed_images=True,
     )
-    body = (section("stopped", reason=stopped).html if stopped else "") + exporter.from_notebook_node(notebook)[0]
+    cells = exporter.from_notebook_node(notebook, {"metadata": {"path": str(home)}})[0]
+    body = (section("stopped", reason=stopped).html if stopped else "") + cells
     name = re.search(r"data-title[^>]*>([^<]*)<", body)
     title = Markup(f"trtlab: {name[1]}" if name else "trtlab")
-    page = render("page", title=title, body=Markup(body.replace(STYLE, "")))
+    page = render("page", title=title, body=Markup(render("notes") + body.replace(STYLE, "")))
     return scrub(page)
 
 
 def _why_it_stopped(notebook: Any, problem: Exception | None) -> str | None:
-    outputs = (output for cell in notebook.cells for output in cell.get("outputs", []))
-    if error := next((output for output in outputs if output.output_type == "error"), None):
+    if error := stopping_error(notebook.cells):
         kind, words = error.ename, error.evalue
     elif isinstance(problem, InputError):
         kind, words = type(problem).__name__, str(problem)
@@ -63,28 +84,3 @@ def _why_it_stopped(notebook: Any, problem: Exception | None) -> str | None:
         if boolean(notebook.metadata.get("papermill", {}).get("parameters", {}).get("private")):
             return kind
     return words if kind in ("InputError", "CodeStopped") else f"{kind}: {words}"
-
-
-def _for_readers(cells: list[Any]) -> list[Any]:
-    """The verdict first, and no progress lines, live widgets, or headings with nothing under them."""
-    kept: list[Any] = []
-    waiting: list[Any] = []
-    for cell in cells:
-        tags = cell.metadata.get("tags", [])
-        if "not-in-page" in tags or any(tag.startswith("papermill-error") for tag in tags):
-            continue
-        if cell.cell_type == "markdown":
-            waiting = [cell] if cell.source.startswith("#") else [*waiting, cell]
-            continue
-        cell.outputs = [output for output in cell.get("outputs", []) if _is_visible(output)]
-        if cell.outputs:
-            kept = [cell, *kept] if "verdict" in tags else [*kept, *waiting, cell]
-            waiting = []
-    return kept
-
-
-def _is_visible(output: Any) -> bool:
-    data = output.get("data", {})
-    if data.pop(_WIDGET, None):
-        data.pop("text/plain", None)
-    return any(data.values())

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import importlib
 import logging
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
 from trtlab.base.background import in_background
 from trtlab.base.bundled import NOTEBOOKS
-from trtlab.base.progress import child_environment, say
+from trtlab.base.files import write_text
+from trtlab.base.progress import child_environment, say, stream
 from trtlab.base.watch import watching
 from trtlab.case import Case
 from trtlab.errors import CodeStopped, InputError, Killed
 from trtlab.result import Result
 from trtlab.storage import store
 from trtlab.storage.lock import locked
-from trtlab.storage.manifest import write_listed
+from trtlab.storage.manifest import Manifest, write_listed
 from trtlab.storage.staging import claimed
 from trtlab.workflow.kernel import own_kernel
 
@@ -29,19 +29,49 @@ def run_with_report(case: Case, out: Path) -> Result:
     if case.model_args:  # as text, since papermill would turn a tuple into a string
         parameters["model_args"] = [f"{name}={value!r}" for name, value in case.model_args.items()]
     with claimed(out, case) as lock:
-        _execute(parameters, out, lock)
+        _publish(out, *_execute(parameters, lock))
         return store.load(out, tensors=False)
 
 
 def report_stored(folder: Path) -> Path:
     """Writes the report of a finished result without running any model, and returns the notebook."""
-    result = store.load(folder, tensors=False)
+    parameters = _to_show(folder)
     with locked(folder) as lock:
-        _execute({"stored": str(folder), "private": result.case.get("private", False)}, folder, lock)
+        _publish(folder, *_execute(parameters, lock))
     return folder / "report.ipynb"
 
 
-def _execute(parameters: dict[str, Any], out: Path, lock: dict[str, str]) -> None:
+def render_stored(folder: Path, out: Path | None = None) -> Path:
+    """Writes a result folder's page, and returns where.
+
+    A report.ipynb that the user has worked in stays as it is. Their cells go on the page as saved, and are not run.
+    """
+    from trtlab.report.links import relinked
+    from trtlab.report.notebook import read_notebook, with_outputs_of, without_paths
+    from trtlab.report.page import page_of, render_notebook
+
+    path, page = folder / "report.ipynb", out or folder / "report.html"
+    if page.resolve() == path.resolve():
+        raise InputError(f"The page would replace {path}. Choose another --out.")
+    if not path.is_file() or Manifest(folder).is_intact(path.name):
+        report_stored(folder)
+        return render_notebook(path, out) if out else page
+    parameters, edited = _to_show(folder), read_notebook(path)
+    with locked(folder) as lock:
+        fresh, problem = _execute(parameters, lock)
+        if problem:
+            _publish(folder, fresh, problem)
+        text = relinked(page_of(without_paths(with_outputs_of(fresh, edited)), home=folder), page, [folder])
+        write_text(out, text) if out else write_listed(folder, {page.name: text})
+    return page
+
+
+def _to_show(folder: Path) -> dict[str, Any]:
+    return {"stored": str(folder), "private": store.load(folder, tensors=False).case.get("private", False)}
+
+
+def _execute(parameters: dict[str, Any], lock: dict[str, str]) -> tuple[Any, Exception | None]:
+    """The notebook as far as it ran, and what stopped it."""
     begun: list[Any] = []
 
     def on_start(notebook: Any) -> None:
@@ -70,7 +100,7 @@ def _execute(parameters: dict[str, Any], out: Path, lock: dict[str, str]) -> Non
                 kernel_name="python3",
                 progress_bar=False,
                 request_save_on_cell_execute=False,
-                stderr_file=sys.stderr,
+                stderr_file=stream(),
                 km=kernel,
                 on_notebook_start=on_start,
             )
@@ -88,7 +118,7 @@ def _execute(parameters: dict[str, Any], out: Path, lock: dict[str, str]) -> Non
             problem = stop
         if isinstance(problem, DeadKernelError):
             raise Killed("The kernel died, perhaps for lack of memory.")
-    _publish(notebook, out, problem or _exit_in(notebook))
+    return notebook, problem or _exit_in(notebook)
 
 
 def _exit_in(notebook: Any) -> CodeStopped | None:
@@ -97,9 +127,11 @@ def _exit_in(notebook: Any) -> CodeStopped | None:
     return CodeStopped("The model's code exits the program. Remove that.") if "SystemExit" in errors else None
 
 
-def _publish(notebook: Any, out: Path, problem: Exception | None) -> None:
+def _publish(out: Path, notebook: Any, problem: Exception | None) -> None:
+    """Raises for a `problem`, once the page shows it."""
     import nbformat
 
+    from trtlab.report.links import relinked
     from trtlab.report.notebook import without_paths
     from trtlab.report.page import page_of
 
@@ -108,7 +140,7 @@ def _publish(notebook: Any, out: Path, problem: Exception | None) -> None:
     # A failed run must not pass its page off as that of the result that is already there.
     stem = "failed" if problem and (out / store.RESULT).exists() else "report"
     page, text = out / f"{stem}.html", nbformat.writes(notebook)
-    write_listed(out, {f"{stem}.ipynb": text, page.name: page_of(notebook, problem)})
+    write_listed(out, {f"{stem}.ipynb": text, page.name: relinked(page_of(notebook, problem), page, [out])})
     if isinstance(problem, CodeStopped):
         raise problem
     name, words = getattr(problem, "ename", None), getattr(problem, "evalue", "")

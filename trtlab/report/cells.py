@@ -1,0 +1,101 @@
+"""Chooses what goes on the page: all that the user added, and those of the workbook's sections that show something."""
+
+from __future__ import annotations
+
+import functools
+import json
+import re
+from typing import Any
+
+from nbformat.v4 import new_markdown_cell, new_output
+
+from trtlab.base.bundled import NOTEBOOKS
+from trtlab.base.progress import PREFIX
+
+# In an output that is for the notebook alone.
+NOT_IN_PAGE = "data-not-in-page"
+_WIDGET = "application/vnd.jupyter.widget-view+json"
+_PROGRESS = re.compile(rf"(?m)^{PREFIX}.*\n?")
+_REDRAWN = re.compile(r"(?m)^.*\r(?!\n)")
+
+
+def for_readers(cells: list[Any]) -> list[Any]:
+    """The verdict first, and then the rest in its order. Uses the cells up."""
+    kept: list[Any] = []
+    # The workbook's own prose, until something comes that it introduces.
+    waiting: list[Any] = []
+    follows_code = False
+    for cell in filter(None, map(_unless_hidden, cells)):
+        is_code = cell.cell_type == "code"
+        if is_code:
+            cell.outputs = list(filter(None, (_shown(output, cell) for output in cell.outputs)))
+        elif follows_code and re.match(r"##? ", cell.source):
+            waiting = []
+        follows_code = is_code
+        if not (cell.outputs if is_code else cell.source.strip()):
+            continue
+        if not is_code and is_workbooks(cell):
+            waiting.append(cell)
+        elif is_code and "verdict" in _tags(cell):
+            kept.insert(0, cell)
+        else:
+            kept, waiting = [*kept, *waiting, cell], []
+    return kept
+
+
+def is_workbooks(cell: Any) -> bool:
+    """Whether the cell is one that trtlab ships, as it ships it."""
+    return cell.source.strip() in {source for source, _ in _shipped().values()}
+
+
+def stopping_error(cells: list[Any]) -> Any:
+    """The error that kept the notebook from its verdict. One in a cell of the user's need not have."""
+    failed = [(cell, output) for cell in cells for output in cell.get("outputs", []) if output.output_type == "error"]
+    has_verdict = any(
+        "data" in output for cell in cells if "verdict" in _tags(cell) for output in cell.get("outputs", [])
+    )
+    return next((output for cell, output in failed if not has_verdict or _is_step(cell)), None)
+
+
+def _is_step(cell: Any) -> bool:
+    return is_workbooks(cell) and "not-in-page" not in _tags(cell)
+
+
+def _tags(cell: Any) -> list[str]:
+    return list(cell.metadata.get("tags", []))
+
+
+def _unless_hidden(cell: Any) -> Any:
+    if any(tag.startswith("papermill-error") for tag in _tags(cell)):
+        return None
+    if "not-in-page" not in _tags(cell):
+        return new_markdown_cell(_as_code(cell.source)) if cell.cell_type == "raw" else cell
+    # The user did not tag a cell that came tagged, and cannot see that it is.
+    source, tags = _shipped().get(cell.get("id"), ("", []))
+    if cell.cell_type != "markdown" or "not-in-page" not in tags:
+        return None
+    cell.source = "\n".join(line for line in cell.source.splitlines() if not line or line not in source.splitlines())
+    return cell
+
+
+def _as_code(text: str) -> str:
+    return "\n".join(f"    {line}" for line in text.splitlines())
+
+
+def _shown(output: Any, cell: Any) -> Any:
+    if output.output_type in ("stream", "error"):
+        # What the workbook's cells print comes from libraries and the model, and may hold what a private page must not.
+        text = "" if is_workbooks(cell) else output.get("text", f"{output.get('ename')}: {output.get('evalue')}")
+        text = _PROGRESS.sub("", _REDRAWN.sub("", text))
+        return new_output("stream", name="stdout", text=text) if text.strip() else None
+    if output.data.pop(_WIDGET, None):
+        output.data.pop("text/plain", None)
+    return output if any(output.data.values()) and NOT_IN_PAGE not in output.data.get("text/html", "") else None
+
+
+@functools.cache
+def _shipped() -> dict[str, tuple[str, list[str]]]:
+    """Each cell's source and tags, by its id."""
+    books = (json.loads(path.read_bytes()) for path in NOTEBOOKS.glob("*.ipynb"))
+    cells = (cell for book in books for cell in book["cells"])
+    return {cell["id"]: ("".join(cell["source"]).strip(), cell["metadata"].get("tags", [])) for cell in cells}

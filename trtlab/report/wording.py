@@ -1,0 +1,34 @@
+"""Advice names command-line flags. In a notebook they are settings."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import fields
+
+from trtlab.base import parsers
+from trtlab.case import SINGULAR, Case
+
+# A flag that is followed by an equals sign, or stands in a command, is left as it is.
+_FLAG = re.compile(
+    r"(?P<command><pre.*?</pre>|<td.*?</td>|`[^`\n]*`)"
+    r"|(?<![\w=/.-])--(?P<no>no-)?(?P<name>[a-z][a-z0-9-]*[a-z0-9])(?![\w=-])(?: (?!--)(?P<word>[^\s<]*[^\s<.,;:)]))?",
+    re.DOTALL,
+)
+_VALUE = re.compile(r"[A-Z]{3,}|\S*[\d=]\S*")
+
+
+def as_settings(text: str, marks: str = "`{}`") -> str:
+    """`--precision fp16` becomes `precision="fp16"`, set in `marks`. The text may be HTML."""
+    return _FLAG.sub(lambda found: found[0] if found["command"] else _setting(found, marks), text)
+
+
+def _setting(found: re.Match[str], marks: str) -> str:
+    known = {SINGULAR.get(item.name, item.name).replace("_", "-"): item for item in fields(Case)}
+    item, word = known.get(found["name"]), found["word"] or ""
+    rest = f" {word}" if word else ""
+    if item is None:
+        return marks.format("out") + rest if found["name"] == "out" else found[0]
+    if item.metadata["parse"] is parsers.boolean:
+        return marks.format(f"{item.name}={not found['no']}") + rest
+    is_value = _VALUE.fullmatch(word) or (item.name == "task" and word)
+    return marks.format(f'{item.name}="{word}"') if is_value else marks.format(item.name) + rest
