@@ -6,13 +6,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from trtlab.base.display import Displayable
+from trtlab.errors import InputError
 
 if TYPE_CHECKING:
+    from trtlab.bench.bench import Bench
     from trtlab.case import Case
-    from trtlab.errors import InputError
     from trtlab.jupyter.explorer import explore
     from trtlab.jupyter.form import case_form
     from trtlab.jupyter.start import start
+    from trtlab.jupyter.write_page import write_page
     from trtlab.report import sections as show
     from trtlab.result import Result
     from trtlab.storage.store import load
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from trtlab.workflow.investigation import Investigation
 
 __all__ = [
+    "Bench",
     "Case",
     "InputError",
     "Investigation",
@@ -31,12 +34,13 @@ __all__ = [
     "load",
     "show",
     "start",
+    "write_page",
 ]
 
 # Loaded on first use, so that the TensorRT worker and `trtlab --help` start quickly.
 _HOMES = {
+    "Bench": "bench.bench",
     "Case": "case",
-    "InputError": "errors",
     "Investigation": "workflow.investigation",
     "Result": "result",
     "case_form": "jupyter.form",
@@ -45,6 +49,7 @@ _HOMES = {
     "investigate": "workflow.api",
     "load": "storage.store",
     "start": "jupyter.start",
+    "write_page": "jupyter.write_page",
 }
 
 
@@ -60,4 +65,12 @@ def __dir__() -> list[str]:
     return __all__
 
 
+def _without_traceback(error: InputError) -> list[str]:
+    """What IPython shows of it. The message has the cause and the remedy, and trtlab's frames would add nothing."""
+    from trtlab.report.wording import as_settings
+
+    return [f"{type(error).__name__}: {as_settings(str(error))}"]
+
+
+InputError._render_traceback_ = _without_traceback  # type: ignore[attr-defined]
 Displayable.draw = lambda value: __getattr__("show").whole(value).html

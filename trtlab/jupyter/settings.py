@@ -30,30 +30,30 @@ def settings_in(namespace: Mapping[str, Any]) -> dict[str, Any]:
         return {_name(key): value for key, value in namespace.items()}
     cells = [cell.lstrip() for cell in namespace.get("In", ())]
     headed = [index for index, cell in enumerate(cells) if cell.startswith(HEADER)]
-    cells = cells[headed[-1] :] if headed else cells
-    values = _from_header(cells, namespace) if headed else _from_anywhere(cells, namespace)
-    for cell in cells:
-        if cell.startswith(_INJECTED):
-            for key, expression in _assigned(cell).items():
-                if not key.startswith("PAPERMILL_"):
-                    values[_name(key)] = _literal(expression if headed else None, namespace.get(key))
-    return values
+    return _from_header(cells[headed[-1] :], namespace) if headed else _from_anywhere(cells, namespace)
+
+
+def _injected(cells: Sequence[str]) -> dict[str, ast.expr | None]:
+    """papermill only warns of a parameter that the notebook lacks, so a misspelt one has to be refused here."""
+    given = [item for cell in cells if cell.startswith(_INJECTED) for item in _assigned(cell).items()]
+    return {key: expression for key, expression in given if not key.startswith("PAPERMILL_")}
 
 
 def _from_header(cells: Sequence[str], namespace: Mapping[str, Any]) -> dict[str, Any]:
     """The header's cell comes first, and the one that starts the investigation last."""
-    declared, last = _assigned(cells[0]), _assigned(cells[-1])
+    declared, last = _assigned(cells[0]) | _injected(cells), _assigned(cells[-1])
     helpers = {node.id for node in _nodes(cells[0]) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
     between = [cell for cell in cells[1:-1] if not cell.startswith(_INJECTED)]
     rebound = set(itertools.chain(*map(_bound, between)))
-    values = {}
+    values: dict[str, Any] = {}
     for key, expression in declared.items():
-        if key not in (*_CASE, *_OWN) and (key in helpers or key.startswith("_")):
+        is_helper = key in helpers or key.startswith("_") or isinstance(last.get(key), ast.Call)
+        if is_helper and key not in (*_CASE, *_OWN):
             continue
         name, value = _name(key), namespace.get(key)
         if key in rebound and key not in last:
             value = _as_declared(key, expression, value)
-        values[name] = value
+        values[name] = values.get(name) if value is None else value  # `input` stands for `inputs`
     for name in sorted(rebound.intersection(_MADE).difference(declared)):
         values[name] = namespace.get(name)
     return values | {name: namespace.get(name) for name in last if name in (*_CASE, *_OWN)}
@@ -80,7 +80,7 @@ def _from_anywhere(cells: Sequence[str], namespace: Mapping[str, Any]) -> dict[s
             except InputError as error:
                 if "Did you mean" in str(error):
                     say(str(error))
-    return {name: namespace.get(name) for name in _RELEASED}
+    return {_name(key): namespace.get(key) for key in (*_RELEASED, *_injected(cells))}
 
 
 def _name(key: str) -> str:

@@ -26,7 +26,7 @@ def file_link(result: Result, name: str) -> Markup:
 
 
 def relinked(html: str, page: Path, folders: Sequence[Path], homes: Sequence[Path] = ()) -> str:
-    """Points each link from the page's folder. The result may be one of `folders`, or have been run in one of `homes`."""
+    """Points each link from the page's folder. The result is one of `folders`, or was made from one of `homes`."""
 
     def moved(link: re.Match[str]) -> str:
         address, start = Path(unquote(link[1])), page.resolve().parent

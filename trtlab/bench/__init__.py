@@ -1,0 +1,1 @@
+"""Experiments by hand: any tensor on any backend, pieces, rebuilds and edited graphs."""

@@ -1,0 +1,228 @@
+"""The bench's public interface, which `docs/bench.md` describes."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from trtlab.base.files import check_exists
+from trtlab.base.tensors import Tensors, to_numpy
+from trtlab.bench import names, trying
+from trtlab.bench.results import Attempt, Listing, Node, Outputs, Reading, Tensor
+from trtlab.bench.rig import Rig
+from trtlab.case import Case
+from trtlab.compare.band import Judgement
+from trtlab.errors import InputError, NoReference
+from trtlab.graph import provenance, walk
+from trtlab.graph.prepare import prepare
+from trtlab.judge.chain import Backend
+from trtlab.judge.installations import builds_for
+from trtlab.judge.subject import read_graph
+from trtlab.result import Layer
+from trtlab.runners.contract import EngineFailure
+from trtlab.runners.tensorrt.idle import Idle
+from trtlab.workflow.investigation import Investigation
+
+Graph = onnx.ModelProto | ir.Model | str | PathLike[str]
+_REFERENCE = "reference"
+_EXPOSED = "This tensor was made an output of a new engine. That can undo a fusion, and a fault with it."
+
+
+class Bench:
+    """Experiments on an investigation's model. They change neither its result nor this bench.
+
+    Wherever a method takes `inputs`, that is a sample's number, or your own input as a case takes it.
+    By default it is the first sample.
+    """
+
+    def __init__(self, lab: Investigation | Rig) -> None:
+        self._rig = lab if isinstance(lab, Rig) else Rig(lab.case, lab.steps.subject, lab.steps.builds)
+
+    @classmethod
+    def of(cls, model: Any, inputs: Any = None, **settings: Any) -> Bench:
+        """Without an investigation. The arguments are those of `investigate`."""
+        return cls(Investigation(Case.of({"model": model, "inputs": inputs, **settings})))
+
+    @property
+    def backends(self) -> list[str]:
+        """Those that give outputs here, from the reference to what you ship."""
+        return [_REFERENCE, *(key for key, backend in self._rig.backends.items() if _runs(backend))]
+
+    @property
+    def live(self) -> str:
+        """The backend that is nearest to a deployment and can run any input: `tensorrt`, or without a GPU `ort`."""
+        return next((key for key in ("tensorrt", "ort") if key in self.backends), _REFERENCE)
+
+    def inputs(self, sample: int = 0) -> Tensors:
+        """A copy of a sample's arrays, as the model gets them."""
+        return {name: np.array(array) for name, array in self._rig.feeds(sample)[1].items()}
+
+    def run(self, inputs: Any = None, on: str | None = None) -> Outputs:
+        """The model's outputs. By default `on` is the last of `backends` that has an answer for the input."""
+        sample, feeds = self._rig.feeds(inputs)
+        theirs = ("engine-file",) if sample is None else ("observed", "engine-file")
+        on = on or next((key for key in theirs if key in self.backends), self.live)
+        return Outputs(self._read(self._rig, on, sample, feeds))
+
+    def tensor(self, name: str, on: str = _REFERENCE, inputs: Any = None) -> Tensor:
+        """Any tensor, by its ONNX name or by the node or PyTorch module whose result it is."""
+        subject, (sample, feeds) = self._rig.subject, self._rig.feeds(inputs)
+        name, kind = names.tensor_named(subject.graph, name), "" if on == _REFERENCE else self._backend(on).kind
+        if name in {spec.name for spec in walk.output_specs(subject.graph)}:
+            return Tensor.of(self._read(self._rig, on, sample, feeds, only=name))
+        rig = self._rig.exposing(name)
+        if kind == "torch":
+            return Tensor.of(_judged(rig, self._backend(on).label, {name: self._in_torch(name, feeds)}, feeds))
+        if kind not in ("", "ort", "tensorrt"):
+            raise InputError(f"Only the model's outputs can be had from {on}. For {name}, choose another backend.")
+        reading = self._read(rig, on, sample, feeds, name, _EXPOSED if kind == "tensorrt" else "")
+        if kind == "tensorrt" and (build := rig.backends[on].build):
+            build.engine.close()
+        return Tensor.of(reading)
+
+    def judge(self, values: Any, name: str | None = None, inputs: Any = None) -> Outputs:
+        """Holds your array against the band of the tensor `name`, or your dict against those that it names.
+
+        A model's only output needs no name.
+        """
+        graph, (_, feeds) = self._rig.subject.graph, self._rig.feeds(inputs)
+        outputs = [spec.name for spec in walk.output_specs(graph)]
+        if not isinstance(values, Mapping):
+            if name is None and len(outputs) > 1:
+                raise InputError(f"The model has several outputs. Give the name of yours: {', '.join(outputs)}.")
+            values = {name or outputs[0]: values}
+        arrays = {names.tensor_named(graph, key): _array(value) for key, value in values.items()}
+        if not arrays:
+            raise InputError("There is nothing to judge. Give an array, or a dict of them by name.")
+        rig = self._rig.exposing(*arrays) if arrays.keys() - set(outputs) else self._rig
+        return Outputs(_judged(rig, "your array", arrays, feeds, values.slack if isinstance(values, Outputs) else None))
+
+    def graph(self, *only: str) -> Listing[Node]:
+        """The nodes, or those of some modules, operators or names."""
+        subject = self._rig.subject
+        nodes = names.nodes_named(subject.graph, only) if only else subject.graph.graph
+        return Listing("bench_graph", map(_node, nodes), subject.case.private)
+
+    def layers(self, on: str = "tensorrt") -> Listing[Layer]:
+        """The engine's layers, each with the nodes that were fused into it. This needs no GPU with TensorRT-RTX."""
+        subject, backend = self._rig.subject, self._backend(on)
+        if backend.kind != "tensorrt" or (build := backend.build) is None:
+            raise InputError(f"{on} is no engine that is built here. Choose tensorrt.")
+        if isinstance(build.runner, Idle):
+            (build,) = builds_for(subject, [build.runner.local])
+        if isinstance(outcome := build.outcome, EngineFailure):
+            return Listing("bench_layers", [], subject.case.private, label=build.label, failure=outcome.message)
+        return Listing("bench_layers", outcome.summary.layers, subject.case.private, label=build.label, failure=None)
+
+    def onnx(self) -> onnx.ModelProto:
+        """A copy of the graph, to edit or to save."""
+        return ir.to_proto(self._rig.subject.graph)
+
+    def piece(self, *nodes: str, to: str | None = None, inputs: Any = None) -> Bench:
+        """Some nodes alone, or all from one `to` another. They are fed the reference's tensors, so inherit no error."""
+        graph = self._rig.subject.graph
+        if not nodes or (to and len(nodes) > 1):
+            raise InputError('Name the nodes, as in piece("a", "b"), or their ends, as in piece("a", to="z").')
+        chosen = names.nodes_between(graph, nodes[0], to) if to else names.nodes_named(graph, nodes)
+        with _needing_reference():
+            return Bench(self._rig.piece(chosen, self._rig.feeds(inputs)[1]))
+
+    def rebuild(self, **settings: Any) -> Bench:
+        """The same case with some settings changed, as in `rebuild(precision="fp16")`."""
+        return Bench(self._rig.with_settings(settings))
+
+    def edited(self, graph: Graph) -> Bench:
+        """The same case on your graph, which is then the reference too."""
+        return Bench(self._rig.with_graph(_prepared(graph)))
+
+    def try_cure(self, graph: Graph) -> Attempt:
+        """Checks your graph as trtlab checks its own cures."""
+        with _needing_reference():
+            return trying.try_cure(self._rig, self.edited(graph)._rig)
+
+    def __repr__(self) -> str:
+        return f"<trtlab bench: {len(self._rig.subject.graph.graph)} nodes, on {', '.join(self.backends)}>"
+
+    def _backend(self, on: str) -> Backend:
+        if on not in self._rig.backends:
+            raise InputError(f"There is no backend named {on}. Choose from {', '.join(self.backends)}.")
+        return self._rig.backends[on]
+
+    def _read(
+        self, rig: Rig, on: str, sample: int | None, feeds: Tensors, only: str | None = None, remark: str = ""
+    ) -> Reading:
+        with _needing_reference():
+            if on == _REFERENCE:
+                expected = rig.subject.band(feeds, rig.subject.shipped).expected
+                return _judged(rig, "the reference", {only: expected[only]} if only else expected, feeds)
+            label = self._backend(on).label
+            trial = rig.trial(rig.backends[on], sample, feeds)
+        comparisons = [item for item in trial.judgement.comparisons if only in (None, item.output)]
+        if not comparisons:
+            raise InputError(f"{only} is not among the outputs of {on}. Choose another backend.")
+        values = {item.output: trial.outputs[item.output] for item in comparisons}
+        return Reading(label, values, feeds, trial.band, Judgement(comparisons), rig.subject.case, remark, trial.slack)
+
+    def _in_torch(self, name: str, feeds: Tensors) -> np.ndarray:
+        from trtlab.export.intermediates import intermediates
+
+        subject, side = self._rig.subject, self._rig.subject.torch
+        assert side is not None
+        # A deployed graph's names say nothing about PyTorch's tensors.
+        found = {} if subject.source else intermediates(side.model, side.exported.program, subject.graph, feeds)[0]
+        if name not in found:
+            raise InputError(f"PyTorch kept no tensor that is known to be {name}. Choose one before or after it.")
+        return found[name]
+
+
+def _runs(backend: Backend) -> bool:
+    return backend.kind not in ("tensorrt", "engine-file") or bool(backend.build and backend.build.runner.can_run)
+
+
+def _judged(rig: Rig, label: str, values: Tensors, feeds: Tensors, slack: Tensors | None = None) -> Reading:
+    """Against the band of the engine that the user ships."""
+    with _needing_reference():
+        band = rig.subject.band(feeds, rig.subject.shipped)
+        return Reading(label, values, feeds, band, band.judge(values, slack), rig.subject.case)
+
+
+@contextmanager
+def _needing_reference() -> Iterator[None]:
+    try:
+        yield
+    except NoReference as lack:
+        raise InputError(f"The CPU cannot compute the right answer for that. {lack}") from None
+
+
+def _array(value: Any) -> np.ndarray:
+    try:
+        array = np.array(to_numpy(value))
+    except (TypeError, ValueError):
+        array = np.array(None)
+    if array.dtype.kind in "OSU":
+        raise InputError(f"A {type(value).__name__} cannot be judged. Give an array or a tensor of numbers.")
+    return array
+
+
+def _node(node: ir.Node) -> Node:
+    inputs, outputs = ([walk.name_of(value) for value in side(node)] for side in (walk.reads, walk.writes))
+    module, source = provenance.module_of(node), provenance.source_of(node)
+    return Node(walk.name_of(node), node.op_type, module, inputs, outputs, provenance.attributes_of(node), source)
+
+
+def _prepared(graph: Graph) -> ir.Model:
+    if isinstance(graph, str | PathLike):
+        check_exists(Path(graph))
+        return read_graph(Path(graph))
+    if not isinstance(graph, onnx.ModelProto | ir.Model):
+        raise InputError(f"A {type(graph).__name__} is no graph. Give an onnx.ModelProto, or an .onnx file.")
+    # Copied, since the user may go on editing theirs.
+    return prepare(graph.clone() if isinstance(graph, ir.Model) else ir.from_proto(copy.deepcopy(graph)))

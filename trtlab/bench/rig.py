@@ -1,0 +1,139 @@
+"""What a bench works on: a graph with its samples and TensorRTs, and the ways to derive one from another."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import onnx_ir as ir
+
+from trtlab.base import parsers
+from trtlab.base.tensors import Tensors
+from trtlab.case import Case, parse_settings
+from trtlab.diagnose.probe import Prober
+from trtlab.errors import ExportError, InputError
+from trtlab.feed.deployment import Deployment
+from trtlab.feed.inputs import Samples
+from trtlab.graph import cut, walk
+from trtlab.judge.backends import backends_of
+from trtlab.judge.builds import Build
+from trtlab.judge.chain import Backend, Trial, attempt
+from trtlab.judge.installations import builds_for
+from trtlab.judge.subject import Subject
+from trtlab.runners.contract import Runner, traits_of
+from trtlab.runners.tensorrt.choose import runners_for
+from trtlab.runners.tensorrt.idle import Idle
+from trtlab.runners.tensorrt.recording import Recording
+
+# Settings that hold for any piece of a graph, those that hold for the whole, and those that choose the TensorRT.
+_BUILDER = ("precision", "calibration", "typing", "tf32", "workspace", "optimization_level", "timeout", "atol", "rtol")
+_PROFILE = ("min_shapes", "opt_shapes", "max_shapes")
+_INSTALLATION = ("via", "library", "plugins", "gpu_memory", "allow_host_code")
+
+
+class Rig:
+    """`given` is the case as the user stated it, before trtexec's flags completed it.
+
+    `is_altered` says that loading that case would not give this graph.
+    """
+
+    def __init__(self, given: Case, subject: Subject, builds: Sequence[Build], is_altered: bool = False) -> None:
+        self.given, self.subject, self.builds, self.is_altered = given, subject, builds, is_altered
+
+    @functools.cached_property
+    def backends(self) -> dict[str, Backend]:
+        """By id, also those that cannot run here."""
+        return {backend.id: backend for backend in backends_of(self.subject, self.builds)}
+
+    def feeds(self, inputs: Any) -> tuple[int | None, Tensors]:
+        """The sample's number, if it is one of the case's, and its arrays."""
+        samples = self.subject.samples
+        if inputs is None or isinstance(inputs, int):
+            if (index := inputs or 0) not in range(len(samples)):
+                raise InputError(f"There is no sample {index}. Choose from 0 to {len(samples) - 1}.")
+            return index, samples[index]
+        case = replace(self.subject.case, shapes={}, **parse_settings({"inputs": inputs}))
+        if any(isinstance(source.value, str) for source in case.inputs):  # a file may have no shape of its own
+            case = replace(case, shapes=self.subject.case.shapes)
+        own = Samples(case, self.subject.inputs, loose_names=True)
+        if len(own) > 1:
+            raise InputError(f"That is {len(own)} samples, and a run takes one. Give them one by one.")
+        return None, samples.first | own.first
+
+    def trial(self, backend: Backend, sample: int | None, feeds: Tensors) -> Trial:
+        """Raises InputError if the backend gives nothing."""
+        build = backend.build if backend.kind in ("tensorrt", "engine-file") else None
+        if build and not build.runner.can_run:
+            raise InputError(f"{build.runner.lack} Run this on a GPU, or reach one with --via.")
+        if backend.kind == "observed" and sample is None:
+            raise InputError("Your outputs were recorded for the case's samples. Give a sample's number.")
+        band = self.subject.band(feeds, backend.numerics)
+        trial, _ = attempt(backend, sample or 0, feeds, band, {})
+        if build and trial.failure and trial.failure.kind == "unavailable":  # the engine ended with its process
+            build.forget()
+            del self.backends
+            trial, _ = attempt(self.backends[backend.id], sample or 0, feeds, band, {})
+        if trial.failure:
+            raise InputError(f"{backend.label} gives no output ({trial.failure.kind}). {trial.failure.message}")
+        return trial
+
+    def with_settings(self, changes: Mapping[str, Any]) -> Rig:
+        """The model is loaded again only if a setting concerns more than the builder."""
+        parsed, subject = parse_settings(changes), self.subject
+        given = replace(self.given, **parsed)
+        given._check()
+        if self.is_altered and parsed.keys() - {*_BUILDER, *_PROFILE}:
+            raise InputError("Only the builder's settings apply to a piece or an edited graph. Rebuild before that.")
+        if parsed.keys() <= {*_BUILDER, *_PROFILE}:
+            deployment = replace(subject.deployment, case=replace(subject.case, **parsed))
+            subject = Subject(deployment, subject.graph, subject.samples, subject.torch, subject.source)
+            return Rig(given, subject, builds_for(subject, self._runners()), self.is_altered)
+        deployment = Deployment.of(given)
+        runners = runners_for(deployment) if parsed.keys() & set(_INSTALLATION) else self._runners()
+        opsets = (traits_of(runner).export_opset for runner in runners)
+        try:
+            subject = Subject.of(deployment, lambda: min(filter(None, opsets), default=None))
+        except ExportError as error:
+            raise InputError(f"PyTorch cannot export the model that way. {error}") from None
+        return Rig(given, subject, builds_for(subject, runners))
+
+    def with_graph(self, graph: ir.Model) -> Rig:
+        """For a graph with the same inputs and outputs."""
+        subject = self.subject
+        for side, specs in (("inputs", walk.input_specs), ("outputs", walk.output_specs)):
+            theirs, own = (sorted(spec.name for spec in specs(model)) for model in (graph, subject.graph))
+            if theirs != own:
+                raise InputError(f"Your graph has the {side} {theirs}, and the model {own}. Keep the model's.")
+        return self._of(Subject(subject.deployment, graph, subject.samples, subject.torch, subject.source))
+
+    def exposing(self, *tensors: str) -> Rig:
+        """With more outputs. The others stay, so that the builder has the same work to do."""
+        subject = self.subject
+        deployment = self._bare((*_BUILDER, *_PROFILE))
+        return self._of(Subject(deployment, cut.with_outputs(subject.graph, tensors), subject.samples))
+
+    def piece(self, nodes: Sequence[ir.Node], feeds: Tensors) -> Rig:
+        """Its one sample is what the reference gives those nodes."""
+        subject, build = self.subject, self.builds[0]
+        piece = Prober(build.runner, subject.graph, subject.graph_feeds(feeds), build.options, 0).piece(nodes)
+        cut.declare_outputs(piece.model, piece.band.expected)
+        deployment = self._bare(_BUILDER, inputs=parsers.sources(piece.feeds))
+        samples = Samples(deployment.case, walk.input_specs(piece.model))
+        return self._of(Subject(deployment, piece.model, samples))
+
+    def _bare(self, kept: Collection[str], **values: Any) -> Deployment:
+        """Without what describes the model's own outputs."""
+        deployment, case = self.subject.deployment, self.subject.case
+        values |= {name: value for name, value in vars(case).items() if name in kept}
+        bare = Case(model=case.model, private=case.private, task="tensor", **values)
+        return Deployment(bare, replace(deployment.command, input_formats=(), output_formats=()))
+
+    def _of(self, subject: Subject) -> Rig:
+        return Rig(self.given, subject, builds_for(subject, self._runners()), is_altered=True)
+
+    def _runners(self) -> list[Runner]:
+        """A kit's result answers only for the graph that the kit held."""
+        runners = [build.runner for build in self.builds]
+        return [Idle(runners_for(Deployment(Case()))[0]) if isinstance(r, Recording) else r for r in runners]
