@@ -54,11 +54,11 @@ def test_notes_stay_in_place_and_empty_sections_go(tmp_path):
         ]
     notebook.cells[0].source += "\n\nIn the title cell."
     notebook.cells[place(notebook, "## Overlay")].source += " In its prose."
-    printed = new_output("stream", text="trtlab: working\n10%\r100%\n<i>printed</i>\n")
+    printed = new_output("stream", text="trtlab: working\n10%\rall done\n<i>printed</i>\n")
     pasted = {"a.png": {"image/png": base64.b64encode(picture).decode()}}
     after = place(notebook, "show.export") + 1
     notebook.cells[after:after] = [
-        new_markdown_cell("# First\n\nA std::vector<float> <script> in **bold**."),
+        new_markdown_cell("# First\n\nA std::vector<float> <script> in <b>bold</b>. ![](attachment:gone.png)"),
         new_markdown_cell("## Second ![](attachment:a.png) ![](shot.png)", attachments=pasted),
         new_code_cell("print(SOURCE)", outputs=[printed]),
         new_code_cell("1 / 0", outputs=[new_output("error", ename="ZeroDivisionError", evalue="no", traceback=[])]),
@@ -67,7 +67,14 @@ def test_notes_stay_in_place_and_empty_sections_go(tmp_path):
     notebook.cells += [new_raw_cell("raw <u>"), new_markdown_cell("Last words.")]
     nbformat.write(notebook, tmp_path / "mine.ipynb")
     page = render_notebook(tmp_path / "mine.ipynb").read_text(encoding="utf-8")
-    notes = ("First", "vector&lt;float> &lt;script>", "Second", "100%", "&lt;i&gt;printed", "ZeroDivisionError")
+    notes = (
+        "First",
+        "vector&lt;float&gt; &lt;script&gt; in <b>bold</b>",
+        "Second",
+        "all done",
+        "&lt;i&gt;printed",
+        "ZeroDivisionError",
+    )
     assert in_order(
         page, "RULED", "In the title", "EXPORTED", *notes, "its prose", "OVERLAID", "raw &lt;u", "Last words"
     )

@@ -46,7 +46,7 @@ def test_every_notebook_marks_its_settings():
 
 def test_other_variables_are_no_settings(run, capsys):
     mine = "import typing\nfor name in 'ab': pass\nseed, target = 3, [1]"
-    assert run(SETTINGS + "half = 'fp16'\nprecision = half", mine, START) == {
+    assert run(SETTINGS + "p = 'fp16'\nprecision = p", mine, START) == {
         "model": "model.onnx",
         "precision": "fp16",
     }

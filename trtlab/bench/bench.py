@@ -16,6 +16,7 @@ import onnx_ir as ir
 from trtlab.base.files import check_exists
 from trtlab.base.tensors import Tensors, to_numpy
 from trtlab.bench import names, trying
+from trtlab.bench.layers import layers_of
 from trtlab.bench.results import Attempt, Listing, Node, Outputs, Reading, Tensor
 from trtlab.bench.rig import Rig
 from trtlab.case import Case
@@ -118,9 +119,18 @@ class Bench:
             raise InputError(f"{on} is no engine that is built here. Choose tensorrt.")
         if isinstance(build.runner, Idle):
             (build,) = builds_for(subject, [build.runner.local])
-        if isinstance(outcome := build.outcome, EngineFailure):
-            return Listing("bench_layers", [], subject.case.private, label=build.label, failure=outcome.message)
-        return Listing("bench_layers", outcome.summary.layers, subject.case.private, label=build.label, failure=None)
+        try:
+            layers, failure = layers_of(build), None
+        except EngineFailure as error:
+            layers, failure = [], error.message
+        return Listing(
+            "bench_layers",
+            layers,
+            subject.case.private,
+            label=build.label,
+            failure=failure,
+            guessed=not build.runner.can_run,
+        )
 
     def onnx(self) -> onnx.ModelProto:
         """A copy of the graph, to edit or to save."""

@@ -12,7 +12,7 @@ from markupsafe import Markup
 
 from trtlab.result import Result
 
-_LINK = re.compile(r'<a data-kept href="([^"]*)">(.*?)</a>')
+_LINK = re.compile(r'<a class="kept" href="([^"]*)">(.*?)</a>')
 
 
 def file_link(result: Result, name: str) -> Markup:
@@ -22,7 +22,7 @@ def file_link(result: Result, name: str) -> Markup:
     path, here = (result.folder / name).resolve(), Path.cwd().resolve()
     is_named = path.is_relative_to(here) and not result.case.get("private")
     address = quote(path.relative_to(here).as_posix() if is_named else name)
-    return Markup('<a data-kept href="{}"><code>{}</code></a>').format(address, name)
+    return Markup('<a class="kept" href="{}"><code>{}</code></a>').format(address, name)
 
 
 def relinked(html: str, page: Path, folders: Sequence[Path], homes: Sequence[Path] = ()) -> str:

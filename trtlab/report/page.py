@@ -8,10 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import nbformat
 from markupsafe import Markup
-from nbconvert import HTMLExporter
 
 from trtlab.base.files import write_text
 from trtlab.base.parsers import boolean
@@ -20,20 +18,8 @@ from trtlab.errors import InputError
 from trtlab.report.cells import for_readers, stopping_error
 from trtlab.report.html import STYLE, render, section
 from trtlab.report.links import relinked
+from trtlab.report.markdown import NotesExporter
 from trtlab.report.notebook import read_notebook, without_paths
-
-# What a note may hold as HTML. Anything else in angle brackets, such as std::vector<float>, is text.
-_TAGS = (
-    "a|b|blockquote|br|code|dd|del|details|div|dl|dt|em|font|h[1-6]|hr|i|img|kbd|li|mark|ol|p|pre|s|span|strong|sub"
-    "|summary|sup|table|tbody|td|th|thead|tr|u|ul"
-)
-_NO_TAG = re.compile(rf"<(?!/?(?:{_TAGS})[\s/>]|input [^>]*checkbox|!--.*?-->)", re.IGNORECASE | re.DOTALL)
-
-
-class _Exporter(HTMLExporter):
-    @jinja2.pass_context
-    def markdown2html(self, context: Any, source: str) -> str:
-        return _NO_TAG.sub("&lt;", super().markdown2html(context, source))
 
 
 def render_notebook(path: Path, out: Path | None = None, folders: Sequence[Path] = ()) -> Path:
@@ -58,12 +44,8 @@ def page_of(notebook: Any, problem: Exception | None = None, home: Path = Path()
     """
     stopped = _why_it_stopped(notebook, problem)
     notebook.cells, notebook.metadata = for_readers(notebook.cells), nbformat.NotebookNode()
-    exporter = _Exporter(
-        template_name="basic",
-        exclude_input=True,
-        exclude_output_prompt=True,
-        exclude_input_prompt=True,
-        embed_images=True,
+    exporter = NotesExporter(
+        template_name="basic", exclude_input=True, exclude_output_prompt=True, exclude_input_prompt=True
     )
     cells = exporter.from_notebook_node(notebook, {"metadata": {"path": str(home)}})[0]
     body = (section("stopped", reason=stopped).html if stopped else "") + cells
