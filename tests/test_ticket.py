@@ -30,7 +30,7 @@ def test_a_mismatch_without_a_reproducer_has_a_ticket_that_says_why(tmp_path):
     result = investigate(model, X, NoGpu(), tmp_path / "out", observed=healthy.tensors[0, "tensorrt"])
     text = (tmp_path / "out/ticket.md").read_text(encoding="utf-8")
     assert "no reproducer: the fault is in the calling code" in text and "cv::cvtColor" in text
-    assert "secret" not in text and "NVIDIA" not in text and "Operating System" not in text
+    assert "secret" not in text and "Your" not in text and "NVIDIA" not in text and "Operating System" not in text
     blamed = ticket_of(replace(result, stage="tensorrt"))
     assert "recorded elsewhere" in blamed.lack and "**NVIDIA GPU**: (please fill in)" in blamed.text
 

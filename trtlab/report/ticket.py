@@ -129,8 +129,13 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    environment.filters |= {"code": _code, "text": _text}
+    environment.filters |= {"code": _code, "text": _text, "told": _told}
     return environment.get_template("ticket.md")
+
+
+def _told(text: str) -> str:
+    """trtlab speaks to the user of "your engine", and the user passes that on to someone else."""
+    return re.sub(r"\bYour\b", "Our", re.sub(r"\byour\b", "our", text))
 
 
 def _code(value: object) -> str:
