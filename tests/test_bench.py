@@ -95,6 +95,7 @@ def test_recorded_outputs_can_be_held_against_a_guess(tmp_path):
         (lambda bench: bench.run(on="trt"), "Choose from reference, ort, observed"),
         (lambda bench: bench.run(-X, on="observed"), "recorded for the case's samples"),
         (lambda bench: bench.run(X[0]), "add the batch axis"),
+        (lambda bench: bench.run("gone.npy"), "does not exist"),
         (lambda bench: bench.run(3), "no sample 3"),
         (lambda bench: bench.judge("y.npy"), "cannot be judged"),
         (lambda bench: bench.piece("Tanh", to="Conv"), "earlier of them first"),

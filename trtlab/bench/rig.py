@@ -5,11 +5,14 @@ from __future__ import annotations
 import functools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from trtlab.base import parsers
+from trtlab.base.files import check_exists
 from trtlab.base.tensors import Tensors
 from trtlab.case import Case, parse_settings
 from trtlab.diagnose.probe import Prober
@@ -50,13 +53,17 @@ class Rig:
     def feeds(self, inputs: Any) -> tuple[int | None, Tensors]:
         """The sample's number, if it is one of the case's, and its arrays."""
         samples = self.subject.samples
-        if inputs is None or isinstance(inputs, int):
-            if (index := inputs or 0) not in range(len(samples)):
+        if inputs is None or isinstance(inputs, int | np.integer):
+            if (index := int(inputs or 0)) not in range(len(samples)):
                 raise InputError(f"There is no sample {index}. Choose from 0 to {len(samples) - 1}.")
             return index, samples[index]
-        case = replace(self.subject.case, shapes={}, **parse_settings({"inputs": inputs}))
-        if any(isinstance(source.value, str) for source in case.inputs):  # a file may have no shape of its own
-            case = replace(case, shapes=self.subject.case.shapes)
+        if not (sources := parse_settings({"inputs": inputs}).get("inputs")):
+            raise InputError("That input is empty. Give an array, a dict of them, a file or a sample's number.")
+        # Files are read as the case reads its own. Arrays are already what the model gets.
+        files = [Path(source.value).expanduser() for source in sources if isinstance(source.value, str)]
+        for path in files:
+            check_exists(path)
+        case = replace(self.subject.case if files else Case(), inputs=sources).relative_to(Path())
         own = Samples(case, self.subject.inputs, loose_names=True)
         if len(own) > 1:
             raise InputError(f"That is {len(own)} samples, and a run takes one. Give them one by one.")
