@@ -1,12 +1,13 @@
 """Judges random graphs of common operators on live engines, and cures the wrong ones. Needs a GPU.
 
-    python benchmarks/random_graphs.py [--first 0] [--count 2000] [--jobs 14] [--json FILE]
+    python benchmarks/random_graphs.py [--first 0] [--count 2000] [--seeds N ...] [--jobs 14] [--json FILE]
 
 Whether a graph is wrong is settled apart from trtlab's band: by a fixed tolerance against ONNX Runtime.
 """
 
 import argparse
 import functools
+import itertools
 import json
 import os
 import tempfile
@@ -26,6 +27,7 @@ from trtlab.runners.tensorrt import TensorRT
 
 # Of an output's largest value: far beyond what TF32 does to these graphs.
 GROSS = 0.02
+JUDGED = itertools.count()
 
 
 @functools.cache
@@ -46,6 +48,8 @@ def is_gross(model, feeds, outputs):
 
 
 def judge(seed):
+    if next(JUDGED) % 40 == 39:  # its engines pile up until then
+        warm_runner().close()
     (model, feeds), row = random_graph(seed), {"seed": seed, "gross": None}
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "model.onnx").write_bytes(model.SerializeToString())
@@ -75,6 +79,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=2000)
+    parser.add_argument("--seeds", type=int, nargs="+", help="these, in place of a range")
     parser.add_argument("--jobs", type=int, default=14)
     parser.add_argument("--json", type=Path)
     options = parser.parse_args()
@@ -82,7 +87,7 @@ def main():
     print(warm_runner().environment(), flush=True)
     rows, started = [], time.monotonic()
     with ProcessPoolExecutor(options.jobs, get_context("spawn")) as pool:
-        for row in pool.map(judge, range(options.first, options.first + options.count)):
+        for row in pool.map(judge, options.seeds or range(options.first, options.first + options.count)):
             rows.append(row)
             if row["verdict"] == "mismatch":
                 print(row["seed"], row["cause"], *row["culprits"], "->", row["fix"], flush=True)

@@ -238,3 +238,19 @@ def test_an_index_read_from_text_is_compared_in_full():
     model = graph("(int64[1] x) => (int64[1] y) { y = Identity(x) }")
     band = Band.of(model, {"x": np.array([2**25])}, FP32)
     assert [band.judge({"y": np.array([2.0**25 + off])}).level for off in (0, 1)] == ["match", "outside"]
+
+
+def test_equal_values_need_not_cancel_in_a_fused_multiply_add():
+    model = graph("(float[64] x, float[64] r) => (float[64] y) { p = Mul(x, r)  y = Sub(p, p) }")
+    x, r = normal(64), normal(64, seed=1)
+    band, fused = Band.of(model, {"x": x, "r": r}, FP32), (x.astype(np.float64) * r - x * r).astype(np.float32)
+    assert fused.any() and band.judge({"y": fused}).inside
+    assert not band.judge({"y": x * r * np.float32(1e-4)}).inside
+
+
+def test_draws_side_by_side_give_the_band_of_draws_in_turn():
+    bands = [Band.of(segmenter(), X, TF32) for _ in range(2)]
+    bands[0].emulation.width, bands[1].emulation.width = 1, 4
+    wrong = {"y": bands[0].expected["y"] + np.float32(0.05)}
+    assert bands[0].judge(wrong) == bands[1].judge(wrong) and not bands[0].judge(wrong).inside
+    np.testing.assert_array_equal(*(band.allowed()["y"] for band in bands))

@@ -1,5 +1,7 @@
 import os
+from contextlib import closing
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -15,6 +17,8 @@ from trtlab.export.load import load_module
 from trtlab.export.torch_model import TorchModel
 from trtlab.export.user_code import UserCode
 from trtlab.formats.onnx_digest import content_digest
+from trtlab.runners.contract import BuildOptions
+from trtlab.runners.tensorrt import TensorRT, caching
 
 
 @pytest.fixture(autouse=True)
@@ -98,3 +102,21 @@ def test_an_export_is_recalled_until_its_code_weights_switches_or_settings_chang
         digests.append(digest())
     digests.append(digest(replace(case, opset=13)))
     assert len(set(digests)) == len(exports) == 5
+
+
+def test_a_slow_engine_is_built_once_for_the_same_graph_and_options(monkeypatch):
+    """The engines are real. Loading one needs a GPU, so without one the plan is handed back as it was kept."""
+    monkeypatch.setattr(caching, "_SLOW_SECONDS", 0)
+    build, built, loaded = TensorRT.build, [], []
+    monkeypatch.setattr(TensorRT, "build", lambda *arguments: built.append(build(*arguments)) or built[-1])
+    with closing(caching.CachingTensorRT()) as runner:
+        if not runner.can_run:
+            monkeypatch.setattr(TensorRT, "can_run", True)
+            monkeypatch.setattr(TensorRT, "_load", lambda _, plan, *more, **named: loaded.append(plan) or Mock())
+        first, again = (runner.build(segmenter(), BuildOptions(timeout=seconds)) for seconds in (600, 500))
+        assert len(built) == 1 and (again.summary, again.log) == (first.summary, first.log)
+        assert (loaded[0] if loaded else again.plan()) == first.plan()
+        runner.build(segmenter(seed=1), BuildOptions())
+        runner.build(segmenter(), BuildOptions(optimization_level=1))
+        runner.build(segmenter(), BuildOptions().timed_anew())
+        assert len(built) == 4

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from pathlib import Path
 
 from trtlab.base.progress import say
@@ -12,9 +13,13 @@ from trtlab.result import Result
 from trtlab.storage import store
 from trtlab.storage.manifest import Manifest
 
+# Imports and graphs make objects by the million, and looking for garbage among them is a tenth of a short run.
+_COLLECT_AFTER = 50_000
+
 
 def run(case: Case, out: Path, report: bool) -> int:
     """Returns the verdict's exit status."""
+    gc.set_threshold(_COLLECT_AFTER)
     earlier = _stored_digests(out)
     try:
         result = _investigated(case, out, report)

@@ -107,15 +107,17 @@ class Band:
     def prepare(self) -> None:
         """Does the work that every judgement needs."""
         kinds = {self.arithmetic}
-        if self.emulation.width >= 2 * _DRAWS[0] and not self.facts.converted:
-            kinds.add(Arithmetic())  # for runs in plain FP32, since cores are idle
+        if self.emulation.width > _DRAWS[0] and not self.facts.converted:
+            kinds.add(Arithmetic())  # cores are idle, and one draw mostly does for a healthy run in plain FP32
 
-        def grow(envelope: _Envelope) -> None:
-            envelope.grow(_DRAWS[0])
+        def grow(arithmetic: Arithmetic) -> None:
+            envelope = self._envelope(arithmetic)
+            envelope.grow(_DRAWS[0] if arithmetic == self.arithmetic else 1)
             for name in self.facts.dtypes:
                 envelope.spread(name)
 
-        list(side_by_side(grow, map(self._envelope, kinds), len(kinds)))
+        _ = self.emulation.key  # once, and not by each thread
+        list(side_by_side(grow, kinds, len(kinds)))
 
     def allowed(self) -> Tensors:
         """The error that each element may have."""
@@ -225,7 +227,9 @@ class _Envelope:
         for draws in [count for count in (0, *_DRAWS) if least <= count <= most_draws]:
             self.grow(draws)
             ratio = measure.ratio_of(error, self.spread(name))
-            if ratio <= (slight if draws else 1) or self._is_beyond_doubt(name, error, ratio):
+            if ratio <= 1:
+                break
+            if self._draws >= _DRAWS[0] and (ratio <= slight or self._is_beyond_doubt(name, error, ratio)):
                 break
         return ratio
 
@@ -233,7 +237,7 @@ class _Envelope:
         """A few draws may fall far short for some elements by chance, but not for a crowd of them."""
         if self._draws >= _DRAWS[1] and ratio > _BEYOND_DOUBT:
             return True
-        if not self._draws or error.size < _CROWD or name in self._emulation.facts.decided:
+        if error.size < _CROWD or name in self._emulation.facts.decided:
             return False
         factor = _CROWD_FACTORS[self._draws >= _DRAWS[1]]
         far = error > np.float32(factor * measure.ELEMENT_FACTOR) * self.spread(name)

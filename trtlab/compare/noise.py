@@ -85,6 +85,8 @@ class Noise:
             gain = math.sqrt(arguments[0].shape[arguments[1].item()]) / 2 if node.op_type == "CumSum" else 1
             arguments = [self._round(value, bits, gain=max(1, gain)) for value in arguments]
         results = compute(arguments)
+        if node.op_type in ("Add", "Sub") and is_float(results[0]):
+            results = [self._uncancelled(results[0], arguments[0], bits)]
         if node.op_type in _CANCELLING and is_float(results[0]):
             lost = arguments[0] if node.op_type == "Gelu" else 1
             total = finite(results[0] + lost)
@@ -93,6 +95,14 @@ class Noise:
             rest = np.asarray(1 - results[0])
             results = [np.asarray(np.abs(results[0] + (rest - self._round(rest, _HALF_SIGMOID_BITS))))]
         return [result if _is_unrounded(node, result) else self._round(result, bits) for result in results]
+
+    def _uncancelled(self, result: np.ndarray, operand: np.ndarray, bits: int) -> np.ndarray:
+        """Equal values need not cancel: a fused multiply-add takes one of them before it is rounded."""
+        if not (cancelled := (result == 0) & (operand != 0)).any():
+            return result
+        # Whole numbers are exact. The rest stays positive, since a root may follow.
+        rest = np.abs(self._round(operand, bits) - operand)
+        return np.where(cancelled & (operand != np.rint(operand)), rest, result)
 
     def _product_operands(self, node: ir.Node, arguments: list[Any], half: str | None) -> list[Any]:
         terms = _terms(node, arguments)

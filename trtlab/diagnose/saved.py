@@ -80,7 +80,7 @@ def _runs(
     study.series |= {key: Series(f"{build.label}, {label}") for key, label in words.items()}
     try:
         say("building, saving, loading and building again")
-        built = engines.enter_context(closing(runner.build(build.graph, build.options)))
+        built = engines.enter_context(closing(runner.build(build.graph, build.options.timed_anew())))
         runs["built"] = runs["again"] = lambda feeds, band: built.run(feeds)
         rebuilt = engines.enter_context(closing(runner.build(build.graph, build.options.timed_anew())))
         study.kernels += map(str, differences(built.summary, rebuilt.summary))
