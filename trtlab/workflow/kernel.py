@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -40,6 +41,10 @@ def own_kernel(environment: Mapping[str, str]) -> Iterator[_Manager]:
         arguments = ["--HistoryManager.enabled=False", "--IPKernelApp.log_level=ERROR"]
         manager.start_kernel(extra_arguments=arguments, env={**os.environ, **environment})
         yield manager
+    except KeyboardInterrupt:
+        # The cell's task stays on the event loop, which would later print its failure as a traceback.
+        logging.getLogger("asyncio").setLevel(logging.CRITICAL)
+        raise
     finally:
         for client in manager.clients:
             client.stop_channels()
