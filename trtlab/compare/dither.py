@@ -21,7 +21,7 @@ _ON_INTEGERS = ("QLinear", "QGemm", "MatMulInteger", "ConvInteger")
 
 def is_quantized(model: ir.Model) -> bool:
     """Whether the graph holds a quantiser's work."""
-    return any(node.op_type.startswith((_DEQUANTIZE, *_ON_INTEGERS)) for node in model.graph.all_nodes())
+    return any(node.op_type.startswith((_DEQUANTIZE, *_ON_INTEGERS)) for node in walk.all_nodes(model.graph))
 
 
 def levels_of(value: ir.Value | None) -> tuple[int, int]:

@@ -93,7 +93,7 @@ class GraphFacts(Facts):
         self.random = [name for name in self.engine.output_names if name in random]
         self.dtypes = {spec.name: spec.dtype for spec in walk.output_specs(model) if spec.name not in random}
         self.precision = precision_of(model)
-        self.has_products = any(node.op_type in PRODUCTS for node in graph.all_nodes())
+        self.has_products = any(node.op_type in PRODUCTS for node in walk.all_nodes(graph))
         varying = walk.data_dependent(graph)
         self.folded = set(walk.values_by_name(graph)) - varying
         live = walk.ancestors(graph, self.dtypes)

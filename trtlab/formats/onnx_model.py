@@ -46,7 +46,8 @@ def write_model(model: ir.Model, path: Path) -> None:
 
 def write_for_runtime(model: ir.Model, path: Path) -> None:
     """Faster than `write_model`, which copies all weights several times. Only protobuf's own parsers can read it."""
-    if not _FEW_BYTES < sum(tensor.nbytes for tensor in _tensors(model)) <= _INLINE_BYTES:
+    sizes = (value.const_value.nbytes for value in model.graph.initializers.values() if value.const_value is not None)
+    if sum(sizes) < _FEW_BYTES or sum(tensor.nbytes for tensor in _tensors(model)) > _INLINE_BYTES:
         write_model(model, path)
         return
     bare = model.clone()

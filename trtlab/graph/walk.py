@@ -11,6 +11,7 @@ import onnx_ir as ir
 from trtlab.base.tensors import Spec
 
 RANDOM_OPS = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
+_WITH_BODIES = {"If", "Loop", "Scan", "SequenceMap"}
 
 
 def name_of(item: ir.Value | ir.Node) -> str:
@@ -20,11 +21,19 @@ def name_of(item: ir.Value | ir.Node) -> str:
 
 def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
     """The bodies of an If, Loop or Scan."""
-    for attribute in node.attributes.values():
+    for attribute in node.attributes.values() if node.domain or node.op_type in _WITH_BODIES else ():
         if attribute.type == ir.AttributeType.GRAPH:
             yield attribute.as_graph()
         elif attribute.type == ir.AttributeType.GRAPHS:
             yield from attribute.as_graphs()
+
+
+def all_nodes(graph: ir.Graph) -> Iterator[ir.Node]:
+    """With those inside bodies. Several times as fast as onnx-ir's, which looks at every attribute."""
+    for node in graph:
+        yield node
+        for body in subgraphs(node):
+            yield from all_nodes(body)
 
 
 def captured(node: ir.Node) -> list[ir.Value]:
