@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterable
 from dataclasses import astuple, replace
 from pathlib import Path
+from typing import Any
 
 import onnx
 import onnx_ir as ir
@@ -67,7 +68,7 @@ def _key(model: TorchModel, feeds: Tensors, case: Case, opset: int | None) -> st
     return cache.key_of(Path.cwd(), settings, opset, switches, tensors, installed, sys.executable, torch.__version__)
 
 
-def _is_plain(weight: object) -> bool:
+def _is_plain(weight: Any) -> bool:
     return type(weight) is torch.Tensor and weight.layout == torch.strided and not weight.is_quantized
 
 
