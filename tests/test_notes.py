@@ -83,6 +83,16 @@ def test_notes_stay_in_place_and_empty_sections_go(tmp_path):
     assert [word for word in absent if word in page] == []
 
 
+@pytest.mark.parametrize("private", ["True", "None"])
+def test_a_private_page_leaves_out_what_a_lesson_lists(tmp_path, private):
+    notebook = nbformat.read(NOTEBOOKS / "engine.ipynb", 4)
+    notebook.cells[1].source += f"\nprivate = {private}"
+    listing = notebook.cells[place(notebook, "nodes = ")]
+    listing.execution_count, listing.outputs = 1, [new_output("display_data", {"text/plain": "acme_layer"})]
+    nbformat.write(notebook, tmp_path / "mine.ipynb")
+    assert ("acme_layer" in render_notebook(tmp_path / "mine.ipynb").read_text(encoding="utf-8")) == (private == "None")
+
+
 def test_rendering_a_folder_keeps_its_notebook_and_runs_none_of_it(folder):
     notebook, path = workbook(), folder / "report.ipynb"
     mine = new_code_cell(f"open({str(folder / 'ran')!r}, 'w')", outputs=[new_output("stream", text="As saved.")])

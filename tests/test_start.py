@@ -73,7 +73,7 @@ def test_a_misspelt_setting_is_not_ignored(run, capsys):
 
 
 def test_after_an_error_the_previous_model_is_gone(run):
-    run(SETTINGS, START)
+    assert run(SETTINGS, f"{START}\nother = trtlab.start(globals())") == {"model": "model.onnx"}
     with pytest.raises(InputError, match="does not exist"):
         run(SETTINGS.replace("model.onnx", "other.onnx"), START)
     with pytest.raises(InputError, match="did not finish"):

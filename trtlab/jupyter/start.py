@@ -14,6 +14,8 @@ from trtlab.errors import InputError
 from trtlab.jupyter.settings import settings_in
 from trtlab.workflow.investigation import Investigation
 
+_SEEN = "_trtlab_started_in_cell"
+
 
 def start(namespace: Mapping[str, Any], demo: str = "unet-faulty") -> Investigation:
     """`namespace` is the notebook's `globals()`, or a dict of settings. With no model, the case is the named demo."""
@@ -55,8 +57,9 @@ class _Retired:
 
 def _retire_earlier(namespace: Mapping[str, Any]) -> None:
     """If this cell fails, later ones must not show the previous model's verdict."""
-    if not isinstance(namespace, dict) or not namespace.get("In"):
+    if not isinstance(namespace, dict) or not namespace.get("In") or namespace.get(_SEEN) == len(namespace["In"]):
         return
+    namespace[_SEEN] = len(namespace["In"])  # what a second call in the cell finds is this cell's own
     with suppress(SyntaxError, ValueError):
         reached = False
         for statement in ast.parse(namespace["In"][-1]).body:

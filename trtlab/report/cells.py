@@ -16,6 +16,7 @@ from trtlab.base.progress import PREFIX
 NOT_IN_PAGE = "data-not-in-page"
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 _PROGRESS = re.compile(rf"(?m)^{PREFIX}.*\n?")
+_PRIVATE = re.compile(r"(?im)^private *= *+(?!['\"]?(?:none|false|no|0)\b)")
 _REDRAWN = re.compile(r"(?m)^.*\r(?!\n)")
 
 
@@ -24,11 +25,11 @@ def for_readers(cells: list[Any]) -> list[Any]:
     kept: list[Any] = []
     # The workbook's own prose, until something comes that it introduces.
     waiting: list[Any] = []
-    follows_code = False
+    follows_code, is_private = False, any(_PRIVATE.search(cell.source) for cell in cells if cell.cell_type == "code")
     for cell in filter(None, map(_unless_hidden, cells)):
         is_code = cell.cell_type == "code"
         if is_code:
-            cell.outputs = list(filter(None, (_shown(output, cell) for output in cell.outputs)))
+            cell.outputs = list(filter(None, (_shown(output, cell, is_private) for output in cell.outputs)))
         elif follows_code and re.match(r"##? ", cell.source):
             waiting = []
         follows_code = is_code
@@ -82,7 +83,7 @@ def _as_code(text: str) -> str:
     return "\n".join(f"    {line}" for line in text.splitlines())
 
 
-def _shown(output: Any, cell: Any) -> Any:
+def _shown(output: Any, cell: Any, is_private: bool) -> Any:
     if output.output_type in ("stream", "error"):
         # What the workbook's cells print comes from libraries and the model, and may hold what a private page must not.
         text = "" if is_workbooks(cell) else output.get("text", f"{output.get('ename')}: {output.get('evalue')}")
@@ -90,7 +91,11 @@ def _shown(output: Any, cell: Any) -> Any:
         return new_output("stream", name="stdout", text=text) if text.strip() else None
     if output.data.pop(_WIDGET, None):
         output.data.pop("text/plain", None)
-    return output if any(output.data.values()) and NOT_IN_PAGE not in output.data.get("text/html", "") else None
+    html = output.data.get("text/html", "")
+    # A lesson's own figures and lists have names in them. Only trtlab's sections know to leave those out.
+    if NOT_IN_PAGE in html or (is_private and is_workbooks(cell) and 'class="trtlab' not in html):
+        return None
+    return output if any(output.data.values()) else None
 
 
 @functools.cache
