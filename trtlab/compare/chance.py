@@ -14,19 +14,21 @@ _LOOKED_AT, _MANY_VALUES = 50_000, 32
 _HUGE = 1e40
 
 
-def could_be_chance(band: Band, wrong: Tensors, tries: int, slack: Tensors | None = None) -> bool:
+def could_be_chance(band: Band, wrong: Tensors, tries: int, slack: Tensors | None = None, freedom: int = 0) -> bool:
     """Whether one of `tries` guesses could have hit `wrong` by luck. `band` is that of the right outputs.
 
     That happens with a single score, and with empty, saturated and binary outputs, where most faults end alike.
+    A guess with `freedom` fitted numbers hits as many values for nothing.
     """
-    allowed, luck = band.allowed(), float(tries)
+    allowed, luck, odds = band.allowed(), float(tries), [np.empty(0)]
     for name in wrong.keys() & allowed.keys():
         values, expected, lost = wrong[name], band.expected[name], (slack or {}).get(name, 0.0)
         if values.shape == expected.shape:
-            luck *= _luck(values, deviation(values, expected), allowed[name] + lost, is_float(expected))
+            of_labels, of_each = _luck(values, deviation(values, expected), allowed[name] + lost, is_float(expected))
+            luck, odds = luck * of_labels, [*odds, of_each]
         else:  # with nothing to hold each value against, it counts as a label does
             luck *= _LUCKY_LABEL ** max(0, len(_distinct(values)) - 1)
-    return luck > _BELIEVED_LUCK
+    return luck * float(np.sort(np.concatenate(odds))[freedom:].prod()) > _BELIEVED_LUCK
 
 
 def is_coarse(outputs: Tensors) -> bool:
@@ -34,7 +36,8 @@ def is_coarse(outputs: Tensors) -> bool:
     return sum(len(_distinct(np.round(_tamed(array), 4))) for array in outputs.values()) < _MANY_VALUES
 
 
-def _luck(values: np.ndarray, error: np.ndarray, allowed: np.ndarray, continuous: bool) -> float:
+def _luck(values: np.ndarray, error: np.ndarray, allowed: np.ndarray, continuous: bool) -> tuple[float, np.ndarray]:
+    """The odds of hitting all the values that are as good as labels, and of hitting each of the others."""
     values, error, allowed = (array.reshape(-1) for array in (_tamed(values), error, allowed))
     outside = error > allowed
     # Activations saturate at these, and overflow ends in no number at all, whatever went wrong before.
@@ -44,13 +47,12 @@ def _luck(values: np.ndarray, error: np.ndarray, allowed: np.ndarray, continuous
     # is repeated is hit once.
     telling = np.flatnonzero(outside & ~labels)[:_LOOKED_AT]
     telling = telling[np.unique(values[telling], return_index=True)[1]]
-    luck = float(np.prod(allowed[telling] / error[telling], dtype=np.float64))
     if len(telling) == 1 and np.count_nonzero(values == values[telling]) == values.size > 1:
-        return 1.0  # a dead layer gives one value throughout, whatever killed it
+        return 1.0, np.empty(0)  # a dead layer gives one value throughout, whatever killed it
     # Labels tell by their pattern, so only as far as they differ from the commonest.
     counts = np.unique(np.rint(values[labels]), return_counts=True)[1]
     unusual = values.size - int(counts.max(initial=0))
-    return luck * _LUCKY_LABEL ** min(unusual, int(np.count_nonzero(outside & labels)))
+    return _LUCKY_LABEL ** min(unusual, int(np.count_nonzero(outside & labels))), allowed[telling] / error[telling]
 
 
 def _tamed(array: np.ndarray) -> np.ndarray:

@@ -6,14 +6,15 @@ from contextlib import suppress
 
 import numpy as np
 
-from trtlab.base.tensors import Tensors, cast
+from trtlab.base.tensors import Tensors, cast, finite, is_float
 from trtlab.compare.band import Band
 from trtlab.compare.measure import AS_GOOD_AS_ZERO
 from trtlab.errors import InputError, NoReference
 
 # A replay must close most of the distance, or a wide band alone would let any guess pass.
 CLOSER = 0.35
-_LOOKED_AT = 50_000
+_LOOKED_AT, _FOR_SIZE, _FEWEST_VALUES = 50_000, 4000, 8
+_SATURATED = 1e-3
 _CLEARLY_CLOSER, _SAME_DISTANCE = 2.0, 1e-6
 
 
@@ -52,7 +53,21 @@ def fits_as_well(rival: float, best: float) -> bool:
     return rival <= _CLEARLY_CLOSER * best + _SAME_DISTANCE
 
 
+def is_rescaled(wrong: Tensors, right: Tensors, within: float) -> bool:
+    """Whether a scale and an offset for each channel of the right outputs come as close to the wrong ones."""
+    imitated = dict(right)
+    for name in [name for name in wrong if is_float(right[name]) and wrong[name].shape == right[name].shape]:
+        x, y = (finite(cast(side[name], np.float64)) for side in (right, wrong))
+        has_channels = x.ndim > 2 and x.size >= _FEWEST_VALUES * x.shape[1]
+        others = tuple(axis for axis in range(x.ndim) if axis != 1 or not has_channels)
+        x, middle = x - x.mean(others, keepdims=True), y.mean(others, keepdims=True)
+        slope = (x * y).sum(others, keepdims=True) / ((x * x).sum(others, keepdims=True) + AS_GOOD_AS_ZERO)
+        imitated[name] = middle + slope * x
+    return fits_as_well(distance(wrong, imitated), within)
+
+
 def _typical(a: np.ndarray, b: np.ndarray) -> float:
-    sizes = np.abs(np.concatenate([a, b]))
+    sizes = np.abs(np.concatenate([a[:: a.size // _FOR_SIZE | 1], b[:: b.size // _FOR_SIZE | 1]]))
     sizes = sizes[np.isfinite(sizes) & (sizes > AS_GOOD_AS_ZERO)]
-    return float(np.median(sizes)) if sizes.size else 1.0
+    # Most of a saturated output is next to nothing, where activations are approximated and no two runtimes agree.
+    return max(float(np.median(sizes)), _SATURATED * min(1.0, sizes.max())) if sizes.size else 1.0

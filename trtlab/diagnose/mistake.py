@@ -4,14 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from trtlab.base.tensors import Tensors
 from trtlab.case import Case
+from trtlab.diagnose.origin import Origin, origin_of
 
 Change = Callable[[Tensors], Tensors]
+# The steps of a pipeline, in their order.
+GEOMETRY, CHANNELS, SCALE, LAYOUT, TYPE, BINDING, READING = range(7)
+
+
+@dataclass(frozen=True)
+class Family:
+    """Mistakes that differ only in a few numbers, which can be fitted."""
+
+    start: Callable[[], np.ndarray]
+    make: Callable[[np.ndarray], Mistake]
 
 
 @dataclass(frozen=True)
@@ -24,14 +35,28 @@ class Mistake:
     cpp: str
     feed: Change | None = None
     undo: Change | None = None
-    # Common enough to be tried in pairs. Within a pair, the lower step happens first.
-    step: int | None = None
+    step: int = BINDING
     # Flags that make this the right way to read an image, if that is how the model was trained.
     flags: str | None = None
     # Other mistakes often give the same output, as anything that wipes the input out or mirrors the result does.
     look_alike: bool = False
     # A fault of the engine that gives the same output, so that no replay can tell the two apart.
     rival: str | None = None
+    # A common one is tried first, and together with others. A rare one is tried last, if the model is small.
+    is_common: bool = False
+    rare: bool = False
+    # Where to go on from here, if this comes close.
+    nearby: Callable[[], Iterator[Mistake]] | None = None
+    family: Family | None = None
+    # How many of its numbers were fitted to the wrong output.
+    freedom: int = 0
+    # It works on the tensor for want of the photograph, so it can only come close, and is never a proof.
+    is_imitation: bool = False
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """Those that it changes, if it changes each by itself."""
+        return self.feed.names if isinstance(self.feed, _Each) else ()
 
 
 @dataclass(frozen=True)
@@ -42,8 +67,28 @@ class ObservedRun:
     feeds: Tensors
     expected: Tensors
     observed: Tensors
-    # The outputs that list what TopK, NMS or the like chose.
+    # The outputs that list what TopK, NMS or the like chose, and those that are outside their band.
     listed: Set[str] = frozenset()
+    wrong: Set[str] = frozenset()
+    # The sample's image file, as RGBA.
+    photo: np.ndarray | None = None
+    _origins: dict[str, Origin] = field(default_factory=dict)
+
+    def origin(self, name: str) -> Origin:
+        """How that input was made."""
+        if name not in self._origins:
+            self._origins[name] = origin_of(self.feeds[name], self.photo, self.case)
+        return self._origins[name]
+
+    @property
+    def guessed_values(self) -> bool:
+        """Whether trtlab read an image and was not told how to normalise it."""
+        case = self.case
+        return self.photo is not None and not (case.preprocess or case.image_mean or case.image_std)
+
+    def misread(self, suits: Callable[[str], object]) -> list[str]:
+        """The suitable outputs among the wrong ones. One reading is tried on all of them at once."""
+        return [name for name in self.observed if name in self.wrong and suits(name)]
 
     def targets(
         self,
@@ -66,14 +111,18 @@ class ObservedRun:
         return f"input {list(self.feeds).index(name) + 1}"
 
 
-def stated_normalisation(case: Case) -> tuple[Sequence[float], Sequence[float]] | None:
-    """The case's mean and deviation, if it gives either."""
-    return (case.image_mean or (0.0,), case.image_std or (1.0,)) if case.image_mean or case.image_std else None
+@dataclass(frozen=True)
+class _Each:
+    names: tuple[str, ...]
+    change: Callable[[np.ndarray], np.ndarray]
+
+    def __call__(self, tensors: Tensors) -> Tensors:
+        return tensors | {name: self.change(tensors[name]) for name in self.names}
 
 
-def each(names: list[str], change: Callable[..., np.ndarray], *more: object) -> Change:
+def each(names: Sequence[str], change: Callable[..., np.ndarray], *more: object) -> Change:
     """Applies `change(array, *more)` to the named tensors."""
-    return lambda tensors: {name: change(array, *more) if name in names else array for name, array in tensors.items()}
+    return _Each(tuple(names), lambda array: change(array, *more))
 
 
 def channel_axis(array: np.ndarray) -> int | None:

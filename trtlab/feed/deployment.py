@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from trtlab.base.builder_flags import BuilderFlags
+from trtlab.base.environment import describe_environment
 from trtlab.base.files import is_file
 from trtlab.base.tensors import Spec
 from trtlab.case import Case, parse_settings
 from trtlab.errors import InputError
+from trtlab.feed.trtexec_run import RANDOM_INPUTS, TrtexecRun
 from trtlab.formats.kit_result import KitResult, is_kit_result, read_kit_result
 from trtlab.formats.trtexec_flags import Command, read_command
 from trtlab.result import Note
@@ -20,6 +22,7 @@ KIT_SETTINGS = (
     *("precision", "typing", "tf32", "workspace", "optimization_level", "min_shapes", "opt_shapes", "max_shapes"),
     *("exporter", "exporter_optimizer", "opset", "dynamic_axes"),
     *("shapes", "seed", "image_scale", "image_mean", "image_std", "image_order"),
+    *("image_fit", "image_pad", "image_crop", "image_resize", "image_multiple"),
 )
 _TYPE_NAMES = {"float32": "fp32", "float64": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 
@@ -32,6 +35,7 @@ class Deployment:
     command: Command = Command()
     kits: tuple[KitResult, ...] = ()
     notes: tuple[Note, ...] = ()
+    run: TrtexecRun = field(default_factory=TrtexecRun)
 
     @classmethod
     def of(cls, case: Case) -> Deployment:
@@ -39,7 +43,10 @@ class Deployment:
         paths = [source.value for source in case.observed if isinstance(source.value, str)]
         kits = {path: read_kit_result(Path(path)) for path in paths if is_file(path) and is_kit_result(Path(path))}
         others = tuple(item for item in case.observed if not (isinstance(item.value, str) and item.value in kits))
-        if case.trtexec:
+        run = TrtexecRun.of(replace(case, observed=others))
+        if run.command and (case.trtexec or not kits):
+            command = run.command
+        elif case.trtexec:
             command = read_command(case.trtexec)
         else:
             command = _command_of(next(iter(kits.values()))) if kits else Command()
@@ -48,7 +55,18 @@ class Deployment:
         free["plugins"] = (*case.plugins, *map(_plugin_path, wanted.get("plugins", ())))
         overruled = [name for name, value in wanted.items() if name not in free and getattr(case, name) != value]
         notes = [Note(f"Your setting of {name} takes the place of the trtexec command's.") for name in overruled]
-        return cls(replace(case, observed=others, **free), command, tuple(kits.values()), tuple(notes))
+        settled = replace(case, observed=() if run.is_random else others, **free)
+        return cls(settled, command, tuple(kits.values()), (*notes, *run.notes), run)
+
+    @property
+    def gaps(self) -> list[Note]:
+        """Why the outputs that the user gave were left out."""
+        return [RANDOM_INPUTS] if self.run.is_random else []
+
+    def environment(self) -> dict[str, str]:
+        """For a page about recorded outputs: what their log says, and of this machine only the packages."""
+        packages = {name: version for name, version in describe_environment().items() if name != "cuDNN"}
+        return self.run.environment | packages
 
     def flags_for(self, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> BuilderFlags:
         """With the I/O formats tied to the tensors' names, so that they also fit pieces of the graph."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from trtlab.base.tensors import Spec, Tensors, cast, is_float, shape_text
 from trtlab.case import Case
 from trtlab.errors import InputError
+from trtlab.feed import dumped, padded
 from trtlab.feed.records import IN_MEMORY, Entry, dumped_name, gather
 from trtlab.formats.printed import slack_of_rounding
 
@@ -26,10 +27,25 @@ class Recorded:
 
 
 class Observed:
-    """The case's `observed` files, one set for each sample."""
+    """The case's `observed` files, one set for each sample.
 
-    def __init__(self, case: Case, output_count: int, sample_count: int) -> None:
-        self._samples = gather(case.observed, "output", in_series=output_count == 1 and sample_count > 1)
+    What they hold under the name of one of `inputs` is a dumped input. `formats` are trtexec's, by tensor.
+    """
+
+    def __init__(
+        self,
+        case: Case,
+        output_count: int,
+        sample_count: int,
+        inputs: Collection[str] = (),
+        formats: Mapping[str, str] | None = None,
+    ) -> None:
+        self._inputs, self._formats = {*inputs, *map(dumped_name, inputs)}, formats
+        buffers, outputs = dumped.parted(case.observed, inputs)
+        if not outputs:
+            raise InputError("--observed holds only dumped inputs. Add the outputs that your deployment gave for them.")
+        dumped.check(buffers, sample_count)
+        self._samples = gather(outputs, "output", in_series=output_count == 1 and sample_count > 1)
         if len(self._samples) != sample_count:
             raise InputError(
                 f"There are {sample_count} input samples but {len(self._samples)} observed. Give one for each input."
@@ -39,11 +55,17 @@ class Observed:
         self, index: int, expected: Tensors, dtypes: dict[str, str | None], lists: Sequence[Spec] = ()
     ) -> Recorded:
         """One sample's outputs, shaped like `expected`. The length of those in `lists` depends on the data."""
-        return fit_outputs(self._samples[index].read(), expected, dtypes, lists)
+        entries, inputs = self._samples[index].read(), self._inputs - expected.keys()
+        outputs = [entry for entry in entries if entry.loaded.name not in inputs]
+        return fit_outputs(outputs or entries, expected, dtypes, lists, self._formats)
 
 
 def fit_outputs(
-    entries: list[Entry], expected: Tensors, dtypes: dict[str, str | None], lists: Sequence[Spec] = ()
+    entries: list[Entry],
+    expected: Tensors,
+    dtypes: dict[str, str | None],
+    lists: Sequence[Spec] = (),
+    formats: Mapping[str, str] | None = None,
 ) -> Recorded:
     """Gives each entry its output's name, type and shape. Raises InputError where that is ambiguous."""
     if not expected:
@@ -54,7 +76,11 @@ def fit_outputs(
     recorded, specs = Recorded(), {spec.name: spec for spec in lists}
     for name, entry in _pair(entries, expected, dtypes, recorded.notes).items():
         like = _with_its_length(entry, expected[name], specs[name]) if name in specs else expected[name]
-        array = _typed(entry, name, like, dtypes[name], recorded.notes)
+        if found := padded.unpadded(entry.loaded, like, dtypes[name], (formats or {}).get(name, "")):
+            array = found[0]
+            recorded.notes.append(found[1])
+        else:
+            array = _typed(entry, name, like, dtypes[name], recorded.notes)
         shape = _shape(entry, array, name, like)
         recorded.outputs[name] = array.reshape(shape)
         if (slack := _slack(entry, array, expected[name])) is not None:

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import math
+import re
+
 import numpy as np
-from PIL import Image
 
 from trtlab.base.tensors import Spec, cast, is_float, shape_text
 from trtlab.case import Case
 from trtlab.errors import InputError
+from trtlab.feed.geometry import Geometry, Size
 
 _LOSSY = (".jpg", ".jpeg")
+# How ONNX Runtime and PyTorch report feature maps whose sizes do not meet.
+_SIZES_CLASH = re.compile(r"(?i)broadcast|mismatched dimensions|must match|sizes of tensors|Concat node")
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
@@ -24,13 +29,7 @@ def preprocess(rgba: np.ndarray, spec: Spec, case: Case, origin: str) -> tuple[n
     if channels not in (1, 3, 4):
         raise InputError(f"{origin} is an image, but {spec.name} takes {channels} channels. Give an .npy file.")
     steps = ["grey" if channels == 1 else case.image_order.upper() + ("A" if channels == 4 else "")]
-    order = [2, 1, 0, 3] if case.image_order == "bgr" else [0, 1, 2, 3]
-    pixels = _grey(rgba) if channels == 1 else rgba[..., order[:channels]]
-    size = tuple(own if isinstance(want, str) else want for want, own in zip((height, width), rgba.shape, strict=False))
-    if size != rgba.shape[:2]:
-        planes = [Image.fromarray(np.ascontiguousarray(plane)) for plane in np.moveaxis(pixels, -1, 0)]
-        pixels = np.stack([np.asarray(p.resize((size[1], size[0]), Image.Resampling.BILINEAR)) for p in planes], -1)
-        steps.append(f"resized to {shape_text(size)} (bilinear)")
+    pixels, exact = _sized(in_channels(rgba, channels, case.image_order), (height, width), case, steps)
     dtype = np.dtype(spec.dtype)
     floating = is_float(np.empty(0, dtype))
     scale = case.image_scale or (255 if floating else 1)
@@ -47,11 +46,44 @@ def preprocess(rgba: np.ndarray, spec: Spec, case: Case, origin: str) -> tuple[n
         pixels = np.repeat(pixels[None], 1 if isinstance(shape[0], str) else shape[0], 0)
     steps.append(f"{'channels last' if channels_last else 'channels first'}, {dtype.name}")
     array = np.ascontiguousarray(cast(pixels if floating else np.rint(pixels), dtype))
-    return (
-        array,
-        f"Images were read as {', '.join(steps)}.",
-        size == rgba.shape[:2] and not origin.lower().endswith(_LOSSY),
+    return array, f"Images were read as {', '.join(steps)}.", exact and not origin.lower().endswith(_LOSSY)
+
+
+def in_channels(rgba: np.ndarray, channels: int, order: str) -> np.ndarray:
+    """The picture with one, three or four channels, in `rgb` or `bgr` order."""
+    return _grey(rgba) if channels == 1 else rgba[..., ([2, 1, 0, 3] if order == "bgr" else [0, 1, 2, 3])[:channels]]
+
+
+def advised(error: InputError, case: Case) -> InputError:
+    """With the remedy, if the model fails as one does whose input has to halve evenly several times."""
+    message = str(error)
+    if not (case.inputs and _SIZES_CLASH.search(message)) or "--image-multiple" in message:
+        return error
+    return InputError(
+        f"{message} Models that shrink and enlarge an image often need its sides in multiples of 32 or 64. For image "
+        "files, add --image-multiple 32, or give the size with --shapes."
     )
+
+
+def _sized(
+    pixels: np.ndarray, wanted: tuple[int | str, int | str], case: Case, steps: list[str]
+) -> tuple[np.ndarray, bool]:
+    geometry, own, multiple = Geometry.of(case), (pixels.shape[0], pixels.shape[1]), case.image_multiple or 1
+    whole = math.ceil if geometry.pads else math.floor if geometry.fit == "crop" else round
+    height, width = (
+        max(1, whole(side * geometry.share / multiple)) * multiple if isinstance(want, str) else want
+        for want, side in zip(wanted, own, strict=True)
+    )
+    size: Size = (height, width)
+    if size == own and geometry.share == 1:
+        return pixels, True
+    # Where the model leaves both sides open, a letterbox only pads and a crop only cuts.
+    is_free = geometry.fit != "stretch" and all(isinstance(want, str) for want in wanted)
+    if is_free or geometry.frame(own, size)[0] == own:
+        steps.append(f"{geometry.words} to {shape_text(size)}")
+        return geometry.place(pixels, size), True
+    steps.append(f"{geometry.words} to {shape_text(size)} with {geometry.filter_words}")
+    return geometry.apply(pixels, size), case.image_resize is not None
 
 
 def _grey(rgba: np.ndarray) -> np.ndarray:

@@ -25,6 +25,8 @@ class Loaded:
     # How far printing may have moved each value.
     slack: np.ndarray | None = None
     role: Literal["input", "output"] | None = None
+    # It is one of trtexec's raw dumps, whose name gives a shape whatever the order in memory.
+    is_dump: bool = False
 
 
 # One set of tensors that belong together. A file holds one or, like Polygraphy's, several.

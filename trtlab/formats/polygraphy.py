@@ -27,6 +27,8 @@ def from_json(data: Any, path: Path) -> list[Record]:
     try:
         if isinstance(data, list):
             return [_record(feeds, path) for feeds in data]
+        if "lst" not in data:  # one iteration's inputs, as a folder of them has it
+            return [_record(data, path)]
         return [_record(iteration["outputs"], path) for iteration in _tensorrt_iterations(dict(data["lst"]), path)]
     except (KeyError, TypeError, ValueError, AttributeError):
         raise InputError(

@@ -11,10 +11,11 @@ import numpy as np
 
 from trtlab.base.tensors import dtype_named
 from trtlab.errors import InputError
+from trtlab.formats import vectorised
 from trtlab.formats.loaded import Loaded, Record
 from trtlab.formats.printed import parse_numbers, slack_at_usual_digits
 
-_LOG_PREFIX = re.compile(r"^\s*(\[[\d/:. -]{8,}\]\s*)?\[[IVWE]\] ?")
+_LOG_PREFIX = re.compile(r"^\s*(\[[\d/:. -]{8,}\]\s*)?\[([IVWE])\] ?")
 _LOG_HEADER = re.compile(r"(.+): \(((?:-?\d+(?:x-?\d+)*)?|scalar)\)")
 # Printed before the values of an output whose shape depends on the data, also in the middle of the JSON.
 _FINAL_SHAPE = r"Final shape is (\S*) reported by the output allocator\."
@@ -41,23 +42,37 @@ def from_export(data: list[dict[str, Any]], path: Path) -> list[Record]:
 
 def is_log(text: str) -> bool:
     """Also an excerpt of one."""
-    marked = (_LOG_PREFIX.sub("", line).strip() for line in text[:100_000].split("\n") if _LOG_PREFIX.match(line))
-    return "Output Tensors:" in text or "&&&& RUNNING" in text or any(map(_LOG_HEADER.fullmatch, marked))
+    if any(mark in text for mark in ("Output Tensors:", "&&&& RUNNING", "&&&& PASSED")):
+        return True
+    return any(map(_LOG_HEADER.fullmatch, messages(text[:100_000])))
+
+
+def messages(text: str) -> list[str]:
+    """trtexec's own lines of information, without their prefixes and without the library's."""
+    marked = ((_LOG_PREFIX.match(line), line) for line in text.split("\n"))
+    lines = (line[found.end() :].strip() for found, line in marked if found and found[2] == "I")
+    return [line for line in lines if not line.startswith("[TRT]")]
 
 
 def from_log(text: str, path: Path) -> list[Record]:
     """The outputs that the log prints last."""
     blocks: list[tuple[str, str, list[str]]] = []
     open_block = False
-    for raw_line in text.rpartition("Output Tensors:")[2].split("\n"):
-        line = _LOG_PREFIX.sub("", raw_line).strip()
+    # From 10.4 on, no heading parts the outputs from the verbose lines, of which some end in a shape too.
+    is_theirs = False
+    for raw_line in text.rpartition("&&&& RUNNING")[2].rpartition("Output Tensors:")[2].split("\n"):
+        prefix = _LOG_PREFIX.match(raw_line)
+        line = raw_line[prefix.end() if prefix else 0 :].strip()
+        is_theirs = (prefix[2] != "I" or line.startswith("[TRT]")) if prefix else is_theirs and not open_block
+        if is_theirs:
+            continue
         if header := _LOG_HEADER.fullmatch(line):
             blocks.append((header[1], header[2], []))
             open_block = math.prod(_dims(header[2])) > 0
         elif blocks and (final := re.match(_FINAL_SHAPE, line)):
             blocks[-1] = (blocks[-1][0], final[1], line[final.end() :].split())
             open_block = len(blocks[-1][2]) < math.prod(_dims(final[1]))
-        elif open_block and line and not line.startswith(("&&&&", "[TRT]")):
+        elif open_block and line and not line.startswith("&&&&"):
             # PowerShell wraps long lines, so values run on until the tensor is full.
             blocks[-1][2].extend(line.split())
             open_block = len(blocks[-1][2]) < math.prod(_dims(blocks[-1][1]))
@@ -68,7 +83,13 @@ def from_log(text: str, path: Path) -> list[Record]:
 
 def is_raw_dump(path: Path) -> bool:
     """By the file's name."""
-    return bool(_RAW_NAME.fullmatch(path.name))
+    return bool(_RAW_NAME.fullmatch(path.name)) and not path.name.startswith("._")
+
+
+def holds_raw_dumps(path: Path, role: str) -> bool:
+    """Whether it is a dump of an input or an output, or a folder with one."""
+    files = path.iterdir() if path.is_dir() else [path]
+    return any((found := _RAW_NAME.fullmatch(file.name)) and found[2].lower() == role for file in files)
 
 
 def from_raw(path: Path) -> list[Record] | None:
@@ -81,12 +102,16 @@ def from_raw(path: Path) -> list[Record] | None:
     except TypeError:
         return None
     shape, size = _dims(found[3]), path.stat().st_size
+    role: Literal["input", "output"] = "input" if found[2].lower() == "input" else "output"
+    # The buffer is dumped as it lies in memory, so with the padding of a vectorised format.
+    padded = [vectorised.room(shape, name) for name in vectorised.formats_of(shape)]
+    if size in [count * dtype.itemsize for count in padded if count > math.prod(shape)]:
+        return [[Loaded(found[1], np.fromfile(path, np.uint8), "bytes", role=role, is_dump=True)]]
     if size != math.prod(shape) * dtype.itemsize:
         raise InputError(
             f"{path} holds {size} bytes, but its name promises {math.prod(shape) * dtype.itemsize}. Copy it again."
         )
-    role: Literal["input", "output"] = "input" if found[2].lower() == "input" else "output"
-    return [[Loaded(found[1], np.fromfile(path, dtype).reshape(shape), role=role)]]
+    return [[Loaded(found[1], np.fromfile(path, dtype).reshape(shape), role=role, is_dump=True)]]
 
 
 def _dims(text: str) -> tuple[int, ...]:

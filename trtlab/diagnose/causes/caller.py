@@ -1,196 +1,162 @@
-"""The calling code is wrong: replays each known mistake, and accepts one only if it gives the wrong output."""
+"""The calling code is wrong: replays and fits mistakes, and accepts one only if it gives the wrong output."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
 
 from trtlab.base.progress import say
-from trtlab.base.tensors import Tensors, cast, digest_of, finite, is_half_array
+from trtlab.base.tensors import Tensors, cast, finite, is_half_array
 from trtlab.compare import chance, replay
+from trtlab.diagnose import rerun
+from trtlab.diagnose.causes import known_input
 from trtlab.diagnose.evidence import Diagnosis, Evidence
-from trtlab.diagnose.mistake import Mistake, ObservedRun, stated_normalisation
-from trtlab.diagnose.mistakes import (
-    binding_order,
-    channel_order,
-    input_dtype,
-    input_layout,
-    input_scale,
-    output_activation,
-    output_dtype,
-    output_layout,
-    partial_input,
-)
+from trtlab.diagnose.mistake import Mistake
+from trtlab.diagnose.replays import Reading, Replay, Replays, fed
+from trtlab.diagnose.slip_search import known_mistakes, search
 from trtlab.result import Cause, Finding
 
-# Misreadings of the output come first, since they need no run of the model; then the commonest slips of the input.
-MISTAKES: tuple[Callable[[ObservedRun], Iterator[Mistake]], ...] = (
-    output_layout.mistakes,
-    output_dtype.mistakes,
-    output_activation.mistakes,
-    binding_order.mistakes,
-    channel_order.mistakes,
-    input_scale.mistakes,
-    input_layout.mistakes,
-    partial_input.mistakes,
-    input_dtype.mistakes,
-)
-# Mistakes made together, in the order in which they happen.
-Combination = tuple[Mistake, ...]
-
-
-@dataclass(frozen=True)
-class _Fit:
-    """Mistakes whose replay gives the wrong output, at that distance from it."""
-
-    combination: Combination
-    distance: float
-    # What the network got, where that is not the right input.
-    feeds: Tensors | None = None
-
-    @property
-    def id(self) -> str:
-        return self.combination[0].id
-
-    @property
-    def words(self) -> str:
-        return ", and ".join(item.words for item in self.combination)
-
-
-class _Replays:
-    """Replays mistakes against one run, and counts them."""
-
-    def __init__(self, evidence: Evidence) -> None:
-        self._subject, self._trial = evidence.subject, evidence.trial
-        band = self._trial.band
-        run = ObservedRun(self._subject.case, self._trial.feeds, band.expected, self._trial.outputs, band.facts.listed)
-        known = [item for mistakes in MISTAKES for item in mistakes(run)]
-        self.slips = [item for item in known if item.feed]
-        self._readings = [(item, _undone(item, run.observed)) for item in known if item.undo]
-        self._right_input, self._seen = digest_of(run.feeds), set[tuple[str, str]]()
-        self.count = len(self._readings)
-
-    def misreadings(self) -> Iterator[_Fit]:
-        """Those that fit."""
-        trial = self._trial
-        gap = replay.distance(trial.outputs, trial.band.expected)
-        for mistake, outputs in self._readings:
-            distance = replay.distance(outputs, trial.band.expected)
-            if distance <= replay.CLOSER * gap and trial.band.judge(outputs, _slack(outputs, trial.slack)).inside:
-                yield _Fit((mistake,), distance)
-
-    def fitting(self, combinations: Iterable[Combination], misread_too: bool = True) -> Iterator[_Fit]:
-        """Those slips of the input that fit, alone or with a common misreading of the output."""
-        trial = self._trial
-        for combination in combinations:
-            feeds = _fed(combination, trial.feeds)
-            # Mistakes of different kinds can give the same input, and are then each other's rivals.
-            key = (combination[0].id, digest_of(feeds))
-            if key[1] == self._right_input or key in self._seen:
-                continue
-            self._seen.add(key)
-            self.count += 1
-            band = self._subject.band(feeds, trial.band.numerics)
-            ways = [(combination, trial.outputs, trial.slack)]
-            if misread_too and all(item.step for item in combination):
-                ways += [((*combination, m), seen, _slack(seen, trial.slack)) for m, seen in self._readings if m.step]
-            for mistakes, outputs, slack in ways:
-                if replay.recreates(band, outputs, trial.band.expected, slack):
-                    yield _Fit(mistakes, replay.distance(outputs, band.expected), feeds)
-                    break
+_KINDS = {
+    "input-layout": "the input's layout",
+    "input-dtype": "its type",
+    "channel-order": "the order of its channels",
+    "input-scale": "its scale and normalisation",
+    "input-geometry": "its resizing",
+    "binding-order": "the order of the bindings",
+    "stale-buffer": "buffers that were filled in part",
+    "output-layout": "the output's layout",
+    "output-dtype": "the output's type",
+    "output-activation": "a further activation",
+}
+# What happens before the buffer is filled, and so is ruled out by a dump of it that is right.
+_PREPROCESSING = ("channel-order", "input-scale", "input-geometry")
+# How much of the distance a geometry may leave and still be suspected.
+_SUSPICIOUS = 0.6
+_MOST_RIVALS = 40
+# An engine that gets one of these wrong shifts or blurs its output too.
+_RESAMPLING = {"Resize", "Upsample", "GridSample", "RoiAlign", "ConvTranspose"}
 
 
 def explain(evidence: Evidence) -> Diagnosis:
-    """Tries the misreadings of the output, then the slips of the input, alone and combined, and then the rivals."""
+    """Tries the input that the user dumped or suspects, the misreadings of the output, and the slips of the input."""
     say("replaying mistakes of calling code")
-    trial, replays = evidence.trial, _Replays(evidence)
-    fits = list(replays.misreadings()) or list(itertools.islice(replays.fitting(_combinations(replays.slips)), 1))
+    known = known_input.examine(evidence)
+    if known.diagnosis.doubt or (known.diagnosis.finding and known.diagnosis.finding.cause.proof == "reproduced"):
+        return known.diagnosis
+    found = _replayed(evidence, known.is_right)
+    is_proven = found.finding is not None and found.finding.cause.proof == "reproduced"
+    best = known.diagnosis if known.diagnosis.finding and not is_proven else found
+    return replace(best, experiments=[*known.diagnosis.experiments, *found.experiments])
+
+
+def _replayed(evidence: Evidence, input_is_right: bool) -> Diagnosis:
+    trial, run = evidence.trial, rerun.observed_run(evidence)
+    mistakes = [item for item in known_mistakes(run) if not (input_is_right and item.id in _PREPROCESSING)]
+    slips, misreadings = [item for item in mistakes if item.feed], [item for item in mistakes if item.undo]
+    replays = Replays(
+        trial.feeds,
+        run.expected,
+        [Reading(trial.outputs, trial.slack), *(_undone(evidence, item) for item in misreadings if item.is_common)],
+        lambda feeds: rerun.plain(evidence, feeds),
+        lambda feeds, reading: rerun.gives(evidence, feeds, reading.outputs, reading.slack),
+        run.listed,
+    )
+    fits = _misread(evidence, misreadings) or [*filter(None, [search(run, slips, replays, rerun.affordable(evidence))])]
     if not fits:
-        return Diagnosis(experiments=[f"None of {replays.count} mistakes of calling code recreates your output."])
-    if chance.could_be_chance(trial.band, trial.outputs, replays.count, trial.slack):
+        return _unproven(evidence, replays, misreadings)
+    tries, freedom = len(misreadings) + len(replays.made), sum(item.freedom for item in fits[0].slips)
+    if fits[0].fits_anything or chance.could_be_chance(trial.band, trial.outputs, tries, trial.slack, freedom):
         summary = (
             "Your output has too few telling values to single out a cause. Among other things, it results if "
             f"{fits[0].words}. Record a larger batch, or a tensor from before the last layer."
         )
         return Diagnosis(Finding(None, Cause(fits[0].id, "suspected", summary)), _experiments(fits[:1]))
-    fits += replays.fitting(_rivals(fits[0], replays.slips, chance.is_coarse(trial.outputs)), misread_too=False)
+    fits += _rivals(fits[0], slips, replays, chance.is_coarse(trial.outputs))
     closest = min(fit.distance for fit in fits)
     best, *others = [fit for fit in fits if replay.fits_as_well(fit.distance, closest)]
     # A mistake that explains the output alone is preferred to several that do so together.
-    if rival := next((f for f in others if f.id != best.id and len(f.combination) <= len(best.combination)), None):
+    if rival := next((f for f in others if f.id != best.id and len(f.mistakes) <= len(best.mistakes)), None):
         summary = (
             f"The calling code is likely wrong, but your output fits two mistakes equally well: {best.words}; or "
-            f"{rival.words}. Dump the input buffer just before inference, and compare it with the input."
+            f"{rival.words}. {known_input.DUMP_IT}"
         )
         return Diagnosis(Finding("caller", Cause(best.id, "suspected", summary)), _experiments([best, rival]))
-    if in_engine := best.combination[0].rival:
-        summary = f"Your output fits two faults equally well: {best.words} by your code, or {in_engine}."
+    if in_engine := _in_engine(evidence, best):
+        summary = f"Your output fits two faults equally well: in your code, {best.words}; or {in_engine}."
         return Diagnosis(Finding(None, Cause(best.id, "suspected", summary)), _experiments([best]))
-    return _proven(evidence, best)
+    seen = fed(best.slips, trial.feeds) if best.slips else None
+    return rerun.proven(evidence, best.id, best.words, best.mistakes, seen, _experiments([best]))
 
 
-def _rivals(fit: _Fit, slips: list[Mistake], coarse: bool) -> list[Combination]:
-    """Each replay runs the model, so an output with many values is held only against the likely look-alikes."""
-    return [(item,) for item in slips if item.id != fit.id and (coarse or item.look_alike)]
-
-
-def _combinations(mistakes: list[Mistake]) -> Iterator[Combination]:
-    """The simplest first: one mistake, then common ones in twos and threes."""
-    yield from ((item,) for item in mistakes)
-    steps = {
-        step: [item for item in mistakes if item.step == step] for step in sorted({m.step for m in mistakes if m.step})
-    }
-    for first, second in itertools.combinations(steps.values(), 2):
-        yield from itertools.product(first, second)
-    # An image straight from OpenCV is BGR, 0 to 255 and HWC at once.
-    yield from itertools.product(steps.get(1, [])[:2], steps.get(2, []), steps.get(3, [])[:1])
-
-
-def _fed(combination: Combination, feeds: Tensors) -> Tensors:
-    with np.errstate(all="ignore"):
-        for mistake in combination:
-            feeds = mistake.feed(feeds) if mistake.feed else feeds
-    return feeds
-
-
-def _undone(mistake: Mistake, observed: Tensors) -> Tensors:
+def _undone(evidence: Evidence, mistake: Mistake) -> Reading:
     assert mistake.undo is not None
-    return mistake.undo(observed)
-
-
-def _slack(outputs: Tensors, printed: Tensors) -> Tensors:
-    """Outputs found to be halves gain a slack of their own."""
-    slack = replay.slack_anywhere(printed)
+    outputs, slack = mistake.undo(evidence.trial.outputs), replay.slack_anywhere(evidence.trial.slack)
+    # Outputs that are found to be halves gain a slack of their own.
     for name, array in outputs.items():
         if is_half_array(array):
             step = finite(np.abs(cast(array, np.float32))) * float(ml_dtypes.finfo(array.dtype).eps)
             slack[name] = step + slack.get(name, 0)
-    return slack
+    return Reading(outputs, slack, mistake)
 
 
-def _experiments(fits: list[_Fit]) -> list[str]:
+def _misread(evidence: Evidence, misreadings: Sequence[Mistake]) -> list[Replay]:
+    """Those that fit. They need no run of the model."""
+    band, expected, fits = evidence.trial.band, evidence.trial.band.expected, []
+    gap = replay.distance(evidence.trial.outputs, expected)
+    for reading in (_undone(evidence, item) for item in misreadings):
+        distance = replay.distance(reading.outputs, expected)
+        if distance <= replay.CLOSER * gap and band.judge(reading.outputs, reading.slack).inside:
+            fits.append(Replay((), reading, distance, distance / gap if gap else 0.0))
+    return fits
+
+
+def _rivals(fit: Replay, slips: Sequence[Mistake], replays: Replays, coarse: bool) -> list[Replay]:
+    """Each replay runs the model, so an output with many values is held only against the likely look-alikes."""
+    alike = [item for item in slips if item.id != fit.id and (coarse or item.look_alike) and not item.is_imitation]
+    for item in alike if coarse else alike[:_MOST_RIVALS]:
+        replays.make((item,), misread_too=False)
+    others = [item for item in replays.made if item.id != fit.id and len(item.mistakes) == 1 and not item.is_imitation]
+    near = sorted((i for i in others if replay.fits_as_well(i.distance, fit.distance)), key=lambda item: item.distance)
+    return [item for item in near[:3] if replays.confirms(item)]
+
+
+def _in_engine(evidence: Evidence, fit: Replay) -> str | None:
+    """A fault of the engine that gives the same output."""
+    if len(fit.mistakes) > 1:
+        return None
+    trial, mistake = evidence.trial, fit.mistakes[0]
+    if mistake.freedom and replay.is_rescaled(trial.outputs, trial.band.expected, fit.distance):
+        return "something inside the engine scales and shifts the output"
+    return mistake.rival
+
+
+def _unproven(evidence: Evidence, replays: Replays, misreadings: Sequence[Mistake]) -> Diagnosis:
+    """What was ruled out and what came closest. A geometry need not fit exactly to be suspected."""
+    counts = Counter([*(item.id for item in replays.made), *(item.id for item in misreadings)])
+    kinds = ", ".join(f"{words} ({counts[kind]})" for kind, words in _KINDS.items() if counts[kind])
+    experiments = [f"None of {counts.total()} mistakes of calling code recreates your output: {kinds}."]
+    best = replays.closest(lambda item: not item.fits_anything)
+    if not best or best.left > _SUSPICIOUS or chance.is_coarse(evidence.trial.outputs):
+        return Diagnosis(experiments=experiments)
+    share = f"{min(0.99, 1 - best.left):.0%} of the difference"
+    experiments.append(f"The closest replay is that {best.words}. It accounts for {share}, which proves nothing.")
+    if best.id != "input-geometry":
+        return Diagnosis(experiments=experiments)
+    if doubt := rerun.doubt_of(best.words, best.mistakes):
+        return Diagnosis(Finding(None, Cause(best.id, "suspected", doubt)), experiments, doubt=doubt)
+    summary = f"It looks as if {best.words}: that accounts for {share}. "
+    photograph = "To prove it, give the photograph as --input, and the right preprocessing as --preprocess."
+    summary += photograph if best.is_imitation else known_input.DUMP_IT
+    is_shift = best.is_imitation and not best.slips[0].nearby and best.left > replay.CLOSER / 3
+    may_be_engine = is_shift and any(node.op_type in _RESAMPLING for node in evidence.subject.graph.graph)
+    cause = Cause(best.id, "suspected", summary, rerun.correction_of(best.mistakes))
+    seen: Tensors = fed(best.slips, evidence.trial.feeds)
+    return Diagnosis(Finding(None if may_be_engine else "caller", cause), experiments, tensors={"seen": seen})
+
+
+def _experiments(fits: list[Replay]) -> list[str]:
     return [f"Replayed on the reference, this gives your output within the band: {fit.words}." for fit in fits]
-
-
-def _proven(evidence: Evidence, fit: _Fit) -> Diagnosis:
-    combination, experiments = fit.combination, _experiments([fit])
-    case, flags = evidence.subject.case, next((item.flags for item in combination if item.flags), None)
-    if flags and evidence.subject.samples.from_images and not stated_normalisation(case):
-        doubt = (
-            "Your code normalises the image, and trtlab was not told to. If the model was trained so, run again "
-            f"with {flags}. If not, take the normalisation out."
-        )
-        return Diagnosis(Finding(None, Cause("input-scale", "reproduced", doubt)), experiments, doubt=doubt)
-    correction = {
-        "Python": "\n".join(dict.fromkeys(item.python for item in combination)),
-        "C++": "\n".join(dict.fromkeys(item.cpp for item in combination)),
-    }
-    engines = evidence.chain.of_kind("tensorrt", "engine-file")
-    engine_ran = any(run.is_right and not run.backend.advisory for run in engines)
-    opening = "The engine is right and the calling code is wrong" if engine_ran else "The calling code is wrong"
-    finding = Finding("caller", Cause(fit.id, "reproduced", f"{opening}: {fit.words}.", correction))
-    return Diagnosis(finding, experiments, tensors={} if fit.feeds is None else {"seen": fit.feeds})

@@ -1,29 +1,76 @@
-"""An output buffer that still holds the result of another sample."""
+"""A buffer that still holds another sample, or the result of one: whole, or in some rows of the batch."""
 
 from __future__ import annotations
 
+import numpy as np
+
+from trtlab.base.tensors import Tensors
 from trtlab.compare import chance, replay
+from trtlab.diagnose import rerun
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.result import Cause, Finding
 
 WAIT = {"Python": "stream.synchronize()  # after the copy, before reading", "C++": "cudaStreamSynchronize(stream);"}
 _COPY = {"Python": "return host_output.copy()", "C++": "return std::vector<float>(host, host + count);"}
+_ALL_ROWS = {
+    "Python": "cuda.memcpy_htod(device, batch)  # every row, in and out; or read only the rows that were filled",
+    "C++": "cudaMemcpy(device, host, batch * rowBytes, kind);",
+}
 _NEIGHBOURS = (-1, -2, 1)
 
 
 def explain(evidence: Evidence) -> Diagnosis:
     """Holds the output against the results of the neighbouring, first and last samples."""
-    subject, trial = evidence.subject, evidence.trial
-    near = dict.fromkeys([*(trial.sample + step for step in _NEIGHBOURS), 0, len(subject.samples) - 1])
-    others = [index for index in near if 0 <= index < len(subject.samples) and index != trial.sample]
-    for index in others:
-        band = subject.band(subject.samples[index], trial.band.numerics)
-        if replay.recreates(band, trial.outputs, trial.band.expected, trial.slack):
-            words = f"output for sample {trial.sample} is the result of sample {index}"
-            lucky = chance.could_be_chance(trial.band, trial.outputs, len(others), trial.slack)
+    samples, trial = evidence.subject.samples, evidence.trial
+    near = dict.fromkeys([*(trial.sample + step for step in _NEIGHBOURS), 0, len(samples) - 1])
+    others = {index: samples[index] for index in near if 0 <= index < len(samples) and index != trial.sample}
+    for index, feeds in others.items():
+        if rerun.gives(evidence, feeds, trial.outputs, trial.slack):
             # Only a buffer that is still shared can hold the result of a later call.
             kind, correction = ("shared", _COPY) if index > trial.sample else ("stale", WAIT)
-            summary = f"The {words}, as from a {kind} buffer."
-            cause = Cause("stale-buffer", "suspected" if lucky else "reproduced", summary, correction)
-            return Diagnosis(Finding(None if lucky else "caller", cause), [f"Within the band, your {words}."])
+            words = f"output for sample {trial.sample} is the result of sample {index}"
+            return _found(evidence, words, kind, correction, len(others))
+    earlier = {index: feeds for index, feeds in others.items() if index < trial.sample}
+    if (sources := _sources_of_rows(evidence, earlier)) and trial.sample in sources and len(set(sources)) > 1:
+        batches = {**earlier, trial.sample: trial.feeds}
+        mixed = {
+            name: np.stack([batches[index][name][row] for row, index in enumerate(sources)])
+            if array.shape[:1] == (len(sources),)
+            else array
+            for name, array in trial.feeds.items()
+        }
+        if rerun.gives(evidence, mixed, trial.outputs, trial.slack):
+            stale = [row for row, index in enumerate(sources) if index != trial.sample]
+            words = (
+                f"output for sample {trial.sample} has {len(stale)} of its {len(sources)} batch rows left from earlier "
+                f"ones, such as row {stale[0]} from sample {sources[stale[0]]}"
+            )
+            return _found(evidence, words, "stale", _ALL_ROWS, len(others) + 1)
     return Diagnosis()
+
+
+def _sources_of_rows(evidence: Evidence, earlier: dict[int, Tensors]) -> list[int]:
+    """For each row of the batch, the sample whose result it is most like."""
+    trial = evidence.trial
+    counts = {array.shape[:1] for array in trial.outputs.values()}
+    if len(counts) != 1 or counts <= {(), (1,)} or not any(a.shape[:1] in counts for a in trial.feeds.values()):
+        return []
+    alike = {i: feeds for i, feeds in earlier.items() if all(a.shape == trial.feeds[n].shape for n, a in feeds.items())}
+    results = {trial.sample: trial.band.expected}
+    results |= {index: outputs for index, feeds in alike.items() if (outputs := rerun.plain(evidence, feeds))}
+
+    def row_of(outputs: Tensors, row: int) -> Tensors:
+        return {name: np.atleast_1d(outputs[name])[row : row + 1] for name in trial.outputs}
+
+    return [
+        min(results, key=lambda index: replay.distance(row_of(trial.outputs, row), row_of(results[index], row)))
+        for row in range(counts.pop()[0] if len(results) > 1 else 0)
+    ]
+
+
+def _found(evidence: Evidence, words: str, kind: str, correction: dict[str, str], tries: int) -> Diagnosis:
+    trial = evidence.trial
+    lucky = chance.could_be_chance(trial.band, trial.outputs, tries, trial.slack)
+    summary = f"The {words}, as from a {kind} buffer."
+    cause = Cause("stale-buffer", "suspected" if lucky else "reproduced", summary, correction)
+    return Diagnosis(Finding(None if lucky else "caller", cause), [f"Within the band, your {words}."])

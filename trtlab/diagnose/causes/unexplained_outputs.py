@@ -1,9 +1,18 @@
-"""Nothing fits the user's outputs: says what is known, and what to collect next."""
+"""Nothing fits the user's outputs: says what was ruled out, and the one thing to collect next."""
 
 import numpy as np
 
+from trtlab.diagnose.causes import known_input
 from trtlab.diagnose.evidence import Diagnosis, Evidence
+from trtlab.diagnose.origin import picture_axis
+from trtlab.formats import prepared
 from trtlab.result import Cause, Finding
+
+_RUN_ENGINE = (
+    f"Run your engine on the same input with trtexec, as {prepared.FOLDER}/{prepared.COMMANDS} in the result folder "
+    "shows, and give its outputs as --observed: that tells the engine from the code that runs it."
+)
+_GIVE_ENGINE = "Give the engine file as --engine, where it can run: that tells whether it was built from this model."
 
 
 def explain(evidence: Evidence) -> Diagnosis:
@@ -12,16 +21,27 @@ def explain(evidence: Evidence) -> Diagnosis:
     if any(np.array_equal(output, feed) for output in trial.outputs.values() for feed in trial.feeds.values()):
         summary = "Your output equals the input. Check which file you gave, and which buffer your code copies back."
         return Diagnosis(Finding("caller", Cause("unknown", "suspected", summary)))
-    summary = "No known mistake or operator fault recreates your output. "
-    dump = "Dump the input buffer just before inference and give that as --input"
+    has_picture = any(picture_axis(array) is not None for array in trial.feeds.values())
+    slips = "layout, type, channel order, normalisation and resizing" if has_picture else "layout, type and scale"
+    input_is_right = known_input.is_right(evidence, known_input.dumps_of(evidence))
+    ruled_out = [
+        f"the usual slips in the input's {slips}",
+        "the usual misreadings of the output",
+        "the known faults of operators",
+        *["your preprocessing, since the dumped input is right"] * input_is_right,
+        *["your own suspicion"] * bool(evidence.subject.case.suspect),
+    ]
+    summary = f"Nothing that was replayed gives your output. Ruled out: {'; '.join(ruled_out)}. "
     if "engine-file" in right:
-        summary += f"Your engine file is right here, so the calling code is wrong. {dump}."
+        summary += "Your engine file is right here, so the calling code is wrong. "
+    elif "tensorrt" in right:
+        summary += "A fresh engine is right here. "
+    if not input_is_right:
+        summary += known_input.DUMP_IT
+    elif "engine-file" in right:
+        summary += "Dump the output buffer's raw bytes straight after the stream is done, and give those as --observed."
     else:
-        summary += "A fresh engine is right here. " if "tensorrt" in right else ""
-        summary += (
-            f"{dump}. Then run your engine on it with `trtexec --loadEngine --loadInputs --exportOutput` "
-            "and give that as --observed: if it is right, the calling code is at fault; if not, the engine is."
-        )
+        summary += _GIVE_ENGINE if evidence.subject.deployment.run.environment else _RUN_ENGINE
     finding = Finding("caller" if "engine-file" in right else None, Cause("unknown", "suspected", summary))
-    doubt = f"trtlab resized or decoded the image itself, and your code may get other pixels. {dump}."
-    return Diagnosis(finding, doubt=None if evidence.subject.samples.exact else doubt)
+    doubt = f"trtlab resized or decoded the image itself, and your code may get other pixels. {known_input.DUMP_IT}"
+    return Diagnosis(finding, doubt=None if evidence.subject.samples.exact or input_is_right else doubt)

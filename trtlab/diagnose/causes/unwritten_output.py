@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 import numpy as np
 
 from trtlab.base.tensors import cast, is_float
 from trtlab.compare import replay
 from trtlab.compare.measure import deviation
 from trtlab.compare.noise import is_whole
+from trtlab.diagnose import rerun
 from trtlab.diagnose.causes.stale_buffer import WAIT
 from trtlab.diagnose.evidence import Diagnosis, Evidence
+from trtlab.formats import trtexec
 from trtlab.result import Cause, Finding
 
 _WHOLE = {
     "Python": "context.set_input_shape(name, x.shape)  # and size every buffer and copy by it",
     "C++": "size_t bytes = volume(context->getTensorShape(name)) * sizeof(float);",
 }
+_UNCOPIED = (
+    "trtexec's raw dump is all zeros, as it always is where trtexec does not copy the outputs back from the GPU. "
+    "From TensorRT 11 on, add --includeDataTransfers; before that, leave out --noDataTransfers."
+)
 _FEWEST_VALUES, _COMMON_SHARE = 2, 0.1
 
 
@@ -47,6 +55,8 @@ def explain(evidence: Evidence) -> Diagnosis:
     if not signs or not trial.band.judge(mended, replay.slack_anywhere(trial.slack)).inside:
         return Diagnosis()
     start, words = signs[0]
+    if start == 0 and _may_be_uncopied(evidence):
+        return Diagnosis(Finding(None, Cause("stale-buffer", "suspected", _UNCOPIED)), doubt=_UNCOPIED)
     experiments = [f"Apart from this, your output is within the band: {words}."]
     if natural or (start == 0 and _follows_from_empty_inputs(evidence)):
         summary = f"Perhaps {words}. But the model can give such values itself, so another fault may have too."
@@ -55,12 +65,18 @@ def explain(evidence: Evidence) -> Diagnosis:
     return Diagnosis(Finding("caller", cause), experiments)
 
 
+def _may_be_uncopied(evidence: Evidence) -> bool:
+    """Whether the zeros come from trtexec's raw dumps, and no log says that it copied its outputs back."""
+    subject = evidence.subject
+    paths = [Path(source.value) for source in subject.case.observed if isinstance(source.value, str)]
+    return not subject.deployment.run.transfers and any(trtexec.holds_raw_dumps(path, "output") for path in paths)
+
+
 def _follows_from_empty_inputs(evidence: Evidence) -> bool:
     """A model without biases turns zeros into zeros, so the fault may as well lie before it or inside it."""
     trial = evidence.trial
     empty = {name: np.zeros_like(array) for name, array in trial.feeds.items()}
-    band = evidence.subject.band(empty, trial.band.numerics)
-    return replay.recreates(band, trial.outputs, trial.band.expected, trial.slack)
+    return rerun.gives(evidence, empty, trial.outputs, trial.slack)
 
 
 def _could_be_computed(filler: np.ndarray, right: np.ndarray, allowed: np.ndarray) -> bool:

@@ -5,12 +5,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from trtlab.diagnose.mistake import Mistake, ObservedRun, channel_axis, each, into_buffer
+from trtlab.diagnose.mistake import LAYOUT, Mistake, ObservedRun, channel_axis, each, into_buffer
+from trtlab.formats import vectorised
 
 _CONTIGUOUS = "x = np.ascontiguousarray(x)  # after every transpose, slice or flip"
 _PLANAR = "buffer[(c * H + y) * W + x] = pixel(y, x, c);"
 _INTERLEAVED = "buffer[(y * W + x) * C + c] = pixel(y, x, c);"
 _ROW_MAJOR = "*buffer++ = value(i, j, k);  // loops in the model's order of axes, the last innermost"
+ASK_FORMAT = (
+    "assert engine.get_tensor_format(name) == trt.TensorFormat.LINEAR  # or build without the I/O format",
+    "buffer[((c / V) * H * W + y * W + x) * V + c % V]  // in CHW<V>; in HWC8: [(y * W + x) * ceil8(C) + c]",
+)
 _PITCH_BYTES = (64, 256, 512)
 
 
@@ -20,6 +25,7 @@ def mistakes(run: ObservedRun) -> Iterator[Mistake]:
         for which, names in run.targets(rank=rank):
             yield from _orders(which, names, rank)
             yield from _views(which, names, run.feeds[names[0]])
+            yield from _vectorised(which, names, run.feeds[names[0]])
 
 
 def axis_orders(rank: int) -> dict[tuple[int, ...], str]:
@@ -48,10 +54,20 @@ def _orders(which: str, names: list[str], rank: int) -> Iterator[Mistake]:
         if order == tuple(reversed(range(rank))):  # such an array has the right shape
             python = "x = np.ascontiguousarray(x)"
         cpp = _PLANAR if order == (0, 2, 3, 1) else _INTERLEAVED if order == (0, 3, 1, 2) else _ROW_MAJOR
-        step = 3 if index < 2 else None
-        yield Mistake(
-            "input-layout", f"{which} lay in memory {words}", python, cpp, feed, step=step, look_alike=not index
-        )
+        said = f"{which} lay in memory {words}"
+        yield Mistake("input-layout", said, python, cpp, feed, step=LAYOUT, is_common=index < 2, look_alike=not index)
+
+
+def _vectorised(which: str, names: list[str], first: np.ndarray) -> Iterator[Mistake]:
+    def misread(array: np.ndarray, name: str) -> np.ndarray:
+        if name not in vectorised.formats_of(array.shape):
+            return array
+        buffer = into_buffer(array, np.empty(vectorised.room(array.shape, name), array.dtype))
+        return np.ascontiguousarray(vectorised.unpacked(buffer, array.shape, name))
+
+    for name in vectorised.formats_of(first.shape):
+        words = f"{which} was written in plain order, but the engine takes it in the {name.upper()} format"
+        yield Mistake("input-layout", words, *ASK_FORMAT, each(names, misread, name), step=LAYOUT)
 
 
 def _views(which: str, names: list[str], first: np.ndarray) -> Iterator[Mistake]:
@@ -68,7 +84,8 @@ def _views(which: str, names: list[str], first: np.ndarray) -> Iterator[Mistake]
             f"x = np.flip(x, {axes}).copy()",
             f"cv::flip(image, image, {code});",
             feed,
-            step=3 if code == 0 else None,
+            step=LAYOUT,
+            is_common=code == 0,
             look_alike=code >= 0,
         )
     for turns in (1, -1):

@@ -1,79 +1,200 @@
-"""Pixels on another scale, or normalised otherwise, than the model was trained for."""
+"""Values on another scale, or normalised otherwise, than the model was trained for."""
 
-from collections.abc import Callable, Iterator, Sequence
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trtlab.base.tensors import cast, is_float
-from trtlab.diagnose.mistake import Mistake, ObservedRun, channel_axis, each, stated_normalisation
+from trtlab.base.tensors import cast, finite, is_float
+from trtlab.diagnose import normalisation as known
+from trtlab.diagnose.mistake import SCALE, Family, Mistake, ObservedRun, channel_axis, each
+from trtlab.diagnose.normalisation import BYTES, CLIP, HALF, IMAGENET, MNIST, UNIT, Normalisation
+from trtlab.diagnose.origin import picture_axis
 
-IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
-_CLIP = ((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711))
-_HALF, _MNIST = ((0.5,), (0.5,)), ((0.1307,), (0.3081,))
-_KNOWN = {
-    "ImageNet's mean and deviation": IMAGENET,
-    "0.5 and 0.5, to -1 to 1": _HALF,
-    "CLIP's mean and deviation": _CLIP,
-    "MNIST's mean and deviation": _MNIST,
-}
-_ONCE_TOO_OFTEN = "was normalised once too often, with {}"
-_FLAGS = {
-    _ONCE_TOO_OFTEN.format(name): f"--image-mean {','.join(map(str, mean))} --image-std {','.join(map(str, std))}"
-    for name, (mean, std) in _KNOWN.items()
-}
-_Change = Callable[[np.ndarray], np.ndarray]
+# A fit is this exact, as a share of the way from black to white, or of the values' spread.
+_FITTED = 0.012
+_MOST_CHANNELS = 6
 
 
 def mistakes(run: ObservedRun) -> Iterator[Mistake]:
-    """Common factors, and well-known normalisations left out, repeated or done in part."""
+    """Common factors, and the well-known normalisations in each other's place, repeated or done in part."""
     for which, names in run.targets(lambda array: is_float(array) or array.ndim >= 3):
-        for words, correction, change, common in _changes(run):
-            feed = each(names, lambda array, change: cast(change(cast(array, np.float32)), array.dtype), change)
-            step, flags = 2 if common else None, _FLAGS.get(words)
-            yield Mistake("input-scale", f"{which} {words}", correction, f"{correction};", feed, step=step, flags=flags)
+        scaling = _Scaling(run, which, names)
+        source = run.origin(names[0]).normalisation
+        if source:
+            yield from (scaling.between(source, other, common) for other, common in _others(source, scaling.channels))
+        for words, python, scale, offset, common in _factors(run.feeds[names[0]], source):
+            yield scaling.mistake(np.array([scale]), np.array([offset]), words, python, f"{python};", common)
+        for assumed in (IMAGENET, HALF, UNIT, CLIP, MNIST) if not run.origin(names[0]).is_certain else ():
+            # What the tensor seems to be may deceive. With nothing better, it is most likely one of the first two.
+            is_likely = source is None and assumed in (IMAGENET, HALF) and picture_axis(run.feeds[names[0]]) is not None
+            for other, common in _others(assumed, scaling.channels) if assumed != source else ():
+                found = scaling.between(assumed, other, common and is_likely and other in (UNIT, BYTES))
+                yield from [replace(found, rare=not found.is_common)] if common else ()
 
 
-def per_channel(array: np.ndarray, values: Sequence[float]) -> np.ndarray:
-    """`values`, shaped to broadcast over the array's colours."""
-    axis = channel_axis(array)
-    if axis is None or len(values) != array.shape[axis]:
-        return np.asarray(np.mean(values), np.float32)
-    return np.array(values, np.float32).reshape([-1 if other == axis else 1 for other in range(array.ndim)])
+def unchanged(run: ObservedRun, swapped: bool) -> Iterator[Mistake]:
+    """Where the fit of any scale and offset starts. `swapped`: red and blue have changed places before."""
+    for which, names in run.targets(is_float):
+        if not swapped or channel_axis(run.feeds[names[0]]) is not None:
+            yield _Scaling(run, which, names, swapped).fitted(np.ones(1), np.zeros(1))
 
 
-def _changes(run: ObservedRun) -> Iterator[tuple[str, str, _Change, bool]]:
-    yield "was on a scale of 0 to 255, not 0 to 1", "x = x / 255.0", lambda x: x * 255, True
-    yield "was divided by 255 once too often", "x = x * 255.0", lambda x: x / 255, True
-    yield "was on the scale of 16-bit integers, not -1 to 1", "x = x / 32768.0", lambda x: x * 32768, False
-    yield "was inverted", "x = white - x", lambda x: (255 if x.max() > 16 else 1) - x, False
-    if stated := stated_normalisation(run.case):
-        yield from _normalisations("the stated mean and deviation", *stated)
-    for name, (mean, std) in _KNOWN.items():
-        yield from _normalisations(name, mean, std)
+def _factors(array: np.ndarray, source: Normalisation | None) -> Iterator[tuple[str, str, float, float, bool]]:
+    white = 255 if array.max() > 16 else 1
+    yield "was on a scale of 0 to 255, not 0 to 1", "x = x / 255.0", 255, 0, source in (None, UNIT)
+    yield "was divided by 255 once too often", "x = x * 255.0", 1 / 255, 0, source in (None, UNIT, BYTES)
+    yield "was inverted", "x = white - x", -1, white, False
+    if picture_axis(array) is None:
+        yield "was on the scale of 16-bit integers, not -1 to 1", "x = x / 32768.0", 32768, 0, False
 
 
-def _normalisations(name: str, mean: Sequence[float], std: Sequence[float]) -> Iterator[tuple[str, str, _Change, bool]]:
-    def apply(x: np.ndarray) -> np.ndarray:
-        return (x - per_channel(x, mean)) / per_channel(x, std)
+def _others(source: Normalisation, channels: int) -> Iterator[tuple[Normalisation, bool]]:
+    """What code may do in the place of `source`, and whether that is common."""
+    yield from ((other, True) for other in (UNIT, BYTES, IMAGENET, HALF))
+    yield from ((other, False) for other in known.known(channels))
+    mean, std = source.arrays(channels)
+    parts = [(mean / 255, std / 255), (mean[::-1], std), (mean[::-1], std[::-1]), (mean + mean * std, std * std)]
+    rarer = [(mean, std * 0 + 1), (mean * 0, std), (mean, std * 0 + 1 / 255), (std, mean)]
+    if source in (UNIT, BYTES):  # another normalisation, with no division by 255 before it
+        parts = [(m / 255, s / 255) for m, s in (other.arrays(channels) for other in (IMAGENET, HALF))]
+    for index, (other_mean, other_std) in enumerate([*parts, *rarer]):
+        if other_std.all():
+            yield Normalisation.of(other_mean, other_std), index < len(parts)
 
-    def undo(x: np.ndarray) -> np.ndarray:
-        return x * per_channel(x, std) + per_channel(x, mean)
 
-    common = (mean, std) not in (_CLIP, _MNIST)
-    full = "x = (pixel / 255.0 - mean) / std"
-    yield f"was not normalised with {name}", "x = (x - mean) / std", undo, common
-    yield _ONCE_TOO_OFTEN.format(name), "x = x * std + mean", apply, common
-    yield f"held pixels of 0 to 255, not normalised with {name}", full, lambda x: undo(x) * 255, common
-    yield f"was normalised with {name} but not divided by 255 first", full, lambda x: apply(undo(x) * 255), common
-    if not common:  # its parts are mere factors and shifts, which many other faults resemble
-        return
-    yield f"was 0 to 255 and normalised with {name}", "x = pixel / 255.0", lambda x: apply(x * 255), False
-    yield f"lacked the division of {name}", "x = x / std", lambda x: x * per_channel(x, std), False
-    yield (
-        f"lacked the subtraction of {name}",
-        "x = x - mean / std",
-        lambda x: x + per_channel(x, mean) / per_channel(x, std),
-        False,
-    )
-    yield f"had the mean of {name} taken off", "x = x + mean", lambda x: x - per_channel(x, mean), False
-    yield f"was -1 to 1, not normalised with {name}", full, lambda x: undo(x) * 2 - 1, False
+@dataclass(frozen=True)
+class _Scaling:
+    """Mistakes that multiply each channel of the named inputs by one number, and add another."""
+
+    run: ObservedRun
+    which: str
+    names: list[str]
+    swapped: bool = False
+
+    @property
+    def channels(self) -> int:
+        """One, for an input that has none."""
+        first = self.run.feeds[self.names[0]]
+        return 1 if (axis := _axis(first)) is None else first.shape[axis]
+
+    def between(self, source: Normalisation, other: Normalisation, common: bool = False) -> Mistake:
+        """`other` is done where `source` should be."""
+        (mean, std), (other_mean, other_std) = source.arrays(self.channels), other.arrays(self.channels)
+        scale, offset = std / other_std, (mean - other_mean) / other_std
+        order = ""
+        if np.ptp(mean) > 0.01 and any(other.is_like(Normalisation(tuple(mean[::-1]), s)) for s in _both_ways(std)):
+            order = ", for the means are in BGR order (or the reverse)"
+        words = f"was normalised otherwise{order}: your code {other.words}, where the right way {source.words}"
+        found = self.mistake(scale, offset, words, source.code("Python"), source.code("C++"), common)
+        is_guess = self.run.guessed_values and any(np.round(other_mean, 3))
+        return replace(found, flags=other.flags if is_guess else None)
+
+    def mistake(
+        self, scale: np.ndarray, offset: np.ndarray, words: str, python: str, cpp: str, common: bool
+    ) -> Mistake:
+        """With the family of all others, starting at this one."""
+        if self.run.case.private and "normalised" in words:  # a data set's statistics are the user's
+            words, python = "was normalised otherwise", "x = (pixel / 255.0 - mean) / std"
+            cpp = f"{python};"
+        feed = each(self.names, _scaled, scale, offset)
+        family = self._family(scale, offset) if is_float(self.run.feeds[self.names[0]]) and scale.min() > 0 else None
+        return Mistake(
+            "input-scale", f"{self.which} {words}", python, cpp, feed, step=SCALE, is_common=common, family=family
+        )
+
+    def fitted(self, scale: np.ndarray, offset: np.ndarray) -> Mistake:
+        """In the user's terms, as far as the right normalisation or the wrong one can be told."""
+        scale, offset = (np.resize(values, self.channels) for values in (scale, offset))
+        if pair := self._in_pixels(scale, offset):
+            found = self.between(*pair)
+            if not self.run.origin(self.names[0]).is_certain and not self.run.case.private:
+                found = replace(found, words=f"{found.words}, to judge by the input's range")
+        else:
+            factor, added = (", ".join(f"{value:.3g}" for value in values) for values in (scale, offset))
+            words = f"was normalised otherwise: channel by channel, it is the right one times {factor}, plus {added}"
+            python = f"x = (x - np.float32([{added}])) / np.float32([{factor}])  # channels last"
+            cpp = f"float added[] = {{{added}}}, factor[] = {{{factor}}};\nx = (x - added[c]) / factor[c];"
+            found = self.mistake(scale, offset, words, python, cpp, False)
+        # Scaling a layer's weights does the same as a bare factor does.
+        moved = np.abs(offset / scale).max() / self._spread[1].max()
+        is_factor = max(np.ptp(scale) / scale.max(), moved) < _FITTED
+        rival = "the weights of the engine's first layer are scaled" if is_factor and not self.swapped else None
+        feed, family = each(self.names, _scaled, scale, offset), self._family(scale, offset)
+        return replace(found, feed=feed, family=family, rival=rival, freedom=2 * self.channels)
+
+    @functools.cached_property
+    def _values(self) -> np.ndarray:
+        """With a column for each channel."""
+        first = finite(cast(self.run.feeds[self.names[0]], np.float32))
+        return np.moveaxis(first, _axis(first) or 0, -1).reshape(-1, self.channels)
+
+    @functools.cached_property
+    def _ends(self) -> np.ndarray:
+        return np.stack([self._values.min(0), self._values.max(0)])
+
+    @functools.cached_property
+    def _spread(self) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the deviation of each channel."""
+        mean, std = self._values.mean(0, np.float64), self._values.std(0, np.float64)
+        return mean, np.where(std > 0, std, np.abs(mean) + 1)
+
+    def _family(self, scale: np.ndarray, offset: np.ndarray) -> Family:
+        """Each channel's parameters are the logarithm of its factor, and how many deviations its middle moves."""
+
+        def start() -> np.ndarray:
+            mean, std = self._spread
+            return np.concatenate([np.log(np.resize(scale, len(mean))), (scale * mean + offset - mean) / (scale * std)])
+
+        def make(parameters: np.ndarray) -> Mistake:
+            (mean, std), (logarithm, move) = self._spread, np.split(parameters, 2)
+            factor = np.exp(logarithm)
+            return self.fitted(factor, mean + factor * (move * std - mean))
+
+        return Family(start, make)
+
+    def _in_pixels(self, scale: np.ndarray, offset: np.ndarray) -> tuple[Normalisation, Normalisation] | None:
+        origin = self.run.origin(self.names[0])
+        if picture_axis(self.run.feeds[self.names[0]]) is None:
+            return None
+        pair = None
+        if source := origin.normalisation:
+            mean, std = source.arrays(self.channels)
+            found = Normalisation(tuple(mean - offset * std / scale), tuple(std / scale))
+            near = [item for item, _ in _others(source, self.channels) if item.is_like(found, _FITTED / 2)]
+            pair = source, next(iter(near), found)
+            if near or origin.is_certain:
+                return pair
+        # The right normalisation may be the user's own, and the wrong one well known.
+        ends = (self._ends[:, ::-1] if self.swapped else self._ends) * scale + offset
+        other = max(known.known(self.channels), key=lambda item: item.span_in(ends))
+        if pair or other.span_in(ends) < 200:
+            return pair
+        other_mean, other_std = other.arrays(self.channels)
+        order = slice(None, None, -1 if self.swapped else 1)
+        return Normalisation(tuple((other_mean + offset * other_std)[order]), tuple((scale * other_std)[order])), other
+
+
+def _both_ways(values: np.ndarray) -> list[tuple[float, ...]]:
+    return [tuple(values), tuple(values[::-1])]
+
+
+def _axis(array: np.ndarray) -> int | None:
+    for axis in (picture_axis(array), channel_axis(array)):
+        if axis is not None:
+            return axis
+    return 1 if array.ndim >= 3 and array.shape[1] <= _MOST_CHANNELS else None
+
+
+def _scaled(array: np.ndarray, scale: np.ndarray, offset: np.ndarray) -> np.ndarray:
+    axis = _axis(array)
+
+    def spread(values: np.ndarray) -> np.ndarray:
+        if axis is None or len(values) != array.shape[axis]:
+            return np.asarray(values.mean(), np.float32)
+        return values.astype(np.float32).reshape([-1 if other == axis else 1 for other in range(array.ndim)])
+
+    return cast(cast(array, np.float32) * spread(scale) + spread(offset), array.dtype)

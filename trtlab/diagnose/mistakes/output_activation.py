@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from trtlab.base.tensors import cast, is_float
+from trtlab.base.tensors import Tensors, cast, is_float
 from trtlab.diagnose.mistake import Mistake, ObservedRun, each
 
 _PYTHON, _CPP = "scores = output  # as the engine gives it", "float score = output[i];"
@@ -12,15 +12,23 @@ _PYTHON, _CPP = "scores = output  # as the engine gives it", "float score = outp
 
 def mistakes(run: ObservedRun) -> Iterator[Mistake]:
     """Only for outputs that lie between 0 and 1."""
-    for name, values in run.observed.items():
-        right = run.expected[name]
-        if values.shape != right.shape or not is_float(values) or not np.all((values > 0) & (values < 1)):
-            continue
-        words = "the output went through a {} that the model does not have, or has already"
-        yield Mistake("output-activation", words.format("sigmoid"), _PYTHON, _CPP, undo=each([name], _logit))
-        for axis in sorted({1, values.ndim - 1} & set(range(values.ndim))):
-            undo = each([name], _before_softmax, right, axis)
-            yield Mistake("output-activation", words.format("softmax"), _PYTHON, _CPP, undo=undo)
+
+    def is_probability(name: str) -> bool:
+        values = run.observed[name]
+        return (
+            values.shape == run.expected[name].shape and is_float(values) and bool(np.all((values > 0) & (values < 1)))
+        )
+
+    if not (names := run.misread(is_probability)):
+        return
+    words = "the output went through a {} that the model does not have, or has already"
+    yield Mistake("output-activation", words.format("sigmoid"), _PYTHON, _CPP, undo=each(names, _logit))
+    for axis in (1, -1):
+
+        def undo(observed: Tensors, axis: int = axis) -> Tensors:
+            return observed | {name: _before_softmax(observed[name], run.expected[name], axis) for name in names}
+
+        yield Mistake("output-activation", words.format("softmax"), _PYTHON, _CPP, undo=undo)
 
 
 def _logit(values: np.ndarray) -> np.ndarray:
@@ -31,7 +39,7 @@ def _logit(values: np.ndarray) -> np.ndarray:
 def _before_softmax(values: np.ndarray, right: np.ndarray, axis: int) -> np.ndarray:
     """Softmax loses the scores' common level, which is taken from the reference."""
     wide = cast(values, np.float64)
-    if values.shape[axis] < 2 or not np.allclose(wide.sum(axis), 1, atol=1e-2):
+    if values.ndim <= max(axis, 0) or values.shape[axis] < 2 or not np.allclose(wide.sum(axis), 1, atol=1e-2):
         return values
     logs = np.log(wide)
     return cast(logs + (right - logs).mean(axis, keepdims=True), np.float32)

@@ -6,19 +6,20 @@ from collections.abc import Iterator
 import numpy as np
 
 from trtlab.base.tensors import Tensors, cast, is_float
-from trtlab.diagnose.mistake import Mistake, ObservedRun
+from trtlab.diagnose.mistake import READING, Mistake, ObservedRun
 from trtlab.diagnose.mistakes.input_dtype import C_TYPES
 
 _WRITTEN = ("float32", "float16", "bfloat16", "int32", "int64")
 _READ = ("float32", "float16", "float64", "int32", "int64")
+_BOTH_SIDES = (("float16", "float32"), ("int32", "int64"))
 _FEWEST_VALUES = 4
 
 
 def mistakes(run: ObservedRun) -> Iterator[Mistake]:
     """Each pair of a type written and a type read."""
-    groups = [list(run.observed), *([name] for name in run.observed if len(run.observed) > 1)]
-    for names, written, read in itertools.product(groups, _WRITTEN, _READ):
-        if written == read or any(is_float(run.expected[name]) != ("float" in written) for name in names):
+    for written, read in itertools.product(_WRITTEN, _READ):
+        names = run.misread(lambda name: is_float(run.expected[name]) == ("float" in written))  # noqa: B023
+        if written == read or not names:
             continue
 
         def undo(observed: Tensors, names: list[str] = names, written: str = written, read: str = read) -> Tensors:
@@ -29,9 +30,10 @@ def mistakes(run: ObservedRun) -> Iterator[Mistake]:
 
         python = "y = np.empty(shape, trt.nptype(engine.get_tensor_dtype(name)))"
         cpp = f"auto* values = static_cast<{C_TYPES[written]}*>(buffer);"
-        yield Mistake(
-            "output-dtype", f"the engine wrote {written}, and its bytes were read as {read}", python, cpp, undo=undo
-        )
+        words = f"the engine wrote {written}, and its bytes were read as {read}"
+        # Code that takes an input to be wider than it is does the same with the outputs.
+        common = (written, read) in _BOTH_SIDES
+        yield Mistake("output-dtype", words, python, cpp, undo=undo, step=READING, is_common=common)
 
 
 def _rewritten(observed: np.ndarray, expected: np.ndarray, written: str, read: str) -> np.ndarray:

@@ -1,56 +1,71 @@
-"""An output buffer read with its axes in another order."""
+"""An output buffer read with its axes in another order, or as if it were not vectorised."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from trtlab.base.tensors import Tensors
-from trtlab.diagnose.mistake import Mistake, ObservedRun
-from trtlab.diagnose.mistakes.input_layout import axis_orders
+from trtlab.base.tensors import cast, finite
+from trtlab.diagnose.mistake import READING, Change, Mistake, ObservedRun
+from trtlab.diagnose.mistakes.input_layout import ASK_FORMAT, axis_orders
+from trtlab.formats import vectorised
+
+_ID = "output-layout"
+_CORRECTION = (
+    "y = buffer.reshape(context.get_tensor_shape(name))  # and only then transpose",
+    "float value = buffer[(c * H + y) * W + x];",
+)
+_FEWEST_VALUES = 8
 
 
 def mistakes(run: ObservedRun) -> Iterator[Mistake]:
-    """Other orders of the axes, flips and a wrong shape."""
-    python = "y = buffer.reshape(context.get_tensor_shape(name))  # and only then transpose"
-    cpp = "float value = buffer[(c * H + y) * W + x];"
-    for rank in sorted({run.expected[name].ndim for name in run.observed} & {2, 3, 4, 5}):
-        fitting = {
-            name: run.expected[name].shape
-            for name, array in run.observed.items()
-            if run.expected[name].ndim == rank and array.size == run.expected[name].size
-        }
-        groups = [fitting, *({name: shape} for name, shape in fitting.items() if len(fitting) > 1)]
-        for shapes in groups:
-            for index, (order, words) in enumerate(axis_orders(rank).items()):
+    """Other orders of the axes, flips, a wrong shape, and the vectorised formats."""
+    whole = run.misread(lambda name: run.observed[name].size == run.expected[name].size)
+    for rank in sorted({run.expected[name].ndim for name in whole} & {2, 3, 4, 5}):
+        yield from _of_rank(run, [name for name in whole if run.expected[name].ndim == rank], rank)
 
-                def stored(observed: Tensors, order: tuple = order, shapes: dict = shapes) -> Tensors:
-                    laid = {name: observed[name].reshape([shape[a] for a in order]) for name, shape in shapes.items()}
-                    return {**observed, **{name: array.transpose(np.argsort(order)) for name, array in laid.items()}}
 
-                def misread(observed: Tensors, order: tuple = order, shapes: dict = shapes) -> Tensors:
-                    back = {name: observed[name].reshape(shape).transpose(order) for name, shape in shapes.items()}
-                    return {**observed, **{name: array.reshape(shapes[name]) for name, array in back.items()}}
+def _of_rank(run: ObservedRun, names: list[str], rank: int) -> Iterator[Mistake]:
+    def each(change: Callable[..., np.ndarray], *more: object) -> Change:
+        return lambda observed: observed | {name: change(observed[name], run.expected[name], *more) for name in names}
 
-                step = 6 if index == 0 else None
-                yield Mistake(
-                    "output-layout", f"the output was read as if it lay {words}", python, cpp, undo=misread, step=step
-                )
-                yield Mistake("output-layout", f"the output was saved {words}", python, cpp, undo=stored, step=step)
-            for axis in range(rank):
+    for index, (order, words) in enumerate(axis_orders(rank).items()):
+        for how, change in (("read as if it lay", _misread), ("saved", _stored)):
+            said, undo = f"the output was {how} {words}", each(change, order)
+            yield Mistake(_ID, said, *_CORRECTION, undo=undo, step=READING, is_common=not index)
+    for axis in range(rank):
+        yield Mistake(
+            _ID,
+            f"the output was flipped along axis {axis}",
+            f"y = np.flip(y, {axis})",
+            _CORRECTION[1],
+            undo=each(lambda values, right, axis: np.flip(values.reshape(right.shape), axis), axis),
+            rival="the engine puts its list together in that order" if run.listed & set(names) else None,
+        )
+    reshaped = each(lambda values, right: values.reshape(right.shape))
+    yield Mistake(_ID, "the output buffer was given the wrong shape", *_CORRECTION, undo=reshaped)
+    for name in vectorised.formats_of(run.expected[names[0]].shape):
+        words = f"the engine wrote the output in the {name.upper()} format, and it was read in plain order"
+        yield Mistake(_ID, words, *ASK_FORMAT, undo=each(_unpacked, name))
 
-                def flipped(observed: Tensors, axis: int = axis, shapes: dict = shapes) -> Tensors:
-                    return {**observed, **{n: np.flip(observed[n].reshape(shape), axis) for n, shape in shapes.items()}}
 
-                yield Mistake(
-                    "output-layout",
-                    f"the output was flipped along axis {axis}",
-                    f"y = np.flip(y, {axis})",
-                    cpp,
-                    undo=flipped,
-                    rival="the engine puts its list together in that order" if run.listed & set(shapes) else None,
-                )
+def _stored(values: np.ndarray, right: np.ndarray, order: tuple[int, ...]) -> np.ndarray:
+    return values.reshape([right.shape[axis] for axis in order]).transpose(np.argsort(order))
 
-            def reshaped(observed: Tensors, shapes: dict = shapes) -> Tensors:
-                return {**observed, **{name: observed[name].reshape(shape) for name, shape in shapes.items()}}
 
-            yield Mistake("output-layout", "the output buffer was given the wrong shape", python, cpp, undo=reshaped)
+def _misread(values: np.ndarray, right: np.ndarray, order: tuple[int, ...]) -> np.ndarray:
+    return values.reshape(right.shape).transpose(order).reshape(right.shape)
+
+
+def _unpacked(values: np.ndarray, right: np.ndarray, name: str) -> np.ndarray:
+    """With padding, a plain read sees only the start of the buffer. The rest is taken as right, if that start tells."""
+    if name not in vectorised.formats_of(right.shape):
+        return values
+    places = vectorised.places(right.shape, name)
+    was_read = places < values.size
+    known = finite(cast(right[was_read], np.float32))
+    levels = np.unique(np.rint(known[:: known.size // 4096 | 1] * (256 / (np.abs(finite(right)).max() or 1))))
+    if len(levels) < _FEWEST_VALUES and not was_read.all():
+        return values
+    whole = cast(right, values.dtype).copy()
+    whole[was_read] = values.reshape(-1)[places[was_read]]
+    return whole

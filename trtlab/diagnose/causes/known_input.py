@@ -1,0 +1,176 @@
+"""The user tells what the network got: as a dump of its input buffer, or as their own guess at the preprocessing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from trtlab.base.tensors import Tensors, cast, digest_of, is_float
+from trtlab.compare import chance, replay
+from trtlab.diagnose import rerun
+from trtlab.diagnose.evidence import Diagnosis, Evidence
+from trtlab.diagnose.input_difference import Difference, difference_of
+from trtlab.diagnose.mistake import into_buffer
+from trtlab.errors import InputError
+from trtlab.feed import padded
+from trtlab.feed.dumped import dumped_inputs
+from trtlab.feed.functions import load_function
+from trtlab.feed.preprocess import SUSPECT, returned
+from trtlab.formats import prepared
+from trtlab.formats.loaded import Loaded
+from trtlab.result import Cause, Finding
+
+DUMP_IT = "Dump the input buffer just before inference, and add it as --observed NAME=FILE, with the input's name."
+# What a raw dump of another size than the input may hold, by whether that is of floats.
+_TYPES = {True: ("uint8", "float16", "float32", "float64"), False: ("int32", "int64")}
+_NO_INPUTS = (
+    "The input that trtexec dumped is not yours, and looks like the random one that it makes up without --loadInputs. "
+    f"{prepared.FOLDER}/{prepared.COMMANDS} in the result folder has the command and the files."
+)
+
+
+@dataclass(frozen=True)
+class Known:
+    """What came of the dump and of the guess."""
+
+    diagnosis: Diagnosis
+    # Every input was dumped, and each is as it should be.
+    is_right: bool = False
+
+
+def dumps_of(evidence: Evidence) -> dict[str, Loaded]:
+    """The sample's dumped inputs."""
+    subject, trial = evidence.subject, evidence.trial
+    names = trial.feeds.keys() - trial.outputs.keys()
+    return dumped_inputs(subject.case.observed, names, trial.sample, len(subject.samples))
+
+
+def is_right(evidence: Evidence, dumps: Mapping[str, Loaded]) -> bool:
+    """Whether the dumps hold the right values, however they are stored."""
+    feeds = evidence.trial.feeds
+    return bool(dumps) and all(_is_same(_as_meant(item, feeds[n]), feeds[n], item) for n, item in dumps.items())
+
+
+def examine(evidence: Evidence) -> Known:
+    """A guess is always put to the test, and a dump that explains the output overrules it."""
+    guess = _suspected(evidence) if evidence.subject.case.suspect else Diagnosis()
+    if not (dumps := dumps_of(evidence)):
+        return Known(guess)
+    dump, is_sound = _dumped(evidence, dumps), is_right(evidence, dumps)
+    is_settled = guess.finding is not None and guess.finding.cause.proof == "reproduced"
+    best = guess if is_settled or not dump.finding else dump
+    whole = dumps.keys() == evidence.trial.feeds.keys()
+    return Known(replace(best, experiments=[*guess.experiments, *dump.experiments]), is_sound and whole)
+
+
+def _dumped(evidence: Evidence, dumps: dict[str, Loaded]) -> Diagnosis:
+    trial = evidence.trial
+    seen = next((feeds for feeds in _ways(dumps, trial.feeds) if _gives(evidence, feeds)), None)
+    if seen is None and is_right(evidence, dumps):
+        return Diagnosis(experiments=["The input buffer that you dumped holds the right values."])
+    got = seen or trial.feeds | {name: _as_meant(item, trial.feeds[name]) for name, item in dumps.items()}
+    found = difference_of(rerun.observed_run(evidence), got)
+    experiments = [f"The input buffer that you dumped differs from the right one: {found.words}."]
+    if not found.mistakes and any(item.is_dump and _looks_random(got[name]) for name, item in dumps.items()):
+        return Diagnosis(Finding(None, Cause("unknown", "suspected", _NO_INPUTS)), experiments, doubt=_NO_INPUTS)
+    if seen is not None:
+        experiments.append("Run on that buffer, the reference gives your output within the band.")
+        return _proven(evidence, found, found.words, seen, experiments)
+    experiments.append("Run on that buffer, the reference gives yet another output than yours.")
+    summary = (
+        f"Your dumped input is wrong: {found.words}. But that alone does not give your output, so there is a second "
+        "fault, or the dump is of another run. Mend this one, and record both again."
+    )
+    cause = Cause(found.id, "suspected", summary, rerun.correction_of(found.mistakes))
+    doubt = rerun.doubt_of(found.words, found.mistakes)
+    return Diagnosis(Finding("caller", cause), experiments, tensors={"seen": got}, doubt=doubt)
+
+
+def _suspected(evidence: Evidence) -> Diagnosis:
+    subject, trial = evidence.subject, evidence.trial
+    path = subject.samples.path(trial.sample)
+    assert subject.case.suspect is not None
+    try:
+        items = (
+            returned(load_function(subject.case.suspect, SUSPECT, subject.case.timeout), path, SUSPECT) if path else []
+        )
+    except InputError:  # it ran on the first sample, and the verdict must not be lost for it now
+        items = []
+    named = {item.name or name: item for item, name in zip(items, trial.feeds, strict=False)}
+    named = dict(zip(trial.feeds, items, strict=False)) if subject.torch and named.keys() - trial.feeds else named
+    if not items or named.keys() - trial.feeds.keys():
+        return Diagnosis(experiments=["Your --suspect function gives no input of the model for this sample."])
+    ways = list(_ways(named, trial.feeds))
+    if (seen := next((feeds for feeds in ways if _gives(evidence, feeds)), None)) is None:
+        expected, results = trial.band.expected, filter(None, (rerun.plain(evidence, feeds) for feeds in ways))
+        gap = replay.distance(trial.outputs, expected)
+        left = min((replay.distance(trial.outputs, outputs) for outputs in results), default=gap) / (gap or 1)
+        why = "gives the right input" if not ways else "does not give your output"
+        share = f", though it accounts for {min(0.99, 1 - left):.0%} of the difference" if left < 0.7 else ""
+        return Diagnosis(experiments=[f"Your suspicion is refuted: the --suspect function {why}{share}."])
+    found = difference_of(rerun.observed_run(evidence), seen)
+    experiments = ["Run on what your --suspect function makes, the reference gives your output within the band."]
+    if chance.could_be_chance(trial.band, trial.outputs, len(ways), trial.slack):
+        summary = (
+            f"Your suspicion fits, that {found.words}. But your output has too few telling values to rule out other "
+            "faults. Record a larger batch, or a tensor from before the last layer."
+        )
+        return Diagnosis(Finding(None, Cause(found.id, "suspected", summary)), experiments)
+    return _proven(evidence, found, f"as you suspected, {found.words}", seen, experiments)
+
+
+def _proven(evidence: Evidence, found: Difference, words: str, seen: Tensors, experiments: list[str]) -> Diagnosis:
+    return rerun.proven(evidence, found.id, words, found.mistakes, seen, experiments)
+
+
+def _gives(evidence: Evidence, feeds: Tensors) -> bool:
+    return rerun.gives(evidence, feeds, evidence.trial.outputs, evidence.trial.slack)
+
+
+def _ways(items: Mapping[str, Loaded], right: Tensors) -> Iterator[Tensors]:
+    """The wrong inputs that the arrays can have become: by their values, by their bytes, or at their own size."""
+    seen = {digest_of(right)}
+    for way in (_as_meant, _as_bytes, _at_own_size):
+        feeds = right | {name: way(item, right[name]) for name, item in items.items()}
+        if (digest := digest_of(feeds)) not in seen:
+            seen.add(digest)
+            yield feeds
+
+
+def _as_meant(item: Loaded, right: np.ndarray) -> np.ndarray:
+    array = item.array
+    if found := padded.unpadded(item, right, None, ""):
+        array = found[0]
+    elif item.form == "bytes":
+        types = [kind for kind in _TYPES[is_float(right)] if np.dtype(kind).itemsize * right.size == array.size]
+        array = array.view(types[0]) if types and array.size != right.nbytes else into_buffer(array, right)
+    return into_buffer(cast(array, right.dtype), right)
+
+
+def _as_bytes(item: Loaded, right: np.ndarray) -> np.ndarray:
+    return _as_meant(item, right) if item.form == "text" else into_buffer(item.array.ravel("K"), right)
+
+
+def _at_own_size(item: Loaded, right: np.ndarray) -> np.ndarray:
+    array = item.array[None] if item.array.ndim == right.ndim - 1 > 0 else item.array
+    is_shaped = item.form == "typed" and array.ndim == right.ndim
+    return np.ascontiguousarray(cast(array, right.dtype)) if is_shaped else _as_meant(item, right)
+
+
+def _is_same(got: np.ndarray, right: np.ndarray, item: Loaded) -> bool:
+    """But for the last digits, which differ with the order of the arithmetic, in printing, and in a half."""
+    if not is_float(right):
+        return np.array_equal(got, right)
+    wide = cast(right, np.float32)
+    tolerance = (
+        2.0**-10 * np.abs(wide) + 1e-5 * np.abs(wide).max(initial=0) + np.max(0 if item.slack is None else item.slack)
+    )
+    return bool(np.all(np.abs(cast(got, np.float32) - wide) <= tolerance))
+
+
+def _looks_random(array: np.ndarray) -> bool:
+    """trtexec draws each float evenly from -1 to 1."""
+    values = cast(array, np.float64).reshape(-1)
+    return bool(np.abs(values).max() <= 1 and abs(values.std() - 3**-0.5) < 0.1 and np.diff(values).std() > 0.65)

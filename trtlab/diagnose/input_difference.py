@@ -1,0 +1,62 @@
+"""Names the difference between the right input and a wrong one. Mistakes are replayed as ever, but on no model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from trtlab.base.tensors import Tensors, cast, finite, shape_text
+from trtlab.compare import replay
+from trtlab.diagnose.mistake import ObservedRun
+from trtlab.diagnose.origin import picture_axis, pictures_in
+from trtlab.diagnose.replays import Combination, Reading, Replays
+from trtlab.diagnose.slip_search import known_mistakes, search
+
+# How much of the distance between the two inputs a mistake may leave: to be it, and to be named as like it.
+_SAME, _ALIKE = 0.02, 0.5
+_MOST_TRIES = 300
+_BLOCK = 4
+
+
+@dataclass(frozen=True)
+class Difference:
+    """With no `mistakes`, it is none that trtlab knows."""
+
+    id: str
+    words: str
+    mistakes: Combination = ()
+
+
+def difference_of(run: ObservedRun, got: Tensors) -> Difference:
+    """Between the run's input and `got`."""
+    right = run.feeds
+    if name := next((name for name in right if got[name].shape != right[name].shape), None):
+        sizes = f"{shape_text(got[name].shape)}, and not {shape_text(right[name].shape)}"
+        return Difference("input-geometry", f"the input had the shape {sizes}")
+    gap = replay.distance(got, right)
+    replays = Replays(
+        right, right, [Reading(got)], lambda feeds: feeds, lambda feeds, _: replay.distance(got, feeds) <= _SAME * gap
+    )
+    if found := search(run, [item for item in known_mistakes(run) if item.feed], replays, _MOST_TRIES):
+        return Difference(found.id, found.words, found.slips)
+    if (found := replays.closest()) and found.left < (_ALIKE if found.id == "input-geometry" else _ALIKE / 5):
+        return Difference(found.id, f"it is nearly as if {found.words}", found.slips)
+    name = max(right, key=lambda name: replay.distance({name: got[name]}, right))
+    return _described(*(finite(cast(side[name], np.float32)) for side in (got, right)))
+
+
+def _described(got: np.ndarray, right: np.ndarray) -> Difference:
+    error = got.astype(np.float64) - right
+    size = f"{np.mean(error != 0):.0%} of its values differ, by up to {np.abs(error).max():.3g}"
+    in_order = got.reshape(-1)[np.argsort(right, axis=None)].astype(np.float64)
+    if right.size > 100 and np.abs(np.diff(in_order)).sum() <= 1.01 * np.ptp(in_order) != 0:
+        return Difference("input-scale", f"the input's values went through a curve, such as a gamma or a clip ({size})")
+    if picture_axis(right) is not None:
+        fine = pictures_in(error)
+        rows, height, width, channels = (len(fine), *(side // _BLOCK for side in fine.shape[1:3]), fine.shape[-1])
+        blocks = fine[:, : height * _BLOCK, : width * _BLOCK].reshape(rows, height, _BLOCK, width, _BLOCK, channels)
+        if np.linalg.norm(blocks.mean((2, 4))) * _BLOCK < 0.4 * np.linalg.norm(fine) and error.std() < right.std():
+            words = f"the input differs only in fine detail, as after another resize filter or decoder ({size})"
+            return Difference("input-geometry", words)
+    return Difference("preprocessing", f"the input is not the right one, in a way that is no known slip ({size})")

@@ -1,0 +1,62 @@
+"""Raw dumps of an output that lay in a vectorised format."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from trtlab.base.tensors import cast, dtype_named, is_float
+from trtlab.formats import vectorised
+from trtlab.formats.loaded import Loaded
+from trtlab.result import Note
+
+_OPENING = "A raw dump was read as"
+_LOOKED_AT = 10_000
+
+
+def unpadded(loaded: Loaded, expected: np.ndarray, dtype: str | None, stated: str) -> tuple[np.ndarray, str] | None:
+    """The tensor and a remark, if the dump's size or trtexec's `stated` format says that it is not linear.
+
+    Where several types and formats fit the size, it is the one that comes closest to `expected`.
+    """
+    if loaded.form != "bytes" and not loaded.is_dump:
+        return None
+    data, shape = loaded.array.reshape(-1).view(np.uint8), expected.shape
+    own = np.dtype(dtype or expected.dtype)
+    types = [own, *map(dtype_named, ("float16", "float32") if is_float(expected) else ("int32",))]
+    named = [name for name in stated.rpartition(":")[2].split("+") if name in vectorised.formats_of(shape)]
+    padding = [name for name in vectorised.formats_of(shape) if vectorised.room(shape, name) > expected.size]
+    # The wrong order in a buffer of the right size is for the diagnosis to find.
+    suspects = [] if data.size == expected.size * own.itemsize else padding
+    readings: list[tuple[np.ndarray, str | None]] = [
+        (vectorised.unpacked(data.view(kind), shape, name), name)
+        for name in [*named, *suspects]
+        for kind in types
+        if vectorised.room(shape, name) * kind.itemsize == data.size
+    ]
+    if not readings:
+        return None
+    linear = [
+        f"{'f' if is_float(expected) else 'i'}{width}" for width in (2, 4, 8) if expected.size * width == data.size
+    ]
+    readings += [(data.view(kind).reshape(shape), None) for kind in linear]
+    array, name = min(readings, key=lambda reading: _apart(reading[0], expected))
+    if name is None:
+        return None
+    return array, (
+        f"{_OPENING} {array.dtype.name} in TensorRT's {name.upper()} format, which interleaves and pads the channels. "
+        "Your code has to read the buffer in that way too."
+    )
+
+
+def remarks_among(notes: Iterable[Note]) -> list[Note]:
+    """They belong in the summary, since the same bytes are wrong if they are read in plain order."""
+    return [note for note in dict.fromkeys(notes) if note.text.startswith(_OPENING)]
+
+
+def _apart(values: np.ndarray, expected: np.ndarray) -> float:
+    step = expected.size // _LOOKED_AT | 1
+    a, b = (cast(side.reshape(-1)[::step], np.float64) for side in (values, expected))
+    with np.errstate(all="ignore"):
+        return float(np.mean(np.where(a == b, 0, np.nan_to_num(np.abs(a - b) / (np.abs(a) + np.abs(b)), nan=1))))

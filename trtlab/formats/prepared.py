@@ -1,0 +1,45 @@
+"""Writes a sample as trtexec and Polygraphy load it, so that they can be run on the very same input."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+
+from trtlab.base.tensors import Tensors, widen
+from trtlab.formats import polygraphy
+
+FOLDER = "prepared"
+COMMANDS = "commands.txt"
+
+
+def write_prepared(home: Path, feeds: Tensors) -> None:
+    """A raw file for each input, Polygraphy's JSON, and the commands that load them."""
+    folder = home / FOLDER
+    folder.mkdir(exist_ok=True)
+    files, narrow_files = dict[str, str](), dict[str, str]()
+    for number, (name, array) in enumerate(feeds.items(), 1):
+        stem = f"{number}-{re.sub(r'[^A-Za-z0-9_]', '_', name)[:60]}"
+        array.tofile(folder / files.setdefault(name, f"{stem}.raw"))
+        if array.dtype == np.int64:
+            array.astype(np.int32).tofile(folder / narrow_files.setdefault(name, f"{stem}.int32.raw"))
+    # NumPy's files have no BF16.
+    polygraphy.write_inputs(
+        folder / "inputs.json", [{n: widen(a) if a.dtype.name == "bfloat16" else a for n, a in feeds.items()}]
+    )
+    lines = [
+        "# Run these in this folder, with your own engine and model. Give outputs.json to trtlab as --observed.",
+        "# The raw files have the model's own types, in plain order. A dynamic engine also needs --shapes.",
+        _trtexec(files),
+        *(["# TensorRT 8 and 9 bind int64 as int32:", _trtexec(files | narrow_files)] if narrow_files else []),
+        "polygraphy run model.onnx --trt --load-inputs inputs.json --save-outputs outputs.json",
+    ]
+    (folder / COMMANDS).write_text("\n".join(lines) + "\n", encoding="utf-8")
+
+
+def _trtexec(files: dict[str, str]) -> str:
+    # It splits each entry at its last colon, so a name may hold others.
+    load = shlex.quote("--loadInputs=" + ",".join(f"{name}:{file}" for name, file in files.items()))
+    return f"trtexec --loadEngine=model.engine {load} --exportOutput=outputs.json"

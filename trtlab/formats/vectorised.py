@@ -1,0 +1,45 @@
+"""TensorRT's vectorised formats, which interleave channels and pad them to a whole number of vectors."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+# How many channels make a vector. Where two formats lay a tensor out alike, it goes by the first.
+_WIDTHS = {"chw2": 2, "chw4": 4, "chw16": 16, "chw32": 32, "hwc8": 8, "hwc16": 16}
+_OF_VOLUMES = {"cdhw32": 32, "dhwc8": 8}
+
+
+def formats_of(shape: tuple[int, ...]) -> list[str]:
+    """Those that a tensor of this shape can have."""
+    if len(shape) < 3 or not math.prod(shape):
+        return []
+    return [*_WIDTHS, *(_OF_VOLUMES if len(shape) > 4 else ())]
+
+
+def room(shape: tuple[int, ...], name: str) -> int:
+    """How many values the buffer holds, with its padding."""
+    return math.prod(_axes(shape, name))
+
+
+def unpacked(buffer: np.ndarray, shape: tuple[int, ...], name: str) -> np.ndarray:
+    """The tensor that a flat buffer in this format holds."""
+    rows, vectors, pixels, width = _axes(shape, name)
+    planes = buffer.reshape(rows, vectors, pixels, width).transpose(0, 1, 3, 2).reshape(rows, vectors * width, pixels)
+    return planes[:, : shape[_channel_axis(name)]].reshape(shape)
+
+
+def places(shape: tuple[int, ...], name: str) -> np.ndarray:
+    """Where each element lies in the buffer."""
+    return unpacked(np.arange(room(shape, name)), shape, name)
+
+
+def _channel_axis(name: str) -> int:
+    return -4 if name in _OF_VOLUMES else -3
+
+
+def _axes(shape: tuple[int, ...], name: str) -> tuple[int, int, int, int]:
+    axis, width = _channel_axis(name), (_WIDTHS | _OF_VOLUMES)[name]
+    rows, vectors, pixels = math.prod(shape[:axis]), -(-shape[axis] // width), math.prod(shape[axis + 1 :])
+    return (rows, vectors, pixels, width) if name.startswith("c") else (rows, 1, pixels, vectors * width)
