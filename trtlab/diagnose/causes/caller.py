@@ -140,6 +140,13 @@ def _unproven(evidence: Evidence, replays: Replays, misreadings: Sequence[Mistak
     kinds = ", ".join(f"{words} ({counts[kind]})" for kind, words in _KINDS.items() if counts[kind])
     experiments = [f"None of {counts.total()} mistakes of calling code recreates your output: {kinds}."]
     best = replays.closest(lambda item: not item.fits_anything)
+    if best and best.id == "input-dtype" and best.is_imitation and _has_nan(evidence, best):
+        summary = (
+            f"Your output is riddled with NaN, much as it is if {best.words}. The last bits of those values are not "
+            f"known, so that cannot be replayed exactly. {known_input.DUMP_IT}"
+        )
+        cause = Cause(best.id, "suspected", summary, rerun.correction_of(best.mistakes))
+        return Diagnosis(Finding(None, cause), experiments)
     if not best or best.left > _SUSPICIOUS or chance.is_coarse(evidence.trial.outputs):
         return Diagnosis(experiments=experiments)
     share = f"{min(0.99, 1 - best.left):.0%} of the difference"
@@ -156,6 +163,13 @@ def _unproven(evidence: Evidence, replays: Replays, misreadings: Sequence[Mistak
     cause = Cause(best.id, "suspected", summary, rerun.correction_of(best.mistakes))
     seen: Tensors = fed(best.slips, evidence.trial.feeds)
     return Diagnosis(Finding(None if may_be_engine else "caller", cause), experiments, tensors={"seen": seen})
+
+
+def _has_nan(evidence: Evidence, made: Replay) -> bool:
+    """Whether both the user's outputs and the replay's do."""
+    replayed = rerun.plain(evidence, fed(made.slips, evidence.trial.feeds)) or {}
+    sides = (evidence.trial.outputs, replayed)
+    return all(any(np.isnan(cast(array, np.float32)).any() for array in side.values()) for side in sides)
 
 
 def _experiments(fits: list[Replay]) -> list[str]:
