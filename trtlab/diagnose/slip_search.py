@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 
+from trtlab.base.tensors import digest_of
 from trtlab.diagnose.mistake import CHANNELS, GEOMETRY, LAYOUT, SCALE, Mistake, ObservedRun
 from trtlab.diagnose.mistakes import (
     binding_order,
@@ -18,7 +19,7 @@ from trtlab.diagnose.mistakes import (
     output_layout,
     partial_input,
 )
-from trtlab.diagnose.replays import Combination, Replay, Replays
+from trtlab.diagnose.replays import Combination, Replay, Replays, fed
 
 MISTAKES: tuple[Callable[[ObservedRun], Iterator[Mistake]], ...] = (
     output_layout.mistakes,
@@ -131,6 +132,8 @@ def _normalisations(run: ObservedRun, replays: Replays) -> list[Combination]:
     for swapped in (False, True):
         for seed in itertools.islice(input_scale.unchanged(run, swapped), _MOST_FITTED_INPUTS):
             swap = channel_order.of_pixels(run, seed.inputs) if swapped else None
+            if swap and digest_of(fed((swap,), run.feeds)) == digest_of(run.feeds):  # the picture is grey
+                continue
 
             def suits(item: Replay, seed: Mistake = seed, swapped: bool = swapped) -> bool:
                 steps = {slip.step for slip in item.slips}
