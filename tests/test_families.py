@@ -179,7 +179,9 @@ def test_the_bits_that_an_input_has_lost_are_worked_out_from_its_grey_levels(tmp
 def test_batch_rows_left_from_earlier_frames(tmp_path, seed):
     model, frames = network(seed, batch=4), [normal(4, 3, SIDE, SIDE, seed=seed + index) for index in range(2)]
     fresh = int(np.random.default_rng(seed).integers(1, 4))
-    observed = [compute(model, [], {"x": x}, True) for x in (frames[0], np.vstack([frames[1][:fresh], frames[0][fresh:]]))]
+    observed = [
+        compute(model, [], {"x": x}, True) for x in (frames[0], np.vstack([frames[1][:fresh], frames[0][fresh:]]))
+    ]
     result = investigate(saved(model, tmp_path), [{"x": x} for x in frames], NoGpu(), observed=observed)
     assert proven(result) == ("mismatch", "caller", "stale-buffer", "reproduced")
     assert f"{4 - fresh} of its 4 batch rows" in result.cause.summary
@@ -217,7 +219,9 @@ def test_a_fit_proves_nothing_where_it_would_fit_any_fault_or_a_fault_of_the_eng
 def test_replays_are_plain_runs_and_do_not_grow_with_the_outputs(tmp_path, monkeypatch):
     calls, counts = [], []
     for name in ("plain", "gives"):
-        monkeypatch.setattr(rerun, name, lambda *a, name=name, call=getattr(rerun, name): calls.append(name) or call(*a))
+        monkeypatch.setattr(
+            rerun, name, lambda *a, name=name, call=getattr(rerun, name): calls.append(name) or call(*a)
+        )
     for count in (2, 16):
         outputs = ", ".join(f"float[2,8] y{index}" for index in range(count))
         model = graph(f"(float[2,8] x) => ({outputs}) {{ {' '.join(f'y{i} = Tanh(x)' for i in range(count))} }}")

@@ -23,6 +23,8 @@ class Family:
 
     start: Callable[[], np.ndarray]
     make: Callable[[np.ndarray], Mistake]
+    # The `feed` of what `make` gives, where that is much quicker than finding the words too.
+    feed: Callable[[np.ndarray], Change] | None = None
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ class Mistake:
     rare: bool = False
     # Where to go on from here, if this comes close.
     nearby: Callable[[], Iterator[Mistake]] | None = None
+    # Its kind of geometry, which `nearby` does not lead out of.
+    frame: str = ""
     family: Family | None = None
     # How many of its numbers were fitted to the wrong output.
     freedom: int = 0

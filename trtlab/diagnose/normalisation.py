@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
+import itertools
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -56,8 +57,13 @@ class Normalisation:
 
     def is_like(self, other: Normalisation, within: float = _ALIKE) -> bool:
         """Whether black and white come out the same, to that share of the way between them."""
-        ends = np.array([[0.0], [255.0]]).repeat(max(len(self.mean), len(self.std), len(other.mean)), 1)
-        return bool(np.abs(other.undo(self.apply(ends)) - ends).max() <= 255 * within)
+        sides = (self.mean, self.std, other.mean, other.std)
+        channels = itertools.islice(zip(*map(itertools.cycle, sides), strict=False), max(map(len, sides)))
+        return all(
+            abs((end - mean) / std * other_std + other_mean - end) <= within
+            for mean, std, other_mean, other_std in channels
+            for end in (0, 1)
+        )
 
     def span_in(self, values: np.ndarray) -> float:
         """How many grey levels the values cover if they were made in this way. 0 if they cannot have been."""
@@ -89,7 +95,7 @@ class Normalisation:
     def flags(self) -> str:
         """The settings that say the same."""
         unit, mean, std = self._usual_form()
-        flags = f"--image-mean {_numbers(mean)} --image-std {_numbers(std)}".replace(", ", ",").replace(" -0", "=-0")
+        flags = f"--image-mean {_numbers(mean)} --image-std {_numbers(std)}".replace(", ", ",")
         return f"--image-scale 1 {flags}" if unit == 255 else flags
 
     def _usual_form(self) -> tuple[int, list[float], list[float]]:
@@ -109,11 +115,12 @@ _CAFFE_ROUNDED = Normalisation((123 / 255, 117 / 255, 104 / 255), (1 / 255,), "C
 _CIFAR = Normalisation((0.4914, 0.4822, 0.4465), (0.247, 0.2435, 0.2616), "CIFAR-10's")
 
 
-def known(channels: int) -> Iterator[Normalisation]:
+@functools.cache
+def known(channels: int) -> tuple[Normalisation, ...]:
     """The well-known ones, the commonest first."""
     coloured = [IMAGENET, _CAFFE, _CAFFE_ROUNDED, CLIP, _CIFAR] if channels == 3 else []
-    yield from (UNIT, BYTES, HALF, *coloured, *([MNIST] if channels == 1 else []))
-    yield from (Normalisation(item.mean[::-1], item.std[::-1], f"{item.name}, in BGR order") for item in coloured)
+    in_bgr = [Normalisation(item.mean[::-1], item.std[::-1], f"{item.name}, in BGR order") for item in coloured]
+    return (UNIT, BYTES, HALF, *coloured, *([MNIST] if channels == 1 else []), *in_bgr)
 
 
 def shown_by(values: np.ndarray) -> tuple[Normalisation | None, bool]:

@@ -19,6 +19,8 @@ Combination = tuple[Mistake, ...]
 _AT_ONCE = 0.01
 # A replay is judged only if it is this much closer than every one that was refuted.
 _WORTH_JUDGING = 0.9
+# How many times closer a replay has to come, to be worth a further slip or a misreading.
+_FOR_EACH_SLIP, _FOR_A_MISREADING = 1.2, 2.0
 _VALUES_FOR_EACH_PARAMETER = 1.5
 # A fit has to leave this many times less of the wrong result than of one that its family did not cause.
 _BEYOND_IMITATION = 3.0
@@ -99,9 +101,10 @@ class Replays:
         # With those that fits took.
         self.runs = 0
 
-    def closest(self, suits: Callable[[Replay], object] = lambda item: True) -> Replay | None:
-        """Of those that came any closer than the right input does."""
-        return min((item for item in self.made if item.left < 1 and suits(item)), key=lambda r: r.left, default=None)
+    def closest(self, suits: Callable[[Replay], object] = lambda item: True, at_most: float = 1) -> Replay | None:
+        """Of those that leave less than that share of the distance."""
+        near = (item for item in self.made if item.left < at_most and suits(item))
+        return min(near, key=lambda item: item.left * _FOR_EACH_SLIP ** len(item.slips), default=None)
 
     def try_each(self, combinations: Iterable[Combination], most_runs: float = np.inf) -> None:
         """Until one is proven, or `runs` has come to `most_runs`."""
@@ -121,11 +124,13 @@ class Replays:
         self._seen.add(key)
         if (outputs := self._run(feeds)) is None:
             return None
-        readings = self._readings if misread_too and all(item.is_common for item in slips) else self._readings[:1]
+        (_, plain_gap), is_typed = self._readings[0], slips[-1].id == "input-dtype"
+        # Bytes of the wrong type leave nothing of the output. After other slips, undoing a misreading brings it closer.
+        readings = [(reading, gap) for reading, gap in self._readings if is_typed or gap <= plain_gap]
+        readings = readings if misread_too and all(item.is_common for item in slips) else readings[:1]
         distances = [(reading, replay.distance(reading.outputs, outputs), gap) for reading, gap in readings]
         ways = [Replay(slips, reading, d, d / gap if gap else np.inf) for reading, d, gap in distances]
-        # A misreading has to earn its place.
-        self.made.append(min(ways, key=lambda way: way.left * (2 if way.reading.mistake else 1)))
+        self.made.append(min(ways, key=lambda way: way.left * (_FOR_A_MISREADING if way.reading.mistake else 1)))
         return self.made[-1]
 
     def settle(self) -> None:
@@ -146,16 +151,21 @@ class Replays:
         if not family or self.proven or residuals.size < _VALUES_FOR_EACH_PARAMETER * len(start := family.start()):
             return
 
-        def slips_at(parameters: np.ndarray) -> Combination:
-            return (*slips[:index], family.make(parameters), *slips[index + 1 :])
+        def slips_with(changed: Mistake) -> Combination:
+            return (*slips[:index], changed, *slips[index + 1 :])
 
         def residuals_of(feeds: Tensors) -> np.ndarray:
             return residuals(self._run(feeds) or self._right)
 
-        found = fitting.fit(lambda parameters: residuals_of(fed(slips_at(parameters), self._feeds)), start)
-        if np.array_equal(found.parameters, start) or not (made := self.make(slips_at(found.parameters), False)):
+        def residuals_at(parameters: np.ndarray) -> np.ndarray:
+            changed = replace(slips[index], feed=family.feed(parameters)) if family.feed else family.make(parameters)
+            return residuals_of(fed(slips_with(changed), self._feeds))
+
+        found = fitting.fit(residuals_at, start)
+        if np.array_equal(found.parameters, start):
             return
-        if made.left < 2 * replay.CLOSER:
+        made = self.make(slips_with(family.make(found.parameters)), misread_too=False)
+        if made and made.left < 2 * replay.CLOSER:
             left = np.linalg.norm(found.residuals) / (np.linalg.norm(residuals(self._right)) or 1)
             others = (residuals_of(feeds) - found.residuals for feeds in _disturbed(fed(made.slips, self._feeds)))
             # An imitation is only ever suspected, so it need not beat them by as much.

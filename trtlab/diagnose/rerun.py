@@ -16,7 +16,7 @@ from trtlab.formats import image
 from trtlab.result import Cause, Finding
 
 # Replays that nothing has led to are limited by the model's size and not by the clock, so that results repeat.
-_FEWEST_RUNS, _MOST_RUNS = 85, 600
+_FEWEST_RUNS, _MOST_RUNS = 80, 400
 # In values that pass through a node. Calling a node costs about as much as this many do.
 _WORK, _NODE_COST = 4e9, 50_000
 

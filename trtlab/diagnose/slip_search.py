@@ -5,8 +5,10 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 
+import numpy as np
+
 from trtlab.base.tensors import digest_of
-from trtlab.diagnose.mistake import CHANNELS, GEOMETRY, LAYOUT, SCALE, Mistake, ObservedRun
+from trtlab.diagnose.mistake import CHANNELS, GEOMETRY, LAYOUT, READING, SCALE, Mistake, ObservedRun
 from trtlab.diagnose.mistakes import (
     binding_order,
     channel_order,
@@ -35,7 +37,7 @@ MISTAKES: tuple[Callable[[ObservedRun], Iterator[Mistake]], ...] = (
 )
 # A replay that leaves less of the distance than this is worth going on from.
 _PROMISING, _VERY_PROMISING = 0.9, 0.6
-_MOST_CLIMBS, _MOST_ADDITIONS, _MOST_FITTED_INPUTS = 8, 3, 4
+_MOST_CLIMBS, _MOST_ADDITIONS, _MOST_ADDED, _MOST_FITTED_INPUTS = 8, 3, 40, 4
 
 
 def known_mistakes(run: ObservedRun) -> list[Mistake]:
@@ -46,34 +48,45 @@ def known_mistakes(run: ObservedRun) -> list[Mistake]:
 def search(run: ObservedRun, slips: Sequence[Mistake], replays: Replays, most_runs: int) -> Replay | None:
     """The replay that is proven, if any. Past `most_runs`, it goes on only from replays that came close."""
     common = [item for item in slips if item.is_common]
+    others, rare = ([(item,) for item in slips if not item.is_common and item.rare == flag] for flag in (False, True))
     rounds: tuple[Callable[[], None], ...] = (
-        lambda: replays.try_each(((item,) for item in common), most_runs),
-        lambda: replays.try_each(((item,) for item in slips if not item.rare), most_runs),
+        lambda: _try_common(common, replays, most_runs),
+        lambda: replays.try_each(others, most_runs),
         lambda: _add_to_closest(common, replays, _PROMISING, 1),
-        lambda: replays.try_each(itertools.chain(_together(common), ((item,) for item in slips)), most_runs),
-        lambda: _fit(run, slips, replays),
+        lambda: replays.try_each(_usual_together(common), most_runs),
+        lambda: _fit_normalisation(run, slips, replays),
+        lambda: _follow_each_geometry(replays, most_runs),
+        lambda: replays.try_each(itertools.chain(rare, _in_pairs(common)), most_runs),
+        lambda: _fit_filter(run, slips, replays),
         lambda: _add_to_closest(common, replays, _VERY_PROMISING, _MOST_ADDITIONS),
     )
     for replay_some in rounds:
         replay_some()
-        _climb(replays)
         replays.settle()
         if replays.proven:
             break
     return replays.proven
 
 
-def _together(common: list[Mistake]) -> Iterator[Combination]:
-    """In twos and threes. Geometries are too many for that, and are added only to what came close."""
-    steps = {step: [item for item in common if item.step == step] for step in sorted({m.step for m in common})}
-    steps.pop(GEOMETRY, None)
-    # An image straight from OpenCV is BGR, 0 to 255 and HWC at once.
-    usual = [steps.get(CHANNELS, [])[:2], steps.get(SCALE, [])[:3], steps.get(LAYOUT, [])[:1]]
+def _try_common(common: list[Mistake], replays: Replays, most_runs: int) -> None:
+    replays.try_each(((item,) for item in common), most_runs)
+    _follow_closest(replays)
+
+
+def _usual_together(common: list[Mistake]) -> Iterator[Combination]:
+    """An image straight from OpenCV is BGR, 0 to 255 and HWC at once."""
+    swaps, scales, layouts = ([item for item in common if item.step == step] for step in (CHANNELS, SCALE, LAYOUT))
+    usual = [swaps[:2], scales[:3], layouts[:1]]
     for some in (usual[:2], usual[1:], usual[::2], usual):
         yield from itertools.product(*some)
+
+
+def _in_pairs(common: list[Mistake]) -> Iterator[Combination]:
+    """Geometries are too many for that, and are only added to what came close."""
+    steps = {step: [item for item in common if item.step == step] for step in range(CHANNELS, READING)}
     for first, second in itertools.combinations(steps.values(), 2):
         yield from itertools.product(first, second)
-    yield from itertools.product(usual[0], steps.get(SCALE, []), usual[2])
+    yield from itertools.product(steps[CHANNELS][:2], steps[SCALE], steps[LAYOUT][:1])
 
 
 def _with(slips: Combination, more: Mistake) -> Combination:
@@ -81,70 +94,89 @@ def _with(slips: Combination, more: Mistake) -> Combination:
     return tuple(sorted([*(item for item in slips if item.step != more.step), more], key=lambda item: item.step))
 
 
-def _climb(replays: Replays) -> None:
-    """From the closest geometry to its neighbours, for as long as that leads closer."""
+def _follow(replays: Replays, start: Replay) -> None:
+    """From a geometry to its neighbours and its best colour, for as long as that leads closer."""
+
+    def is_alike(item: Replay) -> bool:
+        return item.slips[0].frame == start.slips[0].frame and item.slips[1:] == start.slips[1:]
+
+    best = start
     for _ in range(_MOST_CLIMBS):
-        best = replays.closest(lambda item: item.slips[0].nearby)
-        if not best or best.left > _PROMISING or best is not replays.closest() and best.left > _VERY_PROMISING:
-            return
         assert best.slips[0].nearby is not None
         replays.try_each(_with(best.slips, other) for other in best.slips[0].nearby())
-        if replays.closest(lambda item: item.slips[0].nearby) is best:
+        replays.fit((replays.closest(is_alike, np.inf) or best).slips, 0)
+        last, best = best, replays.closest(is_alike, np.inf) or best
+        if best.left > _PROMISING * last.left:
             return
+
+
+def _follow_closest(replays: Replays) -> None:
+    if (best := replays.closest(at_most=_PROMISING)) and best.slips[0].frame:
+        _follow(replays, best)
+
+
+def _follow_each_geometry(replays: Replays, most_runs: int) -> None:
+    """A wrong colour or filter can hide the right frame."""
+    alone = sorted(
+        (item for item in replays.made if len(item.slips) == 1 and item.slips[0].frame), key=lambda r: -r.left
+    )
+    for best in reversed({item.slips[0].frame: item for item in alone}.values()):
+        if replays.runs < most_runs and not best.is_imitation or best.left < _VERY_PROMISING:
+            _follow(replays, best)
+            replays.settle()
 
 
 def _add_to_closest(common: list[Mistake], replays: Replays, at_most: float, times: int) -> None:
     """One further slip on top of the closest replay, and then its families fitted again."""
     for _ in range(times):
-        best = replays.closest()
-        if not best or best.left > at_most or replays.proven:
+        if not (best := replays.closest(at_most=at_most)) or replays.proven:
             return
-        taken = {item.step for item in best.slips if not item.is_imitation}
+        taken = {item.step for item in best.slips}
         others = [item for item in common if item.step not in taken and not item.is_imitation]
-        replays.try_each(_with(best.slips, item) for item in others[: len(common) if times > 1 else 40])
-        _climb(replays)
-        replays.settle()
+        replays.try_each(_with(best.slips, item) for item in others[:_MOST_ADDED])
         if (better := replays.closest() or best) is best:
             return
         for index, item in enumerate(better.slips):
             if item.freedom:
                 replays.fit(better.slips, index)
+        _follow_closest(replays)
+        replays.settle()
 
 
-def _fit(run: ObservedRun, slips: Sequence[Mistake], replays: Replays) -> None:
-    """A letterbox's colour; any normalisation, in either order of channels; and another filter's shift."""
-    best = replays.closest(lambda item: item.slips[0].step == GEOMETRY)
-    if best and best.left < _PROMISING:
-        replays.fit(best.slips, 0)
-        _climb(replays)
-        replays.settle()
-    for start in _normalisations(run, replays):
-        replays.fit(start, [item.step for item in start].index(SCALE))
-        replays.settle()
+def _fit_filter(run: ObservedRun, slips: Sequence[Mistake], replays: Replays) -> None:
     if any(item.step == GEOMETRY for item in slips):
         for item in itertools.islice(input_geometry.unchanged(run), 1):
             replays.fit((item,), 0)
 
 
-def _normalisations(run: ObservedRun, replays: Replays) -> list[Combination]:
-    """Where their fits start: at the closest replay of each order of channels, and the closer of those first."""
+def _fit_normalisation(run: ObservedRun, slips: Sequence[Mistake], replays: Replays) -> None:
+    """In either order of channels, the closer start first."""
     starts: list[tuple[float, Combination]] = []
-    for swapped in (False, True):
+    for swapped in (False, True) if any(item.step == SCALE for item in slips) else ():
         for seed in itertools.islice(input_scale.unchanged(run, swapped), _MOST_FITTED_INPUTS):
             swap = channel_order.of_pixels(run, seed.inputs) if swapped else None
-            if swap and digest_of(fed((swap,), run.feeds)) == digest_of(run.feeds):  # the picture is grey
-                continue
+            # In a grey picture, the swap changes nothing.
+            if swap is None or digest_of(fed((swap,), run.feeds)) != digest_of(run.feeds):
+                starts += _starts(replays, seed, swap)
+    for _, start in sorted(starts, key=lambda entry: entry[0]):
+        replays.fit(start, [item.step for item in start].index(SCALE))
+        replays.settle()
 
-            def suits(item: Replay, seed: Mistake = seed, swapped: bool = swapped) -> bool:
-                steps = {slip.step for slip in item.slips}
-                is_usable = all(s.inputs == seed.inputs and (s.family or s.step != SCALE) for s in item.slips)
-                is_plain = item.left < _VERY_PROMISING or steps <= {CHANNELS, SCALE}
-                return is_usable and is_plain and not item.is_imitation and (CHANNELS in steps) == swapped
 
-            best = replays.closest(suits)
-            start = _with(best.slips, swap) if best and swap else best.slips if best else (swap,) if swap else ()
-            scale = next((item.family for item in start if item.step == SCALE), None)
-            assert seed.family is not None
-            seed = seed.family.make(scale.start()) if scale else seed
-            starts.append((best.left if best else 1.0, _with(start, seed)))
-    return [start for _, start in sorted(starts, key=lambda entry: entry[0])]
+def _starts(replays: Replays, seed: Mistake, swap: Mistake | None) -> Iterator[tuple[float, Combination]]:
+    """From the closest known normalisation, and from a replay with another slip in it if that is closer yet."""
+
+    def suits(item: Replay) -> bool:
+        is_usable = all(slip.inputs == seed.inputs and (slip.family or slip.step != SCALE) for slip in item.slips)
+        return is_usable and any(slip.step == CHANNELS for slip in item.slips) == bool(swap)
+
+    plain = replays.closest(lambda item: suits(item) and all(slip.step in (CHANNELS, SCALE) for slip in item.slips))
+    other = replays.closest(
+        lambda item: suits(item) and not item.is_imitation and all(slip.is_common for slip in item.slips),
+        at_most=_PROMISING * min(plain.left if plain else 1, _PROMISING),
+    )
+    for best in [plain, *filter(None, [other])]:
+        slips = best.slips if best else ()
+        scale = next((slip.family for slip in slips if slip.step == SCALE), None)
+        start = _with(slips, seed.family.make(scale.start()) if seed.family and scale else seed)
+        yield best.left if best else 1.0, _with(start, swap) if swap else start

@@ -151,7 +151,8 @@ def _unproven(evidence: Evidence, replays: Replays, misreadings: Sequence[Mistak
         return Diagnosis(experiments=experiments)
     share = f"{min(0.99, 1 - best.left):.0%} of the difference"
     experiments.append(f"The closest replay is that {best.words}. It accounts for {share}, which proves nothing.")
-    if best.id != "input-geometry":
+    # With the photograph, a geometry ought to fit exactly. With a further slip, it may only be along for the ride.
+    if best.id != "input-geometry" or len(best.slips) > 1 or not (best.is_imitation or best.left < replay.CLOSER):
         return Diagnosis(experiments=experiments)
     if doubt := rerun.doubt_of(best.words, best.mistakes):
         return Diagnosis(Finding(None, Cause(best.id, "suspected", doubt)), experiments, doubt=doubt)

@@ -74,8 +74,9 @@ class _Framing:
 
     def from_photo(self) -> Iterator[Mistake]:
         """The other filters in the right frame, and the other frames."""
-        yield from (self._mistake(replace(self.right, filter=name)) for name, item in FILTERS.items() if item.rounds)
-        yield from (self._mistake(replace(frame, filter=_USUAL_FILTER)) for frame in self._frames(_COLOURS[:2]))
+        filters = [replace(self.right, filter=name) for name, item in FILTERS.items() if item.rounds]
+        frames = [replace(frame, filter=_USUAL_FILTER) for frame in self._frames(_COLOURS[:2])]
+        yield from (self._mistake(geometry) for geometry in [*filters, *frames] if geometry != self.right)
 
     def from_tensor(self) -> Iterator[Mistake]:
         """The other frames. With no bars to tell the photograph's shape, the usual ones are tried."""
@@ -110,6 +111,7 @@ class _Framing:
             is_common=True,
             flags=geometry.flags if self._is_guessed(geometry) else None,
             nearby=lambda: self._nearby(geometry, own),
+            frame=geometry.fit,
             family=colour if geometry.pads else None,
             freedom=freedom,
             is_imitation=not self.is_photo,
@@ -124,10 +126,10 @@ class _Framing:
             others += [replace(geometry, share=frame.share) for frame in FRAMES if frame.fit == "crop"]
             # One pixel more or less on the shorter side.
             side = min(pictures_in(self.run.feeds[self.name]).shape[1:3])
-            sides = [round(side / geometry.share) + more for more in (-4, -2, -1, 1, 2, 4)]
+            sides = [round(side / geometry.share) + more for more in (0, -1, 1, -2, 2, -4, 4)]
             others += [replace(geometry, share=side / longer) for longer in sides if longer >= side]
         others += [replace(geometry, rounding=rounding) for rounding in ROUNDINGS if geometry.fit != "stretch"]
-        yield from (self._mistake(other, own) for other in others)
+        yield from (self._mistake(other, own) for other in others if other != self.right)
         if own:
             factors = (0.85, 0.92, 0.97, 1.03, 1.08, 1.18)
             yield from (self._mistake(geometry, (own[0], round(own[1] * factor))) for factor in factors)

@@ -149,12 +149,11 @@ class _Scaling:
             mean, std = self._spread
             return np.concatenate([np.log(np.resize(scale, len(mean))), (scale * mean + offset - mean) / (scale * std)])
 
-        def make(parameters: np.ndarray) -> Mistake:
+        def numbers(parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             (mean, std), (logarithm, move) = self._spread, np.split(parameters, 2)
-            factor = np.exp(logarithm)
-            return self.fitted(factor, mean + factor * (move * std - mean))
+            return np.exp(logarithm), mean + np.exp(logarithm) * (move * std - mean)
 
-        return Family(start, make)
+        return Family(start, lambda at: self.fitted(*numbers(at)), lambda at: each(self.names, _scaled, *numbers(at)))
 
     def _in_pixels(self, scale: np.ndarray, offset: np.ndarray) -> tuple[Normalisation, Normalisation] | None:
         origin = self.run.origin(self.names[0])
