@@ -16,7 +16,7 @@ from trtlab.diagnose.slip_search import known_mistakes, search
 # How much of the distance between the two inputs a mistake may leave: to be it, and to be named as like it.
 _SAME, _ALIKE = 0.02, 0.5
 _MOST_TRIES = 300
-_BLOCK = 4
+_BLOCK, _FEWEST_VALUES = 4, 100
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,8 @@ def difference_of(run: ObservedRun, got: Tensors) -> Difference:
 def _described(got: np.ndarray, right: np.ndarray) -> Difference:
     error = got.astype(np.float64) - right
     size = f"{np.mean(error != 0):.0%} of its values differ, by up to {np.abs(error).max():.3g}"
-    in_order = got.reshape(-1)[np.argsort(right, axis=None)].astype(np.float64)
-    if right.size > 100 and np.abs(np.diff(in_order)).sum() <= 1.01 * np.ptp(in_order) != 0:
+    channels = [pictures_in(side).T if picture_axis(side) is not None else [side] for side in (got, right)]
+    if right.size > _FEWEST_VALUES and all(map(_is_curve_of, *channels)):
         return Difference("input-scale", f"the input's values went through a curve, such as a gamma or a clip ({size})")
     if picture_axis(right) is not None:
         fine = pictures_in(error)
@@ -60,3 +60,9 @@ def _described(got: np.ndarray, right: np.ndarray) -> Difference:
             words = f"the input differs only in fine detail, as after another resize filter or decoder ({size})"
             return Difference("input-geometry", words)
     return Difference("preprocessing", f"the input is not the right one, in a way that is no known slip ({size})")
+
+
+def _is_curve_of(got: np.ndarray, right: np.ndarray) -> bool:
+    """Whether it only rises, or only falls, as the right value grows."""
+    in_order = got.reshape(-1)[np.argsort(right, axis=None)].astype(np.float64)
+    return bool(0 < np.abs(np.diff(in_order)).sum() <= 1.01 * np.ptp(in_order))

@@ -117,11 +117,12 @@ def _follow_closest(replays: Replays) -> None:
 
 def _follow_each_geometry(replays: Replays, most_runs: int) -> None:
     """A wrong colour or filter can hide the right frame."""
-    alone = sorted(
-        (item for item in replays.made if len(item.slips) == 1 and item.slips[0].frame), key=lambda r: -r.left
-    )
-    for best in reversed({item.slips[0].frame: item for item in alone}.values()):
-        if replays.runs < most_runs and not best.is_imitation or best.left < _VERY_PROMISING:
+    closest: dict[str, Replay] = {}
+    for item in sorted(replays.made, key=lambda item: item.left):
+        if len(item.slips) == 1 and item.slips[0].frame:
+            closest.setdefault(item.slips[0].frame, item)
+    for best in closest.values():
+        if (replays.runs < most_runs and not best.is_imitation) or best.left < _VERY_PROMISING:
             _follow(replays, best)
             replays.settle()
 

@@ -55,6 +55,7 @@ class Deployment:
         free["plugins"] = (*case.plugins, *map(_plugin_path, wanted.get("plugins", ())))
         overruled = [name for name, value in wanted.items() if name not in free and getattr(case, name) != value]
         notes = [Note(f"Your setting of {name} takes the place of the trtexec command's.") for name in overruled]
+        others = tuple(item for item in others if not (isinstance(item.value, str) and item.value in run.bare_logs))
         settled = replace(case, observed=() if run.is_random else others, **free)
         return cls(settled, command, tuple(kits.values()), (*notes, *run.notes), run)
 

@@ -11,12 +11,12 @@ from trtlab.case import Case
 from trtlab.errors import InputError
 from trtlab.formats import prepared, trtexec
 from trtlab.formats.command_line import read_command_line
-from trtlab.formats.tensor_file import TEXT_SUFFIXES
 from trtlab.formats.text import read_text
 from trtlab.formats.trtexec_flags import Command, read_command
 from trtlab.formats.trtexec_log import TrtexecLog, read_log
 from trtlab.result import Note
 
+_LOG_SUFFIXES = (".log", ".txt", ".out")
 RANDOM_INPUTS = Note(
     "The log says that trtexec ran on random inputs, so its outputs say nothing about yours. Run it again with "
     f"--loadInputs: {prepared.FOLDER}/{prepared.COMMANDS} in the result folder has the command and the files."
@@ -35,6 +35,8 @@ class TrtexecRun:
     # As in TrtexecLog.
     transfers: bool | None = None
     notes: tuple[Note, ...] = ()
+    # Those among `observed` that only tell of the run, beside the files with its outputs.
+    bare_logs: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, case: Case) -> TrtexecRun:
@@ -42,17 +44,20 @@ class TrtexecRun:
         if not case.observed:
             return cls()
         paths = [source.value for source in case.observed if isinstance(source.value, str)]
-        logs = {path: log for path in paths if path.lower().endswith(TEXT_SUFFIXES) and (log := _log_in(path))}
+        logs = {path: log for path in paths if path.lower().endswith(_LOG_SUFFIXES) and (log := _log_in(path))}
         given = _log_in(case.trtexec) if case.trtexec else None
         # The log of a mere build reports random inputs too, since trtexec times what it has built.
-        runs = [*logs.values(), *([given] if given and given.writes_outputs and not logs else [])]
+        runs = [log for log in logs.values() if log.writes_outputs or log.prints_outputs]
+        runs = runs or ([given] if given and given.writes_outputs else [])
+        bare = tuple(path for path, log in logs.items() if not log.prints_outputs)
         inputs = [Path(source.value) for source in case.inputs if isinstance(source.value, str)]
         were_dumped = any(trtexec.holds_raw_dumps(path, "input") for path in inputs)
-        known = [*filter(None, [given]), *runs]
+        known = [*filter(None, [given]), *logs.values()]
         found = cls(
             environment={name: value for log in known for name, value in log.environment.items()},
             is_random=any(log.has_random_inputs for log in runs) and not were_dumped,
             transfers=runs[0].transfers if runs else None,
+            bare_logs=bare if len(bare) < len(case.observed) else (),
         )
         source, log = (case.trtexec, given) if case.trtexec else next(iter(logs.items()), (None, None))
         if not source or not log:

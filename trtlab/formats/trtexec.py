@@ -42,9 +42,13 @@ def from_export(data: list[dict[str, Any]], path: Path) -> list[Record]:
 
 def is_log(text: str) -> bool:
     """Also an excerpt of one."""
-    if any(mark in text for mark in ("Output Tensors:", "&&&& RUNNING", "&&&& PASSED")):
-        return True
-    return any(map(_LOG_HEADER.fullmatch, messages(text[:100_000])))
+    marks = ("Output Tensors:", "&&&& RUNNING", "&&&& PASSED", "=== Model Options ===")
+    return any(mark in text for mark in marks) or prints_outputs(text[:100_000])
+
+
+def prints_outputs(text: str) -> bool:
+    """Whether a log holds what --dumpOutput writes."""
+    return "Output Tensors:" in text or any(map(_LOG_HEADER.fullmatch, messages(text)))
 
 
 def messages(text: str) -> list[str]:

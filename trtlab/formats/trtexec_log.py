@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from trtlab.formats.trtexec import messages
+from trtlab.formats.trtexec import messages, prints_outputs
 
 _BANNER = re.compile(r"&&&& (?:RUNNING|PASSED|FAILED) [^#\n]*(?:#(.*))?")
 _RELEASE_IN_BANNER = re.compile(r"\[TensorRT(?:-RTX)? v(\d{4,7})\]")
 _WRITES_OUTPUTS = re.compile(r"--(dumpOutput|exportOutput|dumpRawBindingsToFile)")
-_RANDOM = "Using random values for input "
+# PowerShell wraps long lines at any space.
+_RANDOM = re.compile(r"Using\s+random\s+values\s+for\s+input\s")
 _PRECISION_FLAGS = {"+FP16": "--fp16", "+BF16": "--bf16", "+INT8": "--int8", "Strongly Typed": "--stronglyTyped"}
 _FIRST_ALWAYS_STRONG, _FIRST_WITH_TF32 = 11, 8
 
@@ -25,7 +26,9 @@ class TrtexecLog:
     # What the log's account of the build shows, whether or not the command spells it out.
     flags: tuple[str, ...]
     has_random_inputs: bool
+    # Whether the run was told to put its outputs anywhere, and whether they stand in the log itself.
     writes_outputs: bool
+    prints_outputs: bool
     # Whether it copies outputs back to the host after each run. None if the log does not tell.
     transfers: bool | None
 
@@ -50,8 +53,9 @@ def read_log(text: str) -> TrtexecLog:
         {name: value for name, value in environment.items() if value},
         any(command.strip() for command in _BANNER.findall(text)),
         _flags(_statements(building[-1]), is_recent or is_rtx) if building else (),
-        _RANDOM in re.sub(r"\s+", " ", last),
+        bool(_RANDOM.search(last)),
         bool(_WRITES_OUTPUTS.search(commands)),
+        prints_outputs(text),
         transfers,
     )
 

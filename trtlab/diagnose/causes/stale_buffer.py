@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from trtlab.base.tensors import Tensors
+from trtlab.base.tensors import Tensors, cast, is_float
 from trtlab.compare import chance, replay
+from trtlab.compare.measure import deviation
 from trtlab.diagnose import rerun
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.result import Cause, Finding
@@ -17,6 +18,7 @@ _ALL_ROWS = {
     "C++": "cudaMemcpy(device, host, batch * rowBytes, kind);",
 }
 _NEIGHBOURS = (-1, -2, 1)
+_FEWEST_VALUES, _MOSTLY = 8, 0.6
 
 
 def explain(evidence: Evidence) -> Diagnosis:
@@ -47,6 +49,31 @@ def explain(evidence: Evidence) -> Diagnosis:
             )
             return _found(evidence, words, "stale", _ALL_ROWS, len(others) + 1)
     return Diagnosis()
+
+
+def suspect_rows(evidence: Evidence) -> Diagnosis | None:
+    """With no earlier frame to prove it by: the first rows are right, and the rest look like another input's result."""
+    trial, fresh = evidence.trial, set()
+    allowed, batches = trial.band.allowed(), {array.shape[:1] for array in trial.feeds.values()}
+    for name in [item.output for item in trial.judgement.comparisons if item.level == "outside"]:
+        values, right = trial.outputs[name], trial.band.expected[name]
+        if values.shape != right.shape or values.ndim < 2 or values.shape[:1] not in batches or not is_float(values):
+            return None
+        outside = deviation(values, right) > allowed[name] + trial.slack.get(name, 0)
+        shares = outside.reshape(len(values), -1).mean(1)
+        count = int((shares > 0).argmax())
+        ours, theirs = (cast(side[count:], np.float64).reshape(-1) for side in (right, values))
+        is_alike = ours.size >= _FEWEST_VALUES and ours.std() / 2 < theirs.std() < ours.std() * 2
+        if not (count and shares[count:].min() > _MOSTLY and is_alike):
+            return None
+        fresh.add((count, len(values)))
+    if len(fresh) != 1:
+        return None
+    summary = (
+        "Only the first {} of {} batch rows are right. The others look like the results of another input, as rows that "
+        "are left from an earlier frame do. To prove it, give the earlier batches too, with their outputs."
+    ).format(*fresh.pop())
+    return Diagnosis(Finding("caller", Cause("stale-buffer", "suspected", summary, _ALL_ROWS)))
 
 
 def _sources_of_rows(evidence: Evidence, earlier: dict[int, Tensors]) -> list[int]:

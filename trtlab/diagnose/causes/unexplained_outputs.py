@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trtlab.diagnose.causes import known_input
+from trtlab.diagnose.causes import known_input, stale_buffer
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.diagnose.origin import picture_axis
 from trtlab.formats import prepared
@@ -21,6 +21,8 @@ def explain(evidence: Evidence) -> Diagnosis:
     if any(np.array_equal(output, feed) for output in trial.outputs.values() for feed in trial.feeds.values()):
         summary = "Your output equals the input. Check which file you gave, and which buffer your code copies back."
         return Diagnosis(Finding("caller", Cause("unknown", "suspected", summary)))
+    if rows := stale_buffer.suspect_rows(evidence):
+        return rows
     has_picture = any(picture_axis(array) is not None for array in trial.feeds.values())
     slips = "layout, type, channel order, normalisation and resizing" if has_picture else "layout, type and scale"
     input_is_right = known_input.is_right(evidence, known_input.dumps_of(evidence))
