@@ -1,6 +1,7 @@
 """Each family of mistakes, with its parameters drawn at random, on random models."""
 
 import re
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -179,12 +180,14 @@ def test_the_bits_that_an_input_has_lost_are_worked_out_from_its_grey_levels(tmp
 def test_batch_rows_left_from_earlier_frames(tmp_path, seed):
     model, frames = network(seed, batch=4), [normal(4, 3, SIDE, SIDE, seed=seed + index) for index in range(2)]
     fresh = int(np.random.default_rng(seed).integers(1, 4))
-    observed = [
-        compute(model, [], {"x": x}, True) for x in (frames[0], np.vstack([frames[1][:fresh], frames[0][fresh:]]))
-    ]
+    mixed = np.vstack([frames[1][:fresh], frames[0][fresh:]])
+    observed = [compute(model, [], {"x": x}, True) for x in (frames[0], mixed)]
     result = investigate(saved(model, tmp_path), [{"x": x} for x in frames], NoGpu(), observed=observed)
     assert proven(result) == ("mismatch", "caller", "stale-buffer", "reproduced")
     assert f"{4 - fresh} of its 4 batch rows" in result.cause.summary
+    if not seed:
+        alone = investigate(saved(model, tmp_path), frames[1], NoGpu(), observed=observed[1])
+        assert proven(alone) == ("mismatch", "caller", "stale-buffer", "suspected")
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -217,19 +220,16 @@ def test_a_fit_proves_nothing_where_it_would_fit_any_fault_or_a_fault_of_the_eng
 
 
 def test_replays_are_plain_runs_and_do_not_grow_with_the_outputs(tmp_path, monkeypatch):
-    calls, counts = [], []
-    for name in ("plain", "gives"):
-        monkeypatch.setattr(
-            rerun, name, lambda *a, name=name, call=getattr(rerun, name): calls.append(name) or call(*a)
-        )
+    spies, counts = [mock.Mock(wraps=rerun.plain), mock.Mock(wraps=rerun.gives)], []
+    monkeypatch.setattr(rerun, "plain", spies[0])
+    monkeypatch.setattr(rerun, "gives", spies[1])
     for count in (2, 16):
         outputs = ", ".join(f"float[2,8] y{index}" for index in range(count))
         model = graph(f"(float[2,8] x) => ({outputs}) {{ {' '.join(f'y{i} = Tanh(x)' for i in range(count))} }}")
         observed = {f"y{index}": normal(2, 8, seed=index + 1) for index in range(count)}
-        calls.clear()
         assert investigate(saved(model, tmp_path), normal(2, 8), NoGpu(), observed=observed).cause.id == "unknown"
-        counts.append((calls.count("plain"), calls.count("gives")))
-    assert 0 < counts[1][0] < 1.3 * counts[0][0] and counts[0][1] == counts[1][1] == 0
+        counts.append(spies[0].call_count - sum(counts))
+    assert 0 < counts[1] < 1.3 * counts[0] and not spies[1].called
 
 
 def test_many_outputs_in_another_order_are_matched(tmp_path):

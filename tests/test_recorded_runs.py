@@ -49,6 +49,13 @@ def test_random_inputs_give_no_verdict_unless_the_log_is_of_a_build_or_they_were
     assert examine(tmp_path, log("--dumpOutput", random), inputs=dump).verdict == "match"
 
 
+def test_a_log_may_stand_beside_the_file_of_outputs(tmp_path):
+    np.save(tmp_path / "y.npy", Y)
+    given = [tmp_path / "run.log", tmp_path / "y.npy"]
+    result = examine(tmp_path, log("--exportOutput=y.json"), "name", observed=given)
+    assert (result.verdict, result.environment["TensorRT"]) == ("match", "TensorRT 10.8.0")
+
+
 def test_the_page_describes_the_deployment(tmp_path):
     lines = ["Selected Device: Orin <8 GB>", "Compute Capability: 8.7", "TensorRT version: 10.3.0", LOADED]
     result = examine(tmp_path, log("--fp16 --dumpOutput", lines))
