@@ -150,6 +150,9 @@ class Replays:
         residuals = fitting.Residuals(wrong, self._right, self._listed)
         if not family or self.proven or residuals.size < _VALUES_FOR_EACH_PARAMETER * len(start := family.start()):
             return
+        if (key := (f"fit of {index}", digest_of(fed(slips, self._feeds)))) in self._seen:
+            return
+        self._seen.add(key)
 
         def slips_with(changed: Mistake) -> Combination:
             return (*slips[:index], changed, *slips[index + 1 :])

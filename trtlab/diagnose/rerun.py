@@ -14,6 +14,7 @@ from trtlab.diagnose.mistake import Mistake, ObservedRun
 from trtlab.errors import CodeStopped, InputError, NoReference
 from trtlab.formats import image
 from trtlab.result import Cause, Finding
+from trtlab.runners.contract import EngineFailure
 
 # Replays that nothing has led to are limited by the model's size and not by the clock, so that results repeat.
 _FEWEST_RUNS, _MOST_RUNS = 80, 400
@@ -40,9 +41,16 @@ def affordable(evidence: Evidence) -> int:
 
 
 def plain(evidence: Evidence, feeds: Tensors) -> Tensors | None:
-    """One run of the reference, with no band. None if the model fails on that input."""
+    """One run, with no band. None if the model fails on that input."""
     subject, numerics = evidence.subject, evidence.trial.band.numerics
-    facts = subject.facts(numerics)
+    facts, quick = subject.facts(numerics), evidence.chain.find("ort")
+    # The optimised session is several times faster than the reference, and only screens. Its fusions lose NaN.
+    is_usable = quick and quick.is_right and subject.native.format == "fp32"
+    if quick and is_usable and all(np.isfinite(array).all() for array in feeds.values()):
+        with suppress(EngineFailure):
+            outputs = quick.backend.compute(evidence.trial.sample, feeds, evidence.trial.band).outputs
+            if all(np.isfinite(outputs[name]).all() for name in facts.dtypes):
+                return {name: outputs[name] for name in facts.dtypes}
     try:
         if subject.torch_is_reference:
             return subject.band_of(facts, feeds, numerics).expected

@@ -37,6 +37,7 @@ MISTAKES: tuple[Callable[[ObservedRun], Iterator[Mistake]], ...] = (
 )
 # A replay that leaves less of the distance than this is worth going on from.
 _PROMISING, _VERY_PROMISING = 0.9, 0.6
+_LARGE_OUTPUT = 500
 _MOST_CLIMBS, _MOST_ADDITIONS, _MOST_ADDED, _MOST_FITTED_INPUTS = 8, 3, 40, 4
 
 
@@ -51,6 +52,7 @@ def search(run: ObservedRun, slips: Sequence[Mistake], replays: Replays, most_ru
     others, rare = ([(item,) for item in slips if not item.is_common and item.rare == flag] for flag in (False, True))
     rounds: tuple[Callable[[], None], ...] = (
         lambda: _try_common(common, replays, most_runs),
+        lambda: _fit_early(run, slips, replays),
         lambda: replays.try_each(others, most_runs),
         lambda: _add_to_closest(common, replays, _PROMISING, 1),
         lambda: replays.try_each(_usual_together(common), most_runs),
@@ -148,6 +150,13 @@ def _fit_filter(run: ObservedRun, slips: Sequence[Mistake], replays: Replays) ->
     if any(item.step == GEOMETRY for item in slips):
         for item in itertools.islice(input_geometry.unchanged(run), 1):
             replays.fit((item,), 0)
+
+
+def _fit_early(run: ObservedRun, slips: Sequence[Mistake], replays: Replays) -> None:
+    """If a normalisation is closest. A small output first gets every listed mistake, which proves more than a fit."""
+    best = replays.closest(at_most=_PROMISING)
+    if best and best.slips[0].step == SCALE and sum(array.size for array in run.observed.values()) >= _LARGE_OUTPUT:
+        _fit_normalisation(run, slips, replays)
 
 
 def _fit_normalisation(run: ObservedRun, slips: Sequence[Mistake], replays: Replays) -> None:
