@@ -53,6 +53,11 @@ def fits_as_well(rival: float, best: float) -> bool:
     return rival <= _CLEARLY_CLOSER * best + _SAME_DISTANCE
 
 
+def share_explained(left: float) -> str:
+    """In words, for a replay that leaves that share of the distance and is still no proof."""
+    return f"{min(0.99, 1 - left):.0%} of the difference"
+
+
 def is_rescaled(wrong: Tensors, right: Tensors, within: float) -> bool:
     """Whether a scale and an offset for each channel of the right outputs come as close to the wrong ones."""
     imitated = dict(right)

@@ -98,8 +98,6 @@ class Replays:
         self._refuted = replay.CLOSER / _WORTH_JUDGING
         self.made: list[Replay] = []
         self.proven: Replay | None = None
-        # With those that fits took.
-        self.runs = 0
 
     def closest(self, suits: Callable[[Replay], object] = lambda item: True, at_most: float = 1) -> Replay | None:
         """Of those that leave less than that share of the distance."""
@@ -107,9 +105,9 @@ class Replays:
         return min(near, key=lambda item: item.left * _FOR_EACH_SLIP ** len(item.slips), default=None)
 
     def try_each(self, combinations: Iterable[Combination], most_runs: float = np.inf) -> None:
-        """Until one is proven, or `runs` has come to `most_runs`."""
+        """Until one is proven, or `most_runs` replays have been made in all."""
         for slips in combinations:
-            if self.proven or self.runs >= most_runs:
+            if self.proven or len(self.made) >= most_runs:
                 return
             if (made := self.make(slips)) and made.left <= _AT_ONCE:
                 self.settle()
@@ -122,7 +120,7 @@ class Replays:
         if key[1] == self._right_input or key in self._seen:
             return None
         self._seen.add(key)
-        if (outputs := self._run(feeds)) is None:
+        if (outputs := self._compute(feeds)) is None:
             return None
         (_, plain_gap), is_typed = self._readings[0], slips[-1].id == "input-dtype"
         # Bytes of the wrong type leave nothing of the output. After other slips, undoing a misreading brings it closer.
@@ -150,7 +148,7 @@ class Replays:
         residuals = fitting.Residuals(wrong, self._right, self._listed)
         if not family or self.proven or residuals.size < _VALUES_FOR_EACH_PARAMETER * len(start := family.start()):
             return
-        if (key := (f"fit of {index}", digest_of(fed(slips, self._feeds)))) in self._seen:
+        if (key := (f"fit of {slips[index].id}", digest_of(fed(slips, self._feeds)))) in self._seen:
             return
         self._seen.add(key)
 
@@ -158,7 +156,7 @@ class Replays:
             return (*slips[:index], changed, *slips[index + 1 :])
 
         def residuals_of(feeds: Tensors) -> np.ndarray:
-            return residuals(self._run(feeds) or self._right)
+            return residuals(self._compute(feeds) or self._right)
 
         def residuals_at(parameters: np.ndarray) -> np.ndarray:
             changed = replace(slips[index], feed=family.feed(parameters)) if family.feed else family.make(parameters)
@@ -174,10 +172,6 @@ class Replays:
             # An imitation is only ever suspected, so it need not beat them by as much.
             margin = 1.5 if made.is_imitation else _BEYOND_IMITATION
             self.made[-1] = replace(made, fits_anything=bool(margin * left >= min(map(found.leaves_of, others))))
-
-    def _run(self, feeds: Tensors) -> Tensors | None:
-        self.runs += 1
-        return self._compute(feeds)
 
 
 def _disturbed(feeds: Mapping[str, np.ndarray]) -> Iterable[Tensors]:

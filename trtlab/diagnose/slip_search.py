@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -50,12 +50,14 @@ def search(run: ObservedRun, slips: Sequence[Mistake], replays: Replays, most_ru
     """The replay that is proven, if any. Past `most_runs`, it goes on only from replays that came close."""
     common = [item for item in slips if item.is_common]
     others, rare = ([(item,) for item in slips if not item.is_common and item.rare == flag] for flag in (False, True))
+    # A small output gets every listed mistake before a fit, since that proves more on few values.
+    is_large = sum(array.size for array in run.observed.values()) >= _LARGE_OUTPUT
     rounds: tuple[Callable[[], None], ...] = (
-        lambda: _try_common(common, replays, most_runs),
-        lambda: _fit_early(run, slips, replays),
+        lambda: _try_and_follow(((item,) for item in common), replays, most_runs),
+        lambda: _try_and_follow(_usual_together(common), replays, most_runs),
+        lambda: _fit_normalisation(run, slips, replays) if is_large else None,
         lambda: replays.try_each(others, most_runs),
         lambda: _add_to_closest(common, replays, _PROMISING, 1),
-        lambda: replays.try_each(_usual_together(common), most_runs),
         lambda: _fit_normalisation(run, slips, replays),
         lambda: _follow_each_geometry(replays, most_runs),
         lambda: replays.try_each(itertools.chain(rare, _in_pairs(common)), most_runs),
@@ -70,8 +72,8 @@ def search(run: ObservedRun, slips: Sequence[Mistake], replays: Replays, most_ru
     return replays.proven
 
 
-def _try_common(common: list[Mistake], replays: Replays, most_runs: int) -> None:
-    replays.try_each(((item,) for item in common), most_runs)
+def _try_and_follow(combinations: Iterable[Combination], replays: Replays, most_runs: int) -> None:
+    replays.try_each(combinations, most_runs)
     _follow_closest(replays)
 
 
@@ -81,6 +83,9 @@ def _usual_together(common: list[Mistake]) -> Iterator[Combination]:
     usual = [swaps[:2], scales[:3], layouts[:1]]
     for some in (usual[:2], usual[1:], usual[::2], usual):
         yield from itertools.product(*some)
+    # Where trtlab was told nothing of an image, it has likely guessed wrong on both counts.
+    frames = {item.frame: item for item in reversed(common) if item.frame and item.flags}
+    yield from itertools.product(frames.values(), [item for item in scales if item.flags][:2])
 
 
 def _in_pairs(common: list[Mistake]) -> Iterator[Combination]:
@@ -113,7 +118,7 @@ def _follow(replays: Replays, start: Replay) -> None:
 
 
 def _follow_closest(replays: Replays) -> None:
-    if (best := replays.closest(at_most=_PROMISING)) and best.slips[0].frame:
+    if not replays.proven and (best := replays.closest(at_most=_PROMISING)) and best.slips[0].frame:
         _follow(replays, best)
 
 
@@ -124,7 +129,7 @@ def _follow_each_geometry(replays: Replays, most_runs: int) -> None:
         if len(item.slips) == 1 and item.slips[0].frame:
             closest.setdefault(item.slips[0].frame, item)
     for best in closest.values():
-        if (replays.runs < most_runs and not best.is_imitation) or best.left < _VERY_PROMISING:
+        if (len(replays.made) < most_runs and not best.is_imitation) or best.left < _VERY_PROMISING:
             _follow(replays, best)
             replays.settle()
 
@@ -150,13 +155,6 @@ def _fit_filter(run: ObservedRun, slips: Sequence[Mistake], replays: Replays) ->
     if any(item.step == GEOMETRY for item in slips):
         for item in itertools.islice(input_geometry.unchanged(run), 1):
             replays.fit((item,), 0)
-
-
-def _fit_early(run: ObservedRun, slips: Sequence[Mistake], replays: Replays) -> None:
-    """If a normalisation is closest. A small output first gets every listed mistake, which proves more than a fit."""
-    best = replays.closest(at_most=_PROMISING)
-    if best and best.slips[0].step == SCALE and sum(array.size for array in run.observed.values()) >= _LARGE_OUTPUT:
-        _fit_normalisation(run, slips, replays)
 
 
 def _fit_normalisation(run: ObservedRun, slips: Sequence[Mistake], replays: Replays) -> None:

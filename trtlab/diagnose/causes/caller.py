@@ -149,11 +149,13 @@ def _unproven(evidence: Evidence, replays: Replays, misreadings: Sequence[Mistak
         return Diagnosis(Finding(None, cause), experiments)
     if not best or best.left > _SUSPICIOUS or chance.is_coarse(evidence.trial.outputs):
         return Diagnosis(experiments=experiments)
-    share = f"{min(0.99, 1 - best.left):.0%} of the difference"
+    share = replay.share_explained(best.left)
     experiments.append(f"The closest replay is that {best.words}. It accounts for {share}, which proves nothing.")
-    # With the photograph, a geometry ought to fit exactly. With a further slip, it may only be along for the ride.
-    if best.id != "input-geometry" or len(best.slips) > 1 or not (best.is_imitation or best.left < replay.CLOSER):
+    # With the photograph, a geometry ought to fit exactly. Beside another slip, it may add nothing but freedom.
+    alone = replays.closest(lambda item: len(item.slips) == 1 and not item.fits_anything, _SUSPICIOUS)
+    if not alone or alone.id != "input-geometry" or not (alone.is_imitation or alone.left < replay.CLOSER):
         return Diagnosis(experiments=experiments)
+    best, share = alone, replay.share_explained(alone.left)
     if doubt := rerun.doubt_of(best.words, best.mistakes):
         return Diagnosis(Finding(None, Cause(best.id, "suspected", doubt)), experiments, doubt=doubt)
     summary = f"It looks as if {best.words}: that accounts for {share}. "

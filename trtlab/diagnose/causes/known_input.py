@@ -108,7 +108,7 @@ def _suspected(evidence: Evidence) -> Diagnosis:
         gap = replay.distance(trial.outputs, expected)
         left = min((replay.distance(trial.outputs, outputs) for outputs in results), default=gap) / (gap or 1)
         why = "gives the right input" if not ways else "does not give your output"
-        share = f", though it accounts for {min(0.99, 1 - left):.0%} of the difference" if left < 0.7 else ""
+        share = f", though it accounts for {replay.share_explained(left)}" if left < 0.7 else ""
         return Diagnosis(experiments=[f"Your suspicion is refuted: the --suspect function {why}{share}."])
     found = difference_of(rerun.observed_run(evidence), seen)
     experiments = ["Run on what your --suspect function makes, the reference gives your output within the band."]
