@@ -20,6 +20,8 @@ from trtlab.runners.contract import EngineFailure
 _FEWEST_RUNS, _MOST_RUNS = 80, 400
 # In values that pass through a node. Calling a node costs about as much as this many do.
 _WORK, _NODE_COST = 4e9, 50_000
+# Making a wrong input costs about as much as this many nodes do.
+_PREPARING = 30
 
 
 def observed_run(evidence: Evidence) -> ObservedRun:
@@ -36,7 +38,7 @@ def observed_run(evidence: Evidence) -> ObservedRun:
 def affordable(evidence: Evidence) -> int:
     """How many replays to make on the off chance."""
     summary, values = evidence.subject.summary(), sum(array.size for array in evidence.trial.feeds.values())
-    work = sum(summary.operators.values()) * (values + _NODE_COST) + 10 * summary.parameters
+    work = (sum(summary.operators.values()) + _PREPARING) * (values + _NODE_COST) + 10 * summary.parameters
     return int(np.clip(_WORK / work, _FEWEST_RUNS, _MOST_RUNS))
 
 

@@ -37,7 +37,9 @@ MISTAKES: tuple[Callable[[ObservedRun], Iterator[Mistake]], ...] = (
 )
 # A replay that leaves less of the distance than this is worth going on from.
 _PROMISING, _VERY_PROMISING = 0.9, 0.6
-_LARGE_OUTPUT = 500
+_TINY_OUTPUT, _LARGE_OUTPUT = 8, 500
+# How many replays may follow from those that came close.
+_MOST_BEYOND = 200
 _MOST_CLIMBS, _MOST_ADDITIONS, _MOST_ADDED, _MOST_FITTED_INPUTS = 8, 3, 40, 4
 
 
@@ -51,11 +53,11 @@ def search(run: ObservedRun, slips: Sequence[Mistake], replays: Replays, most_ru
     common = [item for item in slips if item.is_common]
     others, rare = ([(item,) for item in slips if not item.is_common and item.rare == flag] for flag in (False, True))
     # A small output gets every listed mistake before a fit, since that proves more on few values.
-    is_large = sum(array.size for array in run.observed.values()) >= _LARGE_OUTPUT
+    size = sum(array.size for array in run.observed.values())
     rounds: tuple[Callable[[], None], ...] = (
         lambda: _try_and_follow(((item,) for item in common), replays, most_runs),
         lambda: _try_and_follow(_usual_together(common), replays, most_runs),
-        lambda: _fit_normalisation(run, slips, replays) if is_large else None,
+        lambda: _fit_normalisation(run, slips, replays) if size >= _LARGE_OUTPUT else None,
         lambda: replays.try_each(others, most_runs),
         lambda: _add_to_closest(common, replays, _PROMISING, 1),
         lambda: _fit_normalisation(run, slips, replays),
@@ -64,10 +66,13 @@ def search(run: ObservedRun, slips: Sequence[Mistake], replays: Replays, most_ru
         lambda: _fit_filter(run, slips, replays),
         lambda: _add_to_closest(common, replays, _VERY_PROMISING, _MOST_ADDITIONS),
     )
+    if size < _TINY_OUTPUT:  # something always comes close to it, and that leads nowhere
+        listed = itertools.chain(((item,) for item in common), others, _usual_together(common), rare, _in_pairs(common))
+        rounds = (lambda: replays.try_each(listed, most_runs),)
     for replay_some in rounds:
         replay_some()
         replays.settle()
-        if replays.proven:
+        if replays.proven or len(replays.made) > most_runs + _MOST_BEYOND:
             break
     return replays.proven
 
@@ -118,7 +123,8 @@ def _follow(replays: Replays, start: Replay) -> None:
 
 
 def _follow_closest(replays: Replays) -> None:
-    if not replays.proven and (best := replays.closest(at_most=_PROMISING)) and best.slips[0].frame:
+    best = replays.closest(lambda item: item.slips[0].frame, _PROMISING)
+    if best and not replays.proven and best.left <= (replays.closest() or best).left:
         _follow(replays, best)
 
 
