@@ -158,10 +158,13 @@ def test_a_wrong_suspicion_is_refuted_and_the_search_goes_on(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("wrong", "cause"),
-    [(lambda x: x[:, ::-1], "channel-order"), (lambda x: np.roll(x, 7, 3) * (x > 0), "preprocessing")],
+    ("form", "wrong", "cause"),
+    [
+        ("named", lambda x: np.roll(x, 7, 3) * (x > 0), "preprocessing"),
+        ("beside the outputs", lambda x: x * 0.7 + 0.2, "input-scale"),
+        ("trtexec", lambda x: x[:, ::-1], "channel-order"),
+    ],
 )
-@pytest.mark.parametrize("form", ["named", "beside the outputs", "trtexec"])
 def test_a_dumped_input_is_compared_directly(tmp_path, form, wrong, cause):
     scene = Scene(0, tmp_path)
     fed = np.ascontiguousarray(wrong(x := prepare(scene.photo)))

@@ -161,7 +161,7 @@ class _Framing:
             lines.insert(0, f"scale = {'min' if right.pads else 'max'}(width / w, height / h){share}")
         how = f"{right.words} with {right.filter_words}" if self.is_photo else right.words if right.pads else "resized"
         remark = f"the image has to be {how}, as in training"
-        return "\n".join([f"# {remark}", *lines]), f"// {remark}"
+        return "\n".join([*lines, f"# {remark}"]), f"// {remark}"
 
 
 def _resampled(which: str, names: list[str], parameters: np.ndarray) -> Mistake:
