@@ -9,10 +9,17 @@ from pathlib import Path
 import numpy as np
 
 from trtlab.base.tensors import Tensors, widen
+from trtlab.case import Case
 from trtlab.formats import polygraphy
+from trtlab.result import Result
 
 FOLDER = "prepared"
 COMMANDS = "commands.txt"
+
+
+def is_worth_preparing(case: Case, from_images: bool, result: Result) -> bool:
+    """Where trtlab made the input itself, or where the next step may be a run elsewhere."""
+    return bool(from_images or case.preprocess or not case.inputs or case.observed or result.verdict == "incomplete")
 
 
 def write_prepared(home: Path, feeds: Tensors) -> None:
