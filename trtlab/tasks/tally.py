@@ -1,0 +1,81 @@
+"""A metric's value over a data set, and how far other samples of the same kind might move it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from trtlab.tasks.metrics import Metric, pooled
+
+_RESAMPLES = 100
+_QUANTILE = 0.975
+
+
+@dataclass(frozen=True)
+class Score:
+    """Higher is better."""
+
+    metric: str
+    value: float
+    # Holds the value on all such data with 95% confidence. One image gives none.
+    interval: tuple[float, float] | None
+    # Against labels; otherwise it is agreement with the reference.
+    labelled: bool = False
+    images: int = 0
+    classes: dict[int, float] = field(default_factory=dict)
+    # The value on each bootstrap resample. Scores of the same images share their resamples.
+    resampled: tuple[float, ...] = field(default=(), repr=False)
+
+    def loss_from(self, better: Score) -> tuple[float, tuple[float, float] | None]:
+        """What is lost against a score of the same images, with an interval that the pairing makes narrow."""
+        loss = better.value - self.value
+        return loss, _interval(loss, np.subtract(better.resampled, self.resampled), self.images)
+
+
+class Tally:
+    """One backend's counts so far."""
+
+    def __init__(self, metric: Metric, labelled: bool) -> None:
+        self._metric, self._labelled = metric, labelled
+        self._counts: list[np.ndarray] = []
+
+    def add(self, pairs: list[tuple[Any, Any]]) -> float:
+        """Counts a sample, given as each image's prediction and truth, and returns the value on it alone."""
+        counts = [self._metric.count(*pair) for pair in pairs]
+        self._counts += counts
+        return self._metric.combine(counts)(np.ones(len(counts)))[0]
+
+    def score(self) -> Score:
+        """Over all that was added."""
+        metric, images, random = self._metric, len(self._counts), np.random.default_rng(0)
+        evaluate = metric.combine(self._counts)
+        value, classes = evaluate(np.ones(images))
+        draws = (np.bincount(random.integers(images, size=images), minlength=images) for _ in range(_RESAMPLES))
+        resampled = [evaluate(weights)[0] for weights in draws] if images > 1 else []
+        interval = _interval(value, np.array(resampled), images)
+        if interval and metric.task == "scores" and metric.combine is pooled:
+            interval = _wilson(value, images)
+        elif interval and metric.is_share:
+            interval = max(interval[0], 0.0), min(interval[1], 1.0)
+        return Score(metric.name, value, interval, self._labelled, images, classes if metric.task else {}, (*resampled,))
+
+
+def _interval(value: float, resampled: np.ndarray, images: int) -> tuple[float, float] | None:
+    """Student's, since the resamples' own percentiles are too narrow for a handful of images."""
+    if images < 2:
+        return None
+    from scipy.special import stdtrit
+
+    reach = float(stdtrit(images - 1, _QUANTILE) * resampled.std(ddof=1)) * math.sqrt(images / (images - 1))
+    return value - reach, value + reach
+
+
+def _wilson(share: float, images: int) -> tuple[float, float]:
+    """For a share of right answers, which resampling takes as certain when all are right."""
+    extra = 1.96**2
+    centre = (share * images + extra / 2) / (images + extra)
+    reach = math.sqrt(extra * (images * share * (1 - share) + extra / 4)) / (images + extra)
+    return max(centre - reach, 0.0), min(centre + reach, 1.0)
