@@ -23,6 +23,8 @@ class BuilderFlags:
     # By tensor, as in fp16:chw4.
     io_formats: dict[str, str] = field(default_factory=dict)
     dla_core: int | None = None
+    # The text of the calibration cache.
+    calibration: str = field(default="", repr=False)
 
     def plain(self) -> BuilderFlags:
         """Without all that asks for a narrow format, as a DLA does."""

@@ -17,6 +17,8 @@ class Numerics:
     # Whether FP32 products may lose all but 10 bits of their operands.
     tf32: bool = True
     typing: Typing = "strong"
+    # Whether layers of a float graph may run in INT8, by a calibration's scales. Q/DQ nodes need no such leave.
+    int8: bool = False
 
     @property
     def narrows_by_flag(self) -> bool:
@@ -26,6 +28,10 @@ class Numerics:
     def without_tf32(self) -> Numerics:
         """The same, with FP32 products computed in full."""
         return replace(self, tf32=False)
+
+    def without_int8(self) -> Numerics:
+        """The same, with every layer in floating point."""
+        return replace(self, int8=False)
 
     def plain(self) -> Numerics:
         """FP32 throughout, from the same kind of builder."""

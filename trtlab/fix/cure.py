@@ -10,7 +10,7 @@ from pathlib import Path
 from trtlab.base.progress import say
 from trtlab.base.tensors import Tensors
 from trtlab.diagnose.probe import BudgetSpent
-from trtlab.fix.problem import Candidate, Problem
+from trtlab.fix.problem import FIXED_CACHE, FIXED_MODEL, Candidate, Problem
 from trtlab.fix.remedies import (
     builder_settings,
     dequantize,
@@ -18,6 +18,7 @@ from trtlab.fix.remedies import (
     export_settings,
     mixed_precision,
     ort_pass,
+    recalibrate,
     rescale,
     rewrite_culprits,
     separate_nodes,
@@ -25,14 +26,14 @@ from trtlab.fix.remedies import (
 )
 from trtlab.fix.verify import Rejected, Verification, verify
 from trtlab.formats.onnx_model import write_model
-from trtlab.result import Fix, QuantizationLoss
+from trtlab.result import Fix
 from trtlab.runners.contract import EngineFailure
 
-FIXED_MODEL = "fixed.onnx"
 # The less intrusive first. Each yields candidates, or nothing where it does not apply.
 REMEDIES: tuple[Callable[[Problem], Iterator[Candidate]], ...] = (
     export_settings.propose,
     ort_pass.propose,
+    recalibrate.propose,
     rescale.propose,
     tf32_off.propose,
     dequantize.propose,
@@ -53,11 +54,10 @@ class Cure:
     # What the fixed model gives on the input that the report shows, and where that ran.
     outputs: Tensors = field(default_factory=dict)
     label: str = ""
-    quantization: QuantizationLoss | None = None
 
 
 def cure(problem: Problem, folder: Path) -> Cure:
-    """A fix that is a graph is written into `folder`."""
+    """A fix that is a graph or a calibration cache is written into `folder`."""
     before = None
     if problem.live and not problem.evidence.trial.failure:
         with suppress(EngineFailure):
@@ -78,10 +78,12 @@ def cure(problem: Problem, folder: Path) -> Cure:
 def _accepted(problem: Problem, candidate: Candidate, passed: Verification, folder: Path, before: float | None) -> Cure:
     if candidate.graph:
         write_model(candidate.graph, folder / FIXED_MODEL)
+    if candidate.cache:
+        (folder / FIXED_CACHE).write_bytes(candidate.cache.encode())
     fix = Fix(
         candidate.summary,
         passed.verified,
-        FIXED_MODEL if candidate.graph else None,
+        FIXED_MODEL if candidate.graph else FIXED_CACHE if candidate.cache else None,
         candidate.settings,
         candidate.pytorch,
         candidate.fp32_nodes,

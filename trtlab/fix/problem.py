@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,9 +12,12 @@ from trtlab.base.tensors import Tensors
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.diagnose.probe import BudgetSpent
 from trtlab.judge.builds import Build
+from trtlab.judge.quantization import Quantization
 from trtlab.judge.subject import Subject
 from trtlab.result import Stage
 from trtlab.runners.contract import BuildOptions, Engine
+
+FIXED_MODEL, FIXED_CACHE = "fixed.onnx", "fixed.cache"
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,10 @@ class Candidate:
     static: bool = False
     # Flags to add to the user's trtexec command.
     trtexec: str | None = None
+    # The text of a calibration cache that is part of it.
+    cache: str | None = None
+    # What an INT8 engine should then give.
+    emulation: Callable[[Tensors], Tensors] | None = None
 
 
 @dataclass
@@ -49,6 +57,7 @@ class Problem:
     culprits: list[str]
     tried: list[str] = field(default_factory=list)
     builds: int = 0
+    quantization: Quantization | None = None
 
     @property
     def subject(self) -> Subject:

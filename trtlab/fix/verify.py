@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 
@@ -67,6 +67,9 @@ def _check(problem: Problem, candidate: Candidate, inputs: _Inputs) -> Verificat
     if problem.stage in ("pytorch", "export"):
         on_cpu = _check_export(problem, graph, inputs)
         reference, graph = graph, converted(graph, options.numerics)
+    elif candidate.emulation:
+        check = f"Emulated on the CPU, {_measured(problem, candidate.emulation)}."
+        on_cpu = Verification([check], candidate.emulation(problem.feeds), "fixed, emulated on the CPU")
     elif candidate.graph and not candidate.reference:
         on_cpu = _check_equal(problem, graph, inputs)
     if not problem.live:
@@ -138,7 +141,8 @@ def _check_engine(
         if not all(is_right(problem, facts, feeds, engine.run(feeds)) for feeds in inputs):
             raise Rejected("the engine misses the target" if goal else "the engine is still wrong")
         outputs, latency = engine.run(problem.feeds), engine.latency_ms(problem.feeds)
-    checks = [f"The rebuilt engine {f'meets {goal}' if goal else 'is inside the band'} on {inputs.words}."]
+        scores = [f"In the rebuilt engine, {_measured(problem, engine.run)}."] if problem.quantization else []
+    checks = [f"The rebuilt engine {f'meets {goal}' if goal else 'is inside the band'} on {inputs.words}.", *scores]
     strict = problem.evidence.strict
     if strict and strict.state == "outside" and options.numerics.tf32 and facts.precision == "fp32":
         # TF32's wide band could hide what is left of the fault.
@@ -148,6 +152,13 @@ def _check_engine(
                 raise Rejected("without TF32 the engine is still wrong")
         checks.append("Without TF32 it is inside FP32's much narrower band.")
     return Verification(checks, outputs, f"{problem.build.label}, fixed", latency)
+
+
+def _measured(problem: Problem, run: Callable[[Tensors], Tensors]) -> str:
+    assert problem.quantization is not None
+    yardstick = problem.quantization.yardstick
+    score, plain = yardstick.score(run), yardstick.score(yardstick.reference.run)
+    return f"{yardstick.metric} is {score.value:.3f}" + (f", and {plain.value:.3f} in float" if score.labelled else "")
 
 
 def is_right(problem: Problem, facts: GraphFacts, feeds: Tensors, outputs: Tensors) -> bool:

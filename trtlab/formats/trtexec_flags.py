@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 import re
 from dataclasses import dataclass, field
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from trtlab.base import parsers
 from trtlab.base.builder_flags import BuilderFlags
+from trtlab.base.files import is_file
 from trtlab.errors import InputError
 from trtlab.formats.command_line import CommandLine, read_command_line
 
@@ -55,6 +57,8 @@ class Command:
     quantizes: bool = False
     # Flags that may change the engine, and that trtlab does not carry out.
     ignored: tuple[str, ...] = ()
+    # The calibration cache that it names.
+    cache: str | None = None
 
 
 def read_command(given: str) -> Command:
@@ -65,13 +69,22 @@ def read_command(given: str) -> Command:
         settings = {**_numerics(flags, line.is_whole), **_shapes(flags), **_effort(flags)}
         if line.overrides_tf32:
             settings["tf32"] = False
-        quantizes = flags.has("int8") or flags.has("best")
+        quantizes = (flags.has("int8") or flags.has("best")) and not flags.has("stronglyTyped")
         builder = _builder_flags(flags)
         inputs, outputs = (_formats(flags, name) for name in ("inputIOFormats", "outputIOFormats"))
     except ValueError as error:
         raise InputError(f"trtexec's {flags.latest} cannot be read: {error}.") from None
     settings = {name: value for name, value in settings.items() if value is not None}
-    return Command(settings, builder, inputs, outputs, quantizes, tuple(flags.left()))
+    cache = _located(flags.take("calib"), given) if quantizes else None
+    return Command(settings, builder, inputs, outputs, quantizes, tuple(flags.left()), cache)
+
+
+def _located(path: str | None, given: str) -> str | None:
+    """A script or a log may have been brought from another machine, with the cache beside it."""
+    if not path or not is_file(given):
+        return path or None
+    beside = [Path(given).parent / path, Path(path), Path(given).parent / PureWindowsPath(path).name]
+    return next(filter(is_file, map(str, beside)), path)
 
 
 class _Flags:
@@ -199,10 +212,11 @@ def _builder_flags(flags: _Flags) -> BuilderFlags:
 def _layer_types(flags: _Flags, name: str) -> dict[str, str]:
     entries = flags.items(name, rf".+:({_TYPES})(\+({_TYPES}))*", "conv1:fp32,*:fp16")
     layers = {layer.strip("'\""): types for layer, _, types in (entry.rpartition(":") for entry in entries)}
-    floats = {layer: types for layer, types in layers.items() if set(types.split("+")) <= set(_FLOATS)}
-    if floats != layers:
+    allowed = {*_FLOATS, "int8"} if flags.has("int8") or flags.has("best") else set(_FLOATS)
+    honoured = {layer: types for layer, types in layers.items() if set(types.split("+")) <= allowed}
+    if honoured != layers:
         flags.decline(f"--{name} of types that are not floats")
-    return floats
+    return honoured
 
 
 def _formats(flags: _Flags, name: str) -> tuple[str, ...]:

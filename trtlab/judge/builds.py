@@ -45,13 +45,15 @@ class Build:
     @property
     def stands_in(self) -> bool:
         """Whether the graph had to be converted, since this release lacks the flag that the user builds with."""
-        return self._subject.shipped.narrows_by_flag and self.graph is not self._subject.graph
+        shipped = self._subject.shipped
+        by_flag = shipped.narrows_by_flag or (shipped.int8 and shipped.typing == "weak")
+        return by_flag and self.graph is not self._subject.graph
 
     def start(self) -> None:
         """Returns at once. The plain engine is built beside this one, where it will be needed."""
         subject, facts = self._subject, self.facts
         self._started()
-        rounds = self.numerics.tf32 and (facts.has_products or facts.precision != "fp32")
+        rounds = self.numerics.int8 or (self.numerics.tf32 and (facts.has_products or facts.precision != "fp32"))
         is_small = subject.summary().parameters < _SIDE_BY_SIDE_WEIGHTS
         if self.runner.can_run and rounds and is_small and not subject.tolerance and not self.traits.times_kernels:
             self.plain._started()

@@ -17,9 +17,13 @@ from trtlab.runners.tensorrt.recording import Recording
 def builds_for(subject: Subject, runners: Sequence[Runner]) -> list[Build]:
     """A release that lacks the user's typing builds with the one that it has."""
     builds, labels = [], [runner.label for runner in runners]
+    # What cannot be emulated is not built, since nothing could be said of its outputs.
+    shipped = subject.shipped.without_int8() if subject.calibration and subject.lack_of_reference else subject.shipped
+    if subject.calibration and shipped.int8:
+        subject.calibration.settle(runners[0])
     for number, runner in enumerate(runners, 1):
         typings = traits_of(runner).typings
-        numerics = subject.shipped if subject.shipped.typing in typings else replace(subject.shipped, typing=typings[0])
+        numerics = shipped if shipped.typing in typings else replace(shipped, typing=typings[0])
         is_clear = len(runners) == 1 or (labels.count(runner.label) == 1 and runner.environment())
         builds.append(
             Build(subject, runner, numerics, number, runner.label if is_clear else f"{runner.label} #{number}")
@@ -32,14 +36,16 @@ def builds_for(subject: Subject, runners: Sequence[Runner]) -> list[Build]:
 
 def departures(subject: Subject, builds: Sequence[Build]) -> list[Note]:
     """Each way in which an engine is not built as the user asked."""
-    notes = []
+    notes = subject.calibration.notes if subject.calibration and builds[0].numerics.int8 else []
     if ignored := subject.ignored_flags:
         notes.append(Note(f"These trtexec flags may change the engine, and were not honoured: {', '.join(ignored)}."))
     for build in builds:
         name, outcome, highest = build.numerics.format.upper(), build.outcome, traits_of(build.runner).highest_opset
         if subject.case.via and (subject.case.observed or subject.case.engine) and not build.runner.environment():
             notes.append(Note(f"{build.label} was not reached.", str(build.runner.lack)))
-        if build.stands_in:
+        if build.stands_in and build.numerics.int8:
+            notes.append(Note(f"{build.label} has no calibrator, so it was given the scales as Q/DQ nodes instead."))
+        elif build.stands_in:
             notes.append(
                 Note(f"{build.label} has no {name} flag, so it was given the graph converted to {name} instead.")
             )

@@ -30,7 +30,7 @@ def _identify(subject: Subject, chain: Chain, run: Run) -> Chain:
     trial, label = run.trial, run.backend.label
     if run.state == "rounding" and trial.slack and not trial.band.judge(trial.outputs).inside:
         return chain.updated(replace(run, rounded_by=PRINTED))
-    if trial.band.facts.precision != "fp32":
+    if trial.band.facts.precision != "fp32" or run.backend.numerics.int8:
         return chain
     if run.state == "rounding":
         # BF16 first, since most of its numbers are FP16's too.

@@ -44,7 +44,7 @@ def _strict_run(subject: Subject, run: Run, build: Build) -> Run:
     plain, trial = build.plain, run.trial
     label, compute = f"{run.backend.label}, plain FP32", computing(lambda feeds: plain.engine.run(feeds))
     backend = Backend("strict", "tensorrt", label, compute, plain.numerics, build, advisory=True)
-    same_graph = plain.facts is build.facts
+    same_graph = plain.facts is build.facts and not build.numerics.int8
     band = trial.band.under(plain.numerics) if same_graph else subject.band(trial.feeds, plain.numerics)
     strict, _ = attempt(backend, trial.sample, trial.feeds, band, trial.siblings)
     if not strict.failure:

@@ -22,6 +22,9 @@ from trtlab.formats.onnx_model import read_model
 from trtlab.graph import walk
 from trtlab.graph.prepare import prepare
 from trtlab.graph.retype import precision_of, retype
+from trtlab.judge.calibration import Calibration
+from trtlab.quantize.emulation import Int8Band, Int8Emulation
+from trtlab.quantize.qdq import has_qdq
 from trtlab.result import ModelSummary, Note
 from trtlab.runners.contract import BuildOptions, Ranges
 from trtlab.runners.profile import profile_for
@@ -52,13 +55,14 @@ class Subject:
         self.flags = deployment.flags_for(walk.input_specs(graph), walk.output_specs(graph))
         # How the CPU runs the graph, and how the user's engine does.
         self.native = replace(ON_CPU, format=precision_of(graph))
-        self.shipped = Numerics(case.precision or self.native.format, case.tf32, case.typing or "strong")
+        self.shipped = _shipped(deployment, graph)
+        self.calibration = Calibration(self) if self.shipped.int8 else None
         stated = case.atol is not None or case.rtol is not None
         self.tolerance = Tolerance(case.atol or 0.0, case.rtol or 0.0) if stated else None
         self._graphs: dict[Numerics, ir.Model] = {}
         self._facts: dict[Numerics, GraphFacts] = {}
         self._latest_feeds: Tensors | None = None
-        self._latest_bands: dict[GraphFacts, Band] = {}
+        self._latest_bands: dict[tuple[GraphFacts, bool], Band] = {}
 
     @classmethod
     def of(cls, deployment: Deployment, export_opset: Callable[[], int | None]) -> Subject:
@@ -84,15 +88,23 @@ class Subject:
         exported, case = export_for(model, samples.first, case, export_opset())
         return cls(replace(deployment, case=case), exported.model, samples, TorchSide(as_given, model, exported))
 
+    def with_graph(self, graph: ir.Model) -> Subject:
+        """The same case and samples for another graph, which runs as it stands."""
+        case = replace(self.case, precision=None, calibration=None)
+        return Subject(Deployment(case), graph, self.samples)
+
     def graph_for(self, numerics: Numerics) -> ir.Model:
         """The graph that a builder is given."""
-        key = numerics.without_tf32()
+        if self.calibration and numerics.int8 and numerics.typing == "strong":
+            return self.calibration.as_graph(numerics.format)
+        key = numerics.without_tf32().without_int8()
         if key not in self._graphs:
             self._graphs[key] = converted(self.graph, numerics)
         return self._graphs[key]
 
     def facts(self, numerics: Numerics) -> GraphFacts:
-        """Of the graph as such an engine computes it."""
+        """Of the graph as such an engine computes it, apart from calibrated INT8."""
+        numerics = numerics.without_int8()
         graph = self.graph_for(numerics)
         key = self.native if graph is self.graph and not numerics.narrows_by_flag else numerics.without_tf32()
         if key not in self._facts:
@@ -104,7 +116,7 @@ class Subject:
     def lack_of_reference(self) -> str | None:
         """Why the CPU cannot compute the graph. Asking does the first sample's band ahead of its use."""
         try:
-            self._graph_band(self.samples.first, self.shipped).prepare()
+            self._graph_band(self.samples.first, self.shipped.without_int8()).prepare()
         except NoReference as lack:
             return str(lack)
         return None
@@ -128,21 +140,16 @@ class Subject:
         """What a builder is told."""
         case = self.case
         shapes, values = self._profile
+        cache = self.calibration.cache.text() if self.calibration and numerics.int8 else ""
+        flags = replace(self.flags, calibration=cache)
         return BuildOptions(
-            numerics, case.workspace, case.optimization_level, shapes, values, timeout=case.timeout, flags=self.flags
+            numerics, case.workspace, case.optimization_level, shapes, values, timeout=case.timeout, flags=flags
         )
-
-    @property
-    def needs_calibration(self) -> bool:
-        """Whether the user builds in INT8 from a graph that has no Q/DQ nodes to say how."""
-        has_scales = any(node.op_type == "DequantizeLinear" for node in self.graph.graph.all_nodes())
-        return self.deployment.command.quantizes and not has_scales
 
     @property
     def ignored_flags(self) -> list[str]:
         """The user's trtexec flags that may change the engine, and that no build here carries out."""
-        ignored = list(self.deployment.command.ignored)
-        return ["--int8", *ignored] if self.needs_calibration else ignored
+        return list(self.deployment.command.ignored)
 
     def graph_feeds(self, feeds: Tensors) -> Tensors:
         """Without the inputs that the exporter found unused."""
@@ -160,13 +167,16 @@ class Subject:
             from trtlab.compare.torch_emulation import TorchEmulation
 
             return Band(TorchEmulation(self.torch.model, feeds, facts.precision), numerics, self.tolerance)
-        return Band(GraphEmulation(facts, feeds), numerics, self.tolerance)
+        return self._emulated_band(facts, feeds, numerics)
 
     @property
     def notes(self) -> list[Note]:
         """What the reader should know of how the model and its samples were prepared."""
         found = [*self.deployment.notes, *map(Note, self.samples.notes)]
-        if self.graph_for(self.shipped) is not self.graph and any(any(walk.subgraphs(n)) for n in self.graph.graph):
+        if self.case.calibration and not self.calibration:
+            found.append(Note("The model has Q/DQ nodes, so TensorRT takes their scales and uses no calibration."))
+        is_converted = self.graph_for(self.shipped.without_int8()) is not self.graph
+        if is_converted and any(any(walk.subgraphs(node)) for node in self.graph.graph):
             advice = "Export in half precision to test them."
             found.append(Note(f"The bodies of If, Loop and Scan nodes keep their precision. {advice}"))
         if self.torch and self.torch.exported.note:
@@ -181,7 +191,7 @@ class Subject:
         return ModelSummary(
             origin=f"exported by PyTorch's {self.torch.exported.exporter} exporter" if self.torch else "given as ONNX",
             opset=walk.opset(self.graph),
-            precision=self.facts(self.shipped).precision,
+            precision="int8" if self.calibration else self.facts(self.shipped).precision,
             inputs=self.inputs,
             outputs=walk.output_specs(self.graph),
             operators=dict(Counter(node.op_type for node in self.graph.graph).most_common()),
@@ -199,10 +209,25 @@ class Subject:
     def _graph_band(self, feeds: Tensors, numerics: Numerics) -> Band:
         if feeds is not self._latest_feeds:
             self._latest_feeds, self._latest_bands = feeds, {}
-        facts = self.facts(numerics)
-        if facts not in self._latest_bands:
-            self._latest_bands[facts] = Band(GraphEmulation(facts, feeds), numerics, self.tolerance)
-        return self._latest_bands[facts].under(numerics)
+        key = self.facts(numerics), numerics.int8
+        if key not in self._latest_bands:
+            self._latest_bands[key] = self._emulated_band(key[0], feeds, numerics)
+        return self._latest_bands[key].under(numerics)
+
+    def _emulated_band(self, facts: GraphFacts, feeds: Tensors, numerics: Numerics) -> Band:
+        if self.calibration and numerics.int8:
+            return Int8Band(Int8Emulation(facts, feeds, self.calibration), numerics, self.tolerance)
+        return Band(GraphEmulation(facts, feeds), numerics, self.tolerance)
+
+
+def _shipped(deployment: Deployment, graph: ir.Model) -> Numerics:
+    """INT8 comes on top of a float format, in which the builder keeps the other layers."""
+    case, command = deployment.case, deployment.command
+    asks = case.precision == "int8" or bool(case.calibration) or (command.quantizes and case.precision != "fp32")
+    calibrates = asks and not has_qdq(graph)
+    stated = command.settings.get("precision") if case.precision == "int8" else case.precision
+    typing = case.typing or ("weak" if calibrates else "strong")
+    return Numerics(stated or precision_of(graph), case.tf32, typing, calibrates)
 
 
 def converted(graph: ir.Model, numerics: Numerics) -> ir.Model:

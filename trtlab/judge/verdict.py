@@ -68,15 +68,6 @@ def withheld(link: Link, doubt: str) -> Ruling:
     return Ruling("incomplete", (Note(summary),))
 
 
-def uncalibrated(link: Link) -> Ruling:
-    """The user's outputs differ, but perhaps only by what INT8 costs."""
-    summary = (
-        f"Your outputs differ from the reference ({_error(link)}). Your flags build in INT8 by calibration, whose fair "
-        "cost cannot be told from a fault here. Give a model with Q/DQ nodes, or outputs of a build without INT8."
-    )
-    return Ruling("incomplete", (Note(summary),))
-
-
 def _gaps(subject: Subject, chain: Chain) -> list[Note]:
     """Reasons why a pass would not be whole."""
     if subject.lack_of_reference and not subject.torch:
@@ -97,8 +88,8 @@ def _gaps(subject: Subject, chain: Chain) -> list[Note]:
     if any(run.is_right for run in fresh):
         failures = {run.backend.label: run.trial.failure for run in fresh if not run.backend.advisory}
         gaps += [Note(f"{label} was not examined.", failure.message) for label, failure in failures.items() if failure]
-        if subject.needs_calibration and not (observed or saved):
-            gaps.append(Note("Your flags build in INT8 by calibration, and only the engine without INT8 was examined."))
+        if subject.calibration and subject.lack_of_reference and not (observed or saved):
+            gaps.append(Note("INT8 cannot be emulated for this model, so only the engine without it was examined."))
     return gaps
 
 
@@ -123,10 +114,12 @@ def _passed(subject: Subject, chain: Chain, worst: Run) -> Ruling:
     summary = Note(f"{who} differ from the reference only by rounding ({_error(link)}). {_effect(link)}")
     warning = Note("The band is wide: this model magnifies rounding, so a small fault could hide in it.")
     is_wide = any(item.relative_band > _WIDE_BAND for item in link.comparisons)
-    return Ruling("rounding", (summary,), cause=_rounding_cause(chain, worst), notes=(warning,) if is_wide else ())
+    return Ruling(
+        "rounding", (summary,), cause=_rounding_cause(subject, chain, worst), notes=(warning,) if is_wide else ()
+    )
 
 
-def _rounding_cause(chain: Chain, run: Run) -> Cause:
+def _rounding_cause(subject: Subject, chain: Chain, run: Run) -> Cause:
     strict = chain.strict_of(run.backend.build) if run.backend.kind == "tensorrt" and run.backend.build else None
     cured = strict is not None and strict.is_right
     confirmed = " In plain FP32 the difference is gone." if cured and strict and strict.state != "tie" else ""
@@ -141,11 +134,14 @@ def _rounding_cause(chain: Chain, run: Run) -> Cause:
             "Printing lost more digits than the engine does, so a small fault could hide. Save them with numpy.save."
         )
         return Cause(PRINTED, "reproduced", summary)
+    if subject.calibration and subject.calibration.shows_in(run.trial, run.backend.numerics):
+        return Cause("int8", "cured" if cured else "reproduced", subject.calibration.fair_cost + confirmed)
     if narrowest == "tf32":
         how = "TF32, TensorRT's default for FP32 products, keeps 10 bits of each operand"
     else:
         how = f"{narrowest.upper()} keeps few digits"
-    summary = f"{how}. Emulating that on the CPU gives errors of this size.{confirmed}"
+    kept = " INT8 left no trace: the builder may keep every layer in float." if run.backend.numerics.int8 else ""
+    summary = f"{how}. Emulating that on the CPU gives errors of this size.{confirmed}{kept}"
     return Cause(narrowest, "cured" if cured else "suspected", summary)
 
 

@@ -26,7 +26,7 @@ from trtlab.formats import polygraphy
 from trtlab.formats.onnx_model import write_model
 from trtlab.graph.cut import declare_outputs
 from trtlab.repro import lowering
-from trtlab.repro.commands import Commands
+from trtlab.repro.commands import CACHE, Commands
 from trtlab.repro.smallest import smallest
 from trtlab.result import EngineSummary, Reproducer
 from trtlab.runners.contract import EngineFailure
@@ -100,6 +100,8 @@ def _write_for_tensorrt(evidence: Evidence, outcome: Outcome, atol: float, folde
     for path in plugins:
         (folder / "plugins").mkdir(exist_ok=True)
         shutil.copyfile(path, folder / "plugins" / path.name)
+    if piece.options.flags.calibration:
+        (folder / CACHE).write_bytes(piece.options.flags.calibration.encode())
     polygraphy.write_inputs(folder / "inputs.json", [piece.feeds])
     polygraphy.write_outputs(folder / "expected.json", "reference", [piece.band.expected])
     engine = _write_verbose_log(evidence, piece, folder)

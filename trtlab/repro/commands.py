@@ -7,11 +7,13 @@ from dataclasses import dataclass
 
 from trtlab.diagnose.probe import Piece
 from trtlab.feed.deployment import type_name
+from trtlab.formats.calibration_cache import MIN_MAX, parse_cache
 from trtlab.graph import walk
 from trtlab.runners.contract import Ranges, Traits
 
+CACHE = "calibration.cache"
 _ENDS = ("min", "opt", "max")
-_POLYGRAPHY_TYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
+_POLYGRAPHY_TYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "int8": "int8"}
 _POLYGRAPHY_SWITCHES = {
     "GPU_FALLBACK": "--allow-gpu-fallback",
     "DIRECT_IO": "--direct-io",
@@ -56,12 +58,18 @@ class Commands:
         numerics = self.piece.options.numerics
         if numerics.narrows_by_flag:
             yield f"--{numerics.format}"
-        if numerics.typing == "weak" and any("uantizeLinear" in node.op_type for node in self.piece.model.graph):
+        has_pairs = any("uantizeLinear" in node.op_type for node in self.piece.model.graph)
+        if numerics.typing == "weak" and (has_pairs or numerics.int8):
             yield "--int8"
 
     def _polygraphy_flags(self) -> Iterator[str]:
         options, flags, profile = self.piece.options, self.piece.options.flags, self._profile()
         yield from ["--strongly-typed"] if options.numerics.typing == "strong" else self._precision_flags()
+        if flags.calibration and options.numerics.typing == "weak":
+            by_peak = parse_cache(flags.calibration).algorithm == MIN_MAX
+            yield f"--calibration-cache {CACHE}" + (
+                " --calibration-base-class IInt8MinMaxCalibrator" if by_peak else ""
+            )
         if options.numerics.tf32 and not self.traits.is_rtx:
             yield "--tf32"
         for index, end in enumerate(_ENDS if profile else ()):
@@ -106,6 +114,7 @@ class Commands:
         options, flags, is_rtx = self.piece.options, self.piece.options.flags, self.traits.is_rtx
         if options.numerics.typing == "weak":
             yield from self._precision_flags()
+            yield from [f"--calib={CACHE}"] if flags.calibration else []
             yield from (f'"{word}"' if "*" in word else word for word in flags.precision_words())
         elif not is_rtx:
             yield "--stronglyTyped"

@@ -12,6 +12,7 @@ from onnx_ir.passes.common import LiftConstantsToInitializersPass
 from trtlab.base.builder_flags import BuilderFlags
 from trtlab.base.tensors import cast, finite, is_float
 from trtlab.diagnose.probe import Piece
+from trtlab.formats.calibration_cache import Cache, parse_cache
 from trtlab.graph import walk
 from trtlab.runners.tensorrt import agent
 
@@ -36,7 +37,7 @@ def anonymous(piece: Piece) -> Piece:
             value.const_value = ir.tensor(value.const_value.numpy())
         if value.shape is not None:
             value.shape = ir.Shape([size if isinstance(size, int) else None for size in value.shape])
-    ends = {walk.name_of(value): names[value] for value in [*model.graph.inputs, *model.graph.outputs]}
+    tensors = {walk.name_of(value): name for value, name in names.items()}
     ir.convenience.rename_values(list(names), list(names.values()))
     layers = {}
     for index, node in enumerate(model.graph.all_nodes()):
@@ -50,7 +51,7 @@ def anonymous(piece: Piece) -> Piece:
         return {inputs[name]: item for name, item in by_name.items() if name in inputs}
 
     options = replace(piece.options, shapes=renamed(piece.options.shapes), values=renamed(piece.options.values))
-    return Piece(model, renamed(piece.feeds), replace(options, flags=_renamed_flags(options.flags, layers, ends)))
+    return Piece(model, renamed(piece.feeds), replace(options, flags=_renamed_flags(options.flags, layers, tensors)))
 
 
 def _renamed_flags(flags: BuilderFlags, layers: dict[str, str], tensors: dict[str, str]) -> BuilderFlags:
@@ -67,7 +68,14 @@ def _renamed_flags(flags: BuilderFlags, layers: dict[str, str], tensors: dict[st
         layer_output_types=by_layer(flags.layer_output_types),
         layer_devices=by_layer(flags.layer_devices),
         io_formats={tensors[name]: entry for name, entry in flags.io_formats.items() if name in tensors},
+        calibration=flags.calibration and _renamed_cache(parse_cache(flags.calibration), tensors),
     )
+
+
+def _renamed_cache(cache: Cache, tensors: dict[str, str]) -> str:
+    """A cache with no scale would make the builder calibrate."""
+    scales = {tensors[name]: scale for name, scale in cache.scales.items() if name in tensors}
+    return replace(cache, scales=scales or {"none": 1.0}).text()
 
 
 def with_random_weights(piece: Piece) -> Piece:
@@ -95,6 +103,8 @@ def disclosed(piece: Piece, own_weights: bool, own_inputs: bool) -> list[str]:
     found = [f"the operators {ops} with their attributes and how they are connected"]
     if settings:
         found.append(f"{settings:,} constants that configure them (axes, sizes, scales, scalars)")
+    if piece.options.flags.calibration:
+        found.append("the INT8 scales of their tensors")
     if weights:
         count = sum(walk.constant(value).size for value in weights)
         found.append(f"{count:,} of your weights" if own_weights else "the order of magnitude of their weights")

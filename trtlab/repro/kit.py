@@ -81,10 +81,9 @@ def _job(subject: Subject, folder: Path) -> dict[str, Any]:
     case, command = subject.case, subject.deployment.command
     settings = {name: value for name, value in case.to_dict().items() if name in KIT_SETTINGS}
     digests, names = _write_samples(subject, folder)
-    origin = Origin(
-        model_digest(subject.graph), digests, settings, subject.flags, list(command.ignored), command.quantizes, _OPSET
-    )
-    typings: list[Typing] = ["weak", "strong"] if case.typing == "weak" else ["strong", "weak"]
+    flags, quantizes = subject.options(subject.shipped).flags, command.quantizes or subject.shipped.int8
+    origin = Origin(model_digest(subject.graph), digests, settings, flags, list(command.ignored), quantizes, _OPSET)
+    typings: list[Typing] = ["weak", "strong"] if subject.shipped.typing == "weak" else ["strong", "weak"]
     written: dict[int, str] = {}
     return {
         "origin": asdict(origin),

@@ -2,26 +2,17 @@
 
 from collections.abc import Iterator
 
+from trtlab.fix.fewest import widening
 from trtlab.fix.problem import Candidate, Problem
-from trtlab.fix.quantization import pair_costs, without_pairs
-from trtlab.runners.cpu.reference import Interpreter
-from trtlab.tasks import target
-
-_MOST_CANDIDATES = 4
+from trtlab.judge.quantization import ByPairs
+from trtlab.quantize.qdq import without_pairs
 
 
 def propose(problem: Problem) -> Iterator[Candidate]:
     """The fewest pairs first."""
-    graph, case = problem.build.graph, problem.subject.case
-    if problem.cause != "quantization" or not case.target:
+    pairs = problem.quantization
+    if problem.cause != "quantization" or not isinstance(pairs, ByPairs):
         return
-    costliest = list(pair_costs(graph, problem.feeds))
-    plain = without_pairs(graph, costliest)
-    expected, offered = Interpreter(plain).run(problem.feeds), 0
-    for count in range(1, len(costliest) + 1):
-        changed = without_pairs(graph, costliest[:count])
-        if target.meets(case.target, Interpreter(changed).run(problem.feeds), expected, case.task):
-            words = f"Remove the {count} costliest of {len(costliest)} Q/DQ pairs."
-            yield Candidate(words, changed, reference=plain, fp32_nodes=costliest[:count])
-            if (offered := offered + 1) == _MOST_CANDIDATES:
-                return
+    for names in filter(None, widening(problem, pairs)):
+        words = f"Remove the {len(names)} costliest of {len(pairs.units)} Q/DQ pairs."
+        yield Candidate(words, without_pairs(pairs.graph, names), reference=pairs.plain, fp32_nodes=names)

@@ -31,6 +31,8 @@ def propose(problem: Problem) -> Iterator[Candidate]:
     subject, build = problem.subject, problem.build
     if problem.stage != "tensorrt" or build.facts.precision == "fp32" or subject.torch_is_reference:
         return
+    if build.numerics.int8 and build.numerics.typing == "strong":  # converting the model anew would drop its pairs
+        return
     narrow = {node.name for node in build.facts.engine.model.graph if is_half(node) and node.op_type != "Constant"}
     everything = [walk.name_of(node) for node in build.graph.graph if node.name in narrow]
     # An operator that is wrong in FP32 too needs a rewrite, and no choice of precision helps.

@@ -43,6 +43,8 @@ def check(agent: Any, worker: Any, settings: Dict[str, Any]) -> Optional[str]:
     if numerics["typing"] not in hello["typings"]:
         if numerics["typing"] == "weak" and numerics["format"] != "fp32":
             raise agent.Failure("unavailable", f"This release has no {numerics['format'].upper()} flag.")
+        if numerics["typing"] == "weak" and numerics["int8"]:
+            raise agent.Failure("unavailable", "This release has no INT8 calibration.")
         numerics["typing"] = hello["typings"][0]
     built, log = worker.call("build", options["timeout"], model=(HERE / "model.onnx").read_bytes(), options=options)
     print(log, end="")

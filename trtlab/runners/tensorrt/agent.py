@@ -308,6 +308,7 @@ class _Setup:
         self.config = builder.create_builder_config()
         self.config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
         self.ignored: List[str] = []
+        self.calibrator: Any = None
         self._restore_input_names()
         self._expose()
         self._set_numerics()
@@ -341,6 +342,9 @@ class _Setup:
             self.config.set_flag(getattr(flag, name))
         if self._weak and any(layer.type.name in ("QUANTIZE", "DEQUANTIZE") for layer in self._layers):
             self.config.set_flag(flag.INT8)
+        elif self._weak and numerics["int8"]:
+            self.config.set_flag(flag.INT8)
+            self.config.int8_calibrator = self.calibrator = calibrator(self._trt, self._flags["calibration"])
         for name, spelling in self._flags["switches"].items():
             if hasattr(flag, name):
                 self.config.set_flag(getattr(flag, name))
@@ -432,12 +436,45 @@ class _Setup:
                 raise Failure("unavailable", f"The builder refused an input's range of shapes. {advice}") from None
         if needed and self.config.add_optimization_profile(profile) < 0:
             raise Failure("build", "The builder refused the shape profile.")
+        if needed and self.calibrator is not None:
+            self.config.set_calibration_profile(profile)
 
     def _type(self, name: str) -> Any:
         dtype = _member(self._trt, "DataType", name)
         if dtype is None:
             raise Failure("unavailable", f"TensorRT {self._trt.__version__} has no {name}.")
         return dtype
+
+
+def calibrator(trt: Any, cache: str) -> Any:
+    """Hands the builder the scales in `cache`. Given only a header, it calibrates on what is put in `batches`."""
+    header, _, scales = cache.partition("\n")
+    by_peak = header.endswith("MinMaxCalibration")
+    base: Any = trt.IInt8MinMaxCalibrator if by_peak else trt.IInt8EntropyCalibrator2
+    # The builder drops a cache whose header names another algorithm than its calibrator's.
+    header = header if by_peak else header.rpartition("-")[0] + "-EntropyCalibration2"
+
+    class Calibrator(base):
+        def __init__(self) -> None:
+            base.__init__(self)
+            # Each has the address of every input.
+            self.batches: Iterator[Dict[str, int]] = iter(())
+            self.written = ""
+
+        def get_batch_size(self) -> int:
+            return 1
+
+        def get_batch(self, names: List[str]) -> Optional[List[int]]:
+            batch = next(self.batches, None)
+            return None if batch is None else [batch[name] for name in names]
+
+        def read_calibration_cache(self) -> Optional[bytes]:
+            return f"{header}\n{scales}".encode() if scales else None
+
+        def write_calibration_cache(self, cache: Any) -> None:
+            self.written = bytes(cache).decode()
+
+    return Calibrator()
 
 
 def setting_of(layer: str, settings: Dict[str, str]) -> Optional[str]:
@@ -774,7 +811,8 @@ class Library:
         self._trt = _import_library(self._name)
         # One logger for the life of the process: TensorRT keeps a pointer to the first it is given.
         self._logger = self._trt.Logger(self._trt.Logger.WARNING)
-        self._gpu, self._memory = describe_gpu(), None
+        self._gpu = describe_gpu()
+        self._memory: Any = None
         self._lack = "There is no NVIDIA GPU or driver on this machine."
         if self._gpu:
             try:
@@ -812,8 +850,11 @@ class Library:
         except (TypeError, RuntimeError):
             raise Failure("unavailable", "The builder could not start on this machine.") from None
 
-    def build(self, model: bytes, options: Message) -> Message:
-        """From a serialised ONNX model, whose external data lies in the working folder."""
+    def build(self, model: bytes, options: Message, samples: Sequence[Arrays] = ()) -> Message:
+        """From a serialised ONNX model, whose external data lies in the working folder.
+
+        With `samples` it calibrates on them, and the answer holds the `cache`.
+        """
         self.start_builder()
         trt, started = self._trt, time.perf_counter()
         self._logger.min_severity = trt.Logger.VERBOSE if options["verbose"] else trt.Logger.WARNING
@@ -828,7 +869,11 @@ class Library:
         setup = _Setup(trt, self._builder, network, options)
         if self._name == "tensorrt" and options["reuses_timings"] and not options["verbose"]:
             self._share_timings(setup.config, options)
+        if samples:
+            setup.calibrator.batches = self._batches(network, samples)
         plan = self._builder.build_serialized_network(network, setup.config)
+        if samples and setup.calibrator.written:
+            return {"cache": setup.calibrator.written}
         if plan is None:
             raise Failure("build", "The builder returned no engine.")
         seconds = time.perf_counter() - started
@@ -874,6 +919,14 @@ class Library:
         """Frees the engine."""
         self._executions.pop(handle, None)
         self._plans.pop(handle, None)
+
+    def _batches(self, network: Any, samples: Sequence[Arrays]) -> Iterator[Dict[str, int]]:
+        """One sample at a time is on the device."""
+        types = {item.name: _DTYPES[item.dtype.name] for item in map(network.get_input, range(network.num_inputs))}
+        for feeds in samples:
+            data = {name: np.frombuffer(feeds[name].astype(dtype).tobytes(), np.uint8) for name, dtype in types.items()}
+            held = {name: self._memory.upload(array) for name, array in data.items()}
+            yield {name: address for name, (_, address) in held.items()}
 
     def _share_timings(self, config: Any, options: Message) -> None:
         """A later build then times only its new layers, and a piece gets the kernels that the whole model got."""

@@ -94,22 +94,13 @@ class TensorRT:
 
     def build(self, model: ir.Model, options: BuildOptions) -> AgentEngine:
         """Raises EngineFailure."""
-        from trtlab.formats.onnx_model import write_model
+        built, log = self._build(model, options)
+        summary = replies.summary_in(built, log, [node.name or "" for node in model.graph])
+        return AgentEngine(self, self._connected(), self._worker_for(options), built, summary, log, options.timeout)
 
-        if not self._hello():
-            raise EngineFailure("unavailable", str(self.lack))
-        connection, worker = self._connected(), self._worker_for(options)
-        nodes = [node.name or "" for node in model.graph]
-        with contextlib.ExitStack() as stack:
-            path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="trtlab-")), "model.onnx")
-            write_model(model, path)
-            stack.enter_context(self._translated(nodes))
-            if (weights := path.with_name("model.onnx.data")).exists():
-                stack.enter_context(self._external_data)  # it has the same name for every model
-                _put(connection, weights, weights.name)
-            request = {"model": path.read_bytes(), "options": agent_options(options, model)}
-            built, log = self._ask(connection, worker, "build", options.timeout, **request)
-        return AgentEngine(self, connection, worker, built, replies.summary_in(built, log, nodes), log, options.timeout)
+    def calibrate(self, model: ir.Model, options: BuildOptions, samples: Sequence[Tensors]) -> str:
+        """The cache that TensorRT's calibrator makes, by the algorithm of the header in `options`."""
+        return str(self._build(model, options, samples=list(samples))[0].get("cache", ""))
 
     def load(self, plan: bytes, options: BuildOptions, new_process: bool = False) -> AgentEngine:
         """Raises EngineFailure."""
@@ -145,6 +136,22 @@ class TensorRT:
             connection, self._connection, self._placed_plugins = self._connection, None, None
         if connection:
             connection.close()
+
+    def _build(self, model: ir.Model, options: BuildOptions, **more: Any) -> tuple[agent.Message, str]:
+        from trtlab.formats.onnx_model import write_model
+
+        if not self._hello():
+            raise EngineFailure("unavailable", str(self.lack))
+        connection, worker = self._connected(), self._worker_for(options)
+        with contextlib.ExitStack() as stack:
+            path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="trtlab-")), "model.onnx")
+            write_model(model, path)
+            stack.enter_context(self._translated([node.name or "" for node in model.graph]))
+            if (weights := path.with_name("model.onnx.data")).exists():
+                stack.enter_context(self._external_data)  # it has the same name for every model
+                _put(connection, weights, weights.name)
+            request = {"model": path.read_bytes(), "options": agent_options(options, model), **more}
+            return self._ask(connection, worker, "build", options.timeout, **request)
 
     def _load(self, plan: bytes, options: BuildOptions, like: _Worker, new_process: bool) -> AgentEngine:
         connection, worker = self._connected(), (f"new {next(self._numbers)}", like[1]) if new_process else like

@@ -1,0 +1,138 @@
+"""An INT8 engine departs from its own scales, in some of its layers."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from trtlab.base.progress import say
+from trtlab.compare import chance, replay
+from trtlab.diagnose.evidence import Diagnosis, Evidence
+from trtlab.diagnose.minimize import minimize
+from trtlab.diagnose.probe import BudgetSpent, Prober
+from trtlab.diagnose.search import Fault
+from trtlab.graph import walk
+from trtlab.judge.calibration import Calibration
+from trtlab.quantize.emulation import Int8Band, Int8Emulation, KnownScheme
+from trtlab.quantize.layers import MOVING, PRODUCTS, Layer, Quantizer
+from trtlab.result import Cause, Finding, Proof
+from trtlab.runners.contract import EngineFailure, run_once
+from trtlab.runners.cpu.reference import Compute, Hook
+from trtlab.runners.precision import keeping_out_of_int8
+
+_UNSCALED = "its input's integers under its output's scale"
+_MOST_NAMED, _MOST_ALIKE = 8, 24
+
+
+def explain(evidence: Evidence) -> Diagnosis:
+    """Replays a forgotten change of scale on the CPU. A live engine is then searched by holding layers in float."""
+    calibration, build, strict = evidence.subject.calibration, evidence.build, evidence.strict
+    is_fresh = evidence.run.backend.kind == "tensorrt"
+    if not (calibration and evidence.run.backend.numerics.int8) or evidence.subject.lack_of_reference:
+        return Diagnosis()
+    if evidence.trial.failure or not (is_fresh or calibration.given) or (is_fresh and build.numerics.typing != "weak"):
+        return Diagnosis()
+    live = is_fresh and build.runner.can_run
+    if live and strict and not strict.is_right:  # the fault is not INT8's
+        return Diagnosis()
+    if names := _unscaled(evidence, calibration):
+        op = calibration.layers[names[0]].op
+        summary = f"TensorRT computes {op} wrongly in INT8: it gives {_UNSCALED}. The calibration is not to blame."
+        lucky = chance.could_be_chance(evidence.trial.band, evidence.trial.outputs, len(calibration.layers))
+        finding = _finding(evidence, names, summary, "suspected" if lucky else "reproduced", _UNSCALED)
+        experiments = [f"Emulated from the scales, {op} with {_UNSCALED} gives the wrong output within the band."]
+    elif live and (names := _searched(evidence, calibration)):
+        ops = ", ".join(dict.fromkeys(calibration.layers[name].op for name in names))
+        summary = f"The engine departs from its own INT8 scales at {ops}: with that held in float, it is right."
+        finding = _finding(evidence, names, summary, "cured")
+        experiments = [f"With {len(names)} of {len(calibration.layers)} layers held in float, the engine is right."]
+    else:
+        return Diagnosis(experiments=["No layer that forgets to change the scale gives the wrong output."])
+    return Diagnosis(finding, experiments, *_cut_out(evidence, names)) if live else Diagnosis(finding, experiments)
+
+
+def _finding(evidence: Evidence, names: list[str], summary: str, proof: Proof, computed: str | None = None) -> Finding:
+    nodes = [walk.node_named(evidence.subject.graph, name) for name in names[:_MOST_NAMED]]
+    culprits = [evidence.culprit(node, cause="operator", computed=computed) for node in nodes]
+    return Finding("tensorrt", Cause("operator", proof, summary), culprits)
+
+
+def _unscaled(evidence: Evidence, calibration: Calibration) -> list[str]:
+    """The nodes of one operator that give the wrong output if they do not rescale what they pass on."""
+    trial, scales, numerics = evidence.trial, calibration.cache.scales, evidence.run.backend.numerics
+    factors = {
+        name: scales[layer.writes[0]] / scales[layer.reads[0]]
+        for name, layer in calibration.layers.items()
+        if layer.op in MOVING and len(layer.reads) == 1 and {layer.reads.get(0), layer.writes.get(0)} <= scales.keys()
+    }
+
+    def fault(names: Collection[str]) -> Hook:
+        def hook(node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
+            first, *rest = compute(arguments)
+            return [first * np.float32(factors[walk.name_of(node)]) if node.name in names else first, *rest]
+
+        return hook
+
+    def layers(names: Collection[str]) -> dict[str, Layer]:
+        return {name: replace(item, writes={}) if name in names else item for name, item in calibration.layers.items()}
+
+    def distance(names: Collection[str]) -> float:
+        faulty, quantizer = fault(names), Quantizer(layers(names), scales)
+        outputs = calibration.yardstick.reference.run(
+            trial.feeds, hook=lambda node, given, compute: faulty(node, given, lambda a: quantizer(node, a, compute))
+        )
+        return replay.distance(trial.outputs, outputs)
+
+    for kind in _by_operator(calibration, [name for name, factor in factors.items() if abs(factor - 1) > 0.01]):
+        least, guilty = distance(kind), set(kind)
+        for name in kind[:_MOST_ALIKE]:
+            if len(guilty) > 1 and (tried := distance(guilty - {name})) < least:
+                least, guilty = tried, guilty - {name}
+        scheme = KnownScheme(layers(guilty), [scales])
+        band = Int8Band(Int8Emulation(evidence.subject.facts(numerics), trial.feeds, scheme, fault(guilty)), numerics)
+        if least <= replay.CLOSER * distance(()) and band.judge(trial.outputs, trial.slack).inside:
+            return [name for name in kind if name in guilty]
+    return []
+
+
+def _by_operator(calibration: Calibration, names: Collection[str]) -> Iterator[list[str]]:
+    """A faulty kernel serves all the nodes of its operator. Products come last, since they are the best tried."""
+    for op in sorted({calibration.layers[name].op for name in names}, key=lambda op: (op in PRODUCTS, op)):
+        yield [name for name in names if calibration.layers[name].op == op]
+
+
+def _searched(evidence: Evidence, calibration: Calibration) -> list[str]:
+    """The fewest layers that make the engine right when they are held in float."""
+    build, trial, builds = evidence.build, evidence.trial, iter(range(evidence.subject.case.budget // 2))
+    say("holding layers in float")
+
+    def cures(names: list[str]) -> bool:
+        with suppress(EngineFailure):
+            options = keeping_out_of_int8(build.graph, build.options, names)
+            return next(builds, None) is not None and (
+                trial.band.judge(run_once(build.runner, build.graph, options, trial.feeds)).inside
+            )
+        return False
+
+    every = [name for name, layer in calibration.layers.items() if layer.reads]
+    names = next(filter(cures, [*_by_operator(calibration, every), every]), [])
+    names = minimize(names, cures)
+    return names if len(names) <= _MOST_NAMED else []
+
+
+def _cut_out(evidence: Evidence, names: list[str]) -> tuple[Prober, list[Fault]]:
+    """For the reproducer. The builder would keep a lone node in float, so it is held to INT8."""
+    build, forced = evidence.build, dict.fromkeys(names, "int8")
+    flags = replace(build.options.flags, layer_precisions=forced, layer_output_types=forced)
+    options = replace(build.options, flags=replace(flags, precision_constraints="obey"))
+    prober = Prober(build.runner, build.graph, evidence.trial.feeds, options, evidence.subject.case.budget)
+    with suppress(BudgetSpent):
+        for node in [node for node in prober.nodes if node.name in names][:2]:
+            if (outcome := prober.run(prober.piece([node]))).symptom == "wrong":
+                return prober, [Fault([node], outcome)]
+    return prober, []

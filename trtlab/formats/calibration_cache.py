@@ -1,0 +1,67 @@
+"""TensorRT's calibration cache: a header, and then a line for each tensor with its scale as the bits of a float."""
+
+from __future__ import annotations
+
+import math
+import re
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+
+from trtlab.errors import InputError
+from trtlab.formats.text import read_text
+
+MIN_MAX, ENTROPY = "MinMaxCalibration", "EntropyCalibration2"
+# An INT8 tensor holds values up to this many times its scale.
+STEPS = 127
+_HEADER = re.compile(r"TRT-(\d+)-(MinMaxCalibration|EntropyCalibration2?|LegacyCalibration)")
+_ENTRY = re.compile(r"(.+):\s*([0-9a-fA-F]{8}|0)")
+
+
+@dataclass(frozen=True)
+class Cache:
+    """Scales by tensor name, and the algorithm and release that the header names."""
+
+    scales: dict[str, float]
+    algorithm: str = MIN_MAX
+    release: str = "8600"
+
+    @property
+    def method(self) -> str:
+        """The algorithm, as people call it."""
+        return {MIN_MAX: "min-max", "LegacyCalibration": "legacy"}.get(self.algorithm, "entropy")
+
+    def text(self) -> str:
+        """As TensorRT writes it."""
+        lines = [f"{name}: {struct.pack('>f', scale).hex()}\n" for name, scale in self.scales.items()]
+        return f"TRT-{self.release}-{self.algorithm}\n{''.join(lines)}"
+
+
+def read_cache(path: Path) -> Cache:
+    """Raises InputError."""
+    return parse_cache(read_text(path), str(path))
+
+
+def parse_cache(text: str, origin: str = "The calibration cache") -> Cache:
+    """Tensors whose scale is zero or not finite have no use for INT8, and are left out."""
+    lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    if not lines or not (header := _HEADER.fullmatch(lines[0][1])):
+        raise InputError(
+            f"{origin} is no calibration cache, whose first line is like TRT-8601-EntropyCalibration2. "
+            "Give the file that TensorRT's calibrator wrote, or a folder of calibration samples."
+        )
+    scales: dict[str, float] = {}
+    for number, line in lines[1:]:
+        if not (entry := _ENTRY.fullmatch(line)):
+            raise InputError(
+                f"Line {number} of {origin} is {line[:80]!r}, and no tensor's name with a colon and eight hexadecimal "
+                "digits. The file is cut short or was edited: give it as TensorRT wrote it."
+            )
+        (scale,) = struct.unpack(">f", bytes.fromhex(entry[2].zfill(8)))
+        if entry[1] in scales and scales[entry[1]] != scale:
+            raise InputError(f"Line {number} of {origin} gives {entry[1][:80]} a second scale. Remove one of the two.")
+        scales[entry[1]] = scale
+    usable = {name: scale for name, scale in scales.items() if 0 < scale < math.inf}
+    if not usable:
+        raise InputError(f"{origin} holds no scale. Delete it, and calibrate again.")
+    return Cache(usable, header[2], header[1])

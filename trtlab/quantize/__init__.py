@@ -1,0 +1,1 @@
+"""INT8 on the CPU: calibrating, emulating an engine from its scales, and Q/DQ graphs."""
