@@ -142,6 +142,10 @@ def _check_engine(
             raise Rejected("the engine misses the target" if goal else "the engine is still wrong")
         outputs, latency = engine.run(problem.feeds), engine.latency_ms(problem.feeds)
         scores = [f"In the rebuilt engine, {_measured(problem, engine.run)}."] if problem.quantization else []
+        if problem.quantization and (
+            formats := [layer.precision for layer in engine.summary.layers if layer.precision]
+        ):
+            scores.append(f"{formats.count('INT8')} of its {len(formats)} layers write INT8.")
     checks = [f"The rebuilt engine {f'meets {goal}' if goal else 'is inside the band'} on {inputs.words}.", *scores]
     strict = problem.evidence.strict
     if strict and strict.state == "outside" and options.numerics.tf32 and facts.precision == "fp32":

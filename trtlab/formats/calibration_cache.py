@@ -14,7 +14,7 @@ from trtlab.formats.text import read_text
 MIN_MAX, ENTROPY = "MinMaxCalibration", "EntropyCalibration2"
 # An INT8 tensor holds values up to this many times its scale.
 STEPS = 127
-_HEADER = re.compile(r"TRT-(\d+)-(MinMaxCalibration|EntropyCalibration2?|LegacyCalibration)")
+_HEADER = re.compile(r"TRT-(\d{1,9})-(MinMaxCalibration|EntropyCalibration2?|LegacyCalibration)")
 _ENTRY = re.compile(r"(.+):\s*([0-9a-fA-F]{8}|0)")
 
 
@@ -24,7 +24,8 @@ class Cache:
 
     scales: dict[str, float]
     algorithm: str = MIN_MAX
-    release: str = "8600"
+    # A builder takes the caches of earlier releases too.
+    release: int = 8200
 
     @property
     def method(self) -> str:
@@ -64,4 +65,4 @@ def parse_cache(text: str, origin: str = "The calibration cache") -> Cache:
     usable = {name: scale for name, scale in scales.items() if 0 < scale < math.inf}
     if not usable:
         raise InputError(f"{origin} holds no scale. Delete it, and calibrate again.")
-    return Cache(usable, header[2], header[1])
+    return Cache(usable, header[2], int(header[1]))

@@ -147,6 +147,17 @@ class Calibration:
             "gives errors of this size. To lose less, keep the costliest layers in float, with --fix and --target."
         )
 
+    def as_read(self, cache: Cache) -> Cache:
+        """Under a header that the user's calibrator accepts. That of trtexec takes no other than entropy's."""
+        if self.given and not self._subject.deployment.command.cache:
+            return replace(self.given, scales=cache.scales)
+        return replace(cache, algorithm=ENTROPY)
+
+    @property
+    def is_dropped(self) -> bool:
+        """Whether the user's trtexec ignores their cache, and calibrates on random numbers."""
+        return bool(self.given and self.given.algorithm != ENTROPY and self._subject.deployment.command.cache)
+
     def as_graph(self, precision: str, cache: Cache | None = None, in_float: Sequence[str] = ()) -> ir.Model:
         """The model with the scales as Q/DQ nodes."""
         is_usual, graph = cache is None and not in_float, self._subject.graph
@@ -192,6 +203,8 @@ class Calibration:
             source = "your calibration samples" if self._samples else "the inputs"
             advice = "If you have a cache, give it as --calibration to have your own scales judged."
             found.append(Note(f"The INT8 scales were made by {who} from {source}, by {self.cache.method}. {advice}"))
+        if self.is_dropped:
+            found.append(Note(f"trtexec ignores a cache unless its first line ends in {ENTROPY}. Change yours so."))
         if command.cache and not self.is_stated:
             found.append(Note("The cache that trtexec's --calib names is not here.", f"It is {command.cache}."))
         elif command.quantizes and not self.is_stated:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from trtlab.diagnose.probe import Piece
 from trtlab.feed.deployment import type_name
-from trtlab.formats.calibration_cache import MIN_MAX, parse_cache
 from trtlab.graph import walk
 from trtlab.runners.contract import Ranges, Traits
 
@@ -66,10 +65,7 @@ class Commands:
         options, flags, profile = self.piece.options, self.piece.options.flags, self._profile()
         yield from ["--strongly-typed"] if options.numerics.typing == "strong" else self._precision_flags()
         if flags.calibration and options.numerics.typing == "weak":
-            by_peak = parse_cache(flags.calibration).algorithm == MIN_MAX
-            yield f"--calibration-cache {CACHE}" + (
-                " --calibration-base-class IInt8MinMaxCalibrator" if by_peak else ""
-            )
+            yield f"--calibration-cache {CACHE}"
         if options.numerics.tf32 and not self.traits.is_rtx:
             yield "--tf32"
         for index, end in enumerate(_ENDS if profile else ()):

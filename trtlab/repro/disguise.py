@@ -12,7 +12,7 @@ from onnx_ir.passes.common import LiftConstantsToInitializersPass
 from trtlab.base.builder_flags import BuilderFlags
 from trtlab.base.tensors import cast, finite, is_float
 from trtlab.diagnose.probe import Piece
-from trtlab.formats.calibration_cache import Cache, parse_cache
+from trtlab.formats.calibration_cache import ENTROPY, Cache, parse_cache
 from trtlab.graph import walk
 from trtlab.runners.tensorrt import agent
 
@@ -73,9 +73,9 @@ def _renamed_flags(flags: BuilderFlags, layers: dict[str, str], tensors: dict[st
 
 
 def _renamed_cache(cache: Cache, tensors: dict[str, str]) -> str:
-    """A cache with no scale would make the builder calibrate."""
+    """Under the header that trtexec and Polygraphy take. A cache with no scale would make the builder calibrate."""
     scales = {tensors[name]: scale for name, scale in cache.scales.items() if name in tensors}
-    return replace(cache, scales=scales or {"none": 1.0}).text()
+    return Cache(scales or {"none": 1.0}, ENTROPY).text()
 
 
 def with_random_weights(piece: Piece) -> Piece:

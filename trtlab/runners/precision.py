@@ -31,7 +31,7 @@ def keeping_out_of_int8(model: ir.Model, options: BuildOptions, names: Collectio
     flags = options.flags
     flags = replace(
         flags,
-        precision_constraints="obey",
+        precision_constraints=flags.precision_constraints or "obey",  # the user's own may be more than it can obey
         layer_precisions=flags.layer_precisions | precisions,
         layer_output_types=flags.layer_output_types | types,
     )

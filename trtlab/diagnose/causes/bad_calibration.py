@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from trtlab.base.tensors import Tensors, is_float
+import numpy as np
+
+from trtlab.base.tensors import Tensors, cast, is_float
 from trtlab.compare import chance, replay
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.formats.calibration_cache import ENTROPY, MIN_MAX, STEPS, Cache
@@ -52,14 +54,16 @@ def guess(evidence: Evidence) -> Diagnosis:
         return Diagnosis()
     if subject.lack_of_reference:
         return Diagnosis(doubt="INT8 cannot be emulated for this model. Give outputs of an engine without it.")
-    if calibration.given:
+    if calibration.given and not calibration.is_dropped:
         return Diagnosis()
     guesses = list(_guesses(evidence, calibration))
     for words, cache in guesses:
         if not calibration.is_sound(cache) and _recreates(evidence, calibration, cache):
             lucky = chance.could_be_chance(trial.band, trial.outputs, len(guesses), trial.slack)
-            summary = f"Your output is what INT8 gives {words}. Give your cache as --calibration to see its scales."
+            summary = f"Your output is what INT8 gives {words}."
             return _found(calibration, cache, summary, "suspected" if lucky else "reproduced")
+    if calibration.given:
+        return Diagnosis()
     summary = (
         "Your output is further off than a sound INT8 calibration explains. Your own scales are the first suspect: "
         "give your cache as --calibration, to tell them from a fault of TensorRT's or of the calling code."
@@ -87,6 +91,14 @@ def _found(calibration: Calibration, cache: Cache, summary: str, proof: Proof) -
 
 
 def _guesses(evidence: Evidence, calibration: Calibration) -> Iterator[tuple[str, Cache]]:
+    feeds, reference = evidence.trial.feeds, calibration.yardstick.reference
+    if calibration.given or evidence.subject.deployment.command.cache:
+        random = np.random.default_rng(0)
+        noise = {name: cast(random.uniform(-1, 1, a.shape), a.dtype) if is_float(a) else a for name, a in feeds.items()}
+        cache = calibrated(histograms_of(reference, [noise]), ENTROPY)
+        yield "if trtexec cannot use the cache, and calibrates on random numbers", cache
+    if calibration.given:
+        return
     narrow, wide = (end / STEPS for end in _MADE_UP_RANGES)
     graph = evidence.subject.graph.graph
     scales = {value.name: narrow if "Pool" in node.op_type else wide for node in graph for value in node.outputs}
@@ -94,8 +106,7 @@ def _guesses(evidence: Evidence, calibration: Calibration) -> Iterator[tuple[str
     made_up = Cache({name: scale for name, scale in scales.items() if name}, ENTROPY)
     yield "with the scales that trtexec makes up when it has no --calib", made_up
     for words, factor in (("255 times as large, as pixels from 0 to 255 are", 255), ("divided by 255", 1 / 255)):
-        feeds = {name: array * factor if is_float(array) else array for name, array in evidence.trial.feeds.items()}
-        histograms = histograms_of(calibration.yardstick.reference, [feeds])
+        histograms = histograms_of(reference, [{n: a * factor if is_float(a) else a for n, a in feeds.items()}])
         yield f"if it was calibrated on inputs that were {words}", calibrated(histograms, MIN_MAX)
 
 

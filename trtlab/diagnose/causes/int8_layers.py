@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -21,7 +21,7 @@ from trtlab.judge.calibration import Calibration
 from trtlab.quantize.emulation import Int8Band, Int8Emulation, KnownScheme
 from trtlab.quantize.layers import MOVING, PRODUCTS, Layer, Quantizer
 from trtlab.result import Cause, Finding, Proof
-from trtlab.runners.contract import EngineFailure, run_once
+from trtlab.runners.contract import EngineFailure
 from trtlab.runners.cpu.reference import Compute, Hook
 from trtlab.runners.precision import keeping_out_of_int8
 
@@ -40,19 +40,21 @@ def explain(evidence: Evidence) -> Diagnosis:
     live = is_fresh and build.runner.can_run
     if live and strict and not strict.is_right:  # the fault is not INT8's
         return Diagnosis()
+    is_sound = calibration.is_sound(calibration.cache)
+    scales = "The calibration is not to blame." if is_sound else "Besides, the calibration does not fit these inputs."
     if names := _unscaled(evidence, calibration):
         op = calibration.layers[names[0]].op
-        summary = f"TensorRT computes {op} wrongly in INT8: it gives {_UNSCALED}. The calibration is not to blame."
+        summary = f"TensorRT computes {op} wrongly in INT8: it gives {_UNSCALED}. {scales}"
         lucky = chance.could_be_chance(evidence.trial.band, evidence.trial.outputs, len(calibration.layers))
         finding = _finding(evidence, names, summary, "suspected" if lucky else "reproduced", _UNSCALED)
         experiments = [f"Emulated from the scales, {op} with {_UNSCALED} gives the wrong output within the band."]
-    elif live and (names := _searched(evidence, calibration)):
+    elif live and is_sound and (names := _searched(evidence, calibration)):
         ops = ", ".join(dict.fromkeys(calibration.layers[name].op for name in names))
         summary = f"The engine departs from its own INT8 scales at {ops}: with that held in float, it is right."
         finding = _finding(evidence, names, summary, "cured")
         experiments = [f"With {len(names)} of {len(calibration.layers)} layers held in float, the engine is right."]
     else:
-        return Diagnosis(experiments=["No layer that forgets to change the scale gives the wrong output."])
+        return Diagnosis()
     return Diagnosis(finding, experiments, *_cut_out(evidence, names)) if live else Diagnosis(finding, experiments)
 
 
@@ -112,27 +114,30 @@ def _searched(evidence: Evidence, calibration: Calibration) -> list[str]:
     say("holding layers in float")
 
     def cures(names: list[str]) -> bool:
-        with suppress(EngineFailure):
-            options = keeping_out_of_int8(build.graph, build.options, names)
-            return next(builds, None) is not None and (
-                trial.band.judge(run_once(build.runner, build.graph, options, trial.feeds)).inside
-            )
+        if next(builds, None) is None:
+            return False
+        options = keeping_out_of_int8(build.graph, build.options, names)
+        with suppress(EngineFailure), closing(build.runner.build(build.graph, options)) as engine:
+            # A builder that then gives INT8 up altogether says nothing of these layers.
+            formats = {layer.precision for layer in engine.summary.layers} - {None}
+            return ("INT8" in formats or not formats) and trial.band.judge(engine.run(trial.feeds)).inside
         return False
 
     every = [name for name, layer in calibration.layers.items() if layer.reads]
-    names = next(filter(cures, [*_by_operator(calibration, every), every]), [])
-    names = minimize(names, cures)
+    halves = [every[: len(every) // 2], every[len(every) // 2 :]]
+    names = minimize(next(filter(cures, [*_by_operator(calibration, every), *halves]), []), cures)
     return names if len(names) <= _MOST_NAMED else []
 
 
 def _cut_out(evidence: Evidence, names: list[str]) -> tuple[Prober, list[Fault]]:
-    """For the reproducer. The builder would keep a lone node in float, so it is held to INT8."""
+    """For the reproducer. In a small piece the builder needs telling to use INT8, and a next node to write it for."""
     build, forced = evidence.build, dict.fromkeys(names, "int8")
     flags = replace(build.options.flags, layer_precisions=forced, layer_output_types=forced)
     options = replace(build.options, flags=replace(flags, precision_constraints="obey"))
     prober = Prober(build.runner, build.graph, evidence.trial.feeds, options, evidence.subject.case.budget)
     with suppress(BudgetSpent):
-        for node in [node for node in prober.nodes if node.name in names][:2]:
-            if (outcome := prober.run(prober.piece([node]))).symptom == "wrong":
-                return prober, [Fault([node], outcome)]
+        for guilty in [node for node in prober.nodes if node.name in names][:2]:
+            nodes = [node for node in prober.nodes if node is guilty or node in guilty.successors()]
+            if (outcome := prober.run(prober.piece(nodes))).symptom == "wrong":
+                return prober, [Fault(nodes, outcome)]
     return prober, []

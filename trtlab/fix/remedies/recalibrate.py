@@ -44,7 +44,7 @@ def _caches(problem: Problem, calibration: Calibration) -> Iterator[Cache]:
     theirs = calibration.by_tensorrt(problem.build.runner, best.algorithm, own=True) if problem.live else None
     if theirs and calibration.is_sound(theirs):
         yield theirs
-    yield replace(best, release=own.release)
+    yield best
 
 
 def _candidate(problem: Problem, calibration: Calibration, quantization: ByScales, names: Sequence[str]) -> Candidate:
@@ -59,8 +59,8 @@ def _candidate(problem: Problem, calibration: Calibration, quantization: ByScale
         graph = calibration.as_graph(build.numerics.format, cache, names)
         return replace(candidate, graph=graph, reference=problem.subject.graph)
     options = keeping_out_of_int8(build.graph, build.options, names) if names else build.options
-    options = replace(options, flags=replace(options.flags, calibration=cache.text()))
     # Scales that were made here are part of the cure, since the user has none of their own.
-    text = cache.text() if is_new or not calibration.given else None
+    text = calibration.as_read(cache).text() if is_new or not calibration.given else None
+    options = replace(options, flags=replace(options.flags, calibration=text or cache.text()))
     flags = [*([f"--calib={FIXED_CACHE}"] if text else []), *(options.flags.precision_words() if names else [])]
     return replace(candidate, options=options, cache=text, trtexec=shlex.join(flags))

@@ -451,8 +451,9 @@ def calibrator(trt: Any, cache: str) -> Any:
     header, _, scales = cache.partition("\n")
     by_peak = header.endswith("MinMaxCalibration")
     base: Any = trt.IInt8MinMaxCalibrator if by_peak else trt.IInt8EntropyCalibrator2
-    # The builder drops a cache whose header names another algorithm than its calibrator's.
-    header = header if by_peak else header.rpartition("-")[0] + "-EntropyCalibration2"
+    # The builder silently drops a cache of a later release, or of another algorithm than its calibrator's.
+    header = f"TRT-{cache_release(release_numbers(trt.__version__))}-"
+    header += "MinMaxCalibration" if by_peak else "EntropyCalibration2"
 
     class Calibrator(base):
         def __init__(self) -> None:
@@ -475,6 +476,12 @@ def calibrator(trt: Any, cache: str) -> Any:
             self.written = bytes(cache).decode()
 
     return Calibrator()
+
+
+def cache_release(release: Tuple[int, ...]) -> int:
+    """As a calibration cache's header has it: 8601 for 8.6.1, and 100300 for 10.3."""
+    major, minor, patch = (*release, 0, 0)[:3]
+    return major * (10000 if major >= 10 else 1000) + minor * 100 + patch
 
 
 def setting_of(layer: str, settings: Dict[str, str]) -> Optional[str]:
