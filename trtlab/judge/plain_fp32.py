@@ -33,7 +33,7 @@ def check_in_plain_fp32(subject: Subject, chain: Chain) -> Chain:
             or subject.tolerance
         ):
             continue
-        if run.trial.band.arithmetic.tf32 or run.trial.band.arithmetic.halves:
+        if run.trial.band.arithmetic.tf32 or run.trial.band.arithmetic.halves or run.backend.numerics.int8:
             say("running TensorRT again in plain FP32")
             strict = _strict_run(subject, run, run.backend.build)
             chain = _weigh(subject, chain.inserted(strict, after=run), run, strict)
@@ -44,7 +44,7 @@ def _strict_run(subject: Subject, run: Run, build: Build) -> Run:
     plain, trial = build.plain, run.trial
     label, compute = f"{run.backend.label}, plain FP32", computing(lambda feeds: plain.engine.run(feeds))
     backend = Backend("strict", "tensorrt", label, compute, plain.numerics, build, advisory=True)
-    same_graph = plain.facts is build.facts and not build.numerics.int8
+    same_graph = plain.facts is build.facts
     band = trial.band.under(plain.numerics) if same_graph else subject.band(trial.feeds, plain.numerics)
     strict, _ = attempt(backend, trial.sample, trial.feeds, band, trial.siblings)
     if not strict.failure:
@@ -53,7 +53,7 @@ def _strict_run(subject: Subject, run: Run, build: Build) -> Run:
 
 
 def _weigh(subject: Subject, chain: Chain, run: Run, strict: Run) -> Chain:
-    trial, halves = run.trial, run.trial.band.arithmetic.halves
+    trial, halves = run.trial, run.trial.band.arithmetic.halves or run.backend.numerics.int8
     if strict.trial.failure:
         return chain
     if run.state != "outside" and strict.trial.judgement.ratio > _MARGIN:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
@@ -14,6 +16,7 @@ from trtlab.formats.calibration_cache import STEPS, Cache
 from trtlab.graph import walk
 from trtlab.judge.calibration import Calibration
 from trtlab.judge.subject import Subject
+from trtlab.judge.verdict import Ruling
 from trtlab.judge.yardstick import Yardstick, relative_error
 from trtlab.quantize import qdq
 from trtlab.quantize.histograms import Histogram, histograms_of
@@ -23,21 +26,29 @@ from trtlab.result import LayerCost, Note, QuantizationLoss, TensorRange
 from trtlab.runners.cpu.reference import Hook, Interpreter
 
 _LISTED, _DRAWN, _BINS = 10, 6, 48
-_RANKING_WORK, _LEAST_RUNS, _MOST_RUNS = 4 * 10**9, 24, 400
+_RANKING_WORK, _LEAST_RUNS, _MOST_RUNS = 4 * 10**9, 36, 400
 # A tensor is drawn if this share of it is clipped, or if it reaches no more than this share of its range.
 _CLIPPED, _STARVED = 0.01, 0.2
 
 
-class Quantization:
+class Quantization(ABC):
     """A quantised model beside its float self. `units` are what can be left in float, each with its node."""
 
     units: dict[str, ir.Node]
     interpreter: Interpreter
     yardstick: Yardstick
 
+    @abstractmethod
     def hook(self, names: Collection[str]) -> Hook:
         """Under it, only those units are quantised."""
-        raise NotImplementedError
+
+    @abstractmethod
+    def loss(self, feeds: Tensors, outputs: Tensors) -> QuantizationLoss:
+        """All of it, for the page. `outputs` are an engine's on `feeds`, if there are any."""
+
+    def headlined(self, ruling: Ruling) -> Ruling:
+        """With the model's own loss, where the ruling does not hold that."""
+        return ruling
 
     def run(self, feeds: Tensors, in_float: Collection[str] = ()) -> Tensors:
         """The outputs with all other units quantised."""
@@ -69,10 +80,6 @@ class Quantization:
         pairs = {name: cost[1] for name, cost in alone if isinstance(self, ByPairs)}
         own, yardstick = self._whole[1][1], self.yardstick
         return QuantizationLoss(own, engine, pairs, yardstick.metric, yardstick.samples, values, layers, ranges)
-
-    def loss(self, feeds: Tensors, outputs: Tensors) -> QuantizationLoss:
-        """All of it, for the page. `outputs` are an engine's on `feeds`, if there are any."""
-        raise NotImplementedError
 
 
 class ByScales(Quantization):
@@ -114,15 +121,15 @@ class ByPairs(Quantization):
         """Under it, only those pairs quantise."""
         return qdq.bypassing([node for name, node in self._pairs.items() if name not in names])
 
-    def headline(self) -> Note:
+    def headlined(self, ruling: Ruling) -> Ruling:
         """An engine can be faithful to a model that quantising has ruined."""
         (plain, _), (own, error) = self._whole
-        lost = f"{self.yardstick.metric} goes from {plain:.3f} to {own:.3f}"
-        stays = ", with the weights left as they are stored" if qdq.stores_integers(self.plain) else ""
-        return Note(
-            f"But the reference is quantised itself. Against the same graph without its Q/DQ pairs{stays}, "
-            f"its relative error is {error:.2g}, and {lost}."
+        stays = ", and with its weights as they are stored" if qdq.stores_integers(self.plain) else ""
+        note = Note(
+            f"The reference is quantised itself. Against the same graph without its Q/DQ pairs{stays}, its relative "
+            f"error is {error:.2g}, and quantising takes the {self.yardstick.metric} from {plain:.3f} to {own:.3f}."
         )
+        return replace(ruling, summary=(*ruling.summary, note))
 
     def loss(self, feeds: Tensors, outputs: Tensors) -> QuantizationLoss:
         """With the tensors that the costliest pairs quantise."""

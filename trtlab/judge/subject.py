@@ -23,7 +23,7 @@ from trtlab.graph import walk
 from trtlab.graph.prepare import prepare
 from trtlab.graph.retype import precision_of, retype
 from trtlab.judge.calibration import Calibration
-from trtlab.quantize.emulation import Int8Band, Int8Emulation
+from trtlab.quantize.emulation import Int8Emulation
 from trtlab.quantize.qdq import has_qdq
 from trtlab.result import ModelSummary, Note
 from trtlab.runners.contract import BuildOptions, Ranges
@@ -62,7 +62,7 @@ class Subject:
         self._graphs: dict[Numerics, ir.Model] = {}
         self._facts: dict[Numerics, GraphFacts] = {}
         self._latest_feeds: Tensors | None = None
-        self._latest_bands: dict[tuple[GraphFacts, bool], Band] = {}
+        self._latest_bands: dict[GraphFacts, Band] = {}
 
     @classmethod
     def of(cls, deployment: Deployment, export_opset: Callable[[], int | None]) -> Subject:
@@ -209,15 +209,14 @@ class Subject:
     def _graph_band(self, feeds: Tensors, numerics: Numerics) -> Band:
         if feeds is not self._latest_feeds:
             self._latest_feeds, self._latest_bands = feeds, {}
-        key = self.facts(numerics), numerics.int8
-        if key not in self._latest_bands:
-            self._latest_bands[key] = self._emulated_band(key[0], feeds, numerics)
-        return self._latest_bands[key].under(numerics)
+        facts = self.facts(numerics)
+        if facts not in self._latest_bands:
+            self._latest_bands[facts] = self._emulated_band(facts, feeds, numerics)
+        return self._latest_bands[facts].under(numerics)
 
     def _emulated_band(self, facts: GraphFacts, feeds: Tensors, numerics: Numerics) -> Band:
-        if self.calibration and numerics.int8:
-            return Int8Band(Int8Emulation(facts, feeds, self.calibration), numerics, self.tolerance)
-        return Band(GraphEmulation(facts, feeds), numerics, self.tolerance)
+        emulation = Int8Emulation(facts, feeds, self.calibration) if self.calibration else GraphEmulation(facts, feeds)
+        return Band(emulation, numerics, self.tolerance)
 
 
 def _shipped(deployment: Deployment, graph: ir.Model) -> Numerics:

@@ -136,6 +136,9 @@ def _rounding_cause(subject: Subject, chain: Chain, run: Run) -> Cause:
         return Cause(PRINTED, "reproduced", summary)
     if subject.calibration and subject.calibration.shows_in(run.trial, run.backend.numerics):
         return Cause("int8", "cured" if cured else "reproduced", subject.calibration.fair_cost + confirmed)
+    if run.trial.band.facts.quantizes:
+        summary = "The least rounding can tip a value to the next step of a Q/DQ pair, and later layers feel that."
+        return Cause("int8", "reproduced", f"{summary} Emulating it on the CPU gives errors of this size.")
     if narrowest == "tf32":
         how = "TF32, TensorRT's default for FP32 products, keeps 10 bits of each operand"
     else:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from trtlab.compare import replay
+from trtlab.compare.measure import WHOLE_FACTOR
 from trtlab.judge.chain import Chain, Run
 from trtlab.judge.number_format import PRINTED
 from trtlab.result import Comparison, Note
@@ -29,7 +30,10 @@ def _is_doubtful(run: Run) -> bool:
 
 def _doubtful_error(run: Run) -> float:
     """The largest relative error that passed only because the band is wide, or zero."""
-    errors = [item.relative_error for item in run.trial.judgement.comparisons if _cannot_tell(item)]
+    comparisons = run.trial.judgement.comparisons
+    if run.trial.band.arithmetic.steps:  # INT8 is expected to cost what was emulated, and only more is in doubt
+        comparisons = [item for item in comparisons if item.relative_error * WHOLE_FACTOR > item.relative_band]
+    errors = [item.relative_error for item in comparisons if _cannot_tell(item)]
     # Only the sample that is nearest to its band's edge is kept. Another's band is at least as wide as its error.
     if run.state == "rounding":
         errors += [error for error in run.errors if math.sqrt(_TOO_WIDE) < error < math.inf]
@@ -61,6 +65,8 @@ def _advice(run: Run) -> Note:
     arithmetic = run.trial.band.arithmetic
     if run.rounded_by == PRINTED:
         remedy = "Too few digits were kept: save the outputs with numpy.save, without rounding them."
+    elif arithmetic.steps:
+        remedy = "This model suffers much from INT8: keep its costliest layers in float, and examine that engine."
     elif run.backend.kind != "tensorrt" and (arithmetic.halves or arithmetic.tf32):
         other = f", or {_SCORES}" if run.state == "tie" else ""
         remedy = f"Build the engine in FP32 without TF32 and examine that with --precision fp32 --no-tf32{other}."

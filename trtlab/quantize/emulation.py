@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -43,7 +43,7 @@ class KnownScheme:
 
 
 class Int8Emulation(GraphEmulation):
-    """Each draw of narrow arithmetic quantises too: on other grids, and with other layers kept in float."""
+    """Each draw of INT8 arithmetic quantises: on other grids, and with other layers kept in float."""
 
     def __init__(self, facts: GraphFacts, feeds: Tensors, scheme: Scheme, fault: Hook | None = None) -> None:
         super().__init__(facts, feeds, fault)
@@ -52,7 +52,7 @@ class Int8Emulation(GraphEmulation):
     def draw(self, arithmetic: Arithmetic, index: int) -> Tensors:
         """The last layers may be quantised too, which even the smallest outputs feel."""
         drawn, random = super().draw(arithmetic, index), np.random.default_rng(index)
-        for name in [name for name in self.facts.dtypes if arithmetic.halves and is_float(drawn.get(name))]:
+        for name in [name for name in self.facts.dtypes if arithmetic.steps and is_float(drawn.get(name))]:
             sizes = finite(np.abs(drawn[name]))
             # A score is not given the steps of the coordinates beside it.
             steps = np.minimum(np.maximum(sizes, 1), sizes.max(initial=0)) / STEPS
@@ -61,7 +61,7 @@ class Int8Emulation(GraphEmulation):
 
     def _noise(self, arithmetic: Arithmetic, index: int, fewer_bits: int = 0) -> Any:
         noise = super()._noise(arithmetic, index, fewer_bits)
-        if not arithmetic.halves:
+        if not arithmetic.steps:
             return noise
         layers, sets, random = self.scheme.layers, self.scheme.scale_sets, np.random.default_rng(index)
         in_float = {name for name in layers if index % 3 == 2 and random.random() < _KEPT_IN_FLOAT}
@@ -75,19 +75,10 @@ class Int8Emulation(GraphEmulation):
         return hook
 
 
-class Int8Band(Band):
-    """Of an Int8Emulation."""
-
-    @property
-    def arithmetic(self) -> Arithmetic:
-        """Narrow, whatever types the graph has."""
-        return replace(super().arithmetic, halves=True)
-
-
 def band_for(model: ir.Model, feeds: Tensors, options: BuildOptions) -> Band:
     """For an engine that is built from just this graph and these options."""
     numerics = options.numerics
     if not numerics.int8 or numerics.typing == "strong":
         return Band.of(model, feeds, numerics)
     scheme = KnownScheme(layers_of(model), [parse_cache(options.flags.calibration).scales])
-    return Int8Band(Int8Emulation(GraphFacts.of(model, numerics), feeds, scheme), numerics)
+    return Band(Int8Emulation(GraphFacts.of(model, numerics), feeds, scheme), numerics)

@@ -8,10 +8,11 @@ import numpy as np
 
 from trtlab.base.tensors import Tensors, cast, is_float
 from trtlab.compare import chance, replay
+from trtlab.compare.band import Band
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.formats.calibration_cache import ENTROPY, MIN_MAX, STEPS, Cache
 from trtlab.judge.calibration import Calibration
-from trtlab.quantize.emulation import Int8Band, Int8Emulation, KnownScheme
+from trtlab.quantize.emulation import Int8Emulation, KnownScheme
 from trtlab.quantize.hints import hint
 from trtlab.quantize.histograms import calibrated, histograms_of
 from trtlab.quantize.layers import PRODUCTS, Quantizer
@@ -130,4 +131,4 @@ def _recreates(evidence: Evidence, calibration: Calibration, cache: Cache, noisy
         return least <= replay.CLOSER * gap
     scatter = replay.distance(*(run(Quantizer(layers, cache.scales, seed).without(in_float)) for seed in (1, 2)))
     emulation = Int8Emulation(evidence.subject.facts(numerics), trial.feeds, KnownScheme(layers, [cache.scales]))
-    return least <= _SCATTER * scatter and Int8Band(emulation, numerics).judge(trial.outputs, trial.slack).inside
+    return least <= _SCATTER * scatter and Band(emulation, numerics).judge(trial.outputs, trial.slack).inside

@@ -12,13 +12,14 @@ import onnx_ir as ir
 
 from trtlab.base.progress import say
 from trtlab.compare import chance, replay
+from trtlab.compare.band import Band
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.diagnose.minimize import minimize
 from trtlab.diagnose.probe import BudgetSpent, Prober
 from trtlab.diagnose.search import Fault
 from trtlab.graph import walk
 from trtlab.judge.calibration import Calibration
-from trtlab.quantize.emulation import Int8Band, Int8Emulation, KnownScheme
+from trtlab.quantize.emulation import Int8Emulation, KnownScheme
 from trtlab.quantize.layers import MOVING, PRODUCTS, Layer, Quantizer
 from trtlab.result import Cause, Finding, Proof
 from trtlab.runners.contract import EngineFailure
@@ -96,7 +97,7 @@ def _unscaled(evidence: Evidence, calibration: Calibration) -> list[str]:
             if len(guilty) > 1 and (tried := distance(guilty - {name})) < least:
                 least, guilty = tried, guilty - {name}
         scheme = KnownScheme(layers(guilty), [scales])
-        band = Int8Band(Int8Emulation(evidence.subject.facts(numerics), trial.feeds, scheme, fault(guilty)), numerics)
+        band = Band(Int8Emulation(evidence.subject.facts(numerics), trial.feeds, scheme, fault(guilty)), numerics)
         if least <= replay.CLOSER * distance(()) and band.judge(trial.outputs, trial.slack).inside:
             return [name for name in kind if name in guilty]
     return []
@@ -125,7 +126,7 @@ def _searched(evidence: Evidence, calibration: Calibration) -> list[str]:
 
     every = [name for name, layer in calibration.layers.items() if layer.reads]
     halves = [every[: len(every) // 2], every[len(every) // 2 :]]
-    names = minimize(next(filter(cures, [*_by_operator(calibration, every), *halves]), []), cures)
+    names = minimize(next((group for group in [*_by_operator(calibration, every), *halves] if cures(group)), []), cures)
     return names if len(names) <= _MOST_NAMED else []
 
 
