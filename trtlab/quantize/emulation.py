@@ -45,6 +45,9 @@ class KnownScheme:
 class Int8Emulation(GraphEmulation):
     """Each draw of INT8 arithmetic quantises: on other grids, and with other layers kept in float."""
 
+    # Draws depend on the scales, which no key of the graph and the input covers.
+    key = None
+
     def __init__(self, facts: GraphFacts, feeds: Tensors, scheme: Scheme, fault: Hook | None = None) -> None:
         super().__init__(facts, feeds, fault)
         self.scheme = scheme

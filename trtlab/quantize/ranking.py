@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from trtlab.base.progress import counted
 
-# What is lost of the metric, and the outputs' relative error.
-Cost = tuple[float, float]
+
+class Cost(NamedTuple):
+    """In the order in which they count. `sure` is the `loss` of the metric, if that is beyond the samples' scatter."""
+
+    sure: float
+    error: float
+    loss: float
 
 
 def costliest(names: Sequence[str], cost: Callable[[Sequence[str]], Cost], runs: int) -> dict[tuple[str, ...], Cost]:
@@ -21,7 +27,7 @@ def costliest(names: Sequence[str], cost: Callable[[Sequence[str]], Cost], runs:
         if not waiting:
             if not (groups := [group for group in costs if len(group) > 1]):
                 break
-            del costs[worst := max(groups, key=lambda group: sum(costs[group]))]
+            del costs[worst := max(groups, key=lambda group: costs[group].sure + costs[group].error)]
             waiting = [worst[: len(worst) // 2], worst[len(worst) // 2 :]]
         group = waiting.pop()
         costs[group] = cost(group)
