@@ -8,10 +8,10 @@ import logging
 import os
 import sys
 import tempfile
+import warnings
 from collections import Counter
 from pathlib import Path
 
-import numpy as np
 import onnx
 import onnxruntime
 import torch
@@ -72,8 +72,10 @@ def verdict(folder, gain, has_cache):
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session, samples = onnxruntime.InferenceSession(folder / "q.onnx", options), images(2)
     observed = [{session.get_outputs()[0].name: session.run(None, feeds)[0]} for feeds in samples]
-    weights = {item.name: onnx.numpy_helper.to_array(item) for item in onnx.load(folder / "q.onnx").graph.initializer}
-    scales = {n.removesuffix("_scale"): float(a) for n, a in weights.items() if n.endswith("_scale") and not np.ndim(a)}
+    graph = onnx.load(folder / "q.onnx").graph
+    weights = {item.name: onnx.numpy_helper.to_array(item) for item in graph.initializer}
+    pairs = [node.input for node in graph.node if node.op_type == "QuantizeLinear"]
+    scales = {tensor.removesuffix("_QuantizeLinear_Input"): float(weights[scale]) for tensor, scale, _ in pairs}
     (folder / "cache").write_text(Cache(scales).text())
     settings = {"observed": observed, "precision": "int8", "calibration": folder / "cache" if has_cache else None}
     result = trtlab.investigate(folder / "m.onnx", samples, **settings)
@@ -83,6 +85,7 @@ def verdict(folder, gain, has_cache):
 def main():
     os.environ["TRTLAB_QUIET"] = "1"
     logging.disable(logging.WARNING)
+    warnings.simplefilter("ignore", DeprecationWarning)
     counts = Counter()
     for head, seed in itertools.product(HEADS, range(int(sys.argv[1]) if sys.argv[1:] else 6)):
         with tempfile.TemporaryDirectory() as name:

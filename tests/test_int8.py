@@ -189,7 +189,7 @@ def test_the_costliest_of_many_layers_are_found_in_few_runs():
 
     def cost(names):
         runs.append(names)
-        return Cost(*[sum(costs[name] for name in names)] * 3)
+        return Cost(*[sum(costs[name] for name in names)] * 2)
 
     ranked = costliest(list(costs), cost, 36)
     assert list(ranked)[:2] == [("250",), ("17",)] and len(runs) <= 37 and sum(map(len, ranked)) == 300

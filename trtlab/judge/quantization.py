@@ -63,9 +63,8 @@ class Quantization(ABC):
         plain = yardstick.both(self.interpreter, self.hook(()), samples)[0]
 
         def cost(names: Sequence[str]) -> Cost:
-            score, error = yardstick.both(self.interpreter, self.hook(names), samples)
-            loss, interval = score.loss_from(plain)
-            return Cost(round(loss, 4) if (interval or [loss])[0] > 0 else 0.0, error, loss)
+            value, error = yardstick.both(self.interpreter, self.hook(names), samples)
+            return Cost(round(plain - value, 4), error)
 
         return costliest(list(self.units), cost, runs)
 
@@ -73,14 +72,11 @@ class Quantization(ABC):
     def _whole(self) -> tuple[tuple[float, float], tuple[float, float]]:
         """The metric and the error, in float and quantised."""
         plain, quantized = (self.yardstick.both(self.interpreter, self.hook(names)) for names in ((), self.units))
-        return (plain[0].value, plain[1]), (quantized[0].value, quantized[1])
+        return plain, quantized
 
     def _loss(self, engine: float | None, values: dict[str, float], ranges: list[TensorRange]) -> QuantizationLoss:
         alone = [(group[0], cost) for group, cost in self.ranked.items() if len(group) == 1][:_LISTED]
-        layers = [
-            LayerCost(walk.name_of(self.units[name]), self.units[name].op_type, cost.loss, cost.error)
-            for name, cost in alone
-        ]
+        layers = [LayerCost(walk.name_of(self.units[name]), self.units[name].op_type, *cost) for name, cost in alone]
         pairs = {name: cost.error for name, cost in alone if isinstance(self, ByPairs)}
         own, yardstick = self._whole[1][1], self.yardstick
         return QuantizationLoss(own, engine, pairs, yardstick.metric, yardstick.samples, values, layers, ranges)

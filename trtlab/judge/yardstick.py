@@ -66,7 +66,7 @@ class Yardstick:
         runs = ((index, self._subject.samples[index]) for index in range(self.samples))
         return _overall([self._error(index, self._run(self.reference, feeds, hook)) for index, feeds in runs])
 
-    def both(self, interpreter: Interpreter, hook: Hook | None, samples: int | None = None) -> tuple[Score, float]:
+    def both(self, interpreter: Interpreter, hook: Hook | None, samples: int | None = None) -> tuple[float, float]:
         """The metric and the relative error of a graph with the float model's names, from one run of each sample."""
         errors: list[float] = []
 
@@ -75,7 +75,7 @@ class Yardstick:
             errors.append(self._error(len(errors), tensors))
             return {name: tensors[name] for name in interpreter.output_names}
 
-        return self.score(run, samples), _overall(errors)
+        return self.score(run, samples).value, _overall(errors)
 
     def _run(self, interpreter: Interpreter, feeds: Tensors, hook: Hook) -> Tensors:
         try:

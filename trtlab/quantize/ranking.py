@@ -11,11 +11,10 @@ from trtlab.base.progress import counted
 
 
 class Cost(NamedTuple):
-    """In the order in which they count. `sure` is the `loss` of the metric, if that is beyond the samples' scatter."""
+    """What is lost of the metric, and the outputs' relative error."""
 
-    sure: float
-    error: float
     loss: float
+    error: float
 
 
 def costliest(names: Sequence[str], cost: Callable[[Sequence[str]], Cost], runs: int) -> dict[tuple[str, ...], Cost]:
@@ -27,7 +26,7 @@ def costliest(names: Sequence[str], cost: Callable[[Sequence[str]], Cost], runs:
         if not waiting:
             if not (groups := [group for group in costs if len(group) > 1]):
                 break
-            del costs[worst := max(groups, key=lambda group: costs[group].sure + costs[group].error)]
+            del costs[worst := max(groups, key=lambda group: sum(costs[group]))]
             waiting = [worst[: len(worst) // 2], worst[len(worst) // 2 :]]
         group = waiting.pop()
         costs[group] = cost(group)

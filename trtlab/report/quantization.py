@@ -35,6 +35,8 @@ def _histogram(axes: Any, item: TensorRange) -> None:
     axes.bar(edges[:-1], item.histogram, edges[1], align="edge", color=colours, edgecolor=colours, linewidth=0.5)
     axes.axvline(item.limit, color="black", linestyle="--", linewidth=1)
     axes.set(yscale="log", xlim=(-0.02 * (end := max(item.peak, item.limit)), 1.05 * end), ylim=(1e-5, 1))
+    axes.set_yticks([1e-4, 1e-2, 1], ["0.01%", "1%", "100%"])
+    axes.minorticks_off()
     name = item.tensor if len(item.tensor) <= _NAME_LENGTH else f"…{item.tensor[1 - _NAME_LENGTH :]}"
     steps = f"uses {item.peak / item.limit * STEPS:.2g} of {STEPS} steps"
     axes.set_title(f"{name}\n{f'{item.clipped:.0%} clipped' if item.clipped else steps}", fontsize=9)
