@@ -8,8 +8,10 @@ import subprocess
 from contextlib import closing
 
 import numpy as np
+import onnx_ir as ir
 import pytest
 from graphs import graph, normal, saved, scattering
+from int8_models import IN_INT8, RECORDED, calibrated_on, images, network
 from planted import found
 from special_engines import special_engine
 
@@ -18,6 +20,7 @@ from trtlab import Case, Investigation
 from trtlab.base.numerics import Numerics
 from trtlab.cli import selfcheck
 from trtlab.formats.trtexec_flags import read_command
+from trtlab.graph import walk
 from trtlab.runners.contract import BuildOptions
 from trtlab.runners.tensorrt import TensorRT
 
@@ -95,6 +98,44 @@ def test_overflow_is_cured_by_precision_constraints(runner, tmp_path):
     result = start(runner, saved(model, tmp_path), normal(4, 64, scale=400), flags).cure()
     assert found(result) == ("mismatch", "tensorrt", "range")
     assert result.fix.verified and ":fp32" in result.fix.trtexec
+
+
+def test_a_healthy_int8_engine_is_rounding(runner, tmp_path):
+    result = calibrated_on(runner, tmp_path, flags=FLAGS).infer()
+    assert found(result) == ("rounding", None, "int8") and "TensorRT's calibrator" in " ".join(result.caveats)
+    assert "INT8" in {layer.precision for layer in result.engine.layers}
+
+
+def test_a_bad_int8_calibration_is_cured(runner, tmp_path):
+    result = calibrated_on(runner, tmp_path, 0.2, flags=f"--fp16 {FLAGS}").cure()
+    assert (*found(result), result.cause.proof) == ("mismatch", "tensorrt", "calibration", "reproduced")
+    assert (result.fix.verified, result.fix.file, result.fix.fp32_nodes) == (True, "fixed.cache", [])
+    assert result.fix.latency_after_ms and not result.fix.checks[-1].startswith("0 of")
+
+
+def test_an_int8_resize_is_found_shown_and_cured(runner, tmp_path):
+    result = calibrated_on(runner, tmp_path, mode="linear", flags=FLAGS).cure()
+    assert (*found(result), result.culprits[0].op) == ("mismatch", "tensorrt", "operator", "Resize")
+    assert result.fix.verified and result.fix.fp32_nodes == ["Resize_4"] and result.reproducer.confirmed
+
+
+def test_int8_with_dynamic_shapes(runner, tmp_path):
+    model = network()
+    for value in walk.values_by_name(model.graph).values():
+        if not value.is_initializer():
+            value.shape = ir.Shape(["N", 3, 32, 32]) if value.name == "x" else None
+    shapes = "--minShapes=x:1x3x32x32 --optShapes=x:2x3x32x32 --maxShapes=x:3x3x32x32"
+    result = start(runner, saved(model, tmp_path), images(), f"{IN_INT8} {shapes}").infer()
+    assert found(result) == ("rounding", None, "int8") and result.shape_trials
+
+
+def test_a_kit_carries_its_int8_cache(tmp_path, cli):
+    path, flags = saved(network(), tmp_path), f"--trtexec={IN_INT8} --builderOptimizationLevel=1 {FLAGS}"
+    np.save(tmp_path / "x.npy", images()[0]["x"])
+    assert cli("kit", path, "--input", "x.npy", flags, "--calibration", RECORDED / "dark.cache").returncode == 0
+    subprocess.run([VIA, "kit.zip"], cwd=tmp_path, check=True)
+    result = trtlab.investigate(path, tmp_path / "x.npy", observed=tmp_path / "kit-result.npz")
+    assert found(result) == ("mismatch", "tensorrt", "calibration")
 
 
 def test_an_engine_file_with_several_profiles(runner, tmp_path, profiled):

@@ -17,6 +17,7 @@ from trtlab.quantize import qdq
 from trtlab.quantize.histograms import Histogram, calibrated, histograms_of
 from trtlab.quantize.layers import layers_of
 from trtlab.quantize.ranking import Cost, costliest
+from trtlab.result import Layer
 from trtlab.runners.cpu.reference import Interpreter
 
 
@@ -75,7 +76,24 @@ def test_a_resize_that_does_not_rescale_is_tensorrts_fault(tmp_path):
 def test_a_bad_cache_is_not_blamed_for_an_engine_that_kept_float(tmp_path):
     exact = [compute(network(), [], feeds, True) for feeds in images()]
     result = recorded("dark", tmp_path, observed=exact)
-    assert found(result) == ("rounding", None, "tf32") and "does not fit" in " ".join(result.caveats)
+    assert found(result) == ("rounding", None, "tf32") and "does not fit" in result.summary
+
+
+def test_with_no_engine_at_all_a_bad_cache_is_still_told_and_replaced(tmp_path):
+    result = recorded("dark", tmp_path, observed=[], fix=True)
+    assert result.verdict == "incomplete" and "does not fit" in result.summary and result.fix.file == "fixed.cache"
+
+
+def test_a_builder_that_keeps_float_is_urged_to_int8(tmp_path):
+    class Reluctant(Calibrating):
+        def build(self, model, options):
+            urged = "int8" in options.flags.layer_precisions.values()
+            engine = super().build(model, options if urged else options.plain())
+            engine.summary.layers = [Layer("all", "Convolution", [], precision="INT8" if urged else "FP32")]
+            return engine
+
+    result = investigate(saved(network(), tmp_path), images(1), Reluctant(), precision="int8")
+    assert found(result) == ("rounding", None, "int8") and "kept most layers in float" in " ".join(result.caveats)
 
 
 def test_a_bad_cache_does_not_prove_itself_the_cause_of_any_wrong_output(tmp_path):

@@ -10,7 +10,7 @@ from trtlab.fix.cure import Cure, cure
 from trtlab.fix.fewest import meets_target
 from trtlab.fix.problem import Problem
 from trtlab.graph.hazards import hazards_in
-from trtlab.judge.quantization import ByPairs, Quantization
+from trtlab.judge.quantization import ByPairs, ByScales, Quantization
 from trtlab.judge.verdict import Ruling
 from trtlab.result import Fix
 from trtlab.tasks import target
@@ -38,6 +38,8 @@ def _problem(blank: Problem, ruling: Ruling) -> Problem | None:
         culprits = [culprit.node for culprit in ruling.culprits]
         return replace(blank, stage=ruling.stage, cause=ruling.cause.id if ruling.cause else None, culprits=culprits)
     case, trial = blank.subject.case, blank.evidence.trial
+    if isinstance(blank.quantization, ByScales) and not blank.quantization.is_sound:
+        return replace(blank, cause="calibration")
     if isinstance(blank.quantization, ByPairs):
         if not meets_target(blank, blank.quantization):
             return replace(blank, cause="quantization")

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 from concurrent.futures import Future
+from dataclasses import replace
 
 from trtlab.base.background import in_background
 from trtlab.base.numerics import Numerics
 from trtlab.judge.subject import Subject
+from trtlab.quantize.layers import urged
 from trtlab.runners.contract import Engine, EngineFailure, Runner, traits_of
 
 # Above this, two builds at once would cost more memory than the wait is worth.
@@ -24,6 +26,7 @@ class Build:
         self.could_run = runner.can_run
         self.graph, self.facts = subject.graph_for(numerics), subject.facts(numerics)
         self.options = subject.options(numerics)
+        self.was_urged = False
         self._future: Future[Engine | EngineFailure] | None = None
 
     def id_of(self, kind: str) -> str:
@@ -85,6 +88,31 @@ class Build:
 
     def _build(self) -> Engine | EngineFailure:
         try:
-            return self.runner.build(self.graph, self.options)
+            engine = self.runner.build(self.graph, self.options)
         except EngineFailure as failure:
+            is_ours = self.numerics.int8 and self.stands_in and failure.kind in ("build", "unsupported")
+            if is_ours and not isinstance(self.plain.outcome, EngineFailure):
+                words = f"It builds the model, but not with the Q/DQ nodes that trtlab added. {failure.message}"
+                return EngineFailure("unavailable", words, log=failure.log)
             return failure
+        return self._urged_to_int8(engine) or engine
+
+    def _urged_to_int8(self, engine: Engine) -> Engine | None:
+        """An engine that the builder happened to keep in float says nothing of the next, which it may not."""
+        subject, flags = self._subject, self.options.flags
+        if not (subject.calibration and self.numerics.int8 and self.numerics.typing == "weak" and self.runner.can_run):
+            return None
+        if subject.case.observed or subject.case.engine or flags.precision_constraints:
+            return None
+        formats = [layer.precision for layer in engine.summary.layers if layer.precision and layer.kind != "Reformat"]
+        if 2 * formats.count("INT8") >= len(formats):
+            return None
+        wanted = dict.fromkeys(urged(subject.calibration.layers), "int8")
+        options = replace(self.options, flags=replace(flags, precision_constraints="prefer", layer_precisions=wanted))
+        try:
+            other = self.runner.build(self.graph, options)
+        except EngineFailure:
+            return None
+        engine.close()
+        self.options, self.was_urged = options, True
+        return other

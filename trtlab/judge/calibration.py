@@ -204,10 +204,6 @@ class Calibration:
             source = "your calibration samples" if self._samples else "the inputs"
             advice = "If you have a cache, give it as --calibration to have your own scales judged."
             found.append(Note(f"The INT8 scales were made by {who} from {source}, by {self.cache.method}. {advice}"))
-        if self.is_stated and not self.is_sound(self.cache):
-            error, best = self.error_of(self.cache), self.error_of(self.fresh[0])
-            words = f"With every layer in INT8, it gives a relative error of {error:.2g} where {best:.2g} is possible."
-            found.append(Note(f"Your calibration does not fit these inputs. {words}"))
         if self.is_dropped:
             found.append(Note(f"trtexec ignores a cache unless its first line ends in {ENTROPY}. Change yours so."))
         if command.cache and not self.is_stated:

@@ -43,6 +43,9 @@ def departures(subject: Subject, builds: Sequence[Build]) -> list[Note]:
         name, outcome, highest = build.numerics.format.upper(), build.outcome, traits_of(build.runner).highest_opset
         if subject.case.via and (subject.case.observed or subject.case.engine) and not build.runner.environment():
             notes.append(Note(f"{build.label} was not reached.", str(build.runner.lack)))
+        if build.was_urged:
+            why = "It chooses by timing, so another build may not. It was built again with INT8 preferred for each."
+            notes.append(Note(f"{build.label} kept most layers in float. {why}"))
         if build.stands_in and build.numerics.int8:
             notes.append(Note(f"{build.label} has no calibrator, so it was given the scales as Q/DQ nodes instead."))
         elif build.stands_in:

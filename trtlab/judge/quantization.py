@@ -19,6 +19,7 @@ from trtlab.judge.subject import Subject
 from trtlab.judge.verdict import Ruling
 from trtlab.judge.yardstick import Yardstick, relative_error
 from trtlab.quantize import qdq
+from trtlab.quantize.hints import hint
 from trtlab.quantize.histograms import Histogram, histograms_of
 from trtlab.quantize.layers import Quantizer, tensors_of
 from trtlab.quantize.ranking import Cost, costliest
@@ -95,6 +96,23 @@ class ByScales(Quantization):
         """Under it, only those layers are quantised."""
         return Quantizer(self._calibration.layers, self.cache.scales).without(self.units.keys() - set(names))
 
+    @property
+    def is_sound(self) -> bool:
+        """Whether the scales fit the case's inputs."""
+        return self._calibration.is_sound(self.cache)
+
+    def headlined(self, ruling: Ruling) -> Ruling:
+        """Where no engine shows what the scales cost, the emulation does."""
+        if ruling.verdict in ("mismatch", "failure") or (ruling.verdict != "incomplete" and self.is_sound):
+            return ruling
+        (plain, _), (own, _) = self._whole
+        words = f"Emulated on the CPU with every layer in INT8, {self.yardstick.change(plain, own)}."
+        if not self.is_sound:
+            inputs = [walk.name_of(value) for value in self.interpreter.model.graph.inputs]
+            why = hint(self.cache.scales, self._calibration.histograms, inputs)
+            words = f"But the calibration does not fit these inputs. {words} {why}".strip()
+        return replace(ruling, summary=(*ruling.summary, Note(words)))
+
     def loss(self, feeds: Tensors, outputs: Tensors) -> QuantizationLoss:
         """With what either method would give on the case's inputs."""
         calibration, ((plain, _), (own, _)) = self._calibration, self._whole
@@ -127,7 +145,7 @@ class ByPairs(Quantization):
         stays = ", and with its weights as they are stored" if qdq.stores_integers(self.plain) else ""
         note = Note(
             f"The reference is quantised itself. Against the same graph without its Q/DQ pairs{stays}, its relative "
-            f"error is {error:.2g}, and quantising takes the {self.yardstick.metric} from {plain:.3f} to {own:.3f}."
+            f"error is {error:.2g}, and {self.yardstick.change(plain, own)}."
         )
         return replace(ruling, summary=(*ruling.summary, note))
 

@@ -70,6 +70,11 @@ def tensors_of(layers: Mapping[str, Layer]) -> list[str]:
     return list(dict.fromkeys(n for layer in layers.values() for n in [*layer.reads.values(), *layer.writes.values()]))
 
 
+def urged(layers: Mapping[str, Layer]) -> list[str]:
+    """Those to ask INT8 of. The others follow their neighbours."""
+    return [name for name, layer in layers.items() if layer.op in PRODUCTS | MOVING and layer.op != "Concat"]
+
+
 def _host(node: ir.Node) -> str:
     before = node.predecessors()
     return _host(before[0]) if node.op_type in _FUSED and before else walk.name_of(node)

@@ -62,5 +62,7 @@ def _candidate(problem: Problem, calibration: Calibration, quantization: ByScale
     # Scales that were made here are part of the cure, since the user has none of their own.
     text = calibration.as_read(cache).text() if is_new or not calibration.given else None
     options = replace(options, flags=replace(options.flags, calibration=text or cache.text()))
-    flags = [*([f"--calib={FIXED_CACHE}"] if text else []), *(options.flags.precision_words() if names else [])]
+    # The user's flags lack what trtlab may have added to urge the builder.
+    theirs = keeping_out_of_int8(build.graph, problem.subject.options(build.numerics), names).flags
+    flags = [*([f"--calib={FIXED_CACHE}"] if text else []), *(theirs.precision_words() if names else [])]
     return replace(candidate, options=options, cache=text, trtexec=shlex.join(flags))
