@@ -29,7 +29,8 @@ _RESERVE = 8
 def propose(problem: Problem) -> Iterator[Candidate]:
     """The smallest set that works, and then wider ones."""
     subject, build = problem.subject, problem.build
-    if problem.stage != "tensorrt" or build.facts.precision == "fp32" or subject.torch_is_reference:
+    is_of_engine = problem.stage == "tensorrt" or (problem.stage, problem.cause) == ("conversion", "range")
+    if not is_of_engine or build.facts.precision == "fp32" or subject.torch_is_reference:
         return
     if build.numerics.int8 and build.numerics.typing == "strong":  # converting the model anew would drop its pairs
         return
