@@ -75,9 +75,12 @@ class Quantization(ABC):
         plain, quantized = (self.yardstick.both(self.interpreter, self.hook(names)) for names in ((), self.units))
         return plain, quantized
 
+    def _kind(self, name: str) -> str:
+        return self.units[name].op_type
+
     def _loss(self, engine: float | None, values: dict[str, float], ranges: list[TensorRange]) -> QuantizationLoss:
         alone = [(group[0], cost) for group, cost in self.ranked.items() if len(group) == 1][:_LISTED]
-        layers = [LayerCost(walk.name_of(self.units[name]), self.units[name].op_type, *cost) for name, cost in alone]
+        layers = [LayerCost(walk.name_of(self.units[name]), self._kind(name), *cost) for name, cost in alone]
         pairs = {name: cost.error for name, cost in alone if isinstance(self, ByPairs)}
         own, yardstick = self._whole[1][1], self.yardstick
         return QuantizationLoss(own, engine, pairs, yardstick.metric, yardstick.samples, values, layers, ranges)
@@ -139,8 +142,14 @@ class ByPairs(Quantization):
         """Under it, only those pairs quantise."""
         return qdq.bypassing([node for name, node in self._pairs.items() if name not in names])
 
+    def _kind(self, name: str) -> str:
+        of_weights = walk.constant(self._pairs[name].inputs[0]) is not None
+        return super()._kind(name) + (", its weights" if of_weights else "")
+
     def headlined(self, ruling: Ruling) -> Ruling:
-        """An engine can be faithful to a model that quantising has ruined."""
+        """An engine can be faithful to a model that quantising has ruined. With a source, the chain shows that."""
+        if self._subject.source and not self._subject.source.is_quantized:
+            return ruling
         (plain, _), (own, error) = self._whole
         stays = ", and with its weights as they are stored" if qdq.stores_integers(self.plain) else ""
         note = Note(
@@ -166,7 +175,8 @@ def quantization_of(subject: Subject) -> Quantization | None:
         return None
     if subject.calibration:
         return ByScales(subject, subject.calibration, subject.calibration.cache)
-    return ByPairs(subject, subject.graph)
+    source = subject.source.interpreter if subject.source else None
+    return ByPairs(subject, qdq.with_float_weights(subject.graph, source.model) if source else subject.graph)
 
 
 def _misfits(limits: dict[str, float], histograms: dict[str, Histogram]) -> list[TensorRange]:

@@ -24,9 +24,9 @@ from trtlab.graph import walk
 from trtlab.graph.prepare import prepare
 from trtlab.graph.retype import precision_of, retype
 from trtlab.judge.calibration import Calibration
+from trtlab.judge.source import Source
 from trtlab.quantize.emulation import Int8Emulation
 from trtlab.quantize.qdq import has_qdq
-from trtlab.judge.source import Source
 from trtlab.result import ModelSummary, Note
 from trtlab.runners.contract import BuildOptions, Ranges
 from trtlab.runners.profile import profile_for

@@ -57,6 +57,10 @@ class Yardstick:
         score = self.score(self.reference.run, 1)
         return score.metric if score.labelled else f"{score.metric} against the float model"
 
+    def change(self, before: float, after: float) -> str:
+        """As part of a sentence."""
+        return f"the {self.metric} goes from {before:.3f} to {after:.3f}"
+
     def score(self, run: Callable[[Tensors], Tensors], samples: int | None = None) -> Score:
         """The case's metric."""
         return dataset.measure(self._subject, run, samples or self.samples)

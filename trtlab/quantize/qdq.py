@@ -12,9 +12,10 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from trtlab.errors import InputError, first_line
 from trtlab.graph import walk
-from trtlab.graph.edit import NodeEdit
+from trtlab.graph.edit import NodeEdit, drop_unused_weights
 from trtlab.graph.prepare import infer_types, prepare
 from trtlab.quantize.layers import PRODUCTS, Layer, Scales, weight_scales
+from trtlab.runners.cpu.kernels import Kernel
 from trtlab.runners.cpu.reference import Compute, Hook
 
 # The first with a scale for each channel.
@@ -30,6 +31,25 @@ def stores_integers(model: ir.Model) -> bool:
     """Whether it holds weights that are quantised already."""
     readers = [node for node in model.graph if node.op_type == "DequantizeLinear"]
     return any(np.ndim(walk.constant(node.inputs[0])) > 1 for node in readers)
+
+
+def with_float_weights(model: ir.Model, source: ir.Model) -> ir.Model:
+    """A copy that makes each stored integer weight from the float one in `source`, where that can be found."""
+    copy, floats = model.clone(), [walk.constant(value) for node in source.graph for value in walk.reads(node)]
+    for node in [node for node in copy.graph if node.op_type == "DequantizeLinear"]:
+        operands = [walk.constant(value) for value in node.inputs]
+        if len(operands) < 3 or any(array is None for array in operands) or operands[0].ndim < 2:
+            continue
+        (rounded,), step = Kernel(node, copy.opset_imports)(operands), operands[1].max()
+        alike = (w for w in floats if w is not None and (w.shape, w.dtype) == (rounded.shape, operands[1].dtype))
+        if (found := next((w for w in alike if np.abs(w - rounded).max() <= 0.51 * step), None)) is not None:
+            edit = NodeEdit(copy, node)
+            stored = edit.op("QuantizeLinear", edit.weight(found), *node.inputs[1:], **node.attributes)
+            stored.type = edit.input(0).type
+            node.replace_input_with(0, stored)
+            copy.graph.insert_before(node, edit.nodes)
+    drop_unused_weights(copy)
+    return copy
 
 
 def pairs_in(model: ir.Model) -> dict[str, ir.Node]:

@@ -80,9 +80,9 @@ def _is_the_method(calibration: Calibration, cache: Cache) -> bool:
 
 
 def _found(calibration: Calibration, cache: Cache, summary: str, proof: Proof) -> Diagnosis:
-    best, metric = calibration.fresh[0], calibration.yardstick.metric
+    best = calibration.fresh[0]
     theirs, ours = (calibration.yardstick.score(calibration.emulated(item)).value for item in (cache, best))
-    gain = f"Calibrating again on these inputs takes the emulated {metric} from {theirs:.3f} to {ours:.3f}."
+    gain = f"Calibrated again on these inputs, {calibration.yardstick.change(theirs, ours)} in emulation."
     experiments = [
         f"Emulated on the CPU, those scales give a relative error of {calibration.error_of(cache):.2g}"
         + (", and recreate the wrong output." if proof == "reproduced" else "."),
