@@ -73,7 +73,9 @@ class Problem:
     @property
     def _is_own_kind(self) -> bool:
         """An engine that stands in for the user's cannot show that a cure for theirs works."""
-        return not (self.evidence.build.stands_in and self.evidence.run.backend.kind == "observed")
+        build, run = self.evidence.build, self.evidence.run
+        is_of_no_use = run.backend.kind == "observed" or (build.numerics.int8 and run.state == "skipped")
+        return not (build.stands_in and is_of_no_use)
 
     @property
     def feeds(self) -> Tensors:
