@@ -12,8 +12,14 @@ NESTING = 32
 GRAPH_NODES = 500_000
 LOOP_TRIPS = 100_000
 BATCH_CASES = 10_000
+# What a generator or a DataLoader may give, which waits on the disk.
+STREAMED_SAMPLES = 100_000
+STREAMED_BYTES = 32 * GIB
 
 # Intermediate tensors held at one time while searching a graph.
 KEPT_ACTIVATION_BYTES = GIB
-# Samples beyond the worst are stored for the explorer while they fit in this.
+# The worst samples are stored for the gallery and the explorer, as far as they fit.
+STORED_SAMPLES = 24
 STORED_SAMPLE_BYTES = 256 * MIB
+# Labels and the reference's predictions, kept for the next measurement.
+KEPT_TRUTH_BYTES = 32 * MIB

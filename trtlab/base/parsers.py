@@ -7,7 +7,7 @@ import math
 import os
 import re
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,12 +21,23 @@ from trtlab.base.tensors import Shapes, Tensors, to_numpy
 Function = str | Callable[..., Any]
 
 
+METRICS = ("miou", "dice", "map", "map50", "f1", "top1", "top5", "similarity")
+_NAME_FILES = (".txt", ".names", ".csv", ".tsv", ".json", ".yaml", ".yml")
+
+
+@dataclass(frozen=True, eq=False)
+class Stream:
+    """Samples that come one after another, as from a generator or a DataLoader."""
+
+    items: Iterable[Any]
+
+
 @dataclass(frozen=True)
 class Source:
-    """A file, a folder, an array or a list of samples, and the tensor it is meant for if the user said so."""
+    """A file, a folder, an array or many samples, and the tensor it is meant for if the user said so."""
 
     name: str | None
-    value: str | np.ndarray | list[Tensors]
+    value: str | np.ndarray | list[Tensors] | Stream
 
     def __str__(self) -> str:
         where = self.value if isinstance(self.value, str) else "(in memory)"
@@ -113,7 +124,7 @@ def numbers(value: Any) -> tuple[float, ...]:
 
 
 def sources(value: Any) -> tuple[Source, ...]:
-    """From `[NAME=]FILE`, arrays, a mapping by name, or a list of such mappings."""
+    """From `[NAME=]FILE`, arrays, a mapping by name, a list of such mappings, or any other iterable of samples."""
     if isinstance(value, Mapping):
         return tuple(Source(str(name), _content(item)) for name, item in value.items())
     entries = items(value)
@@ -121,7 +132,45 @@ def sources(value: Any) -> tuple[Source, ...]:
         if any(isinstance(item, str) for entry in entries for item in entry.values()):
             return tuple(source for entry in entries for source in sources(entry))
         return (Source(None, [{name: to_numpy(item) for name, item in entry.items()} for entry in entries]),)
+    if isinstance(value, list) and all(isinstance(entry, tuple) for entry in entries):
+        return (Source(None, Stream(value)),)
     return tuple(_source(entry) for entry in entries)
+
+
+def labels(value: Any) -> Source:
+    """A file or folder, or in Python the class numbers or masks in the samples' order."""
+    if isinstance(value, str) and value[:1] == "[":
+        value = items(value)
+    if isinstance(value, list | tuple):
+        value = np.array([to_numpy(item) for item in value])
+    if isinstance(value, np.ndarray) and value.dtype.kind not in "biuf":
+        raise ValueError("give a file or a folder, or numbers")
+    return value if isinstance(value, Source) else Source(None, _content(value))
+
+
+def names(value: Any) -> tuple[str, ...]:
+    """Several, or one text in which commas part them."""
+    return tuple(name.strip() for item in paths(value) for name in item.split(",") if name.strip())
+
+
+def class_names(value: Any) -> str | tuple[str, ...]:
+    """A file's path, or the names in order: a list, a text with commas, or a mapping from their numbers."""
+    if isinstance(value, Mapping):
+        numbered = {int(number(0, 2**16, whole=True)(key)): text(name) for key, name in value.items()}
+        return tuple(numbered.get(index, "") for index in range(max(numbered) + 1))
+    given = paths(value.tolist() if isinstance(value, np.ndarray) else value)
+    if len(given) > 1 or isinstance(value, list | tuple):
+        return given
+    return given[0] if is_file(given[0]) or given[0].lower().endswith(_NAME_FILES) else names(given)
+
+
+def metric(value: Any) -> Function:
+    """One of METRICS, `file.py:name`, or a callable."""
+    if callable(value) or function_file(str(value)):
+        return function(value)
+    if (name := _metric_name(str(value))) not in METRICS:
+        raise ValueError(f"choose from {', '.join(METRICS)}, or name your own function, as in score.py:accuracy")
+    return name
 
 
 def shapes(value: Any) -> Shapes:
@@ -180,10 +229,17 @@ def function_file(value: Any) -> Path | None:
 
 def target(value: Any) -> str:
     """A measure and the value that it must reach."""
-    found = re.fullmatch(r"(iou|top1|max-error)=(\d*\.?\d+(e-?\d+)?)", str(value).replace(" ", "").lower())
-    if not found or (found[1] != "max-error" and float(found[2]) > 1):
-        raise ValueError("write iou=0.99, top1=1 or max-error=0.01")
-    return found[0]
+    found = re.fullmatch(r"(.+?)>?=(-?\d*\.?\d+(e-?\d+)?)", str(value).replace(" ", "").lower())
+    name = "" if not found else found[1] if found[1] == "max-error" else _metric_name(found[1])
+    low, high = {"max-error": (0, math.inf), "metric": (-math.inf, math.inf)}.get(name, (0, 1))
+    if not found or name not in (*METRICS, "iou", "max-error", "metric") or not low <= float(found[2]) <= high:
+        raise ValueError("write iou=0.99, top1=1 or max-error=0.01, or a metric from 0 to 1, as in map=0.37")
+    return f"{name}={found[2]}"
+
+
+def _metric_name(word: str) -> str:
+    name = re.sub(r"[-_@ ]", "", word.lower())
+    return {"accuracy": "top1", "map0.5": "map50", "map5095": "map"}.get(name, name)
 
 
 def _literal(value: str) -> Any:
@@ -214,4 +270,7 @@ def _source(entry: Any) -> Source:
     if isinstance(entry, str) and "=" in entry and not _exists(entry):
         name, _, path = entry.partition("=")
         return Source(name, path)
+    is_series = isinstance(entry, Iterable) or hasattr(entry, "__getitem__")
+    if is_series and not isinstance(entry, str | bytes | list | tuple | Mapping) and not hasattr(entry, "shape"):
+        return Source(None, Stream(entry))
     return Source(None, _content(entry))

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -44,7 +46,9 @@ class Samples:
                 raise InputError(f"shapes gives {name}:{shape_text(shape)}, but the model takes {self._takes()}.")
         if case.inputs:
             in_series = len(self._specs) == 1
-            self._samples = gather(case.inputs, "input", in_series)
+            self._samples = gather(
+                case.inputs, "input", in_series, self._required or list(self._specs)[:1], case.timeout
+            )
             self.labels = [sample.label for sample in self._samples]
             self.first = self._read(0)
         else:
@@ -65,6 +69,26 @@ class Samples:
     def path(self, index: int) -> Path | None:
         """The file that a sample comes from. Arrays in memory and samples that trtlab made have none."""
         return self._samples[index].path if self._case.inputs and index not in self._added else None
+
+    @property
+    def given(self) -> int:
+        """How many there are before those that `add` has added."""
+        return len(self) - len(self._added)
+
+    @functools.cached_property
+    def are_files(self) -> bool:
+        """Whether each has a file of its own, by whose name its label can be found."""
+        return len({self.path(index) for index in range(self.given)} - {None}) == self.given
+
+    def images_in(self, index: int) -> int:
+        """The batch's size. An image file that was repeated to fill a batch is one."""
+        first = next(iter(self[index].values()), None)
+        return 1 if self.from_images or first is None or first.ndim < 2 else len(first)
+
+    def truth(self, index: int) -> Any:
+        """The labels that an iterator gave with the sample, if it did."""
+        read = self._samples[index].truth if self._case.inputs else None
+        return read() if read else None
 
     def add(self, label: str, feeds: Tensors) -> None:
         """A sample that trtlab made, unless one of that label is there."""

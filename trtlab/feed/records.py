@@ -4,18 +4,27 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 
-from trtlab.base.parsers import Source
+from trtlab.base.files import is_file
+from trtlab.base.parsers import Source, Stream
 from trtlab.errors import InputError
-from trtlab.formats import tensor_file, trtexec
+from trtlab.feed.spool import Spool
+from trtlab.formats import image, tensor_file, trtexec
 from trtlab.formats.loaded import Loaded, Record
+from trtlab.formats.table_text import lines_of
 
 IN_MEMORY = "The array"
+_LABEL_KEYS = ("label", "labels", "target", "targets", "y")
+# A line of a list of files, which may end in a class number.
+_LISTED = re.compile(rf"\"?(.+?({'|'.join(map(re.escape, (*image.SUFFIXES, '.npy', '.npz')))}))\"?([\s,;]+\d+)?", re.I)
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -37,11 +46,23 @@ class Sample:
     read: Callable[[], list[Entry]]
     # The file that holds it, if there is one.
     path: Path | None = None
+    # Reads the labels that came with it, as from a DataLoader.
+    truth: Callable[[], Any] | None = None
 
 
-def gather(sources: Sequence[Source], role: str, in_series: bool) -> list[Sample]:
-    """`in_series`: each source is further samples of one tensor, not another tensor of the same samples."""
-    columns = [_samples(source, role) for source in sources]
+def gather(
+    sources: Sequence[Source], role: str, in_series: bool, needed: Collection[str] = (), timeout: float = 600.0
+) -> list[Sample]:
+    """`in_series`: each source is further samples of one tensor, not another tensor of the same samples.
+
+    What an iterator gives beyond the `needed` tensors is taken as labels. It has `timeout` seconds for each sample.
+    """
+    columns = [
+        _streamed(Spool.of(source.value, timeout), role, needed)
+        if isinstance(source.value, Stream)
+        else _samples(source, role)
+        for source in sources
+    ]
     if in_series:
         return [sample for column in columns for sample in column]
     count = max(map(len, columns))
@@ -50,7 +71,40 @@ def gather(sources: Sequence[Source], role: str, in_series: bool) -> list[Sample
         raise InputError(f"The {role}s hold different numbers of samples ({counts}). Give the same number of each.")
     rows = [[column[index % len(column)] for column in columns] for index in range(count)]
     longest = [len(column) for column in columns].index(count)
-    return [Sample(row[longest].label, functools.partial(_joined, row), row[longest].path) for row in rows]
+    return [replace(row[longest], read=functools.partial(_joined, row)) for row in rows]
+
+
+def in_natural_order(names: Iterable[T]) -> list[T]:
+    """2 comes before 10."""
+    return sorted(names, key=lambda name: [part.zfill(20) for part in re.split(r"(\d+)", str(name).lower())])
+
+
+def _streamed(spool: Spool, role: str, needed: Collection[str]) -> list[Sample]:
+    if isinstance(spool[0], Path):
+        return [sample for index in range(len(spool)) for sample in _samples(Source(None, str(spool[index])), role)]
+
+    def parted(index: int) -> tuple[Record, Any]:
+        item, truth = spool[index], None
+        if isinstance(item, tuple) and needed and (len(item) > len(needed) or isinstance(item[0], dict)):
+            taken = 1 if isinstance(item[0], dict | tuple) else len(needed)
+            item, truth = item[0] if taken == 1 else item[:taken], next(iter(item[taken:]), None)
+        if isinstance(item, dict) and needed:
+            truth = next((item.pop(key) for key in _LABEL_KEYS if key in item and key not in needed), truth)
+        named = (
+            item.items()
+            if isinstance(item, dict)
+            else [(None, a) for a in (item if isinstance(item, tuple) else [item])]
+        )
+        if not all(isinstance(array, np.ndarray) and array.dtype.kind not in "OUS" for _, array in named):
+            raise InputError(f"Sample {index} is not made of tensors. Give a tensor, a tuple or a dict for each.")
+        return [Loaded(name, array) for name, array in named], truth
+
+    def sample(index: int, has_truth: bool) -> Sample:
+        truth = (lambda: parted(index)[1]) if has_truth else None
+        return Sample(f"sample {index}", lambda: _entries(parted(index)[0], f"Sample {index}", None, role), None, truth)
+
+    has_truth = parted(0)[1] is not None
+    return [sample(index, has_truth) for index in range(len(spool))]
 
 
 def _joined(row: list[Sample]) -> list[Entry]:
@@ -67,7 +121,9 @@ def _samples(source: Source, role: str) -> list[Sample]:
     if isinstance(source.value, list):
         records = [[Loaded(name, array) for name, array in feeds.items()] for feeds in source.value]
         return [sample(f"sample {index}", record.copy, f"Sample {index}") for index, record in enumerate(records)]
-    path = Path(source.value)
+    path = Path(str(source.value))
+    if listed := _listed_in(path):
+        return [sample(file.name, functools.partial(_only_record, file), file) for file in listed]
     if not path.is_dir():
         records = tensor_file.read(path)
         if not records:
@@ -77,17 +133,34 @@ def _samples(source: Source, role: str) -> list[Sample]:
     files = _files_in(path)
     if all(map(trtexec.is_raw_dump, files)):
         return [sample(path.name, lambda: [item for file in files for item in _only_record(file)], path)]
-    return [sample(file.name, functools.partial(_only_record, file), file) for file in files]
+    return [sample(file.relative_to(path).as_posix(), functools.partial(_only_record, file), file) for file in files]
+
+
+def _listed_in(path: Path) -> list[Path]:
+    """The files that a text file names, one to a line, as YOLO's val.txt does. None if it is no such list."""
+    lines = lines_of(path) if path.suffix.lower() in (".txt", ".lst") and path.is_file() else []
+    files = []
+    for number, line in lines if lines and _LISTED.fullmatch(lines[0][1]) else ():
+        name = found[1].replace("\\", "/") if (found := _LISTED.fullmatch(line)) else line
+        if not (file := next((file for file in (path.parent / name, Path(name)) if is_file(str(file))), None)):
+            raise InputError(f"{path}, line {number}, names {name}, which does not exist. Check the path.")
+        files.append(file)
+    return files
 
 
 def _files_in(folder: Path) -> list[Path]:
-    files = [file for file in folder.iterdir() if file.is_file() and not file.name.startswith(".")]
-    files = [file for file in files if file.suffix and file.suffix.lower() in tensor_file.SUFFIXES]
+    """Its own or, if it has none, those of its folders, as where each class has one."""
+
+    def found(pattern: str, are_text: bool) -> list[Path]:
+        files = [file for file in folder.glob(pattern) if file.suffix and file.suffix.lower() in tensor_file.SUFFIXES]
+        files = [file for file in files if (file.suffix.lower() in tensor_file.TEXT_SUFFIXES) == are_text]
+        return [file for file in files if file.is_file() and "/." not in f"/{file.relative_to(folder).as_posix()}"]
+
     # Text beside images or arrays is a list of labels or a licence.
-    files = [file for file in files if file.suffix.lower() not in tensor_file.TEXT_SUFFIXES] or files
+    files = found("*", False) or found("*/*", False) or found("*", True)
     if not files:
         raise InputError(f"{folder} holds no tensor or image files. Put one file for each sample in it.")
-    return sorted(files, key=lambda file: [part.zfill(20) for part in re.split(r"(\d+)", file.name.lower())])
+    return in_natural_order(files)
 
 
 def _only_record(file: Path) -> Record:

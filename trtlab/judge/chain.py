@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import functools
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from trtlab.base import limits
 from trtlab.base.numerics import Numerics
-from trtlab.base.progress import say
-from trtlab.base.tensors import Tensors, total_bytes
+from trtlab.base.progress import counted
+from trtlab.base.tensors import Tensors
 from trtlab.compare.band import Band, Judgement
+from trtlab.errors import InputError
 from trtlab.feed.observed import Recorded
 from trtlab.judge.builds import Build
 from trtlab.judge.subject import Subject
+from trtlab.judge.survey import Findings, Survey
 from trtlab.result import LEVELS, BackendKind, Effect, EngineSummary, Link, Note, Stage, State
 from trtlab.runners.contract import EngineFailure
-from trtlab.tasks.choose import check_task, tasks_of
-from trtlab.tasks.target import measured_outputs
+from trtlab.tasks.boxes import Boxes
+from trtlab.tasks.choose import tasks_of
+from trtlab.tasks.reading import PROCESSED, Reading
 
 # From a sample's number, feeds and band. Raises EngineFailure.
 Compute = Callable[[int, Tensors, Band], Recorded]
@@ -39,6 +42,8 @@ class Backend:
     advisory: bool = False
     # What an engine file says of itself.
     summary: EngineSummary | None = None
+    # From the feeds, the band and the outputs, where the band alone does not decide.
+    judge: Callable[[Tensors, Band, Tensors], Judgement] | None = None
 
     @property
     def id(self) -> str:
@@ -112,9 +117,11 @@ class Chain:
     runs: tuple[Run, ...]
     samples: tuple[str, ...]
     task: str | None
-    # The tensors of as many samples as the store's budget allows.
+    # The tensors of the worst samples, as many as the store's budget allows.
     stored: Mapping[int, Mapping[str, Tensors]] = field(default_factory=dict)
     notes: tuple[Note, ...] = ()
+    reading: Reading | None = None
+    findings: Findings = field(default_factory=Findings)
 
     def find(self, backend: str) -> Run | None:
         """The run of the backend with that id."""
@@ -167,55 +174,76 @@ class Chain:
             backend.advisory,
             trial.sample,
             trial.judgement.comparisons,
-            self._effects(trial) if trial.outputs else [],
+            self._effects(trial, backend.stage) if trial.outputs else [],
             list(run.ratios),
             list(run.errors),
+            self.findings.sentences.get(backend.id),
         )
 
-    def _effects(self, trial: Trial) -> list[Effect]:
-        expected, allowed = trial.band.expected, trial.siblings.get("allowed", {})
-        tasks, names = tasks_of(expected, self.task), [item.output for item in trial.judgement.comparisons]
-        return [tasks[name].effect(name, trial.outputs, expected, allowed) for name in names]
+    def _effects(self, trial: Trial, stage: Stage) -> list[Effect]:
+        reading = self.reading or Reading(self.task)
+        expected, outputs = _processed(reading, trial.band.expected), _processed(reading, trial.outputs)
+        tasks, allowed = tasks_of(expected, reading), trial.siblings.get("allowed", {})
+        # Of a source and its deployed graph, which is the reference, the source is the one that is right.
+        got, right = (expected, expected | outputs) if stage == "conversion" else (outputs, expected)
+        # What the user's function makes of the outputs speaks for all of them.
+        made = next((name for name in tasks if name.startswith(PROCESSED) and name in outputs), None)
+        names = [item.output for item in trial.judgement.comparisons]
+        return [replace(tasks[made or n].effect(made or n, got, right, allowed), output=n) for n in names]
 
 
 def run_chain(subject: Subject, backends: Sequence[Backend]) -> Chain:
-    """Keeps each backend's worst trial, and of the other samples only what the store's budget allows."""
-    _check_task_and_target(subject)
-    worst: dict[str, Trial] = {}
-    judgements: dict[str, list[Judgement]] = {backend.id: [] for backend in backends}
-    stored, stored_bytes, notes = {}, 0, []
-    for index, feeds in enumerate(subject.samples):
-        if index and index % 10 == 0:
-            say(f"sample {index + 1} of {len(subject.samples)}")
+    """Keeps each backend's worst trial, and of the other samples only the worst that the store's budget allows."""
+    samples, reading = subject.samples, subject.dataset.reading
+    survey, worst, notes = Survey(subject.dataset, samples.given), dict[str, Trial](), dict[Note, None]()
+    ratios, errors = defaultdict[str, list[float]](list), defaultdict[str, list[float]](list)
+    for index, feeds in enumerate(counted(samples, "samples", len(samples))):
         shipped = subject.band(feeds, subject.shipped)
-        siblings = {"input": feeds, "reference": shipped.expected}
+        siblings = {"input": feeds, "reference": reading.processed(shipped.expected)}
+        answered = []
         for backend in [item for item in backends if item.id not in worst or not worst[item.id].failure]:
-            trial, remarks = attempt(backend, index, feeds, subject.band(feeds, backend.numerics), siblings)
-            notes += remarks
+            trial, remarks = attempt(backend, index, feeds, subject.band(feeds, backend.numerics), siblings, reading)
+            notes |= dict.fromkeys(remarks)
             if not trial.failure:
-                siblings[backend.id] = trial.outputs
-                judgements[backend.id].append(trial.judgement)
+                answered.append(backend)
+                siblings[backend.id] = _processed(reading, trial.outputs)
+                ratios[backend.id].append(trial.judgement.ratio)
+                errors[backend.id].append(trial.judgement.error)
             # A backend that stops answering halfway has not been seen to be right.
             was_cut_off = trial.failure is not None and backend.id in worst and worst[backend.id].judgement.inside
             if backend.id not in worst or was_cut_off or trial.severity > worst[backend.id].severity:
                 worst[backend.id] = trial
         siblings["allowed"] = shipped.allowed()
-        stored_bytes += sum(map(total_bytes, siblings.values()))
-        if stored_bytes <= limits.STORED_SAMPLE_BYTES:
-            stored[index] = siblings
-    runs = tuple(_run(backend, worst[backend.id], judgements[backend.id]) for backend in backends)
-    return Chain(runs, tuple(subject.samples.labels), subject.case.task, stored, tuple(notes))
+        ratio = max((ratios[item.id][-1] for item in answered if not item.advisory), default=0.0)
+        survey.add(index, siblings, [item.id for item in answered], ratio)
+    runs = tuple(Run(item, worst[item.id], ratios[item.id], errors[item.id]) for item in backends)
+    findings = survey.findings()
+    remarked = (*notes, *map(Note, samples.notes), *findings.notes)
+    return Chain(runs, tuple(samples.labels), reading.task, survey.stored, remarked, reading, findings)
 
 
 def attempt(
-    backend: Backend, sample: int, feeds: Tensors, band: Band, siblings: Mapping[str, Tensors]
+    backend: Backend,
+    sample: int,
+    feeds: Tensors,
+    band: Band,
+    siblings: Mapping[str, Tensors],
+    reading: Reading | None = None,
 ) -> tuple[Trial, list[Note]]:
     """Runs and judges one backend on one sample."""
+
+    def judge(given: Recorded) -> Judgement:
+        return backend.judge(feeds, band, given.outputs) if backend.judge else band.judge(given.outputs, given.slack)
+
     try:
         recorded = backend.compute(sample, feeds, band)
     except EngineFailure as failure:
         return Trial(sample, feeds, band, failure=failure, siblings=siblings), []
-    judgement = band.judge(recorded.outputs, recorded.slack)
+    judgement = judge(recorded)
+    if not judgement.inside and reading and (ordered := _in_order(recorded, band.expected, reading)):
+        second = judge(ordered)
+        if second.ratio < judgement.ratio:
+            recorded, judgement = ordered, second
     trial = Trial(sample, feeds, band, recorded.outputs, recorded.slack, judgement, siblings=siblings)
     return trial, [Note(text) for text in recorded.notes]
 
@@ -234,12 +262,22 @@ def failing(failure: EngineFailure) -> Compute:
     return compute
 
 
-def _run(backend: Backend, trial: Trial, judgements: list[Judgement]) -> Run:
-    return Run(backend, trial, [item.ratio for item in judgements], [item.error for item in judgements])
+def _in_order(recorded: Recorded, expected: Tensors, reading: Reading) -> Recorded | None:
+    """Only the user can say that a list's order means nothing, and does so with `--task boxes`."""
+    task = next(iter(Boxes.find(expected, True, reading)), None) if reading.task == Boxes.name else None
+    if task is None or (places := task.in_order(recorded.outputs, expected)) is None:
+        return None
+    outputs, slack = (
+        {name: array.take(places[name]) if name in places else array for name, array in tensors.items()}
+        for tensors in (recorded.outputs, recorded.slack)
+    )
+    note = "Boxes were paired whatever their order, and rows past their count were left out."
+    return Recorded(task.without_padding(outputs, expected), slack, [*recorded.notes, note])
 
 
-def _check_task_and_target(subject: Subject) -> None:
-    case, expected = subject.case, subject.band(subject.samples.first, subject.shipped).expected
-    check_task(case.task, expected)
-    if case.target:
-        measured_outputs(case.target, expected, case.task)
+def _processed(reading: Reading, outputs: Tensors) -> Tensors:
+    """Wrong outputs may break the user's function, which must not cost the verdict."""
+    try:
+        return reading.processed(outputs)
+    except InputError:
+        return outputs

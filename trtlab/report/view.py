@@ -12,12 +12,13 @@ from trtlab.report import pictures
 from trtlab.result import LEVELS, Result
 from trtlab.tasks.choose import tasks_of
 from trtlab.tasks.mask import Mask
+from trtlab.tasks.reading import Reading
 from trtlab.tasks.task import Task
 
 
 def view_of(result: Result, sample: int, output: str) -> OutputView:
     """The kind of view that suits the output's task."""
-    return _view(result, sample, output, tasks_of(result.tensors[sample, "reference"], result.case.get("task"))[output])
+    return _view(result, sample, output, tasks_of(result.tensors[sample, "reference"], Reading.stored(result))[output])
 
 
 def views_of(result: Result) -> list[OutputView]:
@@ -25,7 +26,7 @@ def views_of(result: Result) -> list[OutputView]:
     link, expected = result.decisive, result.tensors.get((result.focus, "reference"), {})
     rank = {item.output: (LEVELS.index(item.level), item.ratio) for item in link.comparisons} if link else {}
     names = sorted(expected, key=lambda name: rank.get(name, (0, 0)), reverse=True)
-    tasks = tasks_of(expected, result.case.get("task"))
+    tasks = tasks_of(expected, Reading.stored(result))
     return [_view(result, result.focus, name, tasks[name]) for name in names if expected[name].size]
 
 

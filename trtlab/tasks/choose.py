@@ -4,28 +4,37 @@ from __future__ import annotations
 
 from trtlab.base.tensors import Tensors, shape_text
 from trtlab.errors import InputError
+from trtlab.tasks.boxes import Boxes
 from trtlab.tasks.keypoints import Keypoints
 from trtlab.tasks.mask import Mask
 from trtlab.tasks.plain import PlainTensor
+from trtlab.tasks.reading import PROCESSED, Reading
 from trtlab.tasks.scores import Scores
 from trtlab.tasks.task import Task
 
 # The most particular first. The last takes whatever is left.
-TASKS: tuple[type[Task], ...] = (Mask, Keypoints, Scores, PlainTensor)
+TASKS: tuple[type[Task], ...] = (Boxes, Mask, Keypoints, Scores, PlainTensor)
 
 
-def tasks_of(expected: Tensors, stated: str | None = None) -> dict[str, Task]:
-    """By output. The `stated` task reads all that it can, and the rest are told by their shapes."""
-    turns = [(kind, True) for kind in TASKS if kind.name == stated] + [(kind, False) for kind in TASKS]
+def tasks_of(expected: Tensors, reading: Reading | str | None = None) -> dict[str, Task]:
+    """By output, the most telling first. The stated task reads all that it can, and the rest go by their shapes."""
+    reading = reading if isinstance(reading, Reading) else Reading(reading)
+    processed = {name: array for name, array in expected.items() if name.startswith(PROCESSED)}
+    if processed and len(processed) < len(expected):
+        return tasks_of(processed, reading) | tasks_of({n: a for n, a in expected.items() if n not in processed})
+    turns = [(kind, True) for kind in TASKS if kind.name == reading.task] + [(kind, False) for kind in TASKS]
     chosen: dict[str, Task] = {}
     for kind, is_stated in turns:
         free = {name: array for name, array in expected.items() if name not in chosen}
-        chosen |= {name: task for task in kind.find(free, is_stated) for name in task.outputs}
+        chosen |= {name: task for task in kind.find(free, is_stated, reading) for name in task.outputs}
     return chosen
 
 
-def check_task(stated: str | None, expected: Tensors) -> None:
+def check_task(reading: Reading, expected: Tensors) -> None:
     """Refuses a stated task that no output can serve."""
-    if stated and not any(task.name == stated for task in tasks_of(expected, stated).values()):
+    if reading.task and not any(task.name == reading.task for task in tasks_of(expected, reading).values()):
         shapes = ", ".join(shape_text(array.shape) for array in expected.values())
-        raise InputError(f"No output ({shapes}) can be read as {stated}. Choose another task, or leave it out.")
+        raise InputError(
+            f"No output ({shapes}) can be read as {reading.task}. Choose another task, leave it out, "
+            "or decode the outputs with --postprocess."
+        )

@@ -13,6 +13,7 @@ class Keypoints(OneOutputTask):
     """Each point's numbers lie along the last axis."""
 
     name, words = "keypoints", "keypoints"
+    change = "keypoints change visibly"
 
     @staticmethod
     def can_read(array: np.ndarray) -> bool:
@@ -31,14 +32,25 @@ class Keypoints(OneOutputTask):
         distance = np.nan_to_num(np.linalg.norm((got - want)[:, columns], axis=1), nan=np.inf)
         # A hundredth of the points' extent is less than anyone sees.
         visible = 0.01 * max(float(np.ptp(np.nan_to_num(want[:, columns]))), 1e-9)
-        moved = distance > visible
+        shown, wanted = self._shown(got, columns), self._shown(want, columns)
+        moved, crossed = (distance > visible) & shown & wanted, int(np.sum(shown != wanted))
+        lost = f" {np.sum(wanted & ~shown)} are lost at the threshold, and {np.sum(shown & ~wanted)} are new." * (
+            crossed > 0
+        )
         if not moved.any():
-            return Effect(self.outputs[0], self.name, f"None of the {len(want)} keypoints moves visibly.", 0, len(want))
+            summary = f"None of the {len(want)} keypoints moves visibly.{lost}"
+            return Effect(self.outputs[0], self.name, summary, crossed, len(want))
         places = {tuple(row) for row in np.round(want[moved][:, columns], 3)}
         swapped = sum(tuple(row) in places for row in np.round(got[moved][:, columns], 3))
-        summary = f"{moved.sum()} of {len(want)} keypoints move visibly, the farthest by {distance.max():.3g}"
+        summary = f"{moved.sum()} of {len(want)} keypoints move visibly, the farthest by {distance[moved].max():.3g}"
         summary += f"; {swapped} of them only change places in the list." if swapped else "."
-        return Effect(self.outputs[0], self.name, summary, int(moved.sum()), len(want))
+        return Effect(self.outputs[0], self.name, summary + lost, int(moved.sum()) + crossed, len(want))
+
+    def _shown(self, rows: np.ndarray, position: list[int]) -> np.ndarray:
+        """Which points reach the threshold, where there is one and they have a score."""
+        if self.stated_threshold is None or rows.shape[1] < 3:
+            return np.ones(len(rows), bool)
+        return np.delete(rows, position, 1)[:, -1] >= self.stated_threshold
 
 
 def position_columns(rows: np.ndarray) -> list[int]:

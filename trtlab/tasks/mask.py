@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Literal
 
 import numpy as np
 
-from trtlab.base.tensors import cast, is_float
+from trtlab.base.tensors import Tensors, cast, is_float
 from trtlab.result import Blob, ClassOverlap, Effect
-from trtlab.tasks.task import OneOutputTask
+from trtlab.tasks.task import OneOutputTask, are_probabilities, cut_for
 
 _SMALLEST_SIDE, _MOST_CLASSES = 8, 256
 _LISTED_BLOBS, _CLASSES_WITH_BLOBS = 8, 6
@@ -19,13 +20,17 @@ class Mask(OneOutputTask):
 
     name, words = "mask", "a mask"
 
-    def __init__(self, output: str, expected: np.ndarray) -> None:
-        super().__init__(output, expected)
+    def __init__(self, output: str, expected: np.ndarray, threshold: float | None = None) -> None:
+        super().__init__(output, expected, threshold)
         shape = expected.shape
         self.channels_last = len(shape) >= 4 and shape[-1] < shape[1] and shape[-1] < min(shape[2:-1])
         self.holds_labels = not is_float(expected)
-        probabilities = is_float(expected) and float(expected.min()) >= 0 and float(expected.max()) <= 1
-        self.threshold = 0.5 if probabilities else 0.0
+        self.holds_probabilities = are_probabilities(expected)
+        self.channels = self.planes(expected).shape[1]
+        self.classes = None if self.holds_labels else max(self.channels, 2)
+        # One channel is cut at it. Of several, the best must be that probable, or the pixel is background.
+        self.threshold = cut_for(expected, threshold) if self.channels == 1 else threshold or 0.0
+        self.change = f"{'voxels' if expected.ndim > 4 else 'pixels'} change class"
 
     @staticmethod
     def can_read(array: np.ndarray) -> bool:
@@ -54,14 +59,28 @@ class Mask(OneOutputTask):
         if self.holds_labels:
             whole = np.clip(np.nan_to_num(planes), 0, _MOST_CLASSES).astype(np.int16)
             return whole[:, 0] if planes.shape[1] == 1 else whole
+        threshold = self.threshold if threshold is None else threshold
         if planes.shape[1] == 1:
-            return (planes[:, 0] > (self.threshold if threshold is None else threshold)).astype(np.int16)
+            return (planes[:, 0] > threshold).astype(np.int16)
         # Plane by plane, since argmax across the class axis would copy the tensor.
         best, labels = planes[:, 0].copy(), np.zeros(planes[:, 0].shape, np.int16)
         for label in range(1, planes.shape[1]):
             labels[planes[:, label] > best] = label
             np.fmax(best, planes[:, label], out=best)
+        if threshold:
+            with np.errstate(all="ignore"):
+                chance = best if self.holds_probabilities else 1 / np.exp(planes - best[:, None]).sum(1)
+            labels[chance < threshold] = 0
         return labels
+
+    def predictions(self, values: Tensors) -> list[np.ndarray]:
+        """Each image's map of classes."""
+        return list(self.labels(values[self.outputs[0]]))
+
+    def changes(self, values: Tensors, expected: Tensors) -> Counter[str]:
+        """Without the search for blobs, which takes long."""
+        flipped = self.labels(values[self.outputs[0]]) != self.labels(expected[self.outputs[0]])
+        return Counter(changed=int(flipped.sum()), total=flipped.size)
 
     def lowest_iou(self, values: np.ndarray, expected: np.ndarray) -> float:
         """Of the class that suffers most."""
@@ -76,7 +95,8 @@ class Mask(OneOutputTask):
         if not changed:
             summary = f"None of the {labels.size:,} {unit} changes class."
             return Effect(self.outputs[0], self.name, summary, 0, labels.size, 0, classes)
-        near = None if allowed is None or self.holds_labels else self._near_ties(expected, allowed, labels, flipped)
+        has_ties = not self.holds_labels and not (self.channels > 1 and self.threshold)
+        near = self._near_ties(expected, allowed, labels, flipped) if allowed is not None and has_ties else None
         ties = "" if near is None else f", {'all' if near == changed else f'{near:,}'} of them on near-ties"
         summary = (
             f"{changed:,} of {labels.size:,} {unit} ({changed / labels.size:.2%}) change class{ties}; "

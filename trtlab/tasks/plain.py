@@ -14,6 +14,7 @@ class PlainTensor(OneOutputTask):
     """Any tensor."""
 
     name, words = "tensor", "a plain tensor"
+    change = "values differ"
 
     @staticmethod
     def can_read(array: np.ndarray) -> bool:
@@ -34,4 +35,7 @@ class PlainTensor(OneOutputTask):
             summary = f"Values of up to {largest:.3g} move by at most {error.max():.3g}."
         else:
             summary = f"{changed:,} of {error.size:,} values differ."
+        if (threshold := self.stated_threshold) is not None and changed:
+            crossed = np.sum((cast(values, np.float64) > threshold) != (cast(expected, np.float64) > threshold))
+            summary += f" {crossed:,} cross the threshold."
         return Effect(self.outputs[0], self.name, summary, changed, error.size)

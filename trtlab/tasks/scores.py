@@ -4,16 +4,22 @@ from __future__ import annotations
 
 import numpy as np
 
-from trtlab.base.tensors import cast, is_float
+from trtlab.base.tensors import Tensors, cast, is_float
 from trtlab.compare.measure import deviation
 from trtlab.result import Effect
-from trtlab.tasks.task import OneOutputTask
+from trtlab.tasks.task import OneOutputTask, cut_for
 
 
 class Scores(OneOutputTask):
-    """The classes lie along the last axis."""
+    """The classes lie along the last axis that is longer than one. A single score chooses between two classes."""
 
     name, words = "scores", "class scores"
+    change = "rows change their top class"
+
+    def __init__(self, output: str, expected: np.ndarray, threshold: float | None = None) -> None:
+        super().__init__(output, expected, threshold)
+        self.width = next((size for size in reversed(expected.shape[1:] or expected.shape) if size > 1), 1)
+        self.classes, self.threshold = max(self.width, 2), cut_for(expected, threshold)
 
     @staticmethod
     def can_read(array: np.ndarray) -> bool:
@@ -25,17 +31,23 @@ class Scores(OneOutputTask):
         """Rows of several floats."""
         return array.ndim == 2 and array.shape[1] > 1 and is_float(array)
 
+    def predictions(self, values: Tensors) -> list[np.ndarray]:
+        """Each row's scores."""
+        return list(self._rows(values[self.outputs[0]]))
+
     def compare(self, values: np.ndarray, expected: np.ndarray, allowed: np.ndarray | None) -> Effect:
-        """In how many rows the top class changes."""
-        flipped = _top_classes(values) != _top_classes(expected)
-        changed, moved = int(flipped.sum()), deviation(values, expected).max()
-        summary = f"The top class changes in {changed} of {flipped.size} rows; scores move by at most {moved:.3g}."
-        return Effect(self.outputs[0], self.name, summary, changed, flipped.size)
+        """In how many rows the top class changes, and how many scores cross a stated threshold."""
+        got, want = self._rows(values), self._rows(expected)
+        changed, moved = int(np.sum(got.argmax(1) != want.argmax(1))), deviation(values, expected).max()
+        summary = f"The top class changes in {changed} of {len(want)} rows; scores move by at most {moved:.3g}."
+        if self.stated_threshold is not None and self.width > 1:
+            summary += f" {np.sum((got > self.threshold) != (want > self.threshold)):,} cross the threshold."
+        return Effect(self.outputs[0], self.name, summary, changed, len(want))
 
     def top1_agreement(self, values: np.ndarray, expected: np.ndarray) -> float:
         """The share of rows whose top class is the reference's."""
-        return float(np.mean(_top_classes(values) == _top_classes(expected)))
+        return float(np.mean(self._rows(values).argmax(1) == self._rows(expected).argmax(1)))
 
-
-def _top_classes(scores: np.ndarray) -> np.ndarray:
-    return np.asarray(cast(scores, np.float32).argmax(-1))
+    def _rows(self, scores: np.ndarray) -> np.ndarray:
+        rows = cast(scores, np.float32).reshape(-1, self.width)
+        return rows if self.width > 1 else np.hstack([np.full_like(rows, self.threshold), rows])

@@ -60,7 +60,9 @@ class Tally:
             interval = _wilson(value, images)
         elif interval and metric.is_share:
             interval = max(interval[0], 0.0), min(interval[1], 1.0)
-        return Score(metric.name, value, interval, self._labelled, images, classes if metric.task else {}, (*resampled,))
+        return Score(
+            metric.name, value, interval, self._labelled, images, classes if metric.task else {}, (*resampled,)
+        )
 
 
 def _interval(value: float, resampled: np.ndarray, images: int) -> tuple[float, float] | None:

@@ -2,49 +2,83 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Sequence
-from typing import ClassVar, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
-from trtlab.base.tensors import Tensors, shape_text
+from trtlab.base.tensors import Tensors, is_float, shape_text
 from trtlab.result import Effect
+from trtlab.tasks.reading import Reading
 
 
 class Task(Protocol):
     """An instance reads outputs that belong together, as boxes do with their scores."""
 
-    # As in `--task`, and as the page says it.
+    # As in `--task`.
     name: ClassVar[str]
-    words: ClassVar[str]
 
     @classmethod
-    def find(cls, expected: Tensors, stated: bool) -> Sequence[Task]:
+    def find(cls, expected: Tensors, stated: bool, reading: Reading) -> Sequence[Task]:
         """Readings of the outputs that look like this task's or, if the user `stated` it, of all that can be."""
+
+    @property
+    def words(self) -> str:
+        """As the page says it."""
 
     @property
     def outputs(self) -> tuple[str, ...]:
         """The names of those that it reads."""
 
+    @property
+    def classes(self) -> int | None:
+        """How many there are, where the outputs tell."""
+
+    def fits(self, values: Tensors, expected: Tensors) -> bool:
+        """Whether `values` has all that it reads, in a shape that can be held against `expected`."""
+
+    def predictions(self, values: Tensors) -> list[Any]:
+        """For each image, what a metric counts."""
+
     def effect(self, output: str, values: Tensors, expected: Tensors, allowed: Tensors) -> Effect:
         """What it does to the task that `values` came in place of `expected`. `allowed` is the band."""
+
+    def changes(self, values: Tensors, expected: Tensors) -> Counter[str]:
+        """Counts that add up over samples. Among them are `changed` and `total`."""
+
+    def describe(self, changes: Counter[str]) -> str:
+        """Those counts as a clause."""
 
 
 class OneOutputTask(ABC):
     """A task that reads each output by itself."""
 
     name: ClassVar[str]
-    words: ClassVar[str]
+    words: str
+    # Completes "3 of 40".
+    change: str
+    classes: int | None = None
 
-    def __init__(self, output: str, expected: np.ndarray) -> None:
-        self.outputs = (output,)
+    def __init__(self, output: str, expected: np.ndarray, threshold: float | None = None) -> None:
+        self.outputs, self.stated_threshold = (output,), threshold
 
     @classmethod
-    def find(cls, expected: Tensors, stated: bool) -> list[Self]:
+    def find(cls, expected: Tensors, stated: bool, reading: Reading) -> list[Self]:
         """A reading for each output that suits."""
         suitable = {name: array for name, array in expected.items() if cls.can_read(array)}
-        return [cls(name, array) for name, array in suitable.items() if stated or cls.recognises(array)]
+        return [cls(n, array, reading.threshold) for n, array in suitable.items() if stated or cls.recognises(array)]
+
+    def fits(self, values: Tensors, expected: Tensors) -> bool:
+        """The shapes must be equal."""
+        name = self.outputs[0]
+        return name in values and values[name].shape == expected[name].shape
+
+    def predictions(self, values: Tensors) -> list[Any]:
+        """The batch's rows."""
+        return list(np.atleast_1d(values[self.outputs[0]]))
 
     def effect(self, output: str, values: Tensors, expected: Tensors, allowed: Tensors) -> Effect:
         """An output of another shape has changed throughout."""
@@ -53,6 +87,16 @@ class OneOutputTask(ABC):
             summary = f"The shape is {shape_text(got.shape)}, not {shape_text(want.shape)}."
             return Effect(output, self.name, summary, want.size, want.size)
         return self.compare(got, want, allowed.get(output))
+
+    def changes(self, values: Tensors, expected: Tensors) -> Counter[str]:
+        """Those of the effect."""
+        effect = self.effect(self.outputs[0], values, expected, {})
+        return Counter(changed=effect.changed, total=effect.total)
+
+    def describe(self, changes: Counter[str]) -> str:
+        """As in "3 of 40 pixels change class"."""
+        count = f"{changes['changed']:,} of" if changes["changed"] else "none of the"
+        return f"{count} {changes['total']:,} {self.change}"
 
     @staticmethod
     @abstractmethod
@@ -67,3 +111,15 @@ class OneOutputTask(ABC):
     @abstractmethod
     def compare(self, values: np.ndarray, expected: np.ndarray, allowed: np.ndarray | None) -> Effect:
         """The effect, for arrays of one shape."""
+
+
+def are_probabilities(array: np.ndarray) -> bool:
+    """Whether it holds floats from 0 to 1."""
+    return is_float(array) and bool(np.all((array >= 0) & (array <= 1)))
+
+
+def cut_for(scores: np.ndarray, threshold: float | None) -> float:
+    """Where to cut these scores. A threshold between 0 and 1 is a probability, also where they are logits."""
+    threshold = 0.5 if threshold is None else threshold
+    is_logit = is_float(scores) and 0 < threshold < 1 and not are_probabilities(scores)
+    return math.log(threshold / (1 - threshold)) if is_logit else threshold

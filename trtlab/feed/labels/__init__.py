@@ -1,0 +1,1 @@
+"""Each sample's ground truth: masks, boxes or class numbers."""

@@ -1,0 +1,107 @@
+"""Where an image lies in the model's input, so that labels drawn on the image can follow it there."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+from PIL import Image
+
+from trtlab.base.tensors import Tensors, cast, finite
+from trtlab.feed.labels.source import Wanted
+from trtlab.formats import image
+
+# Width and height.
+Size = tuple[float, float]
+# A scale and then a shift, from shares of the image to shares of the input.
+Place = tuple[np.ndarray, np.ndarray]
+
+# How the image's sides are scaled against the input's, and how much of the room that is left lies before it.
+_STRETCHED = "stretched"
+_WAYS: dict[str, tuple[Callable[[np.ndarray], float], float]] = {
+    "padded on both sides": (np.max, 0.5),
+    "padded at the right and below": (np.max, 0.0),
+    "cropped at the centre": (np.min, 0.5),
+}
+_SIDE, _ALIKE, _SEARCHED = 48, 0.8, 20
+
+
+def frame_of(feeds: Tensors) -> Size | None:
+    """The size of the first input that is a picture."""
+    plane = _plane(feeds)
+    return None if plane is None else (plane.shape[1], plane.shape[0])
+
+
+class Placement:
+    """Found by laying the image over the input in each of the usual ways."""
+
+    def __init__(self, wanted: Wanted) -> None:
+        self._samples, self._note = wanted.samples, wanted.note
+
+    def of(self, index: int, size: Size | None = None) -> Place:
+        """`size` is the image's, where the labels tell it."""
+        if self._way == _STRETCHED:
+            return _place(_STRETCHED, (1, 1), (1, 1))
+        if size is None and (photo := self._photo(index)):
+            size = photo.size
+        frame = frame_of(self._samples[index]) or (1, 1)
+        return _place(self._way, size or frame, frame)
+
+    @functools.cached_property
+    def _way(self) -> str:
+        fits: dict[str, list[float]] = {way: [] for way in (_STRETCHED, *_WAYS)}
+        for index in range(min(self._samples.given, _SEARCHED)):
+            photo, plane = self._photo(index), _plane(self._samples[index])
+            if photo and plane is not None and np.ptp(plane):
+                for way, found in fits.items():
+                    found.append(_likeness(photo, plane, _place(way, photo.size, plane.shape[::-1])))
+        if not fits[_STRETCHED]:
+            self._note("The labels were taken to cover the whole input, without padding or cropping.")
+            return _STRETCHED
+        way = max(fits, key=lambda way: round(float(np.mean(fits[way])), 3))
+        if np.mean(fits[way]) < _ALIKE:
+            self._note("The inputs are not their images stretched, padded or cropped, so the labels may not lie right.")
+        elif way != _STRETCHED:
+            self._note(f"The images are {way} in the input, and so were their labels.")
+        return way
+
+    def _photo(self, index: int) -> Image.Image | None:
+        path = self._samples.path(index)
+        if path is None or path.suffix.lower() not in image.SUFFIXES:
+            return None
+        return Image.fromarray(image.read(path)[0][0].array[..., :3].mean(-1))
+
+
+def _place(way: str, size: Size, frame: tuple[float, ...]) -> Place:
+    if way == _STRETCHED:
+        return np.ones(2), np.zeros(2)
+    (limit, before), sides = _WAYS[way], np.divide(size, frame)
+    scale = sides / limit(sides)
+    return scale, (1 - scale) * before
+
+
+def _plane(feeds: Tensors) -> np.ndarray | None:
+    """In grey."""
+    for array in feeds.values():
+        if array.ndim in (3, 4) and array.size:
+            item = array[0] if array.ndim == 4 else array
+            channels = -1 if item.shape[-1] <= 4 < item.shape[0] else 0
+            return finite(cast(item, np.float32)).mean(channels)
+    return None
+
+
+def _likeness(photo: Image.Image, plane: np.ndarray, place: Place) -> float:
+    """Their correlation, over the part that they share."""
+    scale, shift = place
+    low, high = np.maximum(shift, 0), np.minimum(shift + scale, 1)
+    parts = [
+        (Image.fromarray(plane), np.append(low, high)),
+        (photo, np.append((low - shift) / scale, (high - shift) / scale)),
+    ]
+    small = [
+        np.asarray(whole.resize((_SIDE, _SIDE), Image.Resampling.BOX, tuple(box.clip(0, 1) * np.tile(whole.size, 2))))
+        for whole, box in parts
+    ]
+    with np.errstate(all="ignore"):
+        return abs(float(np.nan_to_num(np.corrcoef(small[0].ravel(), small[1].ravel())[0, 1])))

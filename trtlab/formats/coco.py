@@ -1,0 +1,83 @@
+"""COCO's annotation files."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+
+from trtlab.base.detections import Detections
+from trtlab.errors import InputError
+from trtlab.formats.json_data import read_json
+
+_Size = Annotated[float, msgspec.Meta(gt=0)]
+_Side = Annotated[float, msgspec.Meta(ge=0)]
+_Category = Annotated[int, msgspec.Meta(ge=0, lt=2**16)]
+
+
+class _Image(msgspec.Struct):
+    id: int | str
+    file_name: str
+    width: _Size
+    height: _Size
+
+
+class _Annotation(msgspec.Struct):
+    image_id: int | str
+    category_id: _Category
+    bbox: tuple[float, float, _Side, _Side]
+    iscrowd: bool = False
+
+
+class _Named(msgspec.Struct):
+    id: _Category
+    name: str = ""
+
+
+class _File(msgspec.Struct):
+    images: list[_Image]
+    annotations: list[_Annotation]
+    categories: list[_Named]
+
+
+@dataclass(frozen=True)
+class Coco:
+    """Boxes are in shares of their image's width and height, and their labels are category ids."""
+
+    categories: dict[int, str]
+    # By file name.
+    boxes: dict[str, Detections]
+    sizes: dict[str, tuple[float, float]]
+
+
+def read(path: Path) -> Coco:
+    """Raises InputError, naming the entry."""
+    try:
+        file = msgspec.convert(read_json(path), _File, strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError(
+            f"{path} is not COCO's JSON of images, annotations and categories: {error}. Mend that."
+        ) from None
+    categories, ids = {item.id: item.name for item in file.categories}, {str(image.id) for image in file.images}
+    if len(ids) < len(file.images) or len({image.file_name for image in file.images}) < len(file.images):
+        raise InputError(f"{path} has two images of one id or file name. Give each its own.")
+    by_image = defaultdict(list)
+    for index, item in enumerate(file.annotations):
+        if item.category_id not in categories:
+            raise InputError(
+                f"{path}: annotation {index} has category {item.category_id}, which is not listed. Add it."
+            )
+        by_image[str(item.image_id)].append(item)
+    if by_image and not by_image.keys() & ids:
+        raise InputError(f"{path}: no annotation's image_id is the id of an image. Correct them.")
+    boxes = {image.file_name: _boxes(by_image[str(image.id)], image) for image in file.images}
+    return Coco(categories, boxes, {image.file_name: (image.width, image.height) for image in file.images})
+
+
+def _boxes(items: list[_Annotation], image: _Image) -> Detections:
+    corners = [(left, top, left + width, top + height) for left, top, width, height in (item.bbox for item in items)]
+    found = Detections.of(corners, [item.category_id for item in items], crowd=[item.iscrowd for item in items])
+    return found.moved((1 / image.width, 1 / image.height))

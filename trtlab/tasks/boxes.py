@@ -1,0 +1,161 @@
+"""Detection: boxes with a score and a class, in whatever order."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+from typing import ClassVar
+
+import numpy as np
+
+from trtlab.base.detections import Detections
+from trtlab.base.tensors import Tensors, cast
+from trtlab.result import BoxChange, Effect
+from trtlab.tasks.box_layouts import Layout, images_in, layout_of, rows_of
+from trtlab.tasks.box_matching import changes_between, order_like
+from trtlab.tasks.reading import PROCESSED, Reading
+
+# mAP also counts boxes far below any threshold.
+LOWEST_SCORE = 0.001
+_MOST_CANDIDATES, _MOST_BOXES, _LISTED_CHANGES = 1000, 300, 40
+_FATES = ("lost", "moved", "relabelled")
+
+
+class Boxes:
+    """Reads a detector's outputs together."""
+
+    name: ClassVar[str] = "boxes"
+
+    def __init__(self, layout: Layout, expected: Tensors, threshold: float | None) -> None:
+        self._layout, self.outputs, self.classes, self.words = layout, layout.outputs, layout.classes, layout.words
+        # The user's function has already chosen its boxes.
+        usual = LOWEST_SCORE if self.outputs[0].startswith(PROCESSED) else layout.threshold
+        self.threshold = usual if threshold is None else threshold
+        numbers = np.concatenate([boxes for boxes, _, _ in layout.split(expected)])
+        # Whether corners are given as shares of the image's width and height, and not in pixels.
+        self.in_shares = bool(np.abs(np.nan_to_num(numbers)).max(initial=0) <= 2)
+
+    @classmethod
+    def find(cls, expected: Tensors, stated: bool, reading: Reading) -> list[Boxes]:
+        """One at most."""
+        layout = layout_of(expected, max(reading.names, default=-1) + 1 or None)
+        return [cls(layout, expected, reading.threshold)] if layout and (stated or layout.is_plain) else []
+
+    def fits(self, values: Tensors, expected: Tensors) -> bool:
+        """A list may be of any length, as long as its parts agree."""
+        if not values.keys() >= set(self.outputs):
+            return False
+        first, widths = self.outputs[0], self._layout.widths
+        fixed = [name for name in self.outputs if name not in widths]
+        lengths = {values[name].size / width for name, width in widths.items()}
+        same_rows = values[first].shape[-1:] == expected[first].shape[-1:] or not values[first].size
+        same_images = images_in(values[first]) == images_in(expected[first])
+        return (
+            all(values[n].shape == expected[n].shape for n in fixed) and len(lengths) < 2 and same_rows and same_images
+        )
+
+    def predictions(self, values: Tensors, threshold: float = LOWEST_SCORE) -> list[Detections]:
+        """Each image's boxes, the best first, after suppression where the model leaves that to its caller."""
+        images = []
+        for numbers, scores, labels in self._layout.split(values):
+            sound = np.isfinite(numbers).all(-1) & (labels >= 0) & (labels < 2**16)
+            found = Detections.of(self._layout.to_corners(numbers[sound]), labels[sound], scores[sound])
+            found = found.above(threshold)
+            overlap = self._layout.overlap
+            images.append(found if overlap is None else _suppressed(found[:_MOST_CANDIDATES], overlap))
+        return images
+
+    def box_changes(self, values: Tensors, expected: Tensors, threshold: float | None = None) -> list[BoxChange]:
+        """The boxes that are lost, new, moved or relabelled at the threshold."""
+        threshold = self.threshold if threshold is None else threshold
+        got, want = (self.predictions(outputs, min(threshold, threshold / 20)) for outputs in (values, expected))
+        pairs = enumerate(zip(padded(got, len(want)), padded(want, len(got)), strict=True))
+        return [replace(item, row=row) for row, pair in pairs for item in changes_between(*pair, threshold)]
+
+    def effect(self, output: str, values: Tensors, expected: Tensors, allowed: Tensors) -> Effect:
+        """The same for each of its outputs."""
+        if not self.fits(values, expected):
+            return Effect(output, self.name, "The outputs cannot be read as the reference's boxes.", 1, 1)
+        found = self.box_changes(values, expected)
+        counts = self._counted(found, expected)
+        words = self.describe(counts)
+        return Effect(
+            output,
+            self.name,
+            f"{words[0].upper()}{words[1:]}.",
+            len(found),
+            counts["total"],
+            boxes=found[:_LISTED_CHANGES],
+        )
+
+    def changes(self, values: Tensors, expected: Tensors) -> Counter[str]:
+        """Also by kind."""
+        return self._counted(self.box_changes(values, expected, self.threshold), expected)
+
+    def describe(self, changes: Counter[str]) -> str:
+        """As in "of 5 boxes at the threshold of 0.25, 2 are lost and 1 is moved; 1 is new"."""
+        total = changes["total"]
+        above = f" at the threshold of {self.threshold:g}" if self.threshold != LOWEST_SCORE else ""
+        boxes = f"{total:,} box{'es' * (total != 1)}{above}"
+        if not changes["changed"]:
+            return f"the {boxes} {'is' if total == 1 else 'are'} the same" if total else f"there is no box{above}"
+        parts = [f"{changes[k]:,} {'is' if changes[k] == 1 else 'are'} {k}" for k in _FATES if changes[k]]
+        old = f"of {boxes}, {' and '.join(parts) or 'none changes'}"
+        return old + (f"; {changes['new']:,} {'is' if changes['new'] == 1 else 'are'} new" if changes["new"] else "")
+
+    def in_order(self, values: Tensors, expected: Tensors) -> dict[str, np.ndarray] | None:
+        """For a list of the reference's length: where each value goes, as flat indices, to be in its order."""
+        widths, first = self._layout.widths, self.outputs[0]
+        if not widths or not self.fits(values, expected) or values[first].shape != expected[first].shape:
+            return None
+        images = images_in(expected[first])
+        got, want = (
+            np.concatenate([rows_of(cast(outputs[n], np.float64), w, images) for n, w in widths.items()], -1)
+            for outputs in (values, expected)
+        )
+        order = np.tile(np.arange(want.shape[1]), (images, 1))
+        for image, end in enumerate(self._ends(expected)):
+            order[image, :end] = order_like(got[image, :end], want[image, :end])
+        places = {name: rows_of(np.arange(expected[name].size), width, images) for name, width in widths.items()}
+        return {
+            name: np.take_along_axis(rows, order[..., None], 1).reshape(expected[name].shape)
+            for name, rows in places.items()
+        }
+
+    def without_padding(self, values: Tensors, expected: Tensors) -> Tensors:
+        """With the reference's values past the count, where an engine may leave anything."""
+        first, cleaned = self.outputs[0], dict(values)
+        images = images_in(expected[first])
+        for name, width in self._layout.widths.items():
+            got, want = (rows_of(outputs[name], width, images) for outputs in (values, expected))
+            counted = np.arange(want.shape[1])[:, None] < np.array(self._ends(expected))[:, None, None]
+            cleaned[name] = np.where(counted, got, cast(want, got.dtype)).reshape(expected[name].shape)
+        return cleaned
+
+    def _ends(self, expected: Tensors) -> list[int]:
+        first, count = expected[self.outputs[0]], self._layout.count
+        length = rows_of(first, first.shape[-1], images_in(first)).shape[1]
+        return (
+            np.clip(expected[count], 0, length).astype(int).ravel().tolist() if count else [length] * images_in(first)
+        )
+
+    def _counted(self, found: list[BoxChange], expected: Tensors) -> Counter[str]:
+        total = sum(map(len, self.predictions(expected, self.threshold)))
+        return Counter[str](item.kind for item in found) + Counter(changed=len(found), total=total)
+
+
+def padded(images: list[Detections], count: int) -> list[Detections]:
+    """A table that numbers its images does not show the last ones if they have no box."""
+    return images + [Detections.of([], [])] * (count - len(images))
+
+
+def _suppressed(found: Detections, overlap: float) -> Detections:
+    """Greedy non-maximum suppression within each class."""
+    alive = np.ones(len(found), bool)
+    for label in np.flatnonzero(np.bincount(found.labels) > 1):
+        members = np.flatnonzero(found.labels == label)
+        clashes = np.triu(found[members].overlaps(found[members]) > overlap, 1)
+        for member, beaten in zip(members, clashes, strict=True):
+            if alive[member]:
+                alive[members[beaten]] = False
+    return found[alive][:_MOST_BOXES]
