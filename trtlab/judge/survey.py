@@ -98,7 +98,7 @@ class Survey:
             record.by_sample.append(round(values[-1], 6))
             record.changes.update(dataset.task.changes(outputs, expected) if backend != "reference" else {})
         if dataset.labelled:
-            tensors["labels"] = {str(row): _as_array(item) for row, item in enumerate(truth)}
+            tensors["labels"] = {f"{dataset.task.outputs[0]}:{row}": _as_array(item) for row, item in enumerate(truth)}
         return [values[0] - value for value in values]
 
     def _stored_bytes(self) -> int:

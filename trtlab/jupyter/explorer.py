@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from os import PathLike
 from typing import Any
 
@@ -12,13 +13,16 @@ from PIL import Image
 
 from trtlab.base.tensors import finite
 from trtlab.errors import InputError
-from trtlab.report import figures, pictures, sections
+from trtlab.report import figures, pictures, sections, strips
 from trtlab.report.html import section
-from trtlab.report.view import MaskView, OutputView, view_of, views_of
+from trtlab.report.view import BoxView, MaskView, OutputView, view_of, views_of
 from trtlab.result import Result
 from trtlab.storage import store
 
-_PANEL_WIDTH, _PROBED_CLASSES = 256, 8
+_PANEL_WIDTH, _PROBED_CLASSES = 300, 8
+_HEAT = "Error ÷ band"
+# Classes are offered where a box of theirs scores this much.
+_FAINT = 0.05
 
 
 def explore(result: Result | str | PathLike[str]) -> Explorer:
@@ -39,45 +43,31 @@ class Explorer(widgets.VBox):
         self.sample = widgets.Dropdown(
             description="Sample", options=[(result.samples[i], i) for i in stored], value=result.focus
         )
-        self.output = widgets.Dropdown(description="Output", options=[view.output for view in views])
+        self.output = widgets.Dropdown(description="Output", options=[(view.title, view.output) for view in views])
         self.left, self.right = widgets.Dropdown(description="Left"), widgets.Dropdown(description="Right")
         self.label = widgets.Dropdown(description="Class")
         self.plane = widgets.IntSlider(description="Slice")
-        self.threshold = widgets.FloatSlider(description="Threshold", step=0.01)
+        # Always a probability, also for logits. A browser answers a new range with a value of its own.
+        self.threshold = widgets.FloatSlider(description="Threshold", max=1, step=0.01)
         self.opacity = widgets.FloatSlider(description="Opacity", value=0.55, max=1, step=0.05)
         self.row, self.column = (
-            widgets.IntSlider(description="Probe row"),
-            widgets.IntSlider(description="Probe column", style={"description_width": "initial"}),
+            widgets.IntSlider(description=f"Probe {axis}", style={"description_width": "initial"})
+            for axis in ("row", "column")
         )
         self.panels = [widgets.Image(format="png").add_class("trtlab-panel") for _ in range(4)]
-        self._captions, self.probe = [widgets.HTML() for _ in self.panels], widgets.HTML()
+        self._captions, self.probe, self.boxes = [widgets.HTML() for _ in self.panels], widgets.HTML(), widgets.HTML()
         self._frames = [
             widgets.VBox(pair, layout={"margin": "0 8px 8px 0"})
             for pair in zip(self.panels, self._captions, strict=True)
         ]
-        controls = [
-            self.sample,
-            self.output,
-            self.left,
-            self.right,
-            self.label,
-            self.plane,
-            self.threshold,
-            self.opacity,
-        ]
-        super().__init__(
-            [
-                _wrapped(controls),
-                _wrapped(self._frames),
-                _wrapped([self.row, self.column]),
-                self.probe,
-                LayerStepper(result),
-            ]
-        )
+        self.layers = LayerStepper(result)
+        tuning = [self.left, self.right, self.label, self.plane, self.threshold, self.opacity]
+        rows = [[self.sample, self.output, *tuning], self._frames, [self.row, self.column]]
+        super().__init__([*map(_wrapped, rows), self.boxes, self.probe, self.layers])
         self._choose()
         for control in (self.sample, self.output):
             control.observe(self._choose, "value")
-        for control in [*controls[2:], self.row, self.column]:
+        for control in [*tuning, self.row, self.column]:
             control.observe(self.redraw, "value")
 
     @property
@@ -89,48 +79,20 @@ class Explorer(widgets.VBox):
         """For the controls as they now stand."""
         if self._quiet:
             return
-        view, plane, left, right, only = (
-            self.view,
-            self.plane.value,
-            self.left.value,
-            self.right.value,
-            self.label.value,
-        )
-        heat = view.heat(right, plane, left, only)
-        shown: list[tuple[bytes, str, bool]] = []
-        if isinstance(view, MaskView):
-            photo, (theirs, ours) = (
-                view.photo(plane),
-                (view.labels(key, plane, self.threshold.value) for key in (left, right)),
-            )
-            for labels, backend in ((theirs, left), (ours, right)):
-                shown.append(
-                    (
-                        self._panel(photo, pictures.mask_layer(labels, only), self.opacity.value),
-                        view.label(backend),
-                        False,
-                    )
-                )
-            differing = (
-                f"{np.count_nonzero(ours != theirs):,} pixels differ: orange "
-                "is added, blue missing, yellow another class"
-            )
-            shown.append(
-                (
-                    self._panel(photo.point(lambda v: v // 3), pictures.disagreement_layer(ours, theirs, only), 1),
-                    differing,
-                    False,
-                )
-            )
+        view, plane, sides = self.view, self.plane.value, [self.left.value, self.right.value]
+        if isinstance(view, BoxView):
+            found = strips.boxes(view, plane, sides, True, self.threshold.value, self.label.value)
+            self.boxes.value, self.probe.value, shown = section("boxes", shown=found).html, "", []
         else:
-            shown.append((figures.of_output(view, [left, right]), "", False))
-        if min(heat.size) >= 4:
-            shown.append((self._panel(heat, heat, 1), "Error ÷ band", True))
+            shown = self._masks(view) if isinstance(view, MaskView) else [(figures.of_output(view, sides), "")]
+            heat = view.heat(sides[1], plane, sides[0], self.label.value)
+            shown += [(self._panel(heat, heat, 1), _HEAT)] if min(heat.size) >= 4 and not view.is_processed else []
+            self.boxes.value, self.probe.value = "", self._probed()
         for index, frame in enumerate(self._frames):
             frame.layout.display = None if index < len(shown) else "none"
-        for panel, caption, (image, words, is_heat) in zip(self.panels, self._captions, shown, strict=False):
-            panel.value, caption.value = image, section("legend", caption=words, heat=is_heat, width=_PANEL_WIDTH).html
-        self._probe()
+        for panel, caption, (image, words) in zip(self.panels, self._captions, shown, strict=False):
+            legend = section("legend", caption=words, heat=words == _HEAT, width=_PANEL_WIDTH)
+            panel.value, caption.value = image, legend.html
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
         """With the static pictures, for wherever there is no kernel."""
@@ -141,84 +103,132 @@ class Explorer(widgets.VBox):
         }
 
     def _choose(self, change: Any = None) -> None:
-        """Fits the controls to another sample or output."""
+        """Fits the controls to another sample or output. Another sample keeps the class and the threshold."""
         view, self._quiet = self.view, True
-        mask = view.task if isinstance(view, MaskView) else None
         for control, default in ((self.left, "reference"), (self.right, view.suspect)):
-            chosen = control.value if control.value in view.arrays else default
-            control.options = [(view.label(backend), backend) for backend in view.arrays]
-            control.value = chosen
-        channels = mask.planes(view.expected).shape[1] if mask else 0
-        holds_labels, threshold = (mask.holds_labels, mask.threshold) if mask else (False, 0.0)
-        classes = int(view.expected.max()) + 1 if holds_labels else max(channels, 2)
-        self.label.options = [("all", None), *((str(label), label) for label in range(classes))]
-        self.label.index = 0
-        self.plane.max = view.plane_count - 1
-        self.plane.value = view.worst_planes(self.right.value)[0]
-        reach = float(finite(np.abs(view.expected.astype(np.float32))).max())
-        self.threshold.min, self.threshold.max = (0, 1) if threshold else (-reach, reach)
-        self.threshold.value = threshold
-        ratio = view.ratio(self.right.value)
-        ratio = ratio.reshape(-1, *ratio.shape[-2:])[self.plane.value]
-        self.row.max, self.column.max = (size - 1 for size in ratio.shape)
-        self.row.value, self.column.value = map(int, np.unravel_index(ratio.argmax(), ratio.shape))
-        useful = {self.label: bool(mask), self.opacity: bool(mask), self.plane: view.plane_count > 1}
-        for control, applies in {**useful, self.threshold: channels == 1 and not holds_labels}.items():
+            _offer(control, [(view.label(backend), backend) for backend in view.backends], default)
+        _offer(self.label, [("all", None), *((view.class_name(label), label) for label in self._classes())], None)
+        if change is None or change["owner"] is self.output:
+            self.label.index, self.threshold.value = 0, _usual_threshold(view)
+        _place(self.plane, view.plane_count, view.worst_planes(self.right.value)[0])
+        is_mask, is_boxes = isinstance(view, MaskView), isinstance(view, BoxView)
+        if not is_boxes:
+            ratio = view.ratio(self.right.value)
+            ratio = ratio.reshape(-1, *ratio.shape[-2:])[self.plane.value]
+            worst = np.unravel_index(ratio.argmax(), ratio.shape)
+            for slider, size, index in zip((self.row, self.column), ratio.shape, worst, strict=True):
+                _place(slider, size, int(index))
+        useful = {
+            self.label: is_mask or is_boxes,
+            self.opacity: is_mask,
+            self.plane: view.plane_count > 1,
+            self.threshold: is_boxes or (isinstance(view, MaskView) and not view.task.holds_labels),
+            self.row: not is_boxes,
+            self.column: not is_boxes,
+        }
+        for control, applies in useful.items():
             control.layout.display = None if applies else "none"
+        self.layers.show_for(self.sample.value)
         self._quiet = False
         self.redraw()
 
-    def _panel(self, under: Image.Image, layer: Image.Image, opacity: float) -> bytes:
-        image = pictures.blend(under, layer, opacity, _PANEL_WIDTH)
-        return pictures.png(
-            pictures.marked(
-                image, (self.column.value + 0.5) / (self.column.max + 1), (self.row.value + 0.5) / (self.row.max + 1)
-            ),
-            1,
-        )
+    def _classes(self) -> list[int]:
+        """All that the model has or, where its outputs do not tell, those that occur."""
+        view = self.view
+        if isinstance(view, BoxView):
+            planes = itertools.product(view.backends, range(view.plane_count))
+            found = {int(label) for place in planes for label in view.boxes(*place, _FAINT).labels}
+            return sorted(found | ({self.label.value} - {None}))
+        return list(range(view.task.classes or int(view.expected.max()) + 1)) if isinstance(view, MaskView) else []
 
-    def _probe(self) -> None:
+    def _masks(self, view: MaskView) -> list[tuple[bytes, str]]:
+        plane, only, sides = self.plane.value, self.label.value, (self.left.value, self.right.value)
+        photo, threshold = view.photo(plane), view.task.cut_at(self.threshold.value)
+        theirs, ours = (view.labels(backend, plane, threshold) for backend in sides)
+        shown = [
+            (self._panel(photo, pictures.mask_layer(labels, only), self.opacity.value), view.label(backend))
+            for labels, backend in zip((theirs, ours), sides, strict=True)
+        ]
+        count = np.count_nonzero(ours != theirs if only is None else (ours == only) != (theirs == only))
+        which = "" if only is None else f" in {view.class_name(only)}"
+        words = f"{count:,} pixels differ{which}: orange is added, blue missing, yellow another class"
+        layer = pictures.disagreement_layer(ours, theirs, only)
+        return [*shown, (self._panel(photo.point(lambda value: value // 3), layer, 1), words)]
+
+    def _panel(self, under: Image.Image, layer: Image.Image, opacity: float) -> bytes:
+        x, y = ((slider.value + 0.5) / (slider.max + 1) for slider in (self.column, self.row))
+        return pictures.png(pictures.marked(pictures.blend(under, layer, opacity, _PANEL_WIDTH), x, y), 1)
+
+    def _probed(self) -> str:
         view, place = self.view, (self.plane.value, self.row.value, self.column.value)
         values = {backend: view.values_at(backend, *place).astype(np.float64) for backend in view.arrays}
         best = np.sort(np.argsort(-values["reference"])[:_PROBED_CLASSES])
-        columns = [f"class {label}" for label in best] if len(best) > 1 else ["value"]
+        columns = list(map(view.class_name, best)) if len(best) > 1 else ["value"]
         rows = {view.label(backend): row[best].tolist() for backend, row in values.items()}
-        self.probe.value = section(
-            "probe", title=f"At row {place[1]}, column {place[2]}", columns=columns, rows=rows
-        ).html
+        return section("probe", title=f"At row {place[1]}, column {place[2]}", columns=columns, rows=rows).html
 
 
 class LayerStepper(widgets.VBox):
-    """Each node's error map against its band, where a diagnosis has measured them."""
+    """Each node's error map against its band, on the sample that a diagnosis has measured them on."""
 
     def __init__(self, result: Result) -> None:
-        self._maps = result.tensors.get((result.focus, "layer-error"), {})
+        self._result, self._maps = result, result.tensors.get((result.focus, "layer-error"), {})
         self._nodes = [item for item in result.node_errors if item.node in self._maps]
-        if not self._nodes:
-            super().__init__(
-                [
-                    widgets.Label(
-                        "There are no layers to step through: they are measured only where a live engine is wrong."
-                    )
-                ]
-            )
-            return
         first_wrong = next((index for index, item in enumerate(self._nodes) if item.local > 1), 0)
-        self.layer = widgets.IntSlider(description="Layer", max=len(self._nodes) - 1, value=first_wrong)
-        self.picture, self._caption = widgets.Image(format="png", width=_PANEL_WIDTH), widgets.HTML()
-        super().__init__([self.layer, self.picture, self._caption])
+        self.layer = widgets.IntSlider(description="Layer", max=max(len(self._nodes) - 1, 0), value=first_wrong)
+        self.picture = widgets.Image(format="png", width=_PANEL_WIDTH).add_class("trtlab-layer")
+        self._caption = widgets.HTML()
+        super().__init__()
         self.layer.observe(self._redraw, "value")
-        self._redraw()
+        self.show_for(result.focus)
+
+    def show_for(self, sample: int) -> None:
+        """The maps, or why that sample has none."""
+        if self._nodes and sample == self._result.focus:
+            self.children = [self.layer, self.picture, self._caption]
+            self._redraw()
+            return
+        reason = "There are no layers to step through: they are measured only where a live engine is wrong."
+        if self._nodes:
+            reason = f"The layers were measured on {self._result.samples[self._result.focus]}. Choose it to see them."
+        self.children, self._caption.value = [self._caption], section("note", text=reason).html
 
     def _redraw(self, change: Any = None) -> None:
         item = self._nodes[self.layer.value]
-        heat = pictures.heat_map(self._maps[item.node])
+        ratio = finite(self._maps[item.node].astype(np.float32))
+        # After a fault everything is beyond the usual scale, so the scale follows the map.
+        top = max(float(ratio.max()), 1.0)
+        heat = pictures.share_map(ratio, top)
         self.picture.value = pictures.png(pictures.blend(heat, heat, 1, _PANEL_WIDTH), 1)
         words = (
             f"{item.op} {item.node}: its own error is {item.local:.3g} times "
             f"the band, and {item.total:.3g} with what it inherits."
         )
-        self._caption.value = section("legend", caption=words, heat=True, width=_PANEL_WIDTH).html
+        ticks = ("0", "error ÷ band", f"{top:,.0f}")
+        self._caption.value = section("legend", caption=words, heat=ticks, width=_PANEL_WIDTH).html
+
+
+def _usual_threshold(view: OutputView) -> float:
+    """As a probability."""
+    if isinstance(view, MaskView):
+        return view.task.probability
+    return view.task.threshold if isinstance(view, BoxView) else 0.0
+
+
+def _offer(control: widgets.Dropdown, options: list[tuple[str, Any]], default: Any) -> None:
+    """Keeps the choice if it is still on offer. A browser forgets it when it is sent options, even the same ones."""
+    values = [value for _, value in options]
+    chosen = control.value if control.value in values else default
+    if list(control.options) != options:
+        control.options = options
+    control.index = values.index(chosen)
+    control.send_state("index")
+
+
+def _place(slider: widgets.IntSlider, size: int, value: int) -> None:
+    """In one message, lest the browser answer the new range with a value of its own."""
+    with slider.hold_sync():
+        slider.max, slider.value = size - 1, value
 
 
 def _wrapped(children: list[widgets.Widget]) -> widgets.Box:

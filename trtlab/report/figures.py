@@ -108,6 +108,8 @@ def keypoints(axes: Any, view: OutputView, backends: Sequence[str]) -> None:
     ):
         if not np.allclose(start, end, rtol=1e-2):
             axes.plot(*zip(start, end, strict=True), color=_INK[1], linewidth=0.6)
+    for label, point in enumerate(next(iter(rows.values()))[: len(view.result.class_names), columns]):
+        axes.annotate(view.class_name(label), point, (4, 4), textcoords="offset points", fontsize=7)
     axes.set(xlabel=f"column {columns[0]}, taken as x", ylabel=f"column {columns[1]}, taken as y")
     _legend(axes)
 
@@ -115,7 +117,7 @@ def keypoints(axes: Any, view: OutputView, backends: Sequence[str]) -> None:
 @_plot(8.4, 2.9)
 def class_scores(axes: Any, view: OutputView, backends: Sequence[str]) -> None:
     """The best classes of the row with the largest error."""
-    width = view.expected.shape[-1]
+    width = view.task.width if isinstance(view.task, Scores) else view.expected.shape[-1]
     row = int(view.ratio(view.suspect).reshape(-1, width).max(1).argmax())
     scores = {key: finite(cast(view.arrays[key], np.float32).reshape(-1, width)[row]) for key in backends}
     best = [*np.argsort(-next(iter(scores.values())))[:_TOP_CLASSES], *(values.argmax() for values in scores.values())]
@@ -125,7 +127,7 @@ def class_scores(axes: Any, view: OutputView, backends: Sequence[str]) -> None:
     ):
         places = np.arange(len(classes)) + (index + 0.5) * step - 0.4
         axes.bar(places, values[classes], step, color=pictures.colour_of(index + 1), hatch=hatch, label=view.label(key))
-    axes.set_xticks(range(len(classes)), [f"class {item}" for item in classes])
+    axes.set_xticks(range(len(classes)), [view.class_name(item)[:24] for item in classes])
     axes.set_ylabel(f"score in row {row}")
     _legend(axes)
 

@@ -71,10 +71,10 @@ def heat_map(ratio: np.ndarray) -> Image.Image:
     return _coloured(level)
 
 
-def share_map(ratio: np.ndarray) -> Image.Image:
-    """Against its own largest value, which shows the pattern of an error that is far beyond the band everywhere."""
+def share_map(ratio: np.ndarray, top: float | None = None) -> Image.Image:
+    """Against `top` or its own largest value, which shows the pattern of an error that is far beyond the band."""
     values = cast(ratio, np.float32)
-    return _coloured(values / (values.max() or 1))
+    return _coloured(values / (top or values.max() or 1))
 
 
 def _coloured(level: np.ndarray) -> Image.Image:
@@ -107,6 +107,14 @@ def marked(image: Image.Image, x: float, y: float) -> Image.Image:
     return image
 
 
+def outlined(image: Image.Image, corners: np.ndarray) -> Image.Image:
+    """With a frame around each box, whose corners are in shares of the width and height."""
+    pen = ImageDraw.Draw(image)
+    for box in corners.clip(0, 1) * np.tile(image.size, 2):
+        pen.rectangle(np.sort(box.reshape(2, 2), 0).ravel().tolist(), outline=ADDED, width=1 + image.width // 64)
+    return image
+
+
 def png(image: Image.Image, effort: int = 6) -> bytes:
     """A low `effort` is quicker and larger."""
     buffer = io.BytesIO()
@@ -117,6 +125,13 @@ def png(image: Image.Image, effort: int = 6) -> bytes:
 def data_uri(image: Image.Image | bytes) -> str:
     """From an image or PNG bytes."""
     return "data:image/png;base64," + base64.b64encode(image if isinstance(image, bytes) else png(image)).decode()
+
+
+def photo_uri(image: Image.Image) -> str:
+    """As JPEG, since a page with many photographs must still fit in a ticket."""
+    buffer = io.BytesIO()
+    image.save(buffer, "JPEG", quality=90)
+    return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 
 @functools.cache

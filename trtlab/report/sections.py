@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from trtlab.base.background import in_background
-from trtlab.report import pictures
+from trtlab.report import pictures, strips
+from trtlab.report.gallery import gallery, worst_classes
 from trtlab.report.html import Section, section
 from trtlab.report.privacy import shareable, shareable_study
-from trtlab.report.view import MaskView, OutputView, view_of, views_of
+from trtlab.report.view import BoxView, MaskView, OutputView, view_of, views_of
 from trtlab.result import Result, SavedStudy
 from trtlab.tasks.plain import PlainTensor
 
@@ -19,10 +20,9 @@ _PICTURED_OUTPUTS, _PICTURED_SLICES = 3, 3
 
 
 def verdict(result: Result) -> Section:
-    """The verdict, its cause and cure, and the right, wrong and cured masks."""
+    """The verdict, its cause and cure, and the right, wrong and cured masks or boxes."""
     result = shareable(result)
-    view = next((view for view in views_of(result) if isinstance(view, MaskView)), None)
-    masks = _principal_masks(view) if view else None
+    masks = next(filter(None, map(strips.of, views_of(result))), None)
     return section("verdict", result=result, masks=masks)
 
 
@@ -48,7 +48,7 @@ def engine(result: Result) -> Section:
 
 
 def chain(result: Result) -> Section:
-    """Each backend against the reference, the worst element in all of them, and the curve over samples."""
+    """Each backend against the reference, the worst element in all of them, and the data set's figures."""
     result = shareable(result)
     if not result.links:
         return Section()
@@ -56,11 +56,17 @@ def chain(result: Result) -> Section:
         result.labels[link.backend]: link.ratios for link in result.links if len(link.ratios) > 1 and not link.advisory
     }
     curve = _figures().over_samples(series) if series else None
-    return section("chain", result=result, worst=_worst_element(result), curve=curve)
+    return section("chain", result=result, worst=_worst_element(result), curve=curve, classes=worst_classes(result))
+
+
+def dataset(result: Result) -> Section:
+    """The metric of each backend, by class too, and the worst samples. The chain and the overlay hold both."""
+    result = shareable(result)
+    return section("dataset", result=result, classes=worst_classes(result), gallery=gallery(result))
 
 
 def overlay(result: Result) -> Section:
-    """Masks over the image, or the picture that suits another kind of output."""
+    """Masks or boxes over the image, or the picture that suits another kind of output."""
     result = shareable(result)
     views = views_of(result)
     if not views:
@@ -70,7 +76,8 @@ def overlay(result: Result) -> Section:
             else Section()
         )
     outputs = [_pictured(view, first=view is views[0]) for view in views[:_PICTURED_OUTPUTS]]
-    return section("overlay", result=result, outputs=outputs, left_out=len(views) - len(outputs))
+    others = [item for item in gallery(result) if item["sample"] != result.focus]
+    return section("overlay", result=result, outputs=outputs, left_out=len(views) - len(outputs), gallery=others)
 
 
 def diagnosis(result: Result) -> Section:
@@ -92,9 +99,9 @@ def cure(result: Result) -> Section:
     result = shareable(result)
     if not result.fix and not result.quantization:
         return Section()
-    view = next((view for view in views_of(result) if "fixed" in view.arrays), None)
-    masks = _principal_masks(view) if isinstance(view, MaskView) else None
-    figure = _figures().of_output(view, _principals(view)) if view and not masks else None
+    view = next((view for view in views_of(result) if "fixed" in view.backends), None)
+    masks = strips.of(view) if view else None
+    figure = _figures().of_output(view, view.principals) if view and not masks else None
     return section("cure", result=result, masks=masks, figure=figure)
 
 
@@ -121,47 +128,27 @@ def _figures() -> Any:
     return importlib.import_module("trtlab.report.figures")
 
 
-def _principals(view: OutputView) -> list[str]:
-    """Right, wrong and cured. Where the export is wrong, PyTorch is the one that is right."""
-    order = [view.suspect, "reference"] if view.result.stage == "export" else ["reference", view.suspect]
-    return [backend for backend in dict.fromkeys([*order, "fixed"]) if backend in view.arrays]
-
-
-def _principal_masks(view: MaskView) -> dict[str, Any]:
-    return _masks(view, view.worst_planes(view.suspect)[0], _principals(view))
-
-
-def _masks(view: MaskView, plane: int, backends: list[str]) -> dict[str, Any]:
-    right = view.labels("reference", plane)
-    return {
-        "place": view.plane_name(plane),
-        "photo": view.photo(plane),
-        "ratio": f"{right.shape[1]} / {right.shape[0]}",
-        "layers": {view.label(backend): pictures.mask_layer(view.labels(backend, plane)) for backend in backends},
-        "disagreement": pictures.disagreement_layer(view.labels(view.suspect, plane), right),
-    }
-
-
 def _pictured(view: OutputView, first: bool) -> dict[str, Any]:
     link, planes = view.result.link(view.suspect), view.worst_planes(view.suspect)
-    effects = (
-        [effect for effect in link.effects if effect.output == view.output]
-        if link and link.sample == view.sample
-        else []
-    )
+    # What the user's function makes is the effect of every output.
+    has_own = link and link.sample == view.sample and view.is_processed == bool(view.result.case.get("postprocess"))
+    effects = [item for item in link.effects if view.is_processed or item.output == view.output] if link else []
     shown: dict[str, Any] = {
         "view": view,
-        "effect": next(iter(effects), None),
+        "effect": next((item for item in effects if has_own and item.task == view.task.name), None),
         "planes": [],
+        "boxes": None,
         "figure": None,
         "heat": None,
     }
+    if isinstance(view, BoxView):
+        return shown | {"boxes": strips.of(view)}
     if isinstance(view, MaskView):
         for rank, plane in enumerate(planes[: _PICTURED_SLICES if first and len(view.planes) > 1 else 1]):
-            backends = _principals(view) if rank else list(view.arrays)
-            shown["planes"].append({**_masks(view, plane, backends), "heat": view.heat(view.suspect, plane)})
+            masks = strips.masks(view, plane, view.principals if rank else view.backends)
+            shown["planes"].append({**masks, "heat": view.heat(view.suspect, plane)})
         return shown
-    shown["figure"] = _figures().of_output(view, _principals(view))
+    shown["figure"] = _figures().of_output(view, view.principals)
     if isinstance(view.task, PlainTensor) and view.expected.ndim >= 2 and min(view.expected.shape[-2:]) >= 4:
         shown["heat"] = (view.heat(view.suspect, planes[0]), view.plane_name(planes[0]))
     return shown

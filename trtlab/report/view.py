@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import functools
+from collections import Counter
 
 import numpy as np
 from PIL import Image
 
+from trtlab.base.detections import Detections
+from trtlab.base.tensors import Tensors
 from trtlab.compare.measure import deviation
+from trtlab.feed.labels.placement import frame_of
 from trtlab.report import pictures
-from trtlab.result import LEVELS, Result
+from trtlab.result import LEVELS, BoxChange, Result
+from trtlab.tasks.boxes import Boxes, padded
 from trtlab.tasks.choose import tasks_of
 from trtlab.tasks.mask import Mask
-from trtlab.tasks.reading import Reading
+from trtlab.tasks.reading import PROCESSED, Reading
 from trtlab.tasks.task import Task
 
 
@@ -21,17 +26,22 @@ def view_of(result: Result, sample: int, output: str) -> OutputView:
     return _view(result, sample, output, tasks_of(result.tensors[sample, "reference"], Reading.stored(result))[output])
 
 
-def views_of(result: Result) -> list[OutputView]:
-    """The outputs of the sample that the verdict rests on, the worst first."""
-    link, expected = result.decisive, result.tensors.get((result.focus, "reference"), {})
+def views_of(result: Result, sample: int | None = None) -> list[OutputView]:
+    """One for each task of a sample, the worst first. The sample is by default the one that the verdict rests on."""
+    sample = result.focus if sample is None else sample
+    link, expected = result.decisive, result.tensors.get((sample, "reference"), {})
     rank = {item.output: (LEVELS.index(item.level), item.ratio) for item in link.comparisons} if link else {}
-    names = sorted(expected, key=lambda name: rank.get(name, (0, 0)), reverse=True)
-    tasks = tasks_of(expected, Reading.stored(result))
-    return [_view(result, result.focus, name, tasks[name]) for name in names if expected[name].size]
+    tasks = list(dict.fromkeys(tasks_of(expected, Reading.stored(result)).values()))
+    tasks.sort(
+        key=lambda t: (t.outputs[0].startswith(PROCESSED), max(rank.get(n, (0, 0)) for n in t.outputs)), reverse=True
+    )
+    views = [_view(result, sample, task.outputs[0], task) for task in tasks]
+    return [view for view in views if view.expected.size or isinstance(view, BoxView)]
 
 
 def _view(result: Result, sample: int, output: str, task: Task) -> OutputView:
-    return (MaskView if isinstance(task, Mask) else OutputView)(result, sample, output, task)
+    kinds: dict[type, type[OutputView]] = {Mask: MaskView, Boxes: BoxView}
+    return kinds.get(type(task), OutputView)(result, sample, output, task)
 
 
 class OutputView:
@@ -41,22 +51,51 @@ class OutputView:
 
     def __init__(self, result: Result, sample: int, output: str, task: Task) -> None:
         self.result, self.sample, self.output, self.task = result, sample, output, task
-        order = ["reference", *(link.backend for link in result.links), "fixed"]
-        stored = {backend: result.tensors.get((sample, backend), {}).get(output) for backend in order}
+        self._order = ["reference", *(link.backend for link in result.links), "fixed"]
+        stored = {backend: self._group(backend).get(output) for backend in self._order}
         self.expected: np.ndarray = result.tensors[sample, "reference"][output]
         # Only those of the reference's shape can be laid over it.
         self.arrays = {
             key: array for key, array in stored.items() if array is not None and array.shape == self.expected.shape
         }
-        self.allowed = result.tensors.get((sample, "allowed"), {}).get(output)
+        self.allowed = self._group("allowed").get(output)
+
+    @functools.cached_property
+    def backends(self) -> list[str]:
+        """Those that can be pictured."""
+        return list(self.arrays)
+
+    @property
+    def title(self) -> str:
+        """What the outputs are called."""
+        return ", ".join(name.removeprefix(PROCESSED) for name in self.task.outputs)
+
+    @property
+    def is_processed(self) -> bool:
+        """Whether the user's function made them."""
+        return self.output.startswith(PROCESSED)
 
     @property
     def suspect(self) -> str:
         """The backend that the verdict rests on."""
         link = self.result.decisive
-        return (
-            link.backend if link and link.backend in self.arrays else [key for key in self.arrays if key != "fixed"][-1]
-        )
+        others = [key for key in self.backends if key != "fixed"]
+        return link.backend if link and link.backend in others else others[-1]
+
+    @property
+    def principals(self) -> list[str]:
+        """Right, wrong and cured. Where the graph is wrong, what it was made from is the one that is right."""
+        is_source = self.result.stage in ("export", "conversion")
+        order = [self.suspect, "reference"] if is_source else ["reference", self.suspect]
+        return [backend for backend in dict.fromkeys([*order, "fixed"]) if backend in self.backends]
+
+    def class_name(self, label: int) -> str:
+        """The user's name for it, or its number."""
+        return self.result.class_names.get(label, f"class {label}")
+
+    def truth(self, row: int) -> np.ndarray | None:
+        """That image's label, where the case has labels for this output."""
+        return self._group("labels").get(f"{self.task.outputs[0]}:{row}")
 
     def label(self, backend: str) -> str:
         """What the backend is called under a picture."""
@@ -98,6 +137,9 @@ class OutputView:
         """The one value at that place."""
         return _plane(np.atleast_2d(self.arrays[backend]), plane)[row, column : column + 1]
 
+    def _group(self, backend: str) -> Tensors:
+        return self.result.tensors.get((self.sample, backend), {})
+
     def _peaks(self, backend: str) -> np.ndarray:
         return self.ratio(backend).reshape(self.plane_count, -1).max(1)
 
@@ -137,7 +179,7 @@ class MaskView(OutputView):
         """The input under that plane."""
         index = np.unravel_index(plane, self.planes)
         depth = (index[1] + 0.5) / self.planes[1] if len(index) > 1 else 0.5
-        pixels = pictures.image_in(self.result.tensors.get((self.sample, "input"), {}), int(index[0]), float(depth))
+        pixels = pictures.image_in(self._group("input"), int(index[0]), float(depth))
         return pictures.photo(pixels, self.labels("reference", plane).shape)
 
     def values_at(self, backend: str, plane: int, row: int, column: int) -> np.ndarray:
@@ -149,6 +191,55 @@ class MaskView(OutputView):
 
     def _all_labels(self, backend: str, threshold: float | None) -> np.ndarray:
         return self.task.labels(self.arrays[backend], threshold)
+
+
+class BoxView(OutputView):
+    """Its planes are batch rows. Boxes are laid over one another however many each backend has."""
+
+    _AXES = ("batch row",)
+    task: Boxes
+
+    @functools.cached_property
+    def backends(self) -> list[str]:
+        """Those whose outputs can be read as boxes."""
+        return [key for key in self._order if self.task.fits(self._group(key), self._group("reference"))]
+
+    @functools.cached_property
+    def planes(self) -> tuple[int, ...]:
+        """How many images the batch has."""
+        return (max(len(self.task.predictions(self._group(key), np.inf)) for key in self.backends),)
+
+    @functools.cached_property
+    def frame(self) -> tuple[float, float]:
+        """The width and height of the picture, in the units of the boxes."""
+        if self.task.in_shares:
+            return 1, 1
+        reach = np.concatenate([boxes.corners for boxes in self.task.predictions(self._group("reference"))])
+        return frame_of(self._group("input")) or (reach[:, 2].max(initial=1), reach[:, 3].max(initial=1))
+
+    def worst_planes(self, backend: str) -> list[int]:
+        """All planes, the one where most boxes change first."""
+        counts = Counter(change.row for change in self.changes(backend))
+        return sorted(range(self.plane_count), key=lambda plane: -counts[plane])
+
+    def boxes(self, backend: str, plane: int, threshold: float | None = None) -> Detections:
+        """Those that reach the threshold."""
+        found = self.task.predictions(self._group(backend), self.task.threshold if threshold is None else threshold)
+        return padded(found, plane + 1)[plane]
+
+    def changes(self, backend: str, against: str = "reference", threshold: float | None = None) -> list[BoxChange]:
+        """In all planes."""
+        return self.task.box_changes(self._group(backend), self._group(against), threshold)
+
+    def heat(self, backend: str, plane: int, against: str = "reference", only: int | None = None) -> Image.Image:
+        """The places of the boxes that change."""
+        boxes = [change.corners for change in self.changes(backend, against) if change.row == plane]
+        return pictures.outlined(self.photo(plane), np.reshape(boxes, (-1, 4)) / np.tile(self.frame, 2))
+
+    def photo(self, plane: int) -> Image.Image:
+        """The input under that plane."""
+        pixels = pictures.image_in(self._group("input"), plane)
+        return pictures.photo(pixels, (64, 64) if pixels is None else pixels.shape[:2])
 
 
 def _plane(array: np.ndarray, plane: int) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from typing import Literal
 
@@ -30,6 +31,7 @@ class Mask(OneOutputTask):
         self.classes = None if self.holds_labels else max(self.channels, 2)
         # One channel is cut at it. Of several, the best must be that probable, or the pixel is background.
         self.threshold = cut_for(expected, threshold) if self.channels == 1 else threshold or 0.0
+        self._cuts_logits = self.channels == 1 and not self.holds_probabilities
         self.change = f"{'voxels' if expected.ndim > 4 else 'pixels'} change class"
 
     @staticmethod
@@ -46,6 +48,16 @@ class Mask(OneOutputTask):
             return classes_first or min(shape[1:-1]) >= _SMALLEST_SIDE > shape[-1]
         is_label_map = array.ndim == 3 and min(shape[1:]) >= _SMALLEST_SIDE and not is_float(array)
         return bool(is_label_map and array.min() >= 0 and array.max() < _MOST_CLASSES)
+
+    @property
+    def probability(self) -> float:
+        """The threshold as one."""
+        return (1 + math.tanh(self.threshold / 2)) / 2 if self._cuts_logits else self.threshold
+
+    def cut_at(self, probability: float) -> float:
+        """The threshold that stands for it."""
+        with np.errstate(divide="ignore"):
+            return float(np.log(probability) - np.log1p(-probability)) if self._cuts_logits else probability
 
     def planes(self, array: np.ndarray) -> np.ndarray:
         """The output as batch x class x space."""
