@@ -76,7 +76,7 @@ def gather(
 
 def in_natural_order(names: Iterable[T]) -> list[T]:
     """2 comes before 10."""
-    return sorted(names, key=lambda name: [part.zfill(20) for part in re.split(r"(\d+)", str(name).lower())])
+    return sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(name).lower()))
 
 
 def _streamed(spool: Spool, role: str, needed: Collection[str]) -> list[Sample]:

@@ -25,13 +25,19 @@ def read_rows(path: Path) -> list[Row]:
     text = re.sub(r"(?m)^(#.*|sep=.)$", "", read_text(path))
     delimiter = max("\t;,|", key=lambda mark: sum(mark in line for line in text.split("\n")))
     if delimiter not in text:
-        return [(number, line.rsplit(None, 1)) for number, line in lines_of(path)]
+        return [(number, _at_spaces(line)) for number, line in lines_of(path)]
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
         rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     except csv.Error as error:
         raise InputError(f"{path}, line {reader.line_num}, is not CSV ({error}). Check its quotes.") from None
     return [(number, cells) for number, cells in rows if any(cells)]
+
+
+def _at_spaces(line: str) -> list[str]:
+    """A file's name and a class's may both hold spaces, so the first ends with its suffix."""
+    found = re.fullmatch(r"(.+\.[A-Za-z]{2,4})\s+(.+)", line)
+    return list(found.groups()) if found else line.split()
 
 
 def whole_number(text: object) -> int | None:

@@ -239,13 +239,17 @@ def attempt(
         recorded = backend.compute(sample, feeds, band)
     except EngineFailure as failure:
         return Trial(sample, feeds, band, failure=failure, siblings=siblings), []
-    judgement = judge(recorded)
+    judgement, notes = judge(recorded), list(recorded.notes)
     if not judgement.inside and reading and (ordered := _in_order(recorded, band.expected, reading)):
         second = judge(ordered)
-        if second.ratio < judgement.ratio:
+        # Only the user can say that a list's order means nothing.
+        if reading.task == Boxes.name and (second.inside or second.ratio < judgement.ratio):
             recorded, judgement = ordered, second
+            notes.append("Boxes were paired whatever their order, and rows past their count were left out.")
+        elif second.inside:
+            notes.append("Only the boxes' order or padding differs. If that does not matter, add --task boxes.")
     trial = Trial(sample, feeds, band, recorded.outputs, recorded.slack, judgement, siblings=siblings)
-    return trial, [Note(text) for text in recorded.notes]
+    return trial, [Note(text) for text in notes]
 
 
 def computing(run: Callable[[Tensors], Tensors]) -> Compute:
@@ -263,16 +267,15 @@ def failing(failure: EngineFailure) -> Compute:
 
 
 def _in_order(recorded: Recorded, expected: Tensors, reading: Reading) -> Recorded | None:
-    """Only the user can say that a list's order means nothing, and does so with `--task boxes`."""
-    task = next(iter(Boxes.find(expected, True, reading)), None) if reading.task == Boxes.name else None
+    """A list of boxes in the reference's order."""
+    task = next(iter(Boxes.find(expected, reading.task == Boxes.name, reading)), None)
     if task is None or (places := task.in_order(recorded.outputs, expected)) is None:
         return None
     outputs, slack = (
         {name: array.take(places[name]) if name in places else array for name, array in tensors.items()}
         for tensors in (recorded.outputs, recorded.slack)
     )
-    note = "Boxes were paired whatever their order, and rows past their count were left out."
-    return Recorded(task.without_padding(outputs, expected), slack, [*recorded.notes, note])
+    return Recorded(task.without_padding(outputs, expected), slack)
 
 
 def _processed(reading: Reading, outputs: Tensors) -> Tensors:

@@ -19,8 +19,8 @@ from trtlab.tasks.tally import Score, Tally
 
 # Below this, it is more likely the labels or the preprocessing that are wrong than the model.
 _SUSPICIOUS = {"top1": 0.3, "top5": 0.4, "miou": 0.25, "dice": 0.3, "map": 0.05, "map50": 0.1, "f1": 0.1}
-# With fewer images, an interval rests on too little.
-_FEWEST = 5
+# That fewer images all lose happens by chance more than one time in twenty.
+_FEWEST = 6
 
 
 @dataclass

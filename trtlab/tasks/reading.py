@@ -68,6 +68,8 @@ def _tensors(made: Any) -> Tensors:
     if isinstance(made, Mapping):
         return {str(name): _array(item, str(name)) for name, item in made.items()}
     array = _array(made, "")
+    if array.shape == (0,):  # a list of boxes is the only thing that can be empty
+        return {"result": np.zeros((0, 6))}
     lacks_batch = array.size > 0 and array.ndim == (1 if is_float(array) else 2)
     return {"result": array[None] if lacks_batch else array}
 

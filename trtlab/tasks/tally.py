@@ -10,7 +10,7 @@ import numpy as np
 
 from trtlab.tasks.metrics import Metric, pooled
 
-_RESAMPLES = 100
+_RESAMPLES = 200
 _QUANTILE = 0.975
 
 
@@ -58,21 +58,20 @@ class Tally:
         interval = _interval(value, np.array(resampled), images)
         if interval and metric.task == "scores" and metric.combine is pooled:
             interval = _wilson(value, images)
-        elif interval and metric.is_share:
-            interval = max(interval[0], 0.0), min(interval[1], 1.0)
         return Score(
             metric.name, value, interval, self._labelled, images, classes if metric.task else {}, (*resampled,)
         )
 
 
 def _interval(value: float, resampled: np.ndarray, images: int) -> tuple[float, float] | None:
-    """Student's, since the resamples' own percentiles are too narrow for a handful of images."""
+    """The resamples' percentiles, moved outwards by Student's t, since they are too close for a handful of images."""
     if images < 2:
         return None
-    from scipy.special import stdtrit
+    from scipy.special import ndtr, stdtrit
 
-    reach = float(stdtrit(images - 1, _QUANTILE) * resampled.std(ddof=1)) * math.sqrt(images / (images - 1))
-    return value - reach, value + reach
+    share = ndtr(stdtrit(images - 1, _QUANTILE) * math.sqrt(images / (images - 1)))
+    low, high = np.quantile(resampled, (1 - share, share), method="weibull").tolist()
+    return min(low, value), max(high, value)
 
 
 def _wilson(share: float, images: int) -> tuple[float, float]:

@@ -72,6 +72,8 @@ def _json_rows(path: Path) -> list[Row]:
 
 
 def _from_table(rows: list[Row], path: Path, wanted: Wanted) -> Truth:
+    if len(rows) == 1 and all(whole_number(cell) is not None for cell in rows[0][1]):
+        rows = [(rows[0][0], [cell]) for cell in rows[0][1]]
     width = max((len(cells) for _, cells in rows), default=0)
     rows = [(line, cells + [""] * (width - len(cells))) for line, cells in rows]
     columns = [column for column in range(width) if any(cells[column] for _, cells in rows)]
@@ -86,8 +88,9 @@ def _from_table(rows: list[Row], path: Path, wanted: Wanted) -> Truth:
     # Numbers may be names of files too, but they are more likely an index or the classes.
     others = [column for column in columns if column != stated and (not heading or heading[column])]
     texts = [column for column in others if any(whole_number(cells[column]) is None for _, cells in body[1:])]
-    by_missing = {column: wanted.paired([cells[column] for _, cells in body]).count(None) for column in texts or others}
-    files = min(by_missing, key=by_missing.__getitem__, default=None)
+    missing = {column: wanted.paired([cells[column] for _, cells in body]).count(None) for column in texts + others}
+    # A column of file names that lacks one is still that.
+    files = next((column for column in missing if missing[column] < wanted.samples.given), next(iter(missing), None))
     if len(columns) == 1 or (stated is not None and files is None):
         column = columns[0] if stated is None else stated
         return wanted.in_order([number(row, column) for row in body], path)

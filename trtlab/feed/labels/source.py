@@ -65,7 +65,7 @@ class Wanted:
         if None in places:
             raise InputError(
                 f"{where} has no label for {places.count(None)} of the {samples.given} samples, such as "
-                f"{samples.labels[places.index(None)]}. Give each a label that is named after its file."
+                f"{samples.labels[places.index(None)]}. Give each exactly one, named after its file."
             )
         return [place for place in places if place is not None]
 
