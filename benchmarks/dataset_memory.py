@@ -35,7 +35,8 @@ def generated(count):
 given = {"inputs": "images", "labels": "labels"} if sys.argv[1] == "folder" else {"inputs": generated(int(sys.argv[2]))}
 result = trtlab.investigate("unet.onnx", observed="observed", precision="fp16", out="out", report=False, **given)
 peak = int(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1]) / 1024
-print(f"{peak:.0f} MiB, {time.process_time():.0f} CPU s, {result.verdict}, mIoU {result.dataset.values['observed']:.4f}")
+miou = result.dataset.values["observed"]
+print(f"{peak:.0f} MiB, {time.process_time():.0f} CPU s, {result.verdict}, mIoU {miou:.4f}")
 """
 
 

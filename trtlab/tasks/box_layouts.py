@@ -46,8 +46,8 @@ class Layout:
 
 def layout_of(expected: Tensors, classes: int | None) -> Layout | None:
     """The first that fits. `classes` is how many the user has named."""
-    arrays = {name: array for name, array in expected.items() if array.ndim >= 2 and is_float(array)}
-    by_name = sorted(arrays, key=lambda name: "box" not in name.lower())
+    names = [name for name, array in expected.items() if array.ndim >= 2 and (is_float(array) or _hints(name, "box"))]
+    by_name = sorted(names, key=lambda name: not _hints(name, "box"))
     found = (
         layout
         for read in (_lists, _class_scores, _table, _head)
