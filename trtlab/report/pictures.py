@@ -130,7 +130,7 @@ def data_uri(image: Image.Image | bytes) -> str:
 def photo_uri(image: Image.Image) -> str:
     """As JPEG, since a page with many photographs must still fit in a ticket."""
     buffer = io.BytesIO()
-    image.save(buffer, "JPEG", quality=90)
+    image.save(buffer, "JPEG", quality=88, subsampling=0)
     return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 

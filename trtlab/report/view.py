@@ -176,11 +176,11 @@ class MaskView(OutputView):
         return planes[:, only] if only is not None and only < planes.shape[1] > 1 else planes.max(1)
 
     def photo(self, plane: int) -> Image.Image:
-        """The input under that plane."""
+        """The input under that plane, in grey so that its colours are not taken for classes."""
         index = np.unravel_index(plane, self.planes)
         depth = (index[1] + 0.5) / self.planes[1] if len(index) > 1 else 0.5
         pixels = pictures.image_in(self._group("input"), int(index[0]), float(depth))
-        return pictures.photo(pixels, self.labels("reference", plane).shape)
+        return pictures.photo(pixels, self.labels("reference", plane).shape).convert("L").convert("RGB")
 
     def values_at(self, backend: str, plane: int, row: int, column: int) -> np.ndarray:
         """A pixel's scores, or its class where the output holds no scores."""
