@@ -100,7 +100,7 @@ def test_every_control_in_jupyterlab(result, lab, tmp_path):
     label = result.labels["tensorrt"]
 
     def choose(control, option):
-        explorer.locator(".widget-dropdown", has_text=control).locator("select").select_option(label=option)
+        explorer.get_by_label(control, exact=True).select_option(label=option)
 
     def readout(control):
         return explorer.locator(".widget-slider", has_text=control).locator(".widget-readout")
@@ -127,11 +127,12 @@ def test_every_control_in_jupyterlab(result, lab, tmp_path):
         return picture(selector)
 
     right, wrong = (scores[0, 0, 8, :8] for scores in pair("chance"))
-    slide("Threshold", 0.6)
-    shows(f"{label}: {np.sum(wrong >= 0.6)} box")
-    expect(explorer.locator(".changes tr")).to_have_count(1 + int(np.sum((right >= 0.6) != (wrong >= 0.6))))
+    cut = max(np.arange(1, 100) / 100, key=lambda cut: np.sum((right >= cut) != (wrong >= cut)))
+    slide("Threshold", cut)
+    shows(f"{label}: {np.sum(wrong >= cut)} box")
+    expect(explorer.locator(".changes tr")).to_have_count(1 + int(np.sum((right >= cut) != (wrong >= cut))))
     choose("Class", "sea")
-    shows(f"{label}: {np.sum(wrong[1::2] >= 0.6)} box")
+    shows(f"{label}: {np.sum(wrong[1::2] >= cut)} box")
     explorer.screenshot(path=tmp_path / "boxes.png")
 
     choose("Output", "logit")
@@ -149,7 +150,7 @@ def test_every_control_in_jupyterlab(result, lab, tmp_path):
     choose("Class", "sand")
     choose("Sample", f"sample {1 - result.focus}")
     shows(f"The layers were measured on sample {result.focus}")
-    expect(explorer.locator(".widget-dropdown", has_text="Class").locator("select")).to_have_value("sand")
+    expect(explorer.get_by_label("Class", exact=True)).to_have_value("sand")
     slide("Slice", 0)
     right, wrong = (scores[0] for scores in pair("classes", 1 - result.focus))
     shows(f"{np.sum((right.argmax(0) == 2) != (wrong.argmax(0) == 2))} pixels differ in sand")

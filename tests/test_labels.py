@@ -51,7 +51,7 @@ def written(path, text, encoding="utf-8"):
         ("a.txt", "10.png sea lion\n1.png mésange\n2.png cat\n", "utf-8"),
         ("a.txt", "2.000000000000000000e+00\n0.000000000000000000e+00\n1.000000000000000000e+00\n", "utf-8"),
         ("a.csv", ",label\n0,2\n1,0\n2,1\n", "utf-8"),
-        ("a.csv", "2,0,1\n", "utf-8"),
+        ("a.csv", "2E+00,0,1\n", "utf-8"),
         ("a.json", '{"10.png": 1, "1.png": 2, "2.png": 0}', "utf-8"),
         ("a.json", '[{"f": "10.png", "label": 1}, {"f": "1.png", "label": 2}, {"f": "2.png", "label": 0}]', "utf-8"),
     ],
@@ -181,7 +181,7 @@ def test_yolos_text_is_read_or_refused(tmp_path, text, read):
         ("a.txt", "0 cat\n2 mésange\n1 sea lion"),
         ("a.txt", "{0: 'cat',\n 1: 'sea lion',\n 2: 'mésange'}"),
         ("a.txt", "['cat', 'sea lion', 'mésange']"),
-        ("a.csv", "id;name\n0;cat\n1;sea lion\n2;mésange"),
+        ("a.csv", "Classes of 2024;\n\nid;name\n0;cat\n1;sea lion\n2;mésange"),
         ("a.csv", "name,r,g,b\ncat,0,0,0\nsea lion,1,9,9\nmésange,2,3,3"),
         ("a.csv", ",0\n0,cat\n1,sea lion\n2,mésange"),
         ("a.csv", "cat\nsea lion\nmésange"),
@@ -247,6 +247,14 @@ def test_a_generator_and_a_data_loader_bring_their_labels(tmp_path):
     assert not judged(model, iter(feeds)).dataset.labelled
     with pytest.raises(trtlab.InputError, match="gives no sample"):
         judged(model, dicts)
+
+
+@pytest.mark.parametrize(("batch", "sizes", "images"), [(2, (2, 2, 1), 4), ("N", (2, 2, 1), 5), (1, None, 5)])
+def test_batches_of_a_stream_are_fitted_to_the_model(tmp_path, batch, sizes, images):
+    model = saved(graph(f"(float[{batch},5] x) => (float[{batch},5] y) {{ y = Relu(x) }}"), tmp_path)
+    rows = np.eye(5, dtype=np.float32)
+    result = judged(model, iter(np.split(rows, np.cumsum(sizes)[:-1]) if sizes else rows), labels=[0, 1, 0, 3, 4])
+    assert (result.dataset.images, result.dataset.values["tensorrt"]) == (images, (images - 1) / images)
 
 
 def test_an_endless_generator_is_refused(tmp_path, monkeypatch):

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from trtlab.base.parsers import Stream
 from trtlab.base.tensors import Spec, Tensors, cast, is_float, shape_text
 from trtlab.case import Case
 from trtlab.errors import InputError
@@ -38,6 +39,9 @@ class Samples:
         self._float_type = float_type
         self._required = [name for name in self._specs if name not in optional]
         self._added: dict[int, Tensors] = {}
+        self._is_streamed = any(isinstance(source.value, Stream) for source in case.inputs)
+        # How many images of a last batch were left out.
+        self.dropped = 0
         self.notes: dict[str, None] = {}
         # Not exact: an image was resized or decoded here, which each library does a little differently.
         self.from_images, self.exact = False, True
@@ -51,6 +55,8 @@ class Samples:
             )
             self.labels = [sample.label for sample in self._samples]
             self.first = self._read(0)
+            if self._is_streamed and len(self) > 1:
+                self._drop_short_batch()
         else:
             self.labels = [f"random, seed {case.seed}"]
             names = [name for name in self._specs if name in self._required or name in case.shapes]
@@ -98,6 +104,16 @@ class Samples:
 
     def __iter__(self) -> Iterator[Tensors]:
         return (self[index] for index in range(len(self)))
+
+    def _drop_short_batch(self) -> None:
+        """A DataLoader's last batch may be short, and an engine for one batch size cannot run it."""
+        name, entry = next(iter(self._assign(self._samples[-1].read()).items()))
+        last, first, spec = entry.loaded.array.shape, self.first.get(name, entry.loaded.array).shape, self._specs[name]
+        is_open = spec.admits(last) if spec.shape else 0 in self._case.dynamic_axes.get(name, ())
+        if last[1:] == first[1:] and last < first and not is_open:
+            self.dropped = last[0]
+            del self._samples[-1], self.labels[-1]
+            self.notes[f"The last batch was left out: it holds {last[0]}, and the model takes {first[0]}."] = None
 
     def _read(self, index: int) -> Tensors:
         entries = self._assign(self._samples[index].read())
@@ -159,10 +175,12 @@ class Samples:
                 f"{entry.origin} holds {array.dtype}, but {name} takes {dtype}. Save it with .astype('{dtype}'), "
                 "and check that your own code does the same before it copies the bytes."
             )
+        if self._is_streamed and not spec.admits(array.shape) and spec.admits((1, *array.shape)):  # a Dataset's item
+            array = array[None]
         if not spec.admits(array.shape):
             raise InputError(
                 f"{entry.origin} has the shape {shape_text(array.shape)}, but {name} takes {shape_text(spec.shape)}. "
-                "Transpose or resize it, or add the batch axis."
+                f"Transpose or resize it, or {'mend its batch size' if self._is_streamed else 'add the batch axis'}."
             )
         return np.asarray(array, order="C")
 

@@ -64,7 +64,9 @@ def gather(
         for source in sources
     ]
     if in_series:
-        return [sample for column in columns for sample in column]
+        series = [sample for column in columns for sample in column]
+        are_arrays = len(series) > 1 and all(isinstance(source.value, np.ndarray) for source in sources)
+        return [replace(item, label=f"sample {index}") for index, item in enumerate(series)] if are_arrays else series
     count = max(map(len, columns))
     if any(len(column) not in (1, count) for column in columns):
         counts = ", ".join(f"{len(column)} in {source}" for source, column in zip(sources, columns, strict=True))

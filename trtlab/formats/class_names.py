@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,7 +16,20 @@ from trtlab.formats.yaml_file import read_yaml
 # Where Ultralytics, Hugging Face and COCO keep them.
 _KEYS = ("names", "id2label", "categories", "classes", "class_names", "labels")
 _NUMBERED = re.compile(r"\{?(\d{1,6})(?:\s*[:,;]\s*|\s+)(\S.*?)[,}]?")
-_HEADINGS = {"name", "names", "class", "classes", "class_name", "label", "labels", "category"}
+# Headings of a table's columns, the likeliest first.
+_NAMES = (
+    "name",
+    "names",
+    "class_name",
+    "class name",
+    "display_name",
+    "class",
+    "classes",
+    "label",
+    "labels",
+    "category",
+)
+_IDS = ("id", "class_id", "class id", "index", "class", "label")
 _MOST_CLASSES = 2**16
 
 
@@ -26,7 +40,7 @@ def class_names(value: str | Sequence[str]) -> dict[int, str]:
     path = Path(value)
     readers = {".json": read_json, ".yaml": read_yaml, ".yml": read_yaml, ".csv": _table, ".tsv": _table}
     names = _numbered(readers.get(path.suffix.lower(), _text)(path))
-    if not names or not all(0 <= number < _MOST_CLASSES for number in names):
+    if not names or not all(name and 0 <= number < _MOST_CLASSES for number, name in names.items()):
         raise InputError(f"{path} holds no list of class names. Write one name to a line, in the classes' order.")
     return names
 
@@ -48,7 +62,9 @@ def _numbered(data: Any) -> dict[int, str]:
     names = {whole_number(key): name[-1] if isinstance(name, list) and name else name for key, name in pairs}
     is_sound = len(names) == len(data) and all(isinstance(name, str | int | float) for name in names.values())
     return (
-        {n: str(name).strip() for n, name in names.items() if n is not None} if is_sound and None not in names else {}
+        {n: " ".join(str(name).split()) for n, name in names.items() if n is not None}
+        if is_sound and None not in names
+        else {}
     )
 
 
@@ -57,32 +73,26 @@ def _text(path: Path) -> Any:
     if len(lines) == 1:
         return [_unquoted(name) for name in re.split("[,;\t]", lines[0][1].strip("[]"))]
     found = [_NUMBERED.fullmatch(line) for _, line in lines]
-    if lines and all(found[1:]) and (found[0] or len(lines) > 2):  # the first may be a heading
-        pairs = [(int(match[1]), _unquoted(match[2])) for match in found if match]
-        # "20 km/h" and "30 km/h" are names.
-        if pairs[0][0] <= 1 and len(dict(pairs)) == len(pairs):
-            return dict(pairs)
+    # A title or a heading may come first.
+    pairs = [(int(match[1]), _unquoted(match[2])) for match in itertools.takewhile(bool, reversed(found)) if match]
+    # "20 km/h" and "30 km/h" are names.
+    if len(pairs) > 1 and len(pairs) == sum(map(bool, found)) and min(pairs)[0] <= 1:
+        return dict(pairs) if len(dict(pairs)) == len(pairs) else None
     return [_unquoted(line.rstrip(",")) for _, line in lines]
 
 
 def _table(path: Path) -> Any:
+    """With a heading, its columns of names and of ids. Without one, its lines are as those of a text file."""
     rows = [cells for _, cells in read_rows(path)]
-    if len(rows) == 1:
-        return rows[0]
-    width = max(map(len, rows), default=0)
-    columns = [column for column in zip(*(row + [""] * (width - len(row)) for row in rows), strict=True) if any(column)]
-    numbers = [column for column in columns if all(whole_number(cell) is not None for cell in column[1:])]
-    names = next((column for column in columns if column[0].lower() in _HEADINGS and column not in numbers), None)
-    if not numbers and (names or len(columns) == 1):
-        return list(names[1:] if names else columns[0])
-    texts = [column for column in columns if column not in numbers]
-    # A column without a heading is pandas' index. Colours, as in CamVid's table, repeat or do not begin at 0 or 1.
-    ids = next((column for column in numbers if column[0] or len(numbers) == 1), None)
-    if ids is None or not texts or (len(numbers) > 2 and ids[0].lower() not in ("id", "index")):
-        return list(names[1:]) if names else _text(path) if len(texts) > 1 and not numbers else None
-    start = whole_number(ids[0]) is None
-    pairs = dict(zip(ids[start:], (names or texts[0])[start:], strict=True))
-    return pairs if len(pairs) == len(ids) - start else None
+    headed = [(start, [cell.lower() for cell in cells]) for start, cells in enumerate(rows[:10])]
+    start, heading = next(((start, cells) for start, cells in headed if set(cells) & set(_NAMES)), (0, None))
+    if heading is None:
+        return _text(path)
+    columns = dict(zip(heading, itertools.zip_longest(*rows[start + 1 :], fillvalue=""), strict=False))
+    numbers = [word for word in _IDS if word in columns and None not in map(whole_number, columns[word])]
+    names = next((columns[word] for word in _NAMES if word in columns and word not in numbers), ())
+    pairs = dict(zip(columns[numbers[0]] if numbers else range(len(names)), names, strict=False))
+    return pairs if len(pairs) == len(names) else None
 
 
 def _unquoted(text: str) -> str:

@@ -14,7 +14,8 @@ from trtlab.errors import InputError
 from trtlab.formats.json_data import read_json
 
 _Size = Annotated[float, msgspec.Meta(gt=0)]
-_Side = Annotated[float, msgspec.Meta(ge=0)]
+_Place = Annotated[float, msgspec.Meta(ge=-1e9, le=1e9)]
+_Side = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
 _Category = Annotated[int, msgspec.Meta(ge=0, lt=2**16)]
 
 
@@ -28,8 +29,8 @@ class _Image(msgspec.Struct):
 class _Annotation(msgspec.Struct):
     image_id: int | str
     category_id: _Category
-    bbox: tuple[float, float, _Side, _Side]
-    iscrowd: bool = False
+    bbox: tuple[_Place, _Place, _Side, _Side]
+    iscrowd: bool | float = False
 
 
 class _Named(msgspec.Struct):

@@ -17,12 +17,12 @@ Row = tuple[int, list[str]]
 def lines_of(path: Path) -> list[tuple[int, str]]:
     """By number, without blank ones and comments."""
     lines = enumerate((line.strip() for line in read_text(path).split("\n")), 1)
-    return [(number, line) for number, line in lines if line and not line.startswith("#")]
+    return [(number, line) for number, line in lines if line and not line.startswith(("#", "```"))]
 
 
 def read_rows(path: Path) -> list[Row]:
     """Cells are parted by commas, semicolons, tabs or bars, or else by spaces. Empty rows are left out."""
-    text = re.sub(r"(?m)^(#.*|sep=.)$", "", read_text(path))
+    text = re.sub(r"(?m)^(#.*|```.*|sep=.)$", "", read_text(path))
     delimiter = max("\t;,|", key=lambda mark: sum(mark in line for line in text.split("\n")))
     if delimiter not in text:
         return [(number, _at_spaces(line)) for number, line in lines_of(path)]
@@ -42,6 +42,6 @@ def _at_spaces(line: str) -> list[str]:
 
 def whole_number(text: object) -> int | None:
     """Also as 3.0 or 3.000e+00, which is how NumPy and pandas write it."""
-    found = re.fullmatch(r"[-+]?\d{1,9}(\.\d*(e[-+]?\d{1,2})?|,0+)?", str(text).strip(), re.IGNORECASE)
+    found = re.fullmatch(r"[-+]?\d{1,9}([.,]0*|(\.\d*)?e[-+]?0*\d)?", str(text).strip(), re.IGNORECASE)
     number = float(found[0].replace(",", ".")) if found else 0.5
     return int(number) if number.is_integer() else None

@@ -73,7 +73,7 @@ class Wanted:
         """One entry for each image of each sample in turn."""
         samples = self.samples
         batch, last = samples.images_in(0), samples.images_in(samples.given - 1)
-        if len(entries) != (images := batch * (samples.given - 1) + last):
+        if len(entries) != (images := batch * (samples.given - 1) + last + samples.dropped):
             raise InputError(f"{where} holds {len(entries):,} labels for {images:,} images. Give one for each.")
         if samples.given > 1 and samples.are_files:
             self.note("The labels name no files, so they were paired with the samples in order: 2 comes before 10.")
