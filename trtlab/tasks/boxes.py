@@ -66,11 +66,12 @@ class Boxes:
         return images
 
     def box_changes(self, values: Tensors, expected: Tensors, threshold: float | None = None) -> list[BoxChange]:
-        """The boxes that are lost, new, moved or relabelled at the threshold."""
+        """The boxes that are lost, new, relabelled or moved at the threshold, in that order."""
         threshold = self.threshold if threshold is None else threshold
         got, want = (self.predictions(outputs, min(threshold, threshold / 20)) for outputs in (values, expected))
         pairs = enumerate(zip(padded(got, len(want)), padded(want, len(got)), strict=True))
-        return [replace(item, row=row) for row, pair in pairs for item in changes_between(*pair, threshold)]
+        found = [replace(item, row=row) for row, pair in pairs for item in changes_between(*pair, threshold)]
+        return sorted(found, key=lambda item: ("lost", "new", "relabelled", "moved").index(item.kind))
 
     def effect(self, output: str, values: Tensors, expected: Tensors, allowed: Tensors) -> Effect:
         """The same for each of its outputs."""
