@@ -18,8 +18,12 @@ STREAMED_BYTES = 32 * GIB
 
 # Intermediate tensors held at one time while searching a graph.
 KEPT_ACTIVATION_BYTES = GIB
+# What runs beside the first may take, where several are made at once.
+SIDE_BY_SIDE_BYTES = 768 * MIB
 # The worst samples are stored for the gallery and the explorer, as far as they fit.
 STORED_SAMPLES = 24
 STORED_SAMPLE_BYTES = 256 * MIB
 # Labels and the reference's predictions, kept for the next measurement.
 KEPT_TRUTH_BYTES = 32 * MIB
+# The cache on disk.
+CACHE_BYTES = 4 * GIB

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
@@ -16,12 +17,16 @@ from trtlab.formats.loaded import check_file, check_size
 
 # Protobuf cannot hold 2 GiB; weights move to a second file well before that.
 _INLINE_BYTES = limits.GIB
+_FEW_BYTES = 16 * limits.MIB
 
 
 def read_model(path: Path) -> ir.Model:
     """External weights are mapped and not read. Raises InputError for a broken file."""
     model = _parse(path)
-    _map_external_data(model)
+    try:
+        _hold_as_arrays(model)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path} has a broken weight ({first_line(error, 120)}). Export or copy it again.") from None
     return model
 
 
@@ -37,6 +42,23 @@ def write_model(model: ir.Model, path: Path) -> None:
         ir.save(model.clone(), path, format="protobuf", external_data=f"{path.name}.data", size_threshold_bytes=1024)
     else:
         ir.save(model, path, format="protobuf")
+
+
+def write_for_runtime(model: ir.Model, path: Path) -> None:
+    """Faster than `write_model`, which copies all weights several times. Only protobuf's own parsers can read it."""
+    if not _FEW_BYTES < sum(tensor.nbytes for tensor in _tensors(model)) <= _INLINE_BYTES:
+        write_model(model, path)
+        return
+    bare = model.clone()
+    bare.graph.initializers.clear()
+    with path.open("wb") as file:
+        file.write(ir.to_proto(bare).SerializeToString())
+        for name, value in model.graph.initializers.items():  # messages that follow each other are merged
+            assert value.const_value is not None
+            part = onnx.ModelProto()
+            ir.serde.serialize_tensor_into(tensor := part.graph.initializer.add(), value.const_value)
+            tensor.name = name
+            file.write(part.SerializeToString())
 
 
 def _parse(path: Path) -> ir.Model:
@@ -56,8 +78,8 @@ def _parse(path: Path) -> ir.Model:
     return model
 
 
-def _map_external_data(model: ir.Model) -> None:
-    """onnx-ir opens and closes a file for each external tensor, which is not safe while several threads read them."""
+def _hold_as_arrays(model: ir.Model) -> None:
+    """onnx-ir copies a tensor out of its message, or opens its file, each time that it is read."""
     files = functools.cache(lambda path: np.asarray(np.memmap(path, np.uint8, "r")))
 
     def mapped(tensor: ir.ExternalTensor) -> ir.TensorProtocol:
@@ -68,12 +90,17 @@ def _map_external_data(model: ir.Model) -> None:
         array = np.require(data.view(tensor.dtype.numpy()), requirements="A").reshape(tensor.shape.numpy())
         return ir.Tensor(array, tensor.dtype, name=tensor.name)
 
+    def held(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+        if isinstance(tensor, ir.ExternalTensor):
+            return mapped(tensor)
+        is_plain = tensor.dtype != ir.DataType.STRING and tensor.dtype.bitwidth >= 8
+        return ir.Tensor(tensor.numpy(), tensor.dtype, name=tensor.name) if is_plain else tensor
+
     for value in _weights(model):
-        if isinstance(value.const_value, ir.ExternalTensor):
-            value.const_value = mapped(value.const_value)
+        if value.const_value is not None:
+            value.const_value = held(value.const_value)
     for node, item in list(_tensor_attributes(model)):
-        if isinstance(item.value, ir.ExternalTensor):
-            node.attributes[item.name] = ir.AttrTensor(item.name, mapped(item.value))
+        node.attributes[item.name] = ir.AttrTensor(item.name, held(item.value))
 
 
 def _weights(model: ir.Model) -> Iterator[ir.Value]:
