@@ -235,6 +235,14 @@ def test_the_headline_the_table_and_the_gallery_cover_a_labelled_set(tmp_path, m
     assert page.index("sample 5") < page.index("sample 3") < page.index("sample 7") and "<td>sand</td>" in page
 
 
+def test_a_deployed_graph_loses_against_its_source(tmp_path):
+    model, feeds, masks = labelled_set(tmp_path, 6)
+    deployed = saved(segmenter(middle="Tanh(r)"), tmp_path, "deployed.onnx")
+    result = judged(model, feeds, labels=masks, deployed=deployed)
+    source, changed = (result.dataset.shown(result.dataset.values[key]) for key in ("source", "reference"))
+    assert f"mIoU falls from {source} to {changed}, a real loss" in result.summary
+
+
 def test_a_generator_and_a_data_loader_bring_their_labels(tmp_path):
     import torch
 

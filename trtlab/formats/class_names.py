@@ -17,18 +17,7 @@ from trtlab.formats.yaml_file import read_yaml
 _KEYS = ("names", "id2label", "categories", "classes", "class_names", "labels")
 _NUMBERED = re.compile(r"\{?(\d{1,6})(?:\s*[:,;]\s*|\s+)(\S.*?)[,}]?")
 # Headings of a table's columns, the likeliest first.
-_NAMES = (
-    "name",
-    "names",
-    "class_name",
-    "class name",
-    "display_name",
-    "class",
-    "classes",
-    "label",
-    "labels",
-    "category",
-)
+_NAMES = ("name", "names", "class_name", "class name", "class", "classes", "label", "labels", "category")
 _IDS = ("id", "class_id", "class id", "index", "class", "label")
 _MOST_CLASSES = 2**16
 
@@ -47,10 +36,9 @@ def class_names(value: str | Sequence[str]) -> dict[int, str]:
 
 def _numbered(data: Any) -> dict[int, str]:
     """Empty where the data is of no known form."""
-    if isinstance(data, Mapping) and (
-        key := next((key for key in _KEYS if isinstance(data.get(key), list | dict)), None)
-    ):
-        return _numbered(data[key])
+    for key in _KEYS if isinstance(data, Mapping) else ():
+        if isinstance(data.get(key), list | dict):
+            return _numbered(data[key])
     if isinstance(data, list):
         are_records = all(isinstance(item, Mapping) and "id" in item for item in data)
         data = {item["id"]: item.get("name") for item in data} if are_records else dict(enumerate(data))
@@ -60,12 +48,9 @@ def _numbered(data: Any) -> dict[int, str]:
     pairs = data.items() if all(whole_number(key) is not None for key in data) else [(v, k) for k, v in data.items()]
     # Keras's ImageNet index gives a code and a name.
     names = {whole_number(key): name[-1] if isinstance(name, list) and name else name for key, name in pairs}
-    is_sound = len(names) == len(data) and all(isinstance(name, str | int | float) for name in names.values())
-    return (
-        {n: " ".join(str(name).split()) for n, name in names.items() if n is not None}
-        if is_sound and None not in names
-        else {}
-    )
+    if len(names) < len(data) or None in names or not all(isinstance(n, str | int | float) for n in names.values()):
+        return {}
+    return {number: " ".join(str(name).split()) for number, name in names.items() if number is not None}
 
 
 def _text(path: Path) -> Any:

@@ -195,7 +195,8 @@ class Chain:
 def run_chain(subject: Subject, backends: Sequence[Backend]) -> Chain:
     """Keeps each backend's worst trial, and of the other samples only the worst that the store's budget allows."""
     samples, reading = subject.samples, subject.dataset.reading
-    survey, worst, notes = Survey(subject.dataset, samples.given), dict[str, Trial](), dict[Note, None]()
+    sources = [backend.id for backend in backends if backend.stage in ("export", "conversion")]
+    survey, worst, notes = Survey(subject.dataset, samples.given, sources), dict[str, Trial](), dict[Note, None]()
     ratios, errors = defaultdict[str, list[float]](list), defaultdict[str, list[float]](list)
     for index, feeds in enumerate(counted(samples, "samples", len(samples))):
         shipped = subject.band(feeds, subject.shipped)

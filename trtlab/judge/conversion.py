@@ -66,7 +66,8 @@ def with_conversion(subject: Subject, chain: Chain, ruling: Ruling) -> Ruling:
     if not adds_quantizer(subject) or run.state == "match":
         kept = "equals its source" if run.state == "match" else "differs from its source only by rounding"
         return replace(ruling, summary=(*ruling.summary, Note(f"The deployed graph {kept}.")))
-    effects = " ".join(effect.summary for effect in chain.links[run.backend.id].effects[:1])
+    link = chain.links[run.backend.id]
+    effects = link.overall or " ".join(effect.summary for effect in link.effects[:1])
     cost = Note(f"The deployed graph is quantised, and differs from its source (relative error {error:.2g}). {effects}")
     if error * max([error, *(item.relative_band for item in run.trial.judgement.comparisons)]) > _CANNOT_TELL:
         doubt = Note("Quantising could cost that here, and would hide a fault. Check the graph before quantising.")

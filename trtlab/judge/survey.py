@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -42,8 +42,9 @@ class Findings:
 class Survey:
     """Keeps a few counts of each sample, and the tensors of the worst ones."""
 
-    def __init__(self, dataset: Dataset, samples: int) -> None:
-        self._dataset, self._samples = dataset, samples
+    def __init__(self, dataset: Dataset, samples: int, sources: Collection[str] = ()) -> None:
+        """`sources` are the backends that the reference's graph was made from, so that it is they who are right."""
+        self._dataset, self._samples, self._sources = dataset, samples, sources
         self._records: dict[str, _Record] = defaultdict(lambda: _Record(Tally(dataset.metric, dataset.labelled)))
         self._ranks: dict[int, tuple[float, ...]] = {}
         self._notes: dict[str, Note] = {}
@@ -76,7 +77,7 @@ class Survey:
             {key: item.by_sample for key, item in records.items()},
         )
         sentences = {key: self._sentence(found, key, item.changes) for key, item in records.items()}
-        if reference.labelled and reference.value < _SUSPICIOUS.get(metric.name, -np.inf):
+        if reference.labelled and max(found.values.values()) < _SUSPICIOUS.get(metric.name, -np.inf):
             doubt = f"The reference's own {metric.words} is only {found.shown(reference.value)}."
             self._notes["reference"] = Note(f"{doubt} Check the labels' numbering and the preprocessing.")
         return Findings(found, sentences, tuple(self._notes.values()))
@@ -96,23 +97,26 @@ class Survey:
                 self._notes.setdefault(backend, Note("A run could not be measured.", str(error)))
                 continue
             record.by_sample.append(round(values[-1], 6))
-            record.changes.update(dataset.task.changes(outputs, expected) if backend != "reference" else {})
+            sides = (expected | outputs, expected)[:: -1 if backend in self._sources else 1]
+            record.changes.update(dataset.task.changes(*sides) if backend != "reference" else {})
         if dataset.labelled:
             tensors["labels"] = {f"{dataset.task.outputs[0]}:{row}": _as_array(item) for row, item in enumerate(truth)}
-        return [values[0] - value for value in values]
+        return [abs(values[0] - value) for value in values]
 
     def _stored_bytes(self) -> int:
         return sum(total_bytes(group) for tensors in self.stored.values() for group in tensors.values())
 
     def _sentence(self, found: DatasetScores, backend: str, changes: Counter[str]) -> str:
-        right, own = (found.shown(found.values[key]) for key in ("reference", backend))
+        is_source = backend in self._sources
+        before, after = (found.values[key] for key in ("reference", backend)[:: -1 if is_source else 1])
         if not found.labelled:
-            measured = f"{found.words} against the reference is {own}"
-        elif own == right:
-            measured = f"{found.words} stays at {own}"
+            other = "source" if is_source else "reference"
+            measured = f"{found.words} against the {other} is {found.shown(found.values[backend])}"
+        elif found.shown(before) == found.shown(after):
+            measured = f"{found.words} stays at {found.shown(after)}"
         else:
-            verb = "falls" if found.values[backend] < found.values["reference"] else "rises"
-            measured = f"{found.words} {verb} from {right} to {own}, {found.judgement(backend)}"
+            change = f"{'falls' if after < before else 'rises'} from {found.shown(before)} to {found.shown(after)}"
+            measured = f"{found.words} {change}, {found.judgement(backend, is_source)}"
         if self._samples == 1:
             return f"On it, {measured}."
         return f"Over all {self._samples:,} samples, {measured}; {self._dataset.task.describe(changes)}."

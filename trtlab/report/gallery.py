@@ -32,14 +32,20 @@ def worst_classes(result: Result) -> dict[str, Any] | None:
     if not (scores and link and len(own := scores.classes.get(link.backend, {})) > 1):
         return None
     right = scores.classes["reference"]
-    labels = sorted(own | right, key=lambda label: own.get(label, 0) - right.get(label, 0))
+    labels = sorted(own | right, key=lambda label: _sign(link) * (own.get(label, 0) - right.get(label, 0)))
     backends = ["reference"] * scores.labelled + [link.backend]
     return {"labels": labels[:_CLASSES], "backends": backends, "left_out": len(labels[_CLASSES:])}
 
 
 def _loss(scores: DatasetScores | None, link: Link, index: int) -> float:
     values = scores.by_sample.get(link.backend, []) if scores else []
-    return scores.by_sample["reference"][index] - values[index] if scores and index < len(values) else 0.0
+    loss = scores.by_sample["reference"][index] - values[index] if scores and index < len(values) else 0.0
+    return _sign(link) * loss
+
+
+def _sign(link: Link) -> int:
+    """What the reference's graph was made from is right, so what it gains is what the graph loses."""
+    return -1 if link.stage in ("export", "conversion") else 1
 
 
 def _entry(view: OutputView, link: Link) -> dict[str, Any]:

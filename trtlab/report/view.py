@@ -85,7 +85,8 @@ class OutputView:
     @property
     def principals(self) -> list[str]:
         """Right, wrong and cured. Where the graph is wrong, what it was made from is the one that is right."""
-        is_source = self.result.stage in ("export", "conversion") and self.suspect not in ("observed", "engine-file")
+        link = self.result.link(self.suspect)
+        is_source = link and link.broken and link.stage in ("export", "conversion")
         order = [self.suspect, "reference"] if is_source else ["reference", self.suspect]
         return [backend for backend in dict.fromkeys([*order, "fixed"]) if backend in self.backends]
 
