@@ -144,6 +144,27 @@ def test_a_lost_box_is_named_drawn_and_explored_at_the_users_threshold(tmp_path)
     assert "1 is lost" in private._repr_html_() and "cat<" not in private._repr_html_().replace("&lt;", "<")
 
 
+def test_a_list_that_suppression_makes_may_be_of_any_length_and_printed(tmp_path):
+    text = """(float[1,1,3] x, float[1,3,4] b, int64[1] most, float[1] overlap, float[1] least, int64 two)
+        => (float[N,4] boxes, float[N] scores) {
+        kept = NonMaxSuppression(b, x, most, overlap, least)  rows = Gather<axis=1>(kept, two)
+        all = Squeeze(b)  flat = Squeeze(x)  boxes = Gather(all, rows)  scores = Gather(flat, rows) }"""
+    limits = {"most": np.array([9]), "overlap": np.float32([0.5]), "least": np.float32([0.5]), "two": np.array(2)}
+    model = saved(graph(text, b=CORNERS[None], **limits), tmp_path)
+    samples = [{"x": scores[None, None]} for scores in (SCORES / 9, SCORES)]
+    observed = [{"boxes": CORNERS[:end], "scores": SCORES[:end]} for end in (0, 2)]
+    result = judged(model, samples, observed=observed, out=tmp_path / "out")
+    assert "F1 against the reference is 80.0; of 3 boxes at the threshold of 0.25, 1 is lost" in result.summary
+    assert "1 lost" in show.overlay(result).html and "1 lost" in result._repr_html_()
+    explorer = trtlab.explore(result)
+    explorer.sample.value = 0
+    assert "No box changes" in explorer.boxes.value
+    for name, array in (("boxes", CORNERS), ("scores", SCORES / 1.1)):
+        np.savetxt(tmp_path / f"{name}.txt", array[::-1], "%.3f")
+    printed = {name: tmp_path / f"{name}.txt" for name in ("boxes", "scores")}
+    assert judged(model, SCORES[None, None] / 1.1, observed=printed, task="boxes").verdict in ("match", "rounding")
+
+
 def write_coco(path, ids, size, corners=CORNERS):
     annotations = [
         {"image_id": 7, "category_id": ids[label], "bbox": [*box[:2], *(box[2:] - box[:2])]}

@@ -4,6 +4,7 @@ from graphs import normal
 
 from trtlab.compare.pattern import pattern_of
 from trtlab.tasks.choose import tasks_of
+from trtlab.tasks.reading import Reading
 
 
 def effect_of(values, expected, allowed):
@@ -71,3 +72,19 @@ def test_the_pattern_says_where_the_error_lies(where, words):
 def test_a_stated_task_takes_the_outputs_that_it_can_and_the_rest_go_by_shape():
     tasks = tasks_of({"points": normal(17, 2), "score": normal(5)}, "keypoints")
     assert {output: task.name for output, task in tasks.items()} == {"points": "keypoints", "score": "tensor"}
+
+
+def told(task, threshold, values, expected):
+    outputs = [{"y": np.float32(array)} for array in (values, expected)]
+    return tasks_of(outputs[1], Reading(task, threshold))["y"].effect("y", *outputs, {})
+
+
+def test_every_task_takes_a_threshold_and_takes_it_as_a_probability_for_logits():
+    logits = np.array([[[[-1.0, 0.5], [0.9, 2.0]]]])  # a probability of 0.7 is a logit of 0.85
+    assert [told("mask", threshold, logits - 0.1, logits).changed for threshold in (None, 0.7)] == [0, 1]
+    classes = np.concatenate([0 * logits, logits], 1)
+    assert [told("mask", threshold, classes * 0.9, classes).changed for threshold in (None, 0.7)] == [0, 1]
+    assert [told("scores", threshold, [[0.6], [0.1]], [[0.8], [0.1]]).changed for threshold in (None, 0.7)] == [0, 1]
+    assert "1 cross the threshold" in told("scores", 0.7, [[0.6, 0.1]], [[0.8, 0.1]]).summary
+    assert "1 are lost" in told("keypoints", 0.7, [[5, 5, 0.6], [9, 9, 1]], [[5, 5, 0.8], [9, 9, 1]]).summary
+    assert "1 cross the threshold" in told("tensor", 7, [6, 1], [8, 1]).summary

@@ -235,6 +235,15 @@ def test_the_headline_the_table_and_the_gallery_cover_a_labelled_set(tmp_path, m
     assert page.index("sample 5") < page.index("sample 3") < page.index("sample 7") and "<td>sand</td>" in page
 
 
+def test_a_private_page_keeps_the_metric_and_no_name(tmp_path):
+    model, feeds, masks = labelled_set(tmp_path, 2)
+    result = judged(
+        model, feeds, PlantedRunner(Plant("Softsign")), labels=masks, class_names="a,b,secret", private=True
+    )
+    page = show.chain(result).html + show.dataset(result).html + show.overlay(result).html
+    assert result.dataset.shown(result.dataset.values["tensorrt"]) in page and "secret" not in page
+
+
 def test_a_deployed_graph_loses_against_its_source(tmp_path):
     model, feeds, masks = labelled_set(tmp_path, 6)
     deployed = saved(segmenter(middle="Tanh(r)"), tmp_path, "deployed.onnx")

@@ -41,6 +41,10 @@ class Detections:
         """Scaled and then shifted, each by an x and a y."""
         return replace(self, corners=self.corners * np.tile(scale, 2) + np.tile(shift, 2))
 
+    def inside(self, size: ArrayLike) -> Detections:
+        """Cut at the edges of an image of that width and height."""
+        return replace(self, corners=self.corners.clip(0, np.tile(size, 2)))
+
     def overlaps(self, other: Detections) -> np.ndarray:
         """Intersection over union of each pair. With a crowd, it is the share of the box that lies in it."""
         ours, theirs = self.corners[:, None], other.corners[None]

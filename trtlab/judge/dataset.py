@@ -12,6 +12,7 @@ from trtlab.base import limits
 from trtlab.base.detections import Detections
 from trtlab.base.tensors import Tensors
 from trtlab.errors import InputError
+from trtlab.feed.labels.placement import frame_of
 from trtlab.feed.labels.source import Truth, Wanted
 from trtlab.judge.truth import streamed_truth, truth_for
 from trtlab.tasks import target
@@ -95,13 +96,14 @@ class Dataset:
             plain = [_as_dict(item) if isinstance(item, Detections) else item for item in truth]
             return [(outputs, plain[0] if len(plain) == 1 else plain)]
         predictions = self.task.predictions(outputs)
-        if isinstance(self.task, Boxes):
-            predictions, truth = (
-                padded(predictions, len(truth)),
-                truth if self.labelled else padded(truth, len(predictions)),
-            )
+        if isinstance(self.task, Boxes) and self.labelled:
+            feeds = self._subject.samples[index if self._subject.is_dynamic else 0]
+            frame = (1, 1) if self.task.in_shares else frame_of(feeds) or (np.inf, np.inf)
+            predictions = [item.inside(frame) for item in padded(predictions, len(truth))]
+        elif isinstance(self.task, Boxes):
             # The reference's faint boxes are no truth, so a backend's faint ones are no mistakes.
-            predictions = predictions if self.labelled else [item.above(self.task.threshold) for item in predictions]
+            predictions = [item.above(self.task.threshold) for item in padded(predictions, len(truth))]
+            truth = padded(truth, len(predictions))
         if len(predictions) != len(truth) and not (self.labelled and self._subject.samples.from_images):
             raise InputError(
                 f"{self._subject.samples.labels[index]} gives {len(predictions)} predictions, but has "

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from trtlab.report import pictures, strips
+from trtlab.report.html import number
 from trtlab.report.view import OutputView, views_of
 from trtlab.result import DatasetScores, Link, Result
 from trtlab.tasks.scores import Scores
@@ -50,7 +51,7 @@ def _sign(link: Link) -> int:
 
 def _entry(view: OutputView, link: Link) -> dict[str, Any]:
     scores, index = view.result.dataset, view.sample
-    words = f"Error ÷ band is {link.ratios[index]:.3g}."
+    words = f"Error ÷ band is {number(link.ratios[index])}."
     if isinstance(view.task, Scores):
         words = f"{_answers(view)} {words}"
     elif scores and index < len(values := scores.by_sample.get(link.backend, [])):

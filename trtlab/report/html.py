@@ -44,7 +44,8 @@ def section(template: str, **values: Any) -> Section:
     )
 
 
-def _number(value: float | None, digits: int = 3) -> str:
+def number(value: float | None, digits: int = 3) -> str:
+    """As the page shows it."""
     if value is None:
         return ""
     if math.isinf(value) or math.isnan(value):
@@ -61,6 +62,6 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    environment.filters |= {"number": _number, "shape": shape_text, "count": "{:,}".format, "uri": pictures.data_uri}
+    environment.filters |= {"number": number, "shape": shape_text, "count": "{:,}".format, "uri": pictures.data_uri}
     environment.globals |= {"pictures": pictures, "style": STYLE}
     return environment

@@ -94,15 +94,16 @@ class Boxes:
         return self._counted(self.box_changes(values, expected, self.threshold), expected)
 
     def describe(self, changes: Counter[str]) -> str:
-        """As in "of 5 boxes at the threshold of 0.25, 2 are lost and 1 is moved; 1 is new"."""
+        """As in "of 5 boxes at the threshold of 0.25, 2 are lost, 1 is moved; 1 is new"."""
         total = changes["total"]
         above = f" at the threshold of {self.threshold:g}" if self.threshold != LOWEST_SCORE else ""
         boxes = f"{total:,} box{'es' * (total != 1)}{above}"
         if not changes["changed"]:
             return f"the {boxes} {'is' if total == 1 else 'are'} the same" if total else f"there is no box{above}"
-        parts = [f"{changes[k]:,} {'is' if changes[k] == 1 else 'are'} {k}" for k in _FATES if changes[k]]
-        old = f"of {boxes}, {' and '.join(parts) or 'none changes'}"
-        return old + (f"; {changes['new']:,} {'is' if changes['new'] == 1 else 'are'} new" if changes["new"] else "")
+        said = {kind: f"{count:,} {'is' if count == 1 else 'are'} {kind}" for kind, count in changes.items() if count}
+        fates = ", ".join(said[kind] for kind in _FATES if kind in said)
+        old = f"of {boxes}, {fates or 'none changes'}" if total else f"the reference has no box{above}"
+        return f"{old}; {said['new']}" if "new" in said else old
 
     def in_order(self, values: Tensors, expected: Tensors) -> dict[str, np.ndarray] | None:
         """For a list of the reference's length: where each value goes, as flat indices, to be in its order."""

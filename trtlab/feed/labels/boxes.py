@@ -87,8 +87,5 @@ def _numberings(categories: dict[int, str], used: set[int], wanted: Wanted, path
 
 def _placed(boxes: Detections, place: Place) -> Detections:
     """What a crop cuts off cannot be found."""
-    moved = boxes.moved(*place)
-    if np.all(place[1] >= 0):
-        return moved
-    corners = moved.corners.clip(0, 1)
-    return replace(moved, corners=corners)[(corners[:, 2:] > corners[:, :2]).all(1)]
+    cut = boxes.moved(*place).inside((1, 1))
+    return cut[(cut.corners[:, 2:] > cut.corners[:, :2]).all(1)]
