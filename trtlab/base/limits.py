@@ -24,6 +24,7 @@ SIDE_BY_SIDE_BYTES = 768 * MIB
 STORED_SAMPLES = 24
 STORED_SAMPLE_BYTES = 256 * MIB
 # Labels and the reference's predictions, kept for the next measurement.
+KEPT_TRUTHS = 64
 KEPT_TRUTH_BYTES = 32 * MIB
 # The cache on disk.
 CACHE_BYTES = 4 * GIB

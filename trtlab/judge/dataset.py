@@ -85,7 +85,7 @@ class Dataset:
             return self._kept[index]
         truth = self._labels(index) if self._labels else self._of_reference(expected or self._reference(index))
         size = sum(map(_bytes, truth))
-        if expected is None and self._kept_bytes + size <= limits.KEPT_TRUTH_BYTES:
+        if expected is None and index < limits.KEPT_TRUTHS and self._kept_bytes + size <= limits.KEPT_TRUTH_BYTES:
             self._kept[index], self._kept_bytes = truth, self._kept_bytes + size
         return truth
 

@@ -23,7 +23,7 @@ class Metric:
     words: str
     # The task whose predictions it takes. With none, it takes a sample's outputs whole.
     task: str | None
-    # From an image's prediction and its truth, to rows that each begin with a class.
+    # From an image's prediction and its truth, to rows of one type that each begin with a class.
     count: Callable[[Any, Any], np.ndarray]
     # From every image's rows.
     combine: Callable[[Sequence[np.ndarray]], Evaluate]
@@ -100,7 +100,7 @@ def count_similarity(outputs: Tensors, expected: Tensors) -> np.ndarray:
 
 def one_value(value: float) -> np.ndarray:
     """The rows of a metric that is a mean over samples."""
-    return np.array([[0, value, 1]])
+    return np.array([[0, value, 1]], float)
 
 
 def _similarity(got: np.ndarray | None, want: np.ndarray) -> float:

@@ -40,18 +40,23 @@ class Tally:
 
     def __init__(self, metric: Metric, labelled: bool) -> None:
         self._metric, self._labelled = metric, labelled
-        self._counts: list[np.ndarray] = []
+        # One buffer, since a small array for each image would pin the heap between the large ones that are freed.
+        self._rows, self._lengths = bytearray(), list[int]()
+        self._row = np.dtype(float)
 
     def add(self, pairs: list[tuple[Any, Any]]) -> float:
         """Counts a sample, given as each image's prediction and truth, and returns the value on it alone."""
         counts = [self._metric.count(*pair) for pair in pairs]
-        self._counts += counts
+        for rows in counts:
+            self._row = np.dtype((rows.dtype, rows.shape[1:]))
+            self._rows += rows.tobytes()
+            self._lengths.append(len(rows))
         return self._metric.combine(counts)(np.ones(len(counts)))[0]
 
     def score(self) -> Score:
         """Over all that was added."""
-        metric, images, random = self._metric, len(self._counts), np.random.default_rng(0)
-        evaluate = metric.combine(self._counts)
+        metric, images, random = self._metric, len(self._lengths), np.random.default_rng(0)
+        evaluate = metric.combine(np.split(np.frombuffer(bytes(self._rows), self._row), np.cumsum(self._lengths)[:-1]))
         value, classes = evaluate(np.ones(images))
         draws = (np.bincount(random.integers(images, size=images), minlength=images) for _ in range(_RESAMPLES))
         resampled = [evaluate(weights)[0] for weights in draws] if images > 1 else []
