@@ -10,7 +10,7 @@ import numpy as np
 
 from trtlab.tasks.metrics import Metric, pooled
 
-_RESAMPLES = 100
+_RESAMPLES = 200
 _QUANTILE = 0.975
 
 
@@ -40,37 +40,43 @@ class Tally:
 
     def __init__(self, metric: Metric, labelled: bool) -> None:
         self._metric, self._labelled = metric, labelled
-        self._counts: list[np.ndarray] = []
+        # One buffer, since a small array for each image would pin the heap between the large ones that are freed.
+        self._rows, self._lengths = bytearray(), list[int]()
+        self._row = np.dtype(float)
 
     def add(self, pairs: list[tuple[Any, Any]]) -> float:
         """Counts a sample, given as each image's prediction and truth, and returns the value on it alone."""
         counts = [self._metric.count(*pair) for pair in pairs]
-        self._counts += counts
+        for rows in counts:
+            self._row = np.dtype((rows.dtype, rows.shape[1:]))
+            self._rows += rows.tobytes()
+            self._lengths.append(len(rows))
         return self._metric.combine(counts)(np.ones(len(counts)))[0]
 
     def score(self) -> Score:
         """Over all that was added."""
-        metric, images, random = self._metric, len(self._counts), np.random.default_rng(0)
-        evaluate = metric.combine(self._counts)
+        metric, images, random = self._metric, len(self._lengths), np.random.default_rng(0)
+        evaluate = metric.combine(np.split(np.frombuffer(bytes(self._rows), self._row), np.cumsum(self._lengths)[:-1]))
         value, classes = evaluate(np.ones(images))
         draws = (np.bincount(random.integers(images, size=images), minlength=images) for _ in range(_RESAMPLES))
         resampled = [evaluate(weights)[0] for weights in draws] if images > 1 else []
         interval = _interval(value, np.array(resampled), images)
         if interval and metric.task == "scores" and metric.combine is pooled:
             interval = _wilson(value, images)
-        elif interval and metric.is_share:
-            interval = max(interval[0], 0.0), min(interval[1], 1.0)
-        return Score(metric.name, value, interval, self._labelled, images, classes if metric.task else {}, (*resampled,))
+        return Score(
+            metric.name, value, interval, self._labelled, images, classes if metric.task else {}, (*resampled,)
+        )
 
 
 def _interval(value: float, resampled: np.ndarray, images: int) -> tuple[float, float] | None:
-    """Student's, since the resamples' own percentiles are too narrow for a handful of images."""
+    """The resamples' percentiles, moved outwards by Student's t, since they are too close for a handful of images."""
     if images < 2:
         return None
-    from scipy.special import stdtrit
+    from scipy.special import ndtr, stdtrit
 
-    reach = float(stdtrit(images - 1, _QUANTILE) * resampled.std(ddof=1)) * math.sqrt(images / (images - 1))
-    return value - reach, value + reach
+    share = ndtr(stdtrit(images - 1, _QUANTILE) * math.sqrt(images / (images - 1)))
+    low, high = np.quantile(resampled, (1 - share, share), method="weibull").tolist()
+    return min(low, value), max(high, value)
 
 
 def _wilson(share: float, images: int) -> tuple[float, float]:
