@@ -68,7 +68,7 @@ def main():
         print(f"{time.perf_counter() - started:.0f} s, {used.ru_utime + used.ru_stime:.0f} CPU s", result.seconds)
     print(result.quantization.metric, result.quantization.values)
     for layer in result.quantization.layers[:5]:
-        print(f"{layer.op:14}{layer.node:30}{100 * layer.loss:6.1f} points, relative error {layer.error:.2g}")
+        print(f"{layer.op:20}{layer.node:16}{100 * layer.loss:6.1f} points, relative error {layer.error:.2g}")
 
 
 if __name__ == "__main__":

@@ -169,6 +169,15 @@ def test_the_fewest_layers_stay_in_float_for_a_target(tmp_path):
     assert result.fix.verified and result.fix.fp32_nodes == ["MatMul_1"]
 
 
+def test_labels_give_the_points_that_are_lost_and_a_target_to_reach(tmp_path):
+    masks = np.concatenate([Interpreter(network()).run(feeds)["y"].argmax(1) for feeds in images(2)])
+    settings = {"calibration": RECORDED / "dark.cache", "labels": masks, "target": "miou=0.97", "fix": True}
+    result = investigate(saved(network(), tmp_path), images(2), Calibrating(), **settings)
+    assert result.quantization.values["your calibration"] == pytest.approx(result.dataset.values["tensorrt"], abs=0.03)
+    assert result.fix.verified and result.fix.file == "fixed.cache" and result.fix.fp32_nodes
+    assert "100.0 in float" in result.fix.checks[-1]
+
+
 def test_a_qdq_model_of_onnx_runtimes_has_its_own_loss_in_the_headline(tmp_path):
     class Dark(quantization.CalibrationDataReader):
         samples = iter(images(4, 100, 0.3))
@@ -181,6 +190,8 @@ def test_a_qdq_model_of_onnx_runtimes_has_its_own_loss_in_the_headline(tmp_path)
     result = investigate(tmp_path / "q.onnx", images(1), NoGpu(), observed=compute(model, [], images()[0], True))
     assert result.verdict in ("match", "rounding") and f"error is {result.quantization.own:.2g}" in result.summary
     assert result.quantization.own > 0.4 and result.quantization.ranges
+    result = investigate(tmp_path / "model.onnx", images(1), NoGpu(), deployed=tmp_path / "q.onnx")
+    assert "Conv, its weights" in {layer.op for layer in result.quantization.layers}
     # The quantiser dropped each ReLU, and the float model needs them back.
     plain, right = (
         Interpreter(m).run(images()[0])["y"] for m in (qdq.without_pairs(model, qdq.pairs_in(model)), network())

@@ -7,25 +7,15 @@ from collections.abc import Iterator, Sequence
 from trtlab.diagnose.minimize import minimize, shortest_prefix
 from trtlab.fix.problem import Problem
 from trtlab.judge.quantization import Quantization
-from trtlab.tasks import target
 
 _PRUNED = 12
-
-
-def meets_target(problem: Problem, quantization: Quantization, in_float: Sequence[str] = ()) -> bool:
-    """Against the model's float self."""
-    case, samples, yardstick = problem.subject.case, problem.subject.samples, quantization.yardstick
-    return not case.target or all(
-        target.meets(case.target, quantization.run(feeds, in_float), yardstick.reference.run(feeds), case.task)
-        for feeds in map(samples.__getitem__, range(yardstick.samples))
-    )
 
 
 def widening(problem: Problem, quantization: Quantization, always: Sequence[str] = ()) -> Iterator[list[str]]:
     """The fewest first, then twice as many each time, since an engine errs a little otherwise than emulated."""
 
     def meets(names: list[str]) -> bool:
-        return meets_target(problem, quantization, [*always, *names])
+        return quantization.meets_target([*always, *names])
 
     if is_enough := meets([]):
         yield list(always)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from pathlib import Path
 
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.fix.cure import Cure, cure
-from trtlab.fix.fewest import meets_target
 from trtlab.fix.problem import Problem
 from trtlab.graph.hazards import hazards_in
 from trtlab.judge.quantization import ByPairs, ByScales, Quantization
@@ -37,16 +37,23 @@ def _problem(blank: Problem, ruling: Ruling) -> Problem | None:
     if ruling.verdict in ("mismatch", "failure"):
         culprits = [culprit.node for culprit in ruling.culprits]
         return replace(blank, stage=ruling.stage, cause=ruling.cause.id if ruling.cause else None, culprits=culprits)
-    case, trial = blank.subject.case, blank.evidence.trial
     if isinstance(blank.quantization, ByScales) and not blank.quantization.is_sound:
         return replace(blank, cause="calibration")
     if isinstance(blank.quantization, ByPairs):
-        if not meets_target(blank, blank.quantization):
+        if not blank.quantization.meets_target():
             return replace(blank, cause="quantization")
-    elif case.target and not (
-        trial.outputs and target.meets(case.target, trial.outputs, trial.band.expected, case.task)
-    ):
+    elif _misses_target(blank.evidence):
         return replace(blank, cause="rounding")
     if ruling.verdict == "incomplete" and (hazards := hazards_in(blank.subject.graph)):
         return replace(blank, cause="operator", culprits=[hazard.node for hazard in hazards])
     return None
+
+
+def _misses_target(evidence: Evidence) -> bool:
+    if not (goal := evidence.subject.case.target):
+        return False
+    dataset, trial = evidence.subject.dataset, evidence.trial
+    if dataset.has_target:
+        scores = evidence.chain.findings.scores
+        return not scores or scores.values.get(evidence.run.backend.id, -math.inf) < float(goal.partition("=")[2])
+    return not (trial.outputs and target.meets(goal, trial.outputs, trial.band.expected, dataset.reading))

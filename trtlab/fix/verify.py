@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 
@@ -15,8 +15,9 @@ from trtlab.compare.emulation import GraphEmulation, GraphFacts
 from trtlab.errors import InputError, NoReference
 from trtlab.feed.synthetic import relatives
 from trtlab.fix.problem import Candidate, Problem
+from trtlab.judge import dataset
 from trtlab.judge.subject import converted
-from trtlab.runners.contract import BuildOptions, EngineFailure
+from trtlab.runners.contract import BuildOptions, Engine, EngineFailure
 from trtlab.runners.cpu.ort import Session
 from trtlab.runners.cpu.reference import Interpreter
 from trtlab.tasks import target
@@ -67,8 +68,8 @@ def _check(problem: Problem, candidate: Candidate, inputs: _Inputs) -> Verificat
     if problem.stage in ("pytorch", "export"):
         on_cpu = _check_export(problem, graph, inputs)
         reference, graph = graph, converted(graph, options.numerics)
-    elif candidate.emulation:
-        check = f"Emulated on the CPU, {_measured(problem, candidate.emulation)}."
+    elif candidate.emulation and problem.quantization:
+        check = f"Emulated on the CPU, {problem.quantization.yardstick.told(candidate.emulation)}."
         on_cpu = Verification([check], candidate.emulation(problem.feeds), "fixed, emulated on the CPU")
     elif candidate.graph and not candidate.reference:
         on_cpu = _check_equal(problem, graph, inputs)
@@ -137,16 +138,13 @@ def _check_engine(
     problem: Problem, graph: ir.Model, reference: ir.Model, options: BuildOptions, inputs: _Inputs
 ) -> Verification:
     goal, facts = problem.subject.case.target, GraphFacts.of(graph, options.numerics, reference)
+    where = "the given samples" if problem.subject.dataset.has_target else inputs.words
     with closing(problem.engine_of(graph, options)) as engine:
-        if not all(is_right(problem, facts, feeds, engine.run(feeds)) for feeds in inputs):
+        if not holds(problem, facts, engine.run, inputs):
             raise Rejected("the engine misses the target" if goal else "the engine is still wrong")
         outputs, latency = engine.run(problem.feeds), engine.latency_ms(problem.feeds)
-        scores = [f"In the rebuilt engine, {_measured(problem, engine.run)}."] if problem.quantization else []
-        if problem.quantization and (
-            formats := [layer.precision for layer in engine.summary.layers if layer.precision]
-        ):
-            scores.append(f"{formats.count('INT8')} of its {len(formats)} layers write INT8.")
-    checks = [f"The rebuilt engine {f'meets {goal}' if goal else 'is inside the band'} on {inputs.words}.", *scores]
+        scores = _of_quantized(problem, engine)
+    checks = [f"The rebuilt engine {f'meets {goal}' if goal else 'is inside the band'} on {where}.", *scores]
     strict = problem.evidence.strict
     if strict and strict.state == "outside" and options.numerics.tf32 and facts.precision == "fp32":
         # TF32's wide band could hide what is left of the fault.
@@ -158,16 +156,25 @@ def _check_engine(
     return Verification(checks, outputs, f"{problem.build.label}, fixed", latency)
 
 
-def _measured(problem: Problem, run: Callable[[Tensors], Tensors]) -> str:
-    assert problem.quantization is not None
-    yardstick = problem.quantization.yardstick
-    score, plain = yardstick.score(run), yardstick.score(yardstick.reference.run)
-    return f"{yardstick.metric} is {score.value:.3f}" + (f", and {plain.value:.3f} in float" if score.labelled else "")
+def _of_quantized(problem: Problem, engine: Engine) -> list[str]:
+    """The builder may have kept the engine in float, which would cure anything."""
+    if problem.quantization is None:
+        return []
+    formats = [layer.precision for layer in engine.summary.layers if layer.precision]
+    kept = [f"{formats.count('INT8')} of its {len(formats)} layers write INT8."] if formats else []
+    return [f"In the rebuilt engine, {problem.quantization.yardstick.told(engine.run)}.", *kept]
+
+
+def holds(problem: Problem, facts: GraphFacts, run: dataset.Run, inputs: Iterable[Tensors]) -> bool:
+    """Whether a changed model is right on `inputs` or, where the target names the metric, reaches that."""
+    if problem.subject.dataset.has_target:
+        return dataset.reaches(problem.quantization.yardstick.subject if problem.quantization else problem.subject, run)
+    return all(is_right(problem, facts, feeds, run(feeds)) for feeds in inputs)
 
 
 def is_right(problem: Problem, facts: GraphFacts, feeds: Tensors, outputs: Tensors) -> bool:
     """Whether a changed model's outputs meet the user's target or, with none, lie inside that model's band."""
     case, band = problem.subject.case, problem.subject.band_of(facts, feeds, problem.build.numerics)
     if case.target:
-        return target.meets(case.target, outputs, band.expected, case.task)
+        return target.meets(case.target, outputs, band.expected, problem.subject.dataset.reading)
     return band.judge(outputs).inside

@@ -46,7 +46,7 @@ def _strict_run(subject: Subject, run: Run, build: Build) -> Run:
     backend = Backend("strict", "tensorrt", label, compute, plain.numerics, build, advisory=True)
     same_graph = plain.facts is build.facts
     band = trial.band.under(plain.numerics) if same_graph else subject.band(trial.feeds, plain.numerics)
-    strict, _ = attempt(backend, trial.sample, trial.feeds, band, trial.siblings)
+    strict, _ = attempt(backend, trial.sample, trial.feeds, band, trial.siblings, subject.dataset.reading)
     if not strict.failure:
         strict = replace(strict, siblings={**trial.siblings, backend.id: strict.outputs})
     return Run(backend, strict)

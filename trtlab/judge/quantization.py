@@ -55,6 +55,10 @@ class Quantization(ABC):
         """The outputs with all other units quantised."""
         return self.interpreter.run(feeds, hook=self.hook(self.units.keys() - set(in_float)))
 
+    def meets_target(self, in_float: Collection[str] = ()) -> bool:
+        """With all other units quantised, and held against the float model."""
+        return self.yardstick.reaches(lambda feeds: self.run(feeds, in_float))
+
     @functools.cached_property
     def ranked(self) -> dict[tuple[str, ...], Cost]:
         """All units, the costliest first. Those that cost little may stand in groups."""
@@ -83,7 +87,9 @@ class Quantization(ABC):
         layers = [LayerCost(walk.name_of(self.units[name]), self._kind(name), *cost) for name, cost in alone]
         pairs = {name: cost.error for name, cost in alone if isinstance(self, ByPairs)}
         own, yardstick = self._whole[1][1], self.yardstick
-        return QuantizationLoss(own, engine, pairs, yardstick.metric, yardstick.samples, values, layers, ranges)
+        return QuantizationLoss(
+            own, engine, pairs, yardstick.metric, yardstick.samples, values, layers, ranges, yardstick.in_points
+        )
 
 
 class ByScales(Quantization):

@@ -24,12 +24,14 @@ from trtlab.graph import walk
 from trtlab.graph.prepare import prepare
 from trtlab.graph.retype import precision_of, retype
 from trtlab.judge.calibration import Calibration
+from trtlab.judge.dataset import Dataset
 from trtlab.judge.source import Source
 from trtlab.quantize.emulation import Int8Emulation
 from trtlab.quantize.qdq import has_qdq
 from trtlab.result import ModelSummary, Note
 from trtlab.runners.contract import BuildOptions, Ranges
 from trtlab.runners.profile import profile_for
+from trtlab.tasks.reading import keep_chosen
 
 if TYPE_CHECKING:
     from trtlab.export.exporter import Exported
@@ -122,6 +124,7 @@ class Subject:
         if key not in self._facts:
             # A graph that was only widened computes what the reference does.
             self._facts[key] = GraphFacts.of(graph, numerics, None if numerics.format == "fp32" else self.graph)
+            keep_chosen(self._facts[key], self.case.outputs)
         return self._facts[key]
 
     @functools.cached_property
@@ -142,6 +145,11 @@ class Subject:
     def inputs(self) -> list[Spec]:
         """The graph's."""
         return walk.input_specs(self.graph)
+
+    @functools.cached_property
+    def dataset(self) -> Dataset:
+        """How the outputs are read and measured. Raises InputError for labels or settings that do not fit."""
+        return Dataset(self)
 
     @property
     def is_dynamic(self) -> bool:
@@ -178,7 +186,10 @@ class Subject:
         if self.torch and self.torch_is_reference:
             from trtlab.compare.torch_emulation import TorchEmulation
 
-            return Band(TorchEmulation(self.torch.model, feeds, facts.precision), numerics, self.tolerance)
+            emulation = TorchEmulation(self.torch.model, feeds, facts.precision)
+            keep_chosen(emulation.facts, self.case.outputs)
+            return Band(emulation, numerics, self.tolerance)
+        keep_chosen(facts, self.case.outputs)
         return self._emulated_band(facts, feeds, numerics)
 
     @property

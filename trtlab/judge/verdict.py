@@ -158,7 +158,8 @@ def _broken_summary(subject: Subject, chain: Chain, link: Link) -> str:
     if not link.comparisons:
         return "The ONNX export cannot run on an input that PyTorch takes."
     if problem := next((item.problem for item in link.comparisons if item.level == "outside" and item.problem), None):
-        return f"{who} a wrong result: an output {problem}."
+        is_readable = link.overall or any(effect.boxes for effect in link.effects)
+        return f"{who} a wrong result: an output {problem}. {_effect(link) if is_readable else ''}".strip()
     beyond = "your tolerance" if subject.tolerance else "what rounding explains"
     return f"{who} a wrong result ({_error(link)}), beyond {beyond}. {_effect(link)}"
 
@@ -172,6 +173,12 @@ def _effect(link: Link) -> str:
     pairs = zip(link.comparisons, link.effects, strict=True)
     effect = max(pairs, key=lambda pair: (LEVELS.index(pair[0].level), pair[1].changed > 0, pair[0].ratio))[1].summary
     if len(link.ratios) < 2:
-        return effect
-    wrong = f"; {sum(ratio > 1 for ratio in link.ratios)} of them are outside the band" if link.broken else ""
-    return f"{effect} That is in the sample with the largest error of {len(link.ratios)}{wrong}."
+        return f"{effect} {link.overall or ''}".strip()
+    wrong = sum(ratio > 1 for ratio in link.ratios)
+    if link.overall and not link.broken:
+        return link.overall
+    count = (
+        f"{wrong:,} of the {len(link.ratios):,} samples {'is' if wrong == 1 else 'are'} outside the band. "
+        * link.broken
+    )
+    return f"{link.overall or ''} {count}Where the error is largest, {effect[0].lower()}{effect[1:]}".strip()

@@ -26,7 +26,7 @@ class Yardstick:
     """`subject` has the float model."""
 
     def __init__(self, subject: Subject) -> None:
-        self._subject, facts = subject, subject.facts(subject.native)
+        self.subject, facts = subject, subject.facts(subject.native)
         self.reference = facts.reference
         # After a choice a slight error looks huge, so there the scores before it are measured.
         scores = [name for node in facts.decisions for name in decisions.score_names(node)]
@@ -43,31 +43,61 @@ class Yardstick:
             sizes.append(_NODE_WORK + sum(getattr(array, "size", 0) for array in results))
             return results
 
-        self._expected[0] = self.reference.run(self._subject.samples.first, self.wanted, count)
+        self._expected[0] = self.reference.run(self.subject.samples.first, self.wanted, count)
         return max(1, sum(sizes))
 
     @functools.cached_property
     def samples(self) -> int:
         """How many are measured on."""
-        return min(len(self._subject.samples), _MOST_SAMPLES, max(2, _MEASURING_WORK // self.work))
+        return min(self.subject.samples.given, _MOST_SAMPLES, max(2, _MEASURING_WORK // self.work))
 
-    @functools.cached_property
+    @property
     def metric(self) -> str:
         """What the page calls the case's metric."""
-        score = self.score(self.reference.run, 1)
-        return score.metric if score.labelled else f"{score.metric} against the float model"
+        return self.subject.dataset.metric.words + ("" if self.subject.dataset.labelled else " against the float model")
+
+    @property
+    def in_points(self) -> bool:
+        """Whether the metric runs from 0 to 1."""
+        return self.subject.dataset.metric.is_share
 
     def change(self, before: float, after: float) -> str:
         """As part of a sentence."""
-        return f"the {self.metric} goes from {before:.3f} to {after:.3f}"
+        return f"the {self.metric} goes from {self._shown(before)} to {self._shown(after)}"
+
+    def told(self, run: dataset.Run) -> str:
+        """The metric, as part of a sentence."""
+        plain = f", and {self._shown(self._in_float)} in float" if self.subject.dataset.labelled else ""
+        return f"the {self.metric} is {self._shown(self.score(run).value)}{plain}"
+
+    def reaches(self, run: dataset.Run) -> bool:
+        """Whether it meets the case's target, as far as these samples tell."""
+        if not self.subject.dataset.has_target:
+            return dataset.reaches(self.subject, run, self.samples)
+        return self._in_float - self.score(run).value <= self._leeway
+
+    @functools.cached_property
+    def _in_float(self) -> float:
+        return self.score(self.reference.run).value
+
+    @functools.cached_property
+    def _leeway(self) -> float:
+        """What may be lost. The target is for all samples, of which these may be harder or easier ones."""
+        best = (
+            dataset.measure(self.subject, self.reference.run).value if self.subject.dataset.labelled else self._in_float
+        )
+        return best - float(str(self.subject.case.target).partition("=")[2])
+
+    def _shown(self, value: float) -> str:
+        return f"{100 * value:.1f}" if self.in_points else f"{value:.4g}"
 
     def score(self, run: Callable[[Tensors], Tensors], samples: int | None = None) -> Score:
         """The case's metric."""
-        return dataset.measure(self._subject, run, samples or self.samples)
+        return dataset.measure(self.subject, run, samples or self.samples)
 
     def error(self, hook: Hook) -> float:
         """The relative error of the float model under `hook`."""
-        runs = ((index, self._subject.samples[index]) for index in range(self.samples))
+        runs = ((index, self.subject.samples[index]) for index in range(self.samples))
         return _overall([self._error(index, self._run(self.reference, feeds, hook)) for index, feeds in runs])
 
     def both(self, interpreter: Interpreter, hook: Hook | None, samples: int | None = None) -> tuple[float, float]:
@@ -89,7 +119,7 @@ class Yardstick:
 
     def _error(self, index: int, tensors: Tensors) -> float:
         if index not in self._expected:
-            self._expected[index] = self.reference.run(self._subject.samples[index], self.wanted)
+            self._expected[index] = self.reference.run(self.subject.samples[index], self.wanted)
         return relative_error(tensors, self._expected[index])
 
 

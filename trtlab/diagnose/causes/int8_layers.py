@@ -39,6 +39,8 @@ def explain(evidence: Evidence) -> Diagnosis:
     if evidence.trial.failure or not (is_fresh or calibration.given) or (is_fresh and build.numerics.typing != "weak"):
         return Diagnosis()
     live = is_fresh and build.runner.can_run
+    if evidence.subject.tolerance:  # a layer that only rounds would be blamed for missing it
+        return Diagnosis()
     if live and strict and not strict.is_right:  # the fault is not INT8's
         return Diagnosis()
     is_sound = calibration.is_sound(calibration.cache)

@@ -16,7 +16,7 @@ from trtlab.compare.noise import Arithmetic
 from trtlab.diagnose.minimize import minimize
 from trtlab.errors import InputError
 from trtlab.fix.problem import Candidate, Problem
-from trtlab.fix.verify import is_right
+from trtlab.fix.verify import holds
 from trtlab.graph import provenance, walk
 from trtlab.graph.retype import is_half, retype
 from trtlab.runners.contract import BuildOptions, EngineFailure
@@ -100,11 +100,11 @@ def _works(problem: Problem, names: list[str]) -> bool:
     with suppress(EngineFailure, InputError):
         if not problem.live:
             facts = GraphFacts(_mixed(problem, names), problem.subject.graph)
-            return is_right(problem, facts, problem.feeds, _emulated(facts, problem.feeds))
+            return holds(problem, facts, lambda feeds: _emulated(facts, feeds), [problem.feeds])
         graph, options = _to_build(problem, names)
         facts = GraphFacts.of(graph, options.numerics, problem.subject.graph)
         with closing(problem.engine_of(graph, options)) as engine:
-            return is_right(problem, facts, problem.feeds, engine.run(problem.feeds))
+            return holds(problem, facts, engine.run, [problem.feeds])
     return False
 
 
