@@ -36,7 +36,7 @@ def test_flag_names_and_trtexec_shapes_round_trip():
     ("values", "words"),
     [
         ({"precison": "fp16"}, "Did you mean precision"),
-        ({"precision": "int8"}, "fp32, fp16, bf16"),
+        ({"precision": "int4"}, "fp32, fp16, bf16"),
         ({"atol": -1}, "0 or more"),
         ({"opset": 17.5}, "whole number"),
         ({"fix": "maybe"}, "true or false"),

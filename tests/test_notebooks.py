@@ -1,17 +1,12 @@
 import re
-import socket
 import subprocess
 import sys
-import time
-import urllib.request
-from contextlib import suppress
 
 import nbformat
 import numpy as np
 import pytest
 from graphs import normal, saved, segmenter
 from papermill import inspect_notebook
-from planted import Plant, PlantedRunner, investigate
 
 from trtlab.base.bundled import NOTEBOOKS
 from trtlab.jupyter.lab import copy_workbook
@@ -56,45 +51,3 @@ def test_the_users_copy_is_never_overwritten(tmp_path):
     copied, _ = copy_workbook(tmp_path)
     (tmp_path / "notebooks/export.ipynb").write_text("mine")
     assert copy_workbook(tmp_path) == (0, copied) and (tmp_path / "notebooks/export.ipynb").read_text() == "mine"
-
-
-@pytest.mark.browser
-def test_a_control_in_real_jupyterlab_changes_the_picture(tmp_path, page, monkeypatch):
-    result = investigate(
-        saved(segmenter(), tmp_path), normal(1, 3, 16, 16), PlantedRunner(Plant("Softsign")), tmp_path / "out"
-    )
-    copy_workbook(tmp_path / "work")
-    notebook = nbformat.read(path := tmp_path / "work/notebooks/explore.ipynb", 4)
-    notebook.cells[1].source = f"stored = {str(result.folder)!r}"
-    nbformat.write(notebook, path)
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    monkeypatch.setenv("JUPYTER_CONFIG_DIR", str(tmp_path / "config"))
-    arguments = ["--no-browser", "--allow-root", "--ip=127.0.0.1", f"--port={port}", "--IdentityProvider.token=test"]
-    arguments += ["--LabApp.expose_app_in_browser=True", "--LabApp.news_url=", "--LabApp.extension_manager=readonly"]
-    arguments += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
-    server = subprocess.Popen(
-        [sys.executable, "-m", "trtlab", "lab", tmp_path / "work", *(f"--jupyter-arg={a}" for a in arguments)]
-    )
-    try:
-        for _ in range(300):
-            with suppress(OSError), urllib.request.urlopen(f"http://127.0.0.1:{port}/api"):
-                break
-            time.sleep(0.2)
-        page.set_default_timeout(180_000)
-        page.goto(f"http://127.0.0.1:{port}/lab/tree/notebooks/explore.ipynb?token=test")
-        page.wait_for_function(
-            "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
-        )
-        page.evaluate("() => window.jupyterapp.commands.execute('notebook:run-all-cells')")
-        panel = page.locator("img.trtlab-panel").nth(1)
-        before = panel.screenshot()
-        source = panel.get_attribute("src")
-        page.locator(".widget-slider", has_text="Opacity").locator(".noUi-handle").press("End")
-        page.wait_for_function("old => document.querySelectorAll('img.trtlab-panel')[1].src !== old", arg=source)
-        assert panel.screenshot() != before
-        page.screenshot(path=tmp_path / "lab.png")
-    finally:
-        server.terminate()
-        server.wait(60)

@@ -2,10 +2,9 @@
 
 import shlex
 
-import numpy as np
 import pytest
 from graphs import graph, normal, saved, segmenter
-from planted import compute, investigate
+from planted import investigate
 
 from trtlab import Case, InputError
 from trtlab.base.numerics import Numerics
@@ -84,18 +83,6 @@ def test_a_flag_that_is_not_honoured_is_named(tmp_path):
     flags = "--versionCompatible --sparsity=force --timingCacheFile=t.cache --verbose"
     result = investigate(saved(segmenter(), tmp_path), normal(1, 3, 16, 16), trtexec=flags)
     assert "not honoured: --versionCompatible, --timingCacheFile, --sparsity=force." in " ".join(result.caveats)
-
-
-def test_an_engine_without_int8_does_not_speak_for_one_with_it(tmp_path):
-    result = investigate(saved(segmenter(), tmp_path), normal(1, 3, 16, 16), trtexec="--int8")
-    assert result.verdict == "incomplete" and "INT8" in result.summary
-
-
-def test_outputs_of_a_calibrated_engine_are_not_blamed_for_its_rounding(tmp_path):
-    x = normal(1, 3, 16, 16)
-    coarse = compute(segmenter(), [], {"x": np.round(x * 32) / 32}, True)
-    result = investigate(saved(segmenter(), tmp_path), x, observed=coarse, trtexec="--int8 --calib=c.cache")
-    assert result.verdict == "incomplete" and "INT8" in result.summary
 
 
 def test_flags_that_change_nothing():

@@ -42,9 +42,11 @@ class Case:
     inputs: tuple[Source, ...] = _setting(parse.sources, "[NAME=]FILE or folder of samples; random if absent", (), True)
     observed: tuple[Source, ...] = _setting(parse.sources, "[NAME=]FILE with outputs from your deployment", (), True)
     engine: str | None = _setting(parse.text, "your saved engine, to compare with a fresh build")
-    precision: str | None = _setting(parse.choice("fp32", "fp16", "bf16"), "fp32, fp16 or bf16; default: the model's")
+    precision: str | None = _setting(
+        parse.choice("fp32", "fp16", "bf16", "int8"), "fp32, fp16, bf16 or int8; default: the model's"
+    )
     fix: bool = _setting(parse.boolean, "search for a verified workaround", False)
-    target: str | None = _setting(parse.target, "what a fix must reach: iou=0.99, top1=1 or max-error=0.01")
+    target: str | None = _setting(parse.target, "what a fix must reach: iou=0.99, top1=1, map=0.37, max-error=0.01")
     name: str | None = _setting(parse.text, "the report's title")
     private: bool = _setting(parse.boolean, "keep your data and names out of the page and the reproducer", False)
 
@@ -82,7 +84,8 @@ class Case:
     seed: int = _setting(parse.number(0, 2**32 - 1, whole=True), "seed of random inputs", 0)
 
     task: str | None = _setting(
-        parse.choice("mask", "keypoints", "scores", "tensor"), "mask, keypoints, scores or tensor; default: by shape"
+        parse.choice("mask", "boxes", "keypoints", "scores", "tensor"),
+        "mask, boxes, keypoints, scores or tensor; default: by shape",
     )
     atol: float | None = _setting(parse.number(0), "judge by this absolute tolerance in place of the band")
     rtol: float | None = _setting(parse.number(0), "judge by this relative tolerance in place of the band")
@@ -96,6 +99,16 @@ class Case:
     )
     time_limit: float | None = _setting(parse.number(0, 1e6), "seconds for everything after the verdict")
     deployed: str | None = _setting(parse.text, "the .onnx file that TensorRT really got; the model is its source")
+    calibration: str | None = _setting(parse.text, "your INT8 calibration cache, or samples; default: the inputs")
+
+    labels: Source | None = _setting(parse.labels, "ground truth: PNG masks, COCO JSON, YOLO text, a CSV or folders")
+    metric: parse.Function | None = _setting(parse.metric, f"{', '.join(parse.METRICS)} or file.py:name")
+    threshold: float | None = _setting(parse.number(-1e9, 1e9), "the score at which a box, pixel or class counts")
+    class_names: str | tuple[str, ...] | None = _setting(parse.class_names, "a file of them, or names with commas")
+    outputs: tuple[str, ...] = _setting(parse.names, "the outputs that matter, with commas; default: all", ())
+    postprocess: parse.Function | None = _setting(
+        parse.function, "file.py:name, from outputs to masks, boxes or scores"
+    )
 
     @classmethod
     def of(cls, values: Mapping[str, Any], base: Path | None = None) -> Case:
@@ -132,9 +145,12 @@ class Case:
 
     def files(self) -> list[Path]:
         """Every file and folder that the case names."""
-        named = [self.model_file, self.engine, self.weights, self.deployed, *self.plugins]
+        named = [self.model_file, self.engine, self.weights, self.deployed, self.calibration, *self.plugins]
         named += [source.value for source in self.inputs + self.observed if isinstance(source.value, str)]
         named += [self.trtexec] if self.trtexec and is_file(self.trtexec) else []
+        read = (self.labels and self.labels.value, self.class_names)
+        named += [item for item in read if isinstance(item, str)]
+        named += [parse.function_file(self.metric), parse.function_file(self.postprocess)]
         return [Path(path) for path in named if path]
 
     def to_dict(self) -> dict[str, Any]:
@@ -169,9 +185,14 @@ class Case:
             engine=anchor(self.engine),
             weights=anchor(self.weights),
             deployed=anchor(self.deployed),
+            calibration=anchor(self.calibration),
             plugins=tuple(str(Path(anchor(path)).absolute()) for path in self.plugins),
             inputs=tuple(Source(source.name, anchor(source.value)) for source in self.inputs),
             observed=tuple(Source(source.name, anchor(source.value)) for source in self.observed),
+            labels=self.labels and Source(None, anchor(self.labels.value)),
+            metric=anchor(self.metric) if parse.function_file(self.metric) else self.metric,
+            class_names=anchor(self.class_names),
+            postprocess=anchor(self.postprocess),
         )
 
     def _check(self) -> None:
@@ -185,6 +206,8 @@ class Case:
             raise InputError(f"{self.model.__name__} is a class. Give an instance: {self.model.__name__}().eval().")
         if self.model_file and self.model_file.suffix.lower() in (".yaml", ".yml"):
             raise InputError(f"{self.model} is a file of cases. Run it with `trtlab batch`.")
+        if self.labels and not self.inputs:
+            raise InputError("labels are for your samples, and none was given. Add --input FOLDER.")
         if self.model_args and not self.factory:
             raise InputError("model_args are for a file.py:factory model. Remove them, or name a factory.")
         for name in ("weights", "opset", "dynamic_axes"):
@@ -224,10 +247,12 @@ def setting_name(key: Any) -> str:
 def _plain(item: Field[Any], value: Any) -> Any:
     if item.name == "model":
         return value if isinstance(value, str) else f"({type(value).__name__} in memory)"
+    if callable(value):
+        return "(a function in memory)"
     if item.metadata["parse"] is parse.shapes:
         return parse.shapes_text(value)
     if item.metadata["parse"] is parse.axes:
         return {name: list(dims) for name, dims in value.items()}
     if isinstance(value, tuple):
         return [str(entry) if isinstance(entry, Source) else entry for entry in value]
-    return value
+    return str(value) if isinstance(value, Source) else value

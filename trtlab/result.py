@@ -146,6 +146,23 @@ class ClassOverlap:
 
 
 @dataclass(frozen=True)
+class BoxChange:
+    """A box that differs at the threshold. `label` and `corners` are the reference's, unless it is new."""
+
+    kind: Literal["lost", "new", "moved", "relabelled"]
+    label: int
+    corners: list[float]
+    # In the reference, and in the backend. None where it has no such box at any score.
+    score: float | None
+    new_score: float | None
+    new_label: int | None = None
+    new_corners: list[float] | None = None
+    iou: float | None = None
+    # Of the batch.
+    row: int = 0
+
+
+@dataclass(frozen=True)
 class Effect:
     """What a difference does to the task."""
 
@@ -158,6 +175,40 @@ class Effect:
     near_ties: int | None = None
     classes: list[ClassOverlap] = field(default_factory=list)
     blobs: list[Blob] = field(default_factory=list)
+    boxes: list[BoxChange] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class DatasetScores:
+    """A metric over all samples, by backend. Higher is better, and intervals are at 95%."""
+
+    metric: str
+    values: dict[str, float]
+    words: str = ""
+    # It runs from 0 to 1, and is shown in points.
+    is_share: bool = True
+    # Against labels; otherwise it is agreement with the reference.
+    labelled: bool = False
+    images: int = 0
+    intervals: dict[str, list[float]] = field(default_factory=dict)
+    # The interval of what each loses against the reference.
+    losses: dict[str, list[float]] = field(default_factory=dict)
+    classes: dict[str, dict[int, float]] = field(default_factory=dict)
+    by_sample: dict[str, list[float]] = field(default_factory=dict)
+
+    def shown(self, value: float) -> str:
+        """In points, or as it is."""
+        return f"{round(100 * value, 1) + 0:.1f}" if self.is_share else f"{value:.4g}"
+
+    def judgement(self, backend: str, is_source: bool = False) -> str:
+        """Whether other samples of the same kind would show the difference from the reference too."""
+        if backend not in self.losses:
+            return "on too few images to tell from chance"
+        low, high = self.losses[backend]
+        if low <= 0 <= high:
+            return "which may be chance"
+        # Where the reference's graph was made from the backend's, it is the reference that loses.
+        return "a real gain" if (low > 0) == is_source else "a real loss"
 
 
 @dataclass
@@ -176,6 +227,8 @@ class Link:
     # For each sample in turn.
     ratios: list[float] = field(default_factory=list)
     errors: list[float] = field(default_factory=list)
+    # What it does to the task over all samples.
+    overall: str | None = None
 
     @property
     def kind(self) -> BackendKind:
@@ -290,14 +343,46 @@ class ShapeTrial:
 
 
 @dataclass(frozen=True)
+class LayerCost:
+    """What it costs to quantise one layer and no other: of the metric, and as the outputs' relative error."""
+
+    node: str
+    op: str
+    loss: float
+    error: float
+
+
+@dataclass(frozen=True)
+class TensorRange:
+    """A tensor's magnitudes on the samples, against the largest that its scale can hold."""
+
+    tensor: str
+    limit: float
+    peak: float
+    # The share of its values, zeros aside, that lie beyond the limit.
+    clipped: float
+    # The share in each of some equal bins from zero to the peak.
+    histogram: list[float]
+
+
+@dataclass(frozen=True)
 class QuantizationLoss:
-    """Relative errors: of the Q/DQ graph against the float graph, of the engine against the Q/DQ graph, and of
-    the costliest pairs alone, by DequantizeLinear node.
+    """Relative errors: of the quantised graph against the float graph, of the engine against the quantised one, and
+    of the costliest Q/DQ pairs alone, by DequantizeLinear node.
     """
 
     own: float
     engine: float | None
     pairs: dict[str, float]
+    # The metric on that many samples, in float and under each emulated quantisation.
+    metric: str = ""
+    samples: int = 0
+    values: dict[str, float] = field(default_factory=dict)
+    # The costliest first, and the tensors whose scales fit worst.
+    layers: list[LayerCost] = field(default_factory=list)
+    ranges: list[TensorRange] = field(default_factory=list)
+    # Whether the metric runs from 0 to 1, and is shown in points.
+    in_points: bool = True
 
 
 @dataclass
@@ -373,13 +458,15 @@ class Result(Displayable):
     environment: dict[str, str] = field(default_factory=dict)
     seconds: dict[str, float] = field(default_factory=dict)
     format: int = FORMAT
-    # By sample and backend. Besides the backends there are `input`, `allowed` (the band), `seen` (what the
-    # network really got) and `layer-error` (a map for each node). Stored beside result.json, not in it.
+    # By sample and backend. Besides the backends there are `input`, `allowed` (the band), `labels`, `seen` (what
+    # the network really got) and `layer-error` (a map for each node). Stored beside result.json, not in it.
     tensors: dict[tuple[int, str], Tensors] = field(default_factory=dict, repr=False)
     folder: Path | None = field(default=None, repr=False)
     own_words: OwnWords = field(default_factory=OwnWords)
     # `engine` and `environment` are those of the first that is wrong or, if none is, of the first.
     installations: list[Installation] = field(default_factory=list)
+    dataset: DatasetScores | None = None
+    class_names: dict[int, str] = field(default_factory=dict)
 
     @property
     def exit_status(self) -> int:

@@ -48,7 +48,7 @@ def _far_machine(via: str, library: str | None) -> dict[str, str]:
 
 def _files(case: Case) -> Iterator[Path]:
     for path in case.files():
-        yield from sorted(file for file in path.iterdir() if file.is_file()) if path.is_dir() else [path]
+        yield from sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
     for graph in filter(None, [case.model if case.is_onnx else None, case.deployed]):
         from trtlab.formats.onnx_model import external_files
 

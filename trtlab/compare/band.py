@@ -78,7 +78,7 @@ class Band:
         return cls(GraphEmulation(GraphFacts.of(model, numerics, reference), feeds), numerics)
 
     def under(self, numerics: Numerics) -> Band:
-        """For numerics that differ only in TF32. The two bands share their work."""
+        """For numerics that differ only in TF32 or INT8. The two bands share their work."""
         twin = copy.copy(self)
         twin.numerics = numerics
         return twin
@@ -91,7 +91,8 @@ class Band:
     @property
     def arithmetic(self) -> Arithmetic:
         """The part of the numerics that this graph can use."""
-        return Arithmetic(self.numerics.tf32 and self.facts.has_products, self.facts.precision != "fp32")
+        steps = self.facts.quantizes or (self.numerics.int8 and isinstance(self.emulation, GraphEmulation))
+        return Arithmetic(self.numerics.tf32 and self.facts.has_products, self.facts.precision != "fp32", steps)
 
     def judge(self, observed: Tensors, slack: Tensors | None = None, slight: float = 1.0) -> Judgement:
         """Judges the outputs that `observed` holds. `slack` is what printing them may have lost.
@@ -226,12 +227,17 @@ class _Envelope:
         least = 0 if self._arithmetic == Arithmetic() else _DRAWS[0]
         for draws in [count for count in (0, *_DRAWS) if least <= count <= most_draws]:
             self.grow(draws)
-            ratio = measure.ratio_of(error, self.spread(name))
+            ratio = measure.ratio_of(self._telling(name, error), self.spread(name))
             if ratio <= 1:
                 break
             if self._draws >= _DRAWS[0] and (ratio <= slight or self._is_beyond_doubt(name, error, ratio)):
                 break
         return ratio
+
+    def _telling(self, name: str, error: np.ndarray) -> np.ndarray:
+        if not self._arithmetic.steps or name not in self._peaks:
+            return error
+        return measure.without_rare(error, self.spread(name), self._emulation.expected[name])
 
     def _is_beyond_doubt(self, name: str, error: np.ndarray, ratio: float) -> bool:
         """A few draws may fall far short for some elements by chance, but not for a crowd of them."""

@@ -12,7 +12,7 @@ from trtlab.runners.cpu.reference import Compute
 
 RANKINGS = {"TopK", "ArgMax", "ArgMin"}
 THRESHOLDS = {"Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal", "Floor", "Ceil", "Round", "Sign"}
-THRESHOLDS |= {"NonZero", "NonMaxSuppression", "Hardmax", "QuantizeLinear"}
+THRESHOLDS |= {"NonZero", "NonMaxSuppression", "Hardmax"}
 # Their outputs are lists of rows, whose number and order can change.
 SELECTIONS = {"NonZero", "NonMaxSuppression", "Compress", "Unique", "TopK"}
 _RESHAPES = {"Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice"}
@@ -33,7 +33,7 @@ def is_decision(node: ir.Node) -> bool:
 
 def score_names(node: ir.Node) -> list[str]:
     """The tensors that the choice is made on."""
-    count = 1 if node.op_type in RANKINGS or node.op_type == "QuantizeLinear" else 2
+    count = 1 if node.op_type in RANKINGS else 2
     return [walk.name_of(value) for value in node.inputs[:count] if value is not None]
 
 
@@ -43,8 +43,7 @@ def pinned(node: ir.Node, arguments: list[Any], compute: Compute, choice: list[A
         return [np.take_along_axis(arguments[0], choice[1], walk.attribute(node, "axis", -1)), choice[1]]
     if node.op_type == "MaxPool":
         return [compute(arguments)[0], choice[1]]
-    # Noise that survives quantisation is part of the band, not a tie.
-    return compute(arguments) if node.op_type in ("QuantizeLinear", "TopK") else choice
+    return compute(arguments) if node.op_type == "TopK" else choice
 
 
 def rival_count(node: ir.Node, scores: np.ndarray, play: list[Any], choice: list[Any]) -> int:

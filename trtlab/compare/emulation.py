@@ -42,6 +42,8 @@ class Facts:
     has_products = True
     # The engine's weights are rounded copies of the reference's.
     converted = False
+    # It has QuantizeLinear nodes, which make a whole step of the least rounding.
+    quantizes = False
     # Outputs that depend on a choice; of those, the ones that list chosen rows, and that sum over choices.
     decided: Set[str] = frozenset()
     listed: Set[str] = frozenset()
@@ -98,12 +100,10 @@ class GraphFacts(Facts):
         self.folded = set(walk.values_by_name(graph)) - varying
         live = walk.ancestors(graph, self.dtypes)
         self.decisions = [n for n in live if decisions.is_decision(n) and varying & set(decisions.score_names(n))]
-        chosen = set(self.decisions)
-        self.decided = walk.downstream(graph, chosen.__contains__)
+        self.choices = set(self.decisions)
+        self.quantizes = any(node.op_type == "QuantizeLinear" and node.outputs[0].name in varying for node in live)
+        self.decided = self.flipped = flipped = walk.downstream(graph, self.choices.__contains__)
         self.listed = walk.downstream(graph, lambda node: node.op_type in decisions.SELECTIONS) & self.decided
-        # Quantising is a decision too, but its steps are small enough to count as noise.
-        self.choices = {node for node in chosen if node.op_type != "QuantizeLinear"}
-        self.flipped = flipped = walk.downstream(graph, self.choices.__contains__)
         summing = {node for node in graph if node.op_type in COMPOUND or node.op_type in PRODUCTS}
         self.blended = walk.downstream(graph, lambda n: n in summing and any(v.name in flipped for v in walk.reads(n)))
         factors = [walk.name_of(value) for node in graph if node.op_type in PRODUCTS for value in walk.reads(node)]

@@ -18,6 +18,7 @@ _SLICE_ELEMENTS = 8
 # beside far larger coordinates, so they get no more of it than an approximated activation loses.
 _QUIETEST_SHARE, _ACTIVATION_ERROR = 0.05, 2.0**-15
 _GAP_OCTAVES = 5
+_RARE = 0.002
 # Values within this many octaves of each other are of one magnitude.
 _PEER_OCTAVES = 2
 _BLOCK = 2**20
@@ -101,6 +102,14 @@ def ratio_of(error: np.ndarray, spread: np.ndarray) -> float:
         worst = max(worst, math.sqrt(scaled.mean(others).max()) / SLICE_FACTOR)
     whole = WHOLE_FACTOR + (ELEMENT_FACTOR - WHOLE_FACTOR) / math.sqrt(error.size)
     return max(worst, math.sqrt(scaled.mean()) / whole)
+
+
+def without_rare(error: np.ndarray, spread: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """INT8 tips a few saturated values that no draw did. They may err as much as any value of their kind."""
+    beyond, is_score = error > SLICE_FACTOR * spread, np.abs(expected) <= 1
+    largest = np.where(is_score, spread.max(initial=0, where=is_score), spread.max(initial=0, where=~is_score))
+    rare = beyond & (error <= 2 * largest)
+    return np.where(rare, np.float32(0), error) if np.count_nonzero(rare) <= _RARE * error.size else error
 
 
 def relative_norm(error: np.ndarray, expected: np.ndarray) -> float:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import zlib
 from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
@@ -47,14 +48,18 @@ _FP32_SUM_TERMS, _FP32_LEAST_GAIN = 150, 2.5
 # FP16 tensor cores may keep the running sum in FP16, rounding it after every 16 products. That error equals
 # the operands' own rounding at this many terms, and grows with the square root.
 _FP16_SUM_TERMS = 64
+# Integer kernels fold scales and biases together, which moves a value by up to such a share of a quantiser's step.
+_STEP_SHARES = (1 / 32, 1 / 8)
 
 
 @dataclass(frozen=True)
 class Arithmetic:
-    """What an engine may do. With neither, it is plain FP32."""
+    """What an engine may do. With none of these, it is plain FP32."""
 
     tf32: bool = False
     halves: bool = False
+    # Tensors are quantised, by Q/DQ nodes or by a calibration's scales.
+    steps: bool = False
 
 
 class Noise:
@@ -74,6 +79,8 @@ class Noise:
 
     def __call__(self, node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
         """Computes the node, rounding on the way."""
+        if node.op_type == "QuantizeLinear" and self.arithmetic.steps and self._varies(node):
+            return compute(self._off_the_grid(node, arguments))
         half = self._half_format(node)
         if _is_exact(node, half) or not (half or self._varies(node)):
             return compute(arguments)
@@ -103,6 +110,13 @@ class Noise:
         # Whole numbers are exact. The rest stays positive, since a root may follow.
         rest = np.abs(self._round(operand, bits) - operand)
         return np.where(cancelled & (operand != np.rint(operand)), rest, result)
+
+    def _off_the_grid(self, node: ir.Node, arguments: list[Any]) -> list[Any]:
+        """Two draws in a row move a tensor up and down, so that between them they flip every value near a step."""
+        values, scale = arguments[:2]
+        sign = (-1) ** (self.draw + zlib.crc32(walk.name_of(node).encode()))
+        shift = sign * self._random.uniform(*_STEP_SHARES) * float(scale.min())
+        return [np.asarray(values + values.dtype.type(shift)), *arguments[1:]]
 
     def _product_operands(self, node: ir.Node, arguments: list[Any], half: str | None) -> list[Any]:
         terms = _terms(node, arguments)
@@ -158,6 +172,8 @@ def _is_exact(node: ir.Node, half: str | None) -> bool:
         return half is None and not any(
             value is not None and value.dtype == ir.DataType.DOUBLE for value in node.inputs
         )
+    if node.op_type == "DequantizeLinear":
+        return half is None
     if node.op_type in ("Resize", "Upsample"):
         return walk.attribute(node, "mode", "nearest") == "nearest"
     if node.op_type in ("ScatterND", "ScatterElements"):

@@ -6,12 +6,14 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from trtlab.diagnose.causes import (
+    bad_calibration,
     baked_trace,
     caller,
     engine_nodes,
     exporter_lowering,
     exporter_optimizer,
     graph_rewrite,
+    int8_layers,
     kernel_choice,
     kit_nodes,
     number_range,
@@ -41,11 +43,14 @@ CAUSES: tuple[tuple[Callable[[Evidence], Diagnosis], tuple[BackendKind, ...]], .
     (same_as_engine.explain, ("engine-file", "observed")),
     (training_graph.explain, ("tensorrt",)),
     (number_range.explain, ("tensorrt", "engine-file", "observed")),
+    (bad_calibration.explain, ("tensorrt", "engine-file", "observed")),
+    (int8_layers.explain, ("tensorrt", "engine-file", "observed")),
     (kit_nodes.explain, ("tensorrt", "strict")),
     (engine_nodes.explain, ("tensorrt", "strict")),
     (kernel_choice.explain, ("tensorrt", "strict")),
     (stale_buffer.explain, ("observed",)),
     (caller.explain, ("observed",)),
+    (bad_calibration.guess, ("engine-file", "observed")),
     (stale_engine.explain, ("engine-file",)),
     (recorded_operator.explain, ("engine-file", "observed")),
     # After the operators' variants, since an overflow or a wrong padding also gives zeros.

@@ -16,6 +16,7 @@ from trtlab.compare.band import Band, Judgement
 from trtlab.errors import InputError, NoReference
 from trtlab.feed.synthetic import resized
 from trtlab.graph import cut, walk
+from trtlab.quantize.emulation import band_for
 from trtlab.runners.contract import Builder, BuildOptions, EngineFailure, run_once
 from trtlab.runners.cpu.trace import Trace
 from trtlab.runners.profile import ranges_of
@@ -39,7 +40,7 @@ class Piece:
     @functools.cached_property
     def band(self) -> Band:
         """Of the piece on its own feeds."""
-        return Band.of(self.model, self.feeds, self.options.numerics)
+        return band_for(self.model, self.feeds, self.options)
 
     def work_ahead(self) -> None:
         """The slow part of judging a large piece, which needs no engine."""

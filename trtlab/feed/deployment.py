@@ -47,6 +47,7 @@ class Deployment:
         free = {name: value for name, value in wanted.items() if getattr(case, name) == getattr(blank, name)}
         free["plugins"] = (*case.plugins, *map(_plugin_path, wanted.get("plugins", ())))
         overruled = [name for name, value in wanted.items() if name not in free and getattr(case, name) != value]
+        overruled = [name for name in overruled if getattr(case, name) != "int8"]  # which comes on top of FP16
         notes = [Note(f"Your setting of {name} takes the place of the trtexec command's.") for name in overruled]
         return cls(replace(case, observed=others, **free), command, tuple(kits.values()), tuple(notes))
 

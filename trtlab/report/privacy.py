@@ -11,11 +11,13 @@ from trtlab.report.reword import reworded
 from trtlab.result import (
     Comparison,
     Culprit,
+    DatasetScores,
     Effect,
     EngineSummary,
     Finding,
     Fix,
     Installation,
+    LayerCost,
     Link,
     QuantizationLoss,
     Result,
@@ -48,7 +50,6 @@ def shareable(result: Result) -> Result:
 
 def anonymous(result: Result) -> Result:
     """A copy without tensors, names, source lines, the graph's make-up, or words quoted from a library."""
-    loss = result.quantization
     return Result(
         name="Private model",
         verdict=result.verdict,
@@ -65,12 +66,13 @@ def anonymous(result: Result) -> Result:
         samples=[f"sample {index}" for index in range(len(result.samples))],
         focus=result.focus,
         engine=EngineSummary(seconds=result.engine.seconds) if result.engine else None,
-        quantization=QuantizationLoss(loss.own, loss.engine, {}) if loss else None,
+        quantization=_quantization(result.quantization) if result.quantization else None,
         experiments=result.experiments,
         reproducer=result.reproducer,
         case={key: value for key, value in result.case.items() if key in PUBLIC_SETTINGS},
         environment=result.environment,
         seconds=result.seconds,
+        dataset=_dataset(result.dataset) if result.dataset else None,
         installations=[
             Installation(item.backend, item.environment, item.numerics, EngineSummary(seconds=item.engine.seconds))
             for item in result.installations
@@ -145,6 +147,19 @@ def _fix(fix: Fix) -> Fix:
     )
 
 
+def _quantization(loss: QuantizationLoss) -> QuantizationLoss:
+    layers = [LayerCost(item.op, item.op, item.loss, item.error) for item in loss.layers]
+    return QuantizationLoss(
+        loss.own, loss.engine, {}, loss.metric, loss.samples, loss.values, layers, [], loss.in_points
+    )
+
+
+def _dataset(item: DatasetScores) -> DatasetScores:
+    return DatasetScores(
+        item.metric, item.values, item.words, item.is_share, item.labelled, item.images, item.intervals, item.losses
+    )
+
+
 def _link(link: Link) -> Link:
     return Link(
         link.backend,
@@ -156,6 +171,7 @@ def _link(link: Link) -> Link:
         effects=[_effect(item, f"output {index}") for index, item in enumerate(link.effects)],
         ratios=link.ratios,
         errors=link.errors,
+        overall=link.overall,
     )
 
 

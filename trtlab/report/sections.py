@@ -94,10 +94,19 @@ def diagnosis(result: Result) -> Section:
     return section("diagnosis", result=result, plot=plot, heat=heat, is_hidden=is_hidden, seen=_seen(result))
 
 
+def quantization(result: Result) -> Section:
+    """What INT8 costs, the tensors whose scales do not fit, and the costliest layers."""
+    result = shareable(result)
+    if not (loss := result.quantization):
+        return Section()
+    plot = importlib.import_module("trtlab.report.quantization").ranges(loss.ranges) if loss.ranges else None
+    return section("quantization", result=result, plot=plot)
+
+
 def cure(result: Result) -> Section:
     """The fix with its checks, and what else was tried."""
     result = shareable(result)
-    if not result.fix and not result.quantization:
+    if not result.fix:
         return Section()
     view = next((view for view in views_of(result) if "fixed" in view.backends), None)
     masks = strips.of(view) if view else None

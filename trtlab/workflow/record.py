@@ -16,7 +16,7 @@ from trtlab.judge.shapes import Sweep
 from trtlab.judge.subject import Subject
 from trtlab.judge.verdict import Ruling
 from trtlab.report.ticket import ticket_text
-from trtlab.result import Cause, EngineSummary, Installation, Link, Note, Reproducer, Result
+from trtlab.result import Cause, EngineSummary, Installation, Link, Note, QuantizationLoss, Reproducer, Result
 from trtlab.runners.contract import EngineFailure
 from trtlab.runners.tensorrt import builder_log
 from trtlab.runners.tensorrt.agent import describe_machine
@@ -80,6 +80,7 @@ def chain(result: Result, subject: Subject, found: Chain) -> None:
     result.labels |= {run.backend.id: run.backend.label for run in found.runs}
     if wrong := next((run.backend.build for run in found.broken if run.backend.stage == "tensorrt"), None):
         _describe(result, next(item for item in result.installations if item.backend == wrong.id_of("tensorrt")))
+    result.dataset, result.class_names = found.findings.scores, dict(found.reading.names if found.reading else {})
     shown = set(found.stored)
     if decisive := found.decisive:
         result.focus = decisive.trial.sample
@@ -118,6 +119,11 @@ def diagnosis(result: Result, sample: int, found: Diagnosis, is_first: bool) -> 
         result.further.append(found.finding)
 
 
+def quantization(result: Result, found: QuantizationLoss) -> None:
+    """What quantising costs, and where."""
+    result.quantization = found
+
+
 def reproducer(result: Result, found: Reproducer) -> None:
     """With its ticket, which is written from the result as it now stands."""
     result.reproducer = found
@@ -126,7 +132,7 @@ def reproducer(result: Result, found: Reproducer) -> None:
 
 def cure(result: Result, sample: int, found: Cure) -> None:
     """The fix, and its outputs for the pictures."""
-    result.fix, result.quantization = found.fix, found.quantization
+    result.fix = found.fix
     if found.outputs:
         result.tensors[sample, "fixed"], result.labels["fixed"] = found.outputs, found.label
 

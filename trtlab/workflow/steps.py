@@ -16,6 +16,7 @@ from trtlab.judge.chain import Chain, Run
 from trtlab.judge.conversion import with_conversion
 from trtlab.judge.examine import examine
 from trtlab.judge.installations import builds_for, departures
+from trtlab.judge.quantization import Quantization, quantization_of
 from trtlab.judge.subject import Subject
 from trtlab.report.console import headline
 from trtlab.repro.handover import Handover
@@ -34,6 +35,7 @@ class Steps:
 
     _chain: Chain
     _ruling: verdict.Ruling
+    _quantization: Quantization | None
 
     def __init__(
         self, subject: Subject, runners: Sequence[Runner], result: Result, folder: Path, keep: Callable[[Result], None]
@@ -101,20 +103,27 @@ class Steps:
         if subject.torch:
             subject.torch.model.code.check()
         self._ruling = with_conversion(subject, self._chain, verdict.decide(subject, self._chain))
+        self._quantization = quantization_of(subject)
+        if self._quantization:
+            self._ruling = self._quantization.headlined(self._ruling)
         record.chain(self._result, subject, self._chain)
         record.ruling(self._result, self._ruling)
 
     def announce(self) -> None:
         """Prints and stores the verdict, if slower steps are to follow."""
-        if self._chain.broken or self.subject.case.fix:
+        if self._chain.broken or self.subject.case.fix or self._quantization:
             if self._is_settled:
                 say(headline(self._result))
             self._keep(record.unfinished(self._result, self._ruling_so_far()))
 
     def diagnose(self) -> None:
-        """Explains each broken run, and hands over a reproducer of the first."""
-        if not self._chain.broken:
-            return
+        """Explains each broken run, hands over a reproducer of the first, and finds where quantising costs most."""
+        if self._chain.broken:
+            self._explain_broken()
+        if self._quantization:
+            self._weigh_quantization(self._quantization)
+
+    def _explain_broken(self) -> None:
         first, *later = self._chain.broken
         handover = Handover(self._evidence(first), self._folder)
         found = self._explained(self._evidence(first, handover))
@@ -139,9 +148,10 @@ class Steps:
 
         self._keep(record.unfinished(self._result, self._ruling))
         what, evidence = "search for a fix", self._evidence([*self._chain.broken, *self._chain.of_kind("tensorrt")][0])
-        found = self._sequel.attempt(what, lambda: treat(evidence, self._diagnosis, self._ruling, self._folder))
+        known = evidence, self._diagnosis, self._ruling, self._folder, self._quantization
+        found = self._sequel.attempt(what, lambda: treat(*known))
         if found is None:
-            for unverified in self._folder.glob("fixed.onnx*"):
+            for unverified in self._folder.glob("fixed.*"):
                 unverified.unlink()
         elif (found.fix and found.fix.verified) or not self._is_cut_off(evidence.build, what):
             record.cure(self._result, evidence.trial.sample, found)
@@ -156,7 +166,8 @@ class Steps:
         """Outputs that were recorded from an image may differ only because their input did, as diagnosis may find."""
         samples = self.subject.samples
         is_recorded = [run.backend.kind for run in self._chain.broken[:1]] == ["observed"]
-        return not is_recorded or (samples.exact and not samples.from_images and not self.subject.needs_calibration)
+        is_emulated = not (self.subject.calibration and self.subject.lack_of_reference)
+        return not is_recorded or (samples.exact and not samples.from_images and is_emulated)
 
     def _ruling_so_far(self) -> verdict.Ruling:
         if not self._is_settled:
@@ -167,18 +178,17 @@ class Steps:
         first = self._chain.broken[0]
         if found.doubt:
             return verdict.withheld(self._chain.links[first.backend.id], found.doubt)
-        if self._may_be_int8(first):
-            return verdict.uncalibrated(self._chain.links[first.backend.id])
         return self._ruling.explained_by(found.finding) if found.finding else self._ruling
 
     def _narrowed(self, finding: Finding) -> None:
         self._narrowest = finding
         self._keep(record.unfinished(self._result, self._ruling_so_far()))
 
-    def _may_be_int8(self, run: Run) -> bool:
-        finding = self._diagnosis.finding
-        is_open = run.state == "outside" and (finding is None or finding.cause.proof == "suspected")
-        return is_open and self.subject.needs_calibration and run.backend.kind in ("observed", "engine-file")
+    def _weigh_quantization(self, quantization: Quantization) -> None:
+        engines = [run.trial for run in self._chain.of_kind("tensorrt", "engine-file", "observed") if run.trial.outputs]
+        feeds, outputs = (engines[-1].feeds, engines[-1].outputs) if engines else (self.subject.samples.first, {})
+        if loss := self._sequel.attempt("ranking of the quantised layers", lambda: quantization.loss(feeds, outputs)):
+            record.quantization(self._result, loss)
 
     def _evidence(self, run: Run, handover: Handover | None = None) -> Evidence:
         build = run.backend.build or self.builds[0]

@@ -30,7 +30,7 @@ def explain(evidence: Evidence) -> Diagnosis:
         return Diagnosis(
             _finding(failure.kind if failure.kind in ("crash", "hang") else "serialization", proof, summary)
         )
-    if not cured:
+    if not cured or evidence.run.backend.numerics.int8:  # its scales, or its layers in INT8, may be what differs
         return Diagnosis()
     found = _by_flags(evidence) or _by_weights(evidence)
     return replace(found, experiments=["An engine freshly built from the model is right.", *found.experiments])
