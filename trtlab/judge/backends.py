@@ -18,7 +18,6 @@ from trtlab.judge.engine_file import engine_file_backend
 from trtlab.judge.source import Source
 from trtlab.judge.subject import Subject, TorchSide
 from trtlab.runners.contract import EngineFailure
-from trtlab.runners.cpu import ort
 
 
 def backends_of(subject: Subject, builds: Sequence[Build]) -> list[Backend]:
@@ -81,7 +80,7 @@ def _source_backends(subject: Subject, source: Source, torch: list[Backend]) -> 
 
 def _ort_backend(subject: Subject) -> Backend:
     try:
-        session = ort.Session(subject.graph)
+        session = subject.session
     except EngineFailure as failure:
         return Backend("ort", "onnxruntime", "ONNX Runtime, optimised", failing(failure), subject.native)
     fell_back = "ONNX Runtime lists its CUDA provider but silently ran on the CPU. Check its CUDA and cuDNN."

@@ -16,6 +16,8 @@ from trtlab.judge.subject import Subject
 PRINTED = "printed-digits"
 # The least correlation with the emulated error, and how many times it must exceed what chance gives.
 _ALIKE, _BEYOND_CHANCE = 0.3, 3.0
+# BF16 rounds 8 times as coarsely as FP16, so an error this far outside FP16's band is not worth emulating it for.
+_BEYOND_BF16 = 200.0
 
 
 def identify_formats(subject: Subject, chain: Chain) -> Chain:
@@ -39,6 +41,8 @@ def _identify(subject: Subject, chain: Chain, run: Run) -> Chain:
     for precision in ("fp16", "bf16"):
         band = subject.band(trial.feeds, replace(run.backend.numerics, format=precision))
         judgement = band.judge(trial.outputs, trial.slack)
+        if _BEYOND_BF16 < judgement.ratio < math.inf and not band.facts.decided:
+            break
         if not judgement.inside:
             continue
         name = precision.upper()

@@ -30,6 +30,7 @@ from trtlab.quantize.emulation import Int8Emulation
 from trtlab.quantize.qdq import has_qdq
 from trtlab.result import ModelSummary, Note
 from trtlab.runners.contract import BuildOptions, Ranges
+from trtlab.runners.cpu import ort
 from trtlab.runners.profile import profile_for
 from trtlab.tasks.reading import keep_chosen
 
@@ -90,8 +91,8 @@ class Subject:
             assert case.model_file is not None
             graph = read_graph(case.model_file)
             return cls(deployment, graph, Samples(case, walk.input_specs(graph)))
-        from trtlab.export.exporter import export_for
         from trtlab.export.load import load_module
+        from trtlab.export.recall import export_or_recall
         from trtlab.export.torch_model import TorchModel
         from trtlab.export.user_code import UserCode
 
@@ -99,7 +100,7 @@ class Subject:
         as_given = TorchModel(load_module(case, code), code=code)
         samples = Samples(case, as_given.inputs, as_given.optional, as_given.float_type(), loose_names=True)
         model = as_given.settled(samples.first)
-        exported, case = export_for(model, samples.first, case, export_opset())
+        exported, case = export_or_recall(model, samples.first, case, export_opset())
         return cls(replace(deployment, case=case), exported.model, samples, TorchSide(as_given, model, exported))
 
     def with_graph(self, graph: ir.Model) -> Subject:
@@ -135,6 +136,11 @@ class Subject:
         except NoReference as lack:
             return str(lack)
         return None
+
+    @functools.cached_property
+    def session(self) -> ort.Session:
+        """ONNX Runtime as users run it. Raises EngineFailure."""
+        return ort.Session(self.graph)
 
     @property
     def torch_is_reference(self) -> bool:

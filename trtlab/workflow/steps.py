@@ -6,6 +6,7 @@ import importlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from trtlab.base.background import beside
 from trtlab.base.progress import say
 from trtlab.base.scrub import folders_in, scrub
 from trtlab.diagnose.evidence import Diagnosis, Evidence
@@ -73,8 +74,9 @@ class Steps:
             say("building the engine")
         if len(self.builds) == 1:  # several may share a GPU, so they build one after another
             first.start()
-        if not self.subject.lack_of_reference and first.runner.can_run:
-            importlib.import_module("scipy.ndimage")
+        with beside(lambda: self.subject.session):
+            if not self.subject.lack_of_reference and first.runner.can_run:
+                importlib.import_module("scipy.ndimage")
         self._record_engines(self.builds)
         record.notes(self._result, departures(self.subject, self.builds))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from trtlab.feed.deployment import Deployment
 from trtlab.runners.contract import Runner
-from trtlab.runners.tensorrt.client import TensorRT
+from trtlab.runners.tensorrt.caching import CachingTensorRT
 from trtlab.runners.tensorrt.recording import Recording
 
 
@@ -14,5 +14,5 @@ def runners_for(deployment: Deployment) -> list[Runner]:
     runners: list[Runner] = [Recording(kit) for kit in deployment.kits]
     commands: list[str | None] = list(case.via) if case.via or runners else [None]
     return runners + [
-        TensorRT(case.library, case.gpu_memory, case.plugins, case.allow_host_code, via) for via in commands
+        CachingTensorRT(case.library, case.gpu_memory, case.plugins, case.allow_host_code, via) for via in commands
     ]

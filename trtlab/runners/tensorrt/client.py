@@ -138,14 +138,14 @@ class TensorRT:
             connection.close()
 
     def _build(self, model: ir.Model, options: BuildOptions, **more: Any) -> tuple[agent.Message, str]:
-        from trtlab.formats.onnx_model import write_model
+        from trtlab.formats.onnx_model import write_for_runtime
 
         if not self._hello():
             raise EngineFailure("unavailable", str(self.lack))
         connection, worker = self._connected(), self._worker_for(options)
         with contextlib.ExitStack() as stack:
             path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="trtlab-")), "model.onnx")
-            write_model(model, path)
+            write_for_runtime(model, path)
             stack.enter_context(self._translated([node.name or "" for node in model.graph]))
             if (weights := path.with_name("model.onnx.data")).exists():
                 stack.enter_context(self._external_data)  # it has the same name for every model
