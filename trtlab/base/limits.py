@@ -12,12 +12,19 @@ NESTING = 32
 GRAPH_NODES = 500_000
 LOOP_TRIPS = 100_000
 BATCH_CASES = 10_000
+# What a generator or a DataLoader may give, which waits on the disk.
+STREAMED_SAMPLES = 100_000
+STREAMED_BYTES = 32 * GIB
 
 # Intermediate tensors held at one time while searching a graph.
 KEPT_ACTIVATION_BYTES = GIB
 # What runs beside the first may take, where several are made at once.
 SIDE_BY_SIDE_BYTES = 768 * MIB
-# Samples beyond the worst are stored for the explorer while they fit in this.
+# The worst samples are stored for the gallery and the explorer, as far as they fit.
+STORED_SAMPLES = 24
 STORED_SAMPLE_BYTES = 256 * MIB
+# Labels and the reference's predictions, kept for the next measurement.
+KEPT_TRUTHS = 64
+KEPT_TRUTH_BYTES = 32 * MIB
 # The cache on disk.
 CACHE_BYTES = 4 * GIB
