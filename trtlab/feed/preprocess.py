@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -16,7 +15,7 @@ from trtlab.base.tensors import Spec, cast, is_float, to_numpy
 from trtlab.case import Case
 from trtlab.errors import InputError
 from trtlab.feed.functions import load_function
-from trtlab.feed.records import Entry, Sample, gather
+from trtlab.feed.records import Entry, Sample, gather, in_natural_order, listed_in
 from trtlab.formats import image
 from trtlab.formats.loaded import Loaded
 from trtlab.formats.tensor_file import TEXT_SUFFIXES
@@ -25,10 +24,10 @@ PREPROCESS, SUSPECT = "Your --preprocess function", "Your --suspect function"
 _TENSOR_SUFFIXES = (".npy", ".npz", ".pt", ".pb")
 
 
-def input_samples(case: Case, specs: Sequence[Spec]) -> list[Sample]:
+def input_samples(case: Case, specs: Sequence[Spec], needed: Sequence[str]) -> list[Sample]:
     """The case's inputs, through `preprocess` if it has one. A tensor that is named for an input is taken as it is."""
     if not case.preprocess:
-        samples = gather(case.inputs, "input", in_series=len(specs) == 1)
+        samples = gather(case.inputs, "input", len(specs) == 1, needed, case.timeout)
     else:
         samples = _preprocessed(case, load_function(case.preprocess, PREPROCESS, case.timeout), specs)
     if case.suspect:  # it is needed only after the verdict, which is too late to refuse it
@@ -62,7 +61,9 @@ def _preprocessed(case: Case, function: Callable[[str], Any], specs: Sequence[Sp
         if is_ready(source):
             return gather([source], "input", in_series=False)
         read = functools.partial(_entries, function, source.name, specs)
-        return [Sample(file.name, functools.partial(read, file), file) for file in _files(Path(str(source.value)))]
+        home = Path(str(source.value))
+        labels = {file: file.relative_to(home).as_posix() if home.is_dir() else file.name for file in _files(home)}
+        return [Sample(label, functools.partial(read, file), file) for file, label in labels.items()]
 
     own, ready = ([source for source in case.inputs if is_ready(source) == flag] for flag in (False, True))
     if not own:
@@ -84,15 +85,17 @@ def _preprocessed(case: Case, function: Callable[[str], Any], specs: Sequence[Sp
 def _files(path: Path) -> list[Path]:
     """Of a folder, the images or else the commonest kind of file, since labels and licences lie beside them."""
     if not path.is_dir():
-        return [path]
-    files = [file for file in path.iterdir() if file.is_file() and not file.name.startswith(".")]
-    files = [file for file in files if file.suffix.lower() not in TEXT_SUFFIXES] or files
+        return listed_in(path) or [path]
+    # With nothing but text at its top, the samples lie in a folder for each class.
+    own, inner = ([file for file in path.glob(pattern) if file.is_file()] for pattern in ("[!.]*", "[!.]*/[!.]*"))
+    data = ([file for file in found if file.suffix.lower() not in TEXT_SUFFIXES] for found in (own, inner))
+    files = next(filter(None, data), own)
     if not files:
         raise InputError(f"{path} holds no files. Put one file for each sample in it.")
     commonest = Counter(file.suffix.lower() for file in sorted(files)).most_common(1)[0][0]
     images = [file for file in files if file.suffix.lower() in image.SUFFIXES]
     files = images or [file for file in files if file.suffix.lower() == commonest]
-    return sorted(files, key=lambda file: [part.zfill(20) for part in re.split(r"(\d+)", file.name.lower())])
+    return in_natural_order(files)
 
 
 def _entries(function: Callable[[str], Any], name: str | None, specs: Sequence[Spec], path: Path) -> list[Entry]:

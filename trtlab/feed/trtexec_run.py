@@ -88,4 +88,5 @@ def _command(path: str, log: TrtexecLog) -> Command:
     if not (missing := [flag for flag in log.flags if flag not in line.words]):
         return read_command(path)
     override = ["NVIDIA_TF32_OVERRIDE=0"] if line.overrides_tf32 else []
-    return read_command(" ".join([*override, "trtexec", *(f'"{word}"' for word in line.words), *missing]))
+    whole = read_command(" ".join([*override, "trtexec", *(f'"{word}"' for word in line.words), *missing]))
+    return replace(whole, cache=read_command(path).cache or whole.cache)  # which is looked for beside the log
