@@ -12,6 +12,7 @@ from typing import Any
 
 from trtlab.base import parsers as parse
 from trtlab.base.files import check_exists, is_file
+from trtlab.base.filters import FILTERS
 from trtlab.base.numerics import Typing
 from trtlab.base.parsers import Source
 from trtlab.base.tensors import Shapes
@@ -110,6 +111,18 @@ class Case:
         parse.function, "file.py:name, from outputs to masks, boxes or scores"
     )
 
+    preprocess: parse.Function | None = _setting(parse.function, "file.py:name, from a sample's path to its inputs")
+    suspect: parse.Function | None = _setting(parse.function, "file.py:name, your guess at what the deployment feeds")
+    image_fit: str | None = _setting(
+        parse.choice("stretch", "letterbox", "letterbox-corner", "crop"), "stretch, letterbox, letterbox-corner or crop"
+    )
+    image_pad: tuple[float, ...] = _setting(parse.numbers, "a letterbox's colour, 0 to 255; default 114", ())
+    image_crop: float | None = _setting(parse.number(0.1, 1), "the share of the shorter side that a crop keeps")
+    image_resize: str | None = _setting(
+        parse.choice(*FILTERS), "the filter, such as pillow-bilinear or opencv-area; default torch-antialias"
+    )
+    image_multiple: int | None = _setting(parse.number(1, 4096, whole=True), "make open sides multiples of this")
+
     @classmethod
     def of(cls, values: Mapping[str, Any], base: Path | None = None) -> Case:
         """Validates `values`. None means "not given"; relative paths start at `base`."""
@@ -147,6 +160,7 @@ class Case:
         """Every file and folder that the case names."""
         named = [self.model_file, self.engine, self.weights, self.deployed, self.calibration, *self.plugins]
         named += [source.value for source in self.inputs + self.observed if isinstance(source.value, str)]
+        named += [parse.function_file(self.preprocess), parse.function_file(self.suspect)]
         named += [self.trtexec] if self.trtexec and is_file(self.trtexec) else []
         read = (self.labels and self.labels.value, self.class_names)
         named += [item for item in read if isinstance(item, str)]
@@ -183,6 +197,8 @@ class Case:
             trtexec=anchor_if_file(self.trtexec),
             model=anchor(self.model),
             engine=anchor(self.engine),
+            preprocess=anchor(self.preprocess),
+            suspect=anchor(self.suspect),
             weights=anchor(self.weights),
             deployed=anchor(self.deployed),
             calibration=anchor(self.calibration),
@@ -213,6 +229,12 @@ class Case:
         for name in ("weights", "opset", "dynamic_axes"):
             if self.is_onnx and getattr(self, name):
                 raise InputError(f"{name} applies to export, and {self.model} is already ONNX. Remove {name}.")
+        if (self.preprocess or self.suspect) and not self.inputs:
+            raise InputError("preprocess and suspect take a sample's path, and none was given. Add --input FILE.")
+        if self.suspect and not self.observed:
+            raise InputError("suspect is held against your deployment's outputs, and none were given. Add --observed.")
+        if self.preprocess and (unused := [name for name in self.to_dict() if name.startswith("image_")]):
+            raise InputError(f"preprocess makes the whole input, so {unused[0]} would not be used. Remove one of them.")
         if 0 in self.image_std:
             raise InputError("image_std holds a zero, which pixels cannot be divided by. Correct it.")
 

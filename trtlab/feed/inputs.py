@@ -16,7 +16,8 @@ from trtlab.base.tensors import Spec, Tensors, cast, is_float, shape_text
 from trtlab.case import Case
 from trtlab.errors import InputError
 from trtlab.feed import picture, synthetic
-from trtlab.feed.records import Entry, dumped_name, gather
+from trtlab.feed.preprocess import input_samples
+from trtlab.feed.records import Entry, dumped_name
 
 
 class Samples:
@@ -49,10 +50,7 @@ class Samples:
             if name not in self._specs or not self._specs[name].admits(shape):
                 raise InputError(f"shapes gives {name}:{shape_text(shape)}, but the model takes {self._takes()}.")
         if case.inputs:
-            in_series = len(self._specs) == 1
-            self._samples = gather(
-                case.inputs, "input", in_series, self._required or list(self._specs)[:1], case.timeout
-            )
+            self._samples = input_samples(case, specs, self._required or list(self._specs)[:1])
             self.labels = [sample.label for sample in self._samples]
             self.first = self._read(0)
             if self._is_streamed and len(self) > 1:

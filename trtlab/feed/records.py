@@ -15,7 +15,7 @@ from trtlab.base.files import is_file
 from trtlab.base.parsers import Source, Stream
 from trtlab.errors import InputError
 from trtlab.feed.spool import Spool
-from trtlab.formats import image, tensor_file, trtexec
+from trtlab.formats import folders, image, tensor_file
 from trtlab.formats.loaded import Loaded, Record
 from trtlab.formats.table_text import lines_of
 
@@ -124,7 +124,7 @@ def _samples(source: Source, role: str) -> list[Sample]:
         records = [[Loaded(name, array) for name, array in feeds.items()] for feeds in source.value]
         return [sample(f"sample {index}", record.copy, f"Sample {index}") for index, record in enumerate(records)]
     path = Path(str(source.value))
-    if listed := _listed_in(path):
+    if listed := listed_in(path):
         return [sample(file.name, functools.partial(_only_record, file), file) for file in listed]
     if not path.is_dir():
         records = tensor_file.read(path)
@@ -132,13 +132,13 @@ def _samples(source: Source, role: str) -> list[Sample]:
             raise InputError(f"{path} holds no tensors. Save it again.")
         numbers = [f" #{index}" if len(records) > 1 else "" for index in range(len(records))]
         return [sample(path.name + number, r.copy, path) for number, r in zip(numbers, records, strict=True)]
+    if wholes := folders.sample_folders(path):
+        return [sample(whole.name, functools.partial(folders.read, whole), whole) for whole in wholes]
     files = _files_in(path)
-    if all(map(trtexec.is_raw_dump, files)):
-        return [sample(path.name, lambda: [item for file in files for item in _only_record(file)], path)]
     return [sample(file.relative_to(path).as_posix(), functools.partial(_only_record, file), file) for file in files]
 
 
-def _listed_in(path: Path) -> list[Path]:
+def listed_in(path: Path) -> list[Path]:
     """The files that a text file names, one to a line, as YOLO's val.txt does. None if it is no such list."""
     lines = lines_of(path) if path.suffix.lower() in (".txt", ".lst") and path.is_file() else []
     files = []

@@ -96,7 +96,8 @@ def _ort_backend(subject: Subject) -> Backend:
 
 
 def _observed_backend(subject: Subject) -> Backend:
-    observed = Observed(subject.case, len(subject.graph.graph.outputs), len(subject.samples))
+    counts = len(subject.graph.graph.outputs), len(subject.samples)
+    observed = Observed(subject.case, *counts, subject.samples.first.keys(), subject.flags.io_formats)
 
     def compute(index: int, feeds: Tensors, band: Band) -> Recorded:
         lists = [spec for spec in walk.output_specs(subject.graph) if spec.name in band.facts.listed]

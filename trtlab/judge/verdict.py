@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from trtlab.feed import padded
 from trtlab.judge import wide_band
 from trtlab.judge.chain import Chain, Run
 from trtlab.judge.number_format import PRINTED
@@ -48,7 +49,8 @@ def decide(subject: Subject, chain: Chain) -> Ruling:
     examined = [run for run in engines if run.trial.judgement.comparisons and not run.backend.advisory]
     gaps = _gaps(subject, chain) + wide_band.doubts(chain)
     if examined and not gaps:
-        return _passed(subject, chain, max(reversed(examined), key=lambda run: LEVELS.index(run.state)))
+        passed = _passed(subject, chain, max(reversed(examined), key=lambda run: LEVELS.index(run.state)))
+        return replace(passed, summary=(*passed.summary, *padded.remarks_among(chain.notes)))
     if examined:
         return Ruling("incomplete", (Note("Nothing wrong was seen, but not everything could be checked."), *gaps))
     fresh = chain.of_kind("tensorrt")
@@ -76,7 +78,7 @@ def _gaps(subject: Subject, chain: Chain) -> list[Note]:
             Note("", subject.lack_of_reference),
             Note("Give the PyTorch model, which then serves as the reference."),
         ]
-    facts, gaps = subject.facts(subject.shipped), []
+    facts, gaps = subject.facts(subject.shipped), subject.deployment.gaps
     if facts.random:
         advice = "if that is dropout, export in eval mode"
         gaps.append(Note(f"{len(facts.random)} outputs depend on random numbers; {advice}."))

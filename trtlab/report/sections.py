@@ -5,13 +5,12 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-import numpy as np
-
 from trtlab.base.background import in_background
 from trtlab.report import pictures, strips
 from trtlab.report.gallery import gallery, worst_classes
 from trtlab.report.html import Section, section
 from trtlab.report.privacy import shareable, shareable_study
+from trtlab.report.seen import changed_inputs
 from trtlab.report.view import BoxView, MaskView, OutputView, view_of, views_of
 from trtlab.result import Result, SavedStudy
 from trtlab.tasks.plain import PlainTensor
@@ -91,7 +90,7 @@ def diagnosis(result: Result) -> Section:
     wrong_alone = guilty & {item.node for item in result.node_errors if item.local > 1}
     heat = {name: pictures.share_map(maps[name]) for name in wrong_alone if name in maps}
     is_hidden = bool(guilty) and all(item.total <= 1 for item in result.node_errors)
-    return section("diagnosis", result=result, plot=plot, heat=heat, is_hidden=is_hidden, seen=_seen(result))
+    return section("diagnosis", result=result, plot=plot, heat=heat, is_hidden=is_hidden, seen=changed_inputs(result))
 
 
 def quantization(result: Result) -> Section:
@@ -172,24 +171,3 @@ def _worst_element(result: Result) -> dict[str, Any] | None:
     view = view_of(result, result.focus, worst.output)
     values = {view.label(backend): float(array[tuple(worst.worst_index)]) for backend, array in view.arrays.items()}
     return {"comparison": worst, "by_backend": values}
-
-
-def _seen(result: Result) -> list[dict[str, Any]]:
-    """For each input that a replayed mistake changes: what was meant, and what the network got."""
-    meant, got = (result.tensors.get((result.focus, key), {}) for key in ("input", "seen"))
-    rows = []
-    for name in [name for name in got if got[name].tobytes() != meant[name].tobytes()][:2]:
-        for words, array in (("as you meant it", meant[name]), ("as the network got it", got[name])):
-            pixels, values = pictures.image_in({name: array}), array.astype(np.float64)
-            image = None if pixels is None else pictures.photo(pixels, pixels.shape[:2])
-            rows.append(
-                {
-                    "name": name,
-                    "words": words,
-                    "image": image,
-                    "low": np.nanmin(values),
-                    "high": np.nanmax(values),
-                    "head": values.flat[:6],
-                }
-            )
-    return rows

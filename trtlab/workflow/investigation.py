@@ -14,6 +14,8 @@ from trtlab.base.progress import say
 from trtlab.case import Case
 from trtlab.errors import CodeStopped, ExportError, InputError
 from trtlab.feed.deployment import Deployment
+from trtlab.feed.picture import advised
+from trtlab.formats.prepared import is_worth_preparing, write_prepared
 from trtlab.result import Result, SavedStudy
 from trtlab.runners.contract import Runner, traits_of
 from trtlab.runners.tensorrt.agent import load_driver
@@ -47,6 +49,9 @@ def _step(after: str | None) -> Callable[[Callable[[Investigation], None]], Call
             except SystemExit as leaving:  # its status would be taken for a verdict
                 self.close()
                 raise CodeStopped(f"The model's code exits the program, with {leaving.code!r}. Remove that.") from None
+            except InputError as error:
+                self.close()
+                raise advised(error, self.case) from None
             except BaseException:
                 self.close()
                 raise
@@ -210,6 +215,10 @@ class Investigation:
             self._staging.publish(result, finished=False)
 
     def _save(self, out: Path) -> None:
+        feeds = self.result.tensors.get((self.result.focus, "input"))
+        from_images = self._steps is not None and self._steps.subject.samples.from_images
+        if feeds and is_worth_preparing(self.case, from_images, self.result):
+            write_prepared(self._staging.folder, feeds)
         with self._lock():
             self._staging.publish(self.result)
         self.result.folder = out

@@ -85,6 +85,8 @@ def chain(result: Result, subject: Subject, found: Chain) -> None:
     if decisive := found.decisive:
         result.focus = decisive.trial.sample
         shown.add(result.focus)
+        if decisive.backend.kind == "observed":
+            result.environment = subject.deployment.environment()
     groups = [*found.stored.items(), *((run.trial.sample, run.trial.siblings) for run in found.runs)]
     for sample, tensors in groups:
         if sample in shown:
