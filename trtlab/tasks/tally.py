@@ -42,7 +42,7 @@ class Tally:
         self._metric, self._labelled = metric, labelled
         # One buffer, since a small array for each image would pin the heap between the large ones that are freed.
         self._rows, self._lengths = bytearray(), list[int]()
-        self._row = np.dtype(float)
+        self._row: np.dtype[Any] = np.dtype(float)
 
     def add(self, pairs: list[tuple[Any, Any]]) -> float:
         """Counts a sample, given as each image's prediction and truth, and returns the value on it alone."""
