@@ -9,6 +9,7 @@ from pathlib import Path
 from trtlab.base.background import beside
 from trtlab.base.progress import say
 from trtlab.base.scrub import folders_in, scrub
+from trtlab.diagnose.doubt import may_be_doubted
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.formats.onnx_model import write_model
 from trtlab.judge import shapes, verdict
@@ -165,11 +166,7 @@ class Steps:
 
     @property
     def _is_settled(self) -> bool:
-        """Outputs that were recorded from an image may differ only because their input did, as diagnosis may find."""
-        samples = self.subject.samples
-        is_recorded = [run.backend.kind for run in self._chain.broken[:1]] == ["observed"]
-        is_emulated = not (self.subject.calibration and self.subject.lack_of_reference)
-        return not is_recorded or (samples.exact and not samples.from_images and is_emulated)
+        return not any(may_be_doubted(self.subject, run) for run in self._chain.broken[:1])
 
     def _ruling_so_far(self) -> verdict.Ruling:
         if not self._is_settled:

@@ -1,0 +1,22 @@
+"""Whether a diagnosis may yet find that wrong outputs are no fault, so that the verdict has to wait for it."""
+
+from __future__ import annotations
+
+from trtlab.feed.dumped import dumped_inputs
+from trtlab.judge.chain import Run
+from trtlab.judge.subject import Subject
+
+
+def may_be_doubted(subject: Subject, run: Run) -> bool:
+    """Covers each cause that can give a `Diagnosis.doubt`."""
+    if run.backend.kind != "observed":
+        return False
+    samples, trial = subject.samples, run.trial
+    names = trial.feeds.keys() - trial.outputs.keys()
+    may_have_other_input = (
+        not samples.exact
+        or samples.from_images
+        or dumped_inputs(subject.case.observed, names, trial.sample, len(samples))
+    )
+    may_be_uncopied = not all(array.any() for array in trial.outputs.values())
+    return bool(may_have_other_input or may_be_uncopied or (subject.calibration and subject.lack_of_reference))
