@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from trtlab.base.parsers import Stream
 from trtlab.base.tensors import Spec, Tensors, cast, is_float, shape_text
 from trtlab.case import Case
 from trtlab.errors import InputError
 from trtlab.feed import picture, synthetic
-from trtlab.feed.records import Entry, dumped_name, gather
+from trtlab.feed.preprocess import input_samples
+from trtlab.feed.records import Entry, dumped_name
 
 
 class Samples:
@@ -36,6 +40,9 @@ class Samples:
         self._float_type = float_type
         self._required = [name for name in self._specs if name not in optional]
         self._added: dict[int, Tensors] = {}
+        self._is_streamed = any(isinstance(source.value, Stream) for source in case.inputs)
+        # How many images of a last batch were left out.
+        self.dropped = 0
         self.notes: dict[str, None] = {}
         # Not exact: an image was resized or decoded here, which each library does a little differently.
         self.from_images, self.exact = False, True
@@ -43,10 +50,11 @@ class Samples:
             if name not in self._specs or not self._specs[name].admits(shape):
                 raise InputError(f"shapes gives {name}:{shape_text(shape)}, but the model takes {self._takes()}.")
         if case.inputs:
-            in_series = len(self._specs) == 1
-            self._samples = gather(case.inputs, "input", in_series)
+            self._samples = input_samples(case, specs, self._required or list(self._specs)[:1])
             self.labels = [sample.label for sample in self._samples]
             self.first = self._read(0)
+            if self._is_streamed and len(self) > 1:
+                self._drop_short_batch()
         else:
             self.labels = [f"random, seed {case.seed}"]
             names = [name for name in self._specs if name in self._required or name in case.shapes]
@@ -66,6 +74,26 @@ class Samples:
         """The file that a sample comes from. Arrays in memory and samples that trtlab made have none."""
         return self._samples[index].path if self._case.inputs and index not in self._added else None
 
+    @property
+    def given(self) -> int:
+        """How many there are before those that `add` has added."""
+        return len(self) - len(self._added)
+
+    @functools.cached_property
+    def are_files(self) -> bool:
+        """Whether each has a file of its own, by whose name its label can be found."""
+        return len({self.path(index) for index in range(self.given)} - {None}) == self.given
+
+    def images_in(self, index: int) -> int:
+        """The batch's size. An image file that was repeated to fill a batch is one."""
+        first = next(iter(self[index].values()), None)
+        return 1 if self.from_images or first is None or first.ndim < 2 else len(first)
+
+    def truth(self, index: int) -> Any:
+        """The labels that an iterator gave with the sample, if it did."""
+        read = self._samples[index].truth if self._case.inputs else None
+        return read() if read else None
+
     def add(self, label: str, feeds: Tensors) -> None:
         """A sample that trtlab made, unless one of that label is there."""
         if label not in self.labels:
@@ -74,6 +102,16 @@ class Samples:
 
     def __iter__(self) -> Iterator[Tensors]:
         return (self[index] for index in range(len(self)))
+
+    def _drop_short_batch(self) -> None:
+        """A DataLoader's last batch may be short, and an engine for one batch size cannot run it."""
+        name, entry = next(iter(self._assign(self._samples[-1].read()).items()))
+        last, first, spec = entry.loaded.array.shape, self.first.get(name, entry.loaded.array).shape, self._specs[name]
+        is_open = spec.admits(last) if spec.shape else 0 in self._case.dynamic_axes.get(name, ())
+        if last[1:] == first[1:] and last < first and not is_open:
+            self.dropped = last[0]
+            del self._samples[-1], self.labels[-1]
+            self.notes[f"The last batch was left out: it holds {last[0]}, and the model takes {first[0]}."] = None
 
     def _read(self, index: int) -> Tensors:
         entries = self._assign(self._samples[index].read())
@@ -135,10 +173,12 @@ class Samples:
                 f"{entry.origin} holds {array.dtype}, but {name} takes {dtype}. Save it with .astype('{dtype}'), "
                 "and check that your own code does the same before it copies the bytes."
             )
+        if self._is_streamed and not spec.admits(array.shape) and spec.admits((1, *array.shape)):  # a Dataset's item
+            array = array[None]
         if not spec.admits(array.shape):
             raise InputError(
                 f"{entry.origin} has the shape {shape_text(array.shape)}, but {name} takes {shape_text(spec.shape)}. "
-                "Transpose or resize it, or add the batch axis."
+                f"Transpose or resize it, or {'mend its batch size' if self._is_streamed else 'add the batch axis'}."
             )
         return np.asarray(array, order="C")
 

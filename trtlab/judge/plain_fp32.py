@@ -33,7 +33,7 @@ def check_in_plain_fp32(subject: Subject, chain: Chain) -> Chain:
             or subject.tolerance
         ):
             continue
-        if run.trial.band.arithmetic.tf32 or run.trial.band.arithmetic.halves:
+        if run.trial.band.arithmetic.tf32 or run.trial.band.arithmetic.halves or run.backend.numerics.int8:
             say("running TensorRT again in plain FP32")
             strict = _strict_run(subject, run, run.backend.build)
             chain = _weigh(subject, chain.inserted(strict, after=run), run, strict)
@@ -46,14 +46,14 @@ def _strict_run(subject: Subject, run: Run, build: Build) -> Run:
     backend = Backend("strict", "tensorrt", label, compute, plain.numerics, build, advisory=True)
     same_graph = plain.facts is build.facts
     band = trial.band.under(plain.numerics) if same_graph else subject.band(trial.feeds, plain.numerics)
-    strict, _ = attempt(backend, trial.sample, trial.feeds, band, trial.siblings)
+    strict, _ = attempt(backend, trial.sample, trial.feeds, band, trial.siblings, subject.dataset.reading)
     if not strict.failure:
         strict = replace(strict, siblings={**trial.siblings, backend.id: strict.outputs})
     return Run(backend, strict)
 
 
 def _weigh(subject: Subject, chain: Chain, run: Run, strict: Run) -> Chain:
-    trial, halves = run.trial, run.trial.band.arithmetic.halves
+    trial, halves = run.trial, run.trial.band.arithmetic.halves or run.backend.numerics.int8
     if strict.trial.failure:
         return chain
     if run.state != "outside" and strict.trial.judgement.ratio > _MARGIN:

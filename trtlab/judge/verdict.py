@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from trtlab.feed import padded
 from trtlab.judge import wide_band
 from trtlab.judge.chain import Chain, Run
 from trtlab.judge.number_format import PRINTED
@@ -48,7 +49,8 @@ def decide(subject: Subject, chain: Chain) -> Ruling:
     examined = [run for run in engines if run.trial.judgement.comparisons and not run.backend.advisory]
     gaps = _gaps(subject, chain) + wide_band.doubts(chain)
     if examined and not gaps:
-        return _passed(subject, chain, max(reversed(examined), key=lambda run: LEVELS.index(run.state)))
+        passed = _passed(subject, chain, max(reversed(examined), key=lambda run: LEVELS.index(run.state)))
+        return replace(passed, summary=(*passed.summary, *padded.remarks_among(chain.notes)))
     if examined:
         return Ruling("incomplete", (Note("Nothing wrong was seen, but not everything could be checked."), *gaps))
     fresh = chain.of_kind("tensorrt")
@@ -69,15 +71,6 @@ def withheld(link: Link, doubt: str) -> Ruling:
     return Ruling("incomplete", (Note(summary),))
 
 
-def uncalibrated(link: Link) -> Ruling:
-    """The user's outputs differ, but perhaps only by what INT8 costs."""
-    summary = (
-        f"Your outputs differ from the reference ({_error(link)}). Your flags build in INT8 by calibration, whose fair "
-        "cost cannot be told from a fault here. Give a model with Q/DQ nodes, or outputs of a build without INT8."
-    )
-    return Ruling("incomplete", (Note(summary),))
-
-
 def _gaps(subject: Subject, chain: Chain) -> list[Note]:
     """Reasons why a pass would not be whole."""
     if subject.lack_of_reference and not subject.torch:
@@ -85,7 +78,7 @@ def _gaps(subject: Subject, chain: Chain) -> list[Note]:
             Note("", subject.lack_of_reference),
             Note("Give the PyTorch model, which then serves as the reference."),
         ]
-    facts, gaps = subject.facts(subject.shipped), []
+    facts, gaps = subject.facts(subject.shipped), subject.deployment.gaps
     if facts.random:
         advice = "if that is dropout, export in eval mode"
         gaps.append(Note(f"{len(facts.random)} outputs depend on random numbers; {advice}."))
@@ -98,8 +91,8 @@ def _gaps(subject: Subject, chain: Chain) -> list[Note]:
     if any(run.is_right for run in fresh):
         failures = {run.backend.label: run.trial.failure for run in fresh if not run.backend.advisory}
         gaps += [Note(f"{label} was not examined.", failure.message) for label, failure in failures.items() if failure]
-        if subject.needs_calibration and not (observed or saved):
-            gaps.append(Note("Your flags build in INT8 by calibration, and only the engine without INT8 was examined."))
+        if subject.calibration and subject.lack_of_reference and not (observed or saved):
+            gaps.append(Note("INT8 cannot be emulated for this model, so only the engine without it was examined."))
     return gaps
 
 
@@ -124,10 +117,12 @@ def _passed(subject: Subject, chain: Chain, worst: Run) -> Ruling:
     summary = Note(f"{who} differ from the reference only by rounding ({_error(link)}). {_effect(link)}")
     warning = Note("The band is wide: this model magnifies rounding, so a small fault could hide in it.")
     is_wide = any(item.relative_band > _WIDE_BAND for item in link.comparisons)
-    return Ruling("rounding", (summary,), cause=_rounding_cause(chain, worst), notes=(warning,) if is_wide else ())
+    return Ruling(
+        "rounding", (summary,), cause=_rounding_cause(subject, chain, worst), notes=(warning,) if is_wide else ()
+    )
 
 
-def _rounding_cause(chain: Chain, run: Run) -> Cause:
+def _rounding_cause(subject: Subject, chain: Chain, run: Run) -> Cause:
     strict = chain.strict_of(run.backend.build) if run.backend.kind == "tensorrt" and run.backend.build else None
     cured = strict is not None and strict.is_right
     confirmed = " In plain FP32 the difference is gone." if cured and strict and strict.state != "tie" else ""
@@ -142,11 +137,17 @@ def _rounding_cause(chain: Chain, run: Run) -> Cause:
             "Printing lost more digits than the engine does, so a small fault could hide. Save them with numpy.save."
         )
         return Cause(PRINTED, "reproduced", summary)
+    if subject.calibration and subject.calibration.shows_in(run.trial, run.backend.numerics):
+        return Cause("int8", "cured" if cured else "reproduced", subject.calibration.fair_cost + confirmed)
+    if run.trial.band.facts.quantizes:
+        summary = "The least rounding can tip a value to the next step of a Q/DQ pair, and later layers feel that."
+        return Cause("int8", "reproduced", f"{summary} Emulating it on the CPU gives errors of this size.")
     if narrowest == "tf32":
         how = "TF32, TensorRT's default for FP32 products, keeps 10 bits of each operand"
     else:
         how = f"{narrowest.upper()} keeps few digits"
-    summary = f"{how}. Emulating that on the CPU gives errors of this size.{confirmed}"
+    kept = " INT8 left no trace: the builder may keep every layer in float." if run.backend.numerics.int8 else ""
+    summary = f"{how}. Emulating that on the CPU gives errors of this size.{confirmed}{kept}"
     return Cause(narrowest, "cured" if cured else "suspected", summary)
 
 
@@ -159,7 +160,8 @@ def _broken_summary(subject: Subject, chain: Chain, link: Link) -> str:
     if not link.comparisons:
         return "The ONNX export cannot run on an input that PyTorch takes."
     if problem := next((item.problem for item in link.comparisons if item.level == "outside" and item.problem), None):
-        return f"{who} a wrong result: an output {problem}."
+        is_readable = link.overall or any(effect.boxes for effect in link.effects)
+        return f"{who} a wrong result: an output {problem}. {_effect(link) if is_readable else ''}".strip()
     beyond = "your tolerance" if subject.tolerance else "what rounding explains"
     return f"{who} a wrong result ({_error(link)}), beyond {beyond}. {_effect(link)}"
 
@@ -173,6 +175,12 @@ def _effect(link: Link) -> str:
     pairs = zip(link.comparisons, link.effects, strict=True)
     effect = max(pairs, key=lambda pair: (LEVELS.index(pair[0].level), pair[1].changed > 0, pair[0].ratio))[1].summary
     if len(link.ratios) < 2:
-        return effect
-    wrong = f"; {sum(ratio > 1 for ratio in link.ratios)} of them are outside the band" if link.broken else ""
-    return f"{effect} That is in the sample with the largest error of {len(link.ratios)}{wrong}."
+        return f"{effect} {link.overall or ''}".strip()
+    wrong = sum(ratio > 1 for ratio in link.ratios)
+    if link.overall and not link.broken:
+        return link.overall
+    count = (
+        f"{wrong:,} of the {len(link.ratios):,} samples {'is' if wrong == 1 else 'are'} outside the band. "
+        * link.broken
+    )
+    return f"{link.overall or ''} {count}Where the error is largest, {effect[0].lower()}{effect[1:]}".strip()

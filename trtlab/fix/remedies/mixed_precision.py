@@ -16,7 +16,7 @@ from trtlab.compare.noise import Arithmetic
 from trtlab.diagnose.minimize import minimize
 from trtlab.errors import InputError
 from trtlab.fix.problem import Candidate, Problem
-from trtlab.fix.verify import is_right
+from trtlab.fix.verify import holds
 from trtlab.graph import provenance, walk
 from trtlab.graph.retype import is_half, retype
 from trtlab.runners.contract import BuildOptions, EngineFailure
@@ -31,6 +31,8 @@ def propose(problem: Problem) -> Iterator[Candidate]:
     subject, build = problem.subject, problem.build
     is_of_engine = problem.stage == "tensorrt" or (problem.stage, problem.cause) == ("conversion", "range")
     if not is_of_engine or build.facts.precision == "fp32" or subject.torch_is_reference:
+        return
+    if build.numerics.int8 and build.numerics.typing == "strong":  # converting the model anew would drop its pairs
         return
     narrow = {node.name for node in build.facts.engine.model.graph if is_half(node) and node.op_type != "Constant"}
     everything = [walk.name_of(node) for node in build.graph.graph if node.name in narrow]
@@ -98,11 +100,11 @@ def _works(problem: Problem, names: list[str]) -> bool:
     with suppress(EngineFailure, InputError):
         if not problem.live:
             facts = GraphFacts(_mixed(problem, names), problem.subject.graph)
-            return is_right(problem, facts, problem.feeds, _emulated(facts, problem.feeds))
+            return holds(problem, facts, lambda feeds: _emulated(facts, feeds), [problem.feeds])
         graph, options = _to_build(problem, names)
         facts = GraphFacts.of(graph, options.numerics, problem.subject.graph)
         with closing(problem.engine_of(graph, options)) as engine:
-            return is_right(problem, facts, problem.feeds, engine.run(problem.feeds))
+            return holds(problem, facts, engine.run, [problem.feeds])
     return False
 
 
