@@ -35,7 +35,7 @@ def describe(name, value):
 def flags(command):
     with contextlib.redirect_stdout(io.StringIO()) as text, contextlib.suppress(SystemExit):
         main([command, "--help"])
-    return re.findall(r"(?<![\w=-])--[a-z][\w-]*\w", text.getvalue().partition("\n\n")[0])
+    return re.findall(r"(?<![\w=-])--[a-z][\w-]*\w", text.getvalue())
 
 
 def interface():

@@ -52,7 +52,8 @@ def junit_xml(batch: Batch, title: str, folders: Sequence[str]) -> str:
             suite, "testcase", classname="trtlab", name=_xml(row.name), time=f"{row.seconds:.1f}"
         )
         if tag:
-            ElementTree.SubElement(case, tag, message=_xml(row.summary), type=row.cause or row.verdict)
+            problem = ElementTree.SubElement(case, tag, message=_xml(row.summary), type=row.cause or row.verdict)
+            problem.text = "\n".join(map(_xml, row.reason))
     return ElementTree.tostring(suites, "unicode") + "\n"
 
 

@@ -11,9 +11,12 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from trtlab.base.progress import in_notebook
 from trtlab.base.scrub import scrub
 from trtlab.base.tensors import shape_text
 from trtlab.report import pictures
+from trtlab.report.links import file_link
+from trtlab.report.wording import as_settings
 
 STYLE = Markup(f"<style>{(Path(__file__).with_name('templates') / 'style.css').read_text(encoding='utf-8')}</style>")
 
@@ -25,7 +28,7 @@ class Section:
     html: str = ""
 
     def _repr_html_(self) -> str:
-        return self.html
+        return as_settings(self.html, "<code>{}</code>") if in_notebook() else self.html
 
     def __repr__(self) -> str:
         return ""
@@ -33,7 +36,7 @@ class Section:
 
 def render(template: str, **values: Any) -> str:
     """A template by its name without the suffix."""
-    return _environment().get_template(f"{template}.html").render(**values)
+    return _environment().get_template(f"{template}.html").render(file_link=file_link, **values)
 
 
 def section(template: str, **values: Any) -> Section:

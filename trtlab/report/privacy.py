@@ -73,6 +73,7 @@ def anonymous(result: Result) -> Result:
         environment=result.environment,
         seconds=result.seconds,
         dataset=_dataset(result.dataset) if result.dataset else None,
+        folder=result.folder,
         installations=[
             Installation(item.backend, item.environment, item.numerics, EngineSummary(seconds=item.engine.seconds))
             for item in result.installations

@@ -11,6 +11,7 @@ from trtlab.report.gallery import gallery, worst_classes
 from trtlab.report.html import Section, section
 from trtlab.report.privacy import shareable, shareable_study
 from trtlab.report.seen import changed_inputs
+from trtlab.report.ticket import ticket_of
 from trtlab.report.view import BoxView, MaskView, OutputView, view_of, views_of
 from trtlab.result import Result, SavedStudy
 from trtlab.tasks.plain import PlainTensor
@@ -114,8 +115,8 @@ def cure(result: Result) -> Section:
 
 
 def ticket(result: Result) -> Section:
-    """The reproducer, what is being shared, and the versions."""
-    return section("ticket", result=shareable(result))
+    """The ticket's text, the reproducer, what is being shared, and the versions."""
+    return section("ticket", result=shareable(result), ticket=ticket_of(result))
 
 
 def shapes(result: Result) -> Section:

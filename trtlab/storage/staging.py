@@ -24,7 +24,7 @@ from trtlab.storage.store import RESULT, TENSORS
 _EXPORTED, _FIXED = ("exported.onnx", "exported.onnx.data"), ("fixed.onnx", "fixed.onnx.data")
 PRODUCTS = (
     *(RESULT, TENSORS, "report.html", "report.ipynb", "repro", "repro.zip", "build.log", "fixed.cache"),
-    *("failed.html", "failed.ipynb", *_EXPORTED, *_FIXED, "prepared"),
+    *("failed.html", "failed.ipynb", *_EXPORTED, *_FIXED, "prepared", "ticket.md"),
 )
 # What a batch adds to a result, and what ends with that result.
 STAMP, THUMBNAIL = "stamp.json", "thumbnail.png"

@@ -22,6 +22,8 @@ def unlisted_files(folder: Path) -> list[str]:
         names += ["exported.onnx", "exported.onnx.data"]
     if result.fix and result.fix.file:
         names += ["fixed.onnx", "fixed.onnx.data"]
+    if result.verdict in ("mismatch", "failure"):
+        names += ["ticket.md"]
     if result.reproducer:
         with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(folder / "repro.zip") as archive:
             names += ["repro.zip", *(name for name in archive.namelist() if name.startswith("repro/"))]

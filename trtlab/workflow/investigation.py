@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from trtlab.base.files import write_text
 from trtlab.base.guard import guarded
 from trtlab.base.progress import say
 from trtlab.case import Case
@@ -16,6 +17,7 @@ from trtlab.errors import CodeStopped, ExportError, InputError
 from trtlab.feed.deployment import Deployment
 from trtlab.feed.picture import advised
 from trtlab.formats.prepared import is_worth_preparing, write_prepared
+from trtlab.report.ticket import ticket_of
 from trtlab.result import Result, SavedStudy
 from trtlab.runners.contract import Runner, traits_of
 from trtlab.runners.tensorrt.agent import load_driver
@@ -79,7 +81,7 @@ class Investigation:
         self._held = ExitStack()
         self._deployment = Deployment.of(case)
         self._runners = [runner] if runner else _runners_for(self._deployment)
-        self.result = Result(case.title, case=case.to_dict())
+        self.result = Result(case.title, case=case.to_dict(), folder=self._out)
         self._steps: Steps | None = None
         self._done: set[str] = set()
         self._saved: set[str] = set()
@@ -182,6 +184,14 @@ class Investigation:
         if self._steps:
             self._steps.forget_engines()
 
+    @property
+    def steps(self) -> Steps:
+        """The exported model and its engines, for a bench."""
+        if self._reopened:
+            raise InputError("A stored result holds no model to experiment on. Set `model` in place of `stored`.")
+        self.export()
+        return self._ready
+
     def __enter__(self) -> Investigation:
         self._held.enter_context(self._lock())
         return self
@@ -219,7 +229,8 @@ class Investigation:
         from_images = self._steps is not None and self._steps.subject.samples.from_images
         if feeds and is_worth_preparing(self.case, from_images, self.result):
             write_prepared(self._staging.folder, feeds)
+        if ticket := ticket_of(self.result):
+            write_text(self._staging.folder / "ticket.md", ticket.text + "\n")
         with self._lock():
             self._staging.publish(self.result)
-        self.result.folder = out
         self._saved = set(self._done)

@@ -158,6 +158,10 @@ class Steps:
                 unverified.unlink()
         elif (found.fix and found.fix.verified) or not self._is_cut_off(evidence.build, what):
             record.cure(self._result, evidence.trial.sample, found)
+            # The ticket gives the cure. A bundle that was published before stays as it is.
+            if self._result.reproducer and (self._folder / "repro.zip").exists():
+                record.reproducer(self._result, self._result.reproducer)
+                Handover(evidence, self._folder).pack(self._result.reproducer.ticket)
 
     def _record_engines(self, builds: Sequence[Build]) -> None:
         if log := "".join(build.outcome.log for build in builds):
