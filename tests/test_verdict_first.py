@@ -87,6 +87,13 @@ def test_outputs_of_a_resized_image_get_no_verdict_before_the_diagnosis_has_clea
     assert result.verdict == "incomplete" and "ended before" in result.summary
 
 
+def test_recorded_outputs_that_were_not_diagnosed_blame_nobody(tmp_path):
+    result = investigate(
+        saved(segmenter(), tmp_path), normal(1, 3, 16, 16), observed=normal(1, 3, 16, 16), time_limit=0
+    )
+    assert found(result) == ("mismatch", None, None)
+
+
 # Hangs where the diagnosis first calls it, so that the test can stop the run there.
 STALL = """
 import pathlib, sys, time, os

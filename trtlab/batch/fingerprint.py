@@ -11,7 +11,9 @@ from contextlib import closing
 from importlib import metadata
 from pathlib import Path
 
+from trtlab.base.files import is_file
 from trtlab.case import Case
+from trtlab.formats.trtexec_flags import read_command
 from trtlab.runners.tensorrt import TensorRT
 from trtlab.runners.tensorrt.agent import describe_gpu
 
@@ -49,6 +51,8 @@ def _far_machine(via: str, library: str | None) -> dict[str, str]:
 def _files(case: Case) -> Iterator[Path]:
     for path in case.files():
         yield from sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
+    if case.trtexec and (cache := read_command(case.trtexec).cache) and is_file(cache):
+        yield Path(cache)
     for graph in filter(None, [case.model if case.is_onnx else None, case.deployed]):
         from trtlab.formats.onnx_model import external_files
 

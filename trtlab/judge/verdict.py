@@ -44,7 +44,9 @@ def decide(subject: Subject, chain: Chain) -> Ruling:
     if chain.broken:
         link = chain.links[chain.broken[0].backend.id]
         summary = (Note(_broken_summary(subject, chain, link)), *_other_installations(chain))
-        return Ruling("failure" if link.state == "failed" else "mismatch", summary, link.stage)
+        # Recorded outputs do not tell the calling code from the engine. Only a diagnosis can.
+        stage = None if link.stage == "caller" else link.stage
+        return Ruling("failure" if link.state == "failed" else "mismatch", summary, stage)
     engines = chain.of_kind("tensorrt", "engine-file", "observed")
     examined = [run for run in engines if run.trial.judgement.comparisons and not run.backend.advisory]
     gaps = _gaps(subject, chain) + wide_band.doubts(chain)

@@ -106,8 +106,6 @@ def _execute(parameters: dict[str, Any], lock: dict[str, str]) -> tuple[Any, Exc
             )
         except Exception as error:
             problem = error
-        if kernel.was_interrupted:
-            raise KeyboardInterrupt
         if not begun:
             raise problem or RuntimeError("papermill did not start the notebook")
         # papermill writes nothing if the kernel dies.

@@ -21,20 +21,14 @@ class _Manager(KernelManager):
         super().__init__(kernel_name="python3", kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
         self.client_factory = AsyncKernelClient
         self.clients: list[Any] = []
-        self.was_interrupted = False
 
     def client(self, **settings: Any) -> Any:
         self.clients.append(super().client(**settings))
         return self.clients[-1]
 
-    def shutdown_kernel(self, now: bool = False, restart: bool = False) -> None:
-        """While a notebook runs, nbclient takes Ctrl-C and SIGTERM for itself, and answers them with this."""
-        self.was_interrupted = True
-        super().shutdown_kernel(now=True)
-
 
 @contextmanager
-def own_kernel(environment: Mapping[str, str]) -> Iterator[_Manager]:
+def own_kernel(environment: Mapping[str, str]) -> Iterator[KernelManager]:
     """Yields at once, while the kernel starts up with `environment` added to this process's."""
     manager = _Manager()
     try:
