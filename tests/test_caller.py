@@ -204,7 +204,7 @@ def test_outputs_that_all_hold_the_last_sample_need_a_copy(tmp_path):
     model, samples = segmenter(), [{"x": normal(1, 3, 16, 16, seed=seed)} for seed in range(3)]
     result = investigate(saved(model, tmp_path), samples, NoGpu(), observed=[compute(model, [], samples[-1], True)] * 3)
     assert ".copy()" in result.cause.correction["Python"]
-    assert "largest error of 3; 2 of them are outside" in result.summary
+    assert "2 of the 3 samples are outside the band" in result.summary
 
 
 @pytest.mark.parametrize(
