@@ -20,6 +20,7 @@ from trtlab.result import Cause, EngineSummary, Installation, Link, Note, Quanti
 from trtlab.runners.contract import EngineFailure
 from trtlab.runners.tensorrt import builder_log
 from trtlab.runners.tensorrt.agent import describe_machine
+from trtlab.runners.tensorrt.idle import Idle
 
 if TYPE_CHECKING:
     from trtlab.fix.cure import Cure
@@ -54,6 +55,8 @@ def engines(result: Result, builds: Sequence[Build]) -> None:
 
 
 def _summary(build: Build) -> EngineSummary:
+    if isinstance(build.runner, Idle):  # no build was tried, so none failed
+        return EngineSummary()
     outcome = build.outcome
     return builder_log.summary_of_failure(outcome) if isinstance(outcome, EngineFailure) else outcome.summary
 
