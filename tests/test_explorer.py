@@ -3,17 +3,12 @@
 import base64
 import io
 import re
-import socket
-import subprocess
-import sys
-import time
-import urllib.request
-from contextlib import suppress
 
 import nbformat
 import numpy as np
 import pytest
 from graphs import graph, normal, saved
+from lab_server import serving
 from PIL import Image
 from planted import Plant, PlantedRunner, investigate
 
@@ -59,37 +54,20 @@ def result(tmp_path_factory):
 
 
 @pytest.fixture
-def lab(result, tmp_path, page, monkeypatch):
+def lab(result, tmp_path, page):
     """JupyterLab, with the explorer's notebook run on the result."""
     copy_workbook(tmp_path / "work")
     notebook = nbformat.read(path := tmp_path / "work/notebooks/explore.ipynb", 4)
     notebook.cells[1].source = f"stored = {str(result.folder)!r}"
     nbformat.write(notebook, path)
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    monkeypatch.setenv("JUPYTER_CONFIG_DIR", str(tmp_path / "config"))
-    arguments = ["--no-browser", "--allow-root", "--ip=127.0.0.1", f"--port={port}", "--IdentityProvider.token=test"]
-    arguments += ["--LabApp.expose_app_in_browser=True", "--LabApp.news_url=", "--LabApp.extension_manager=readonly"]
-    arguments += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
-    server = subprocess.Popen(
-        [sys.executable, "-m", "trtlab", "lab", tmp_path / "work", *(f"--jupyter-arg={a}" for a in arguments)]
-    )
-    try:
-        for _ in range(600):
-            with suppress(OSError), urllib.request.urlopen(f"http://127.0.0.1:{port}/api"):
-                break
-            time.sleep(0.2)
+    with serving(tmp_path, ["trtlab", "lab", tmp_path / "work"], "--jupyter-arg=") as address:
         page.set_default_timeout(180_000)
-        page.goto(f"http://127.0.0.1:{port}/lab/tree/notebooks/explore.ipynb?token=test")
+        page.goto(f"{address}/notebooks/explore.ipynb?token=test")
         page.wait_for_function(
             "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
         )
         page.evaluate("() => window.jupyterapp.commands.execute('notebook:run-all-cells')")
         yield page
-    finally:
-        server.terminate()
-        server.wait(60)
 
 
 def test_every_control_in_jupyterlab(result, lab, tmp_path):

@@ -2,16 +2,11 @@
 
 import base64
 import html
-import socket
-import subprocess
-import sys
-import time
-import urllib.request
-from contextlib import suppress
 
 import nbformat
 import pytest
 from graphs import normal, saved, segmenter
+from lab_server import serving
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_output, new_raw_cell
 from PIL import Image
 from planted import Plant, PlantedRunner, investigate
@@ -105,25 +100,10 @@ def test_rendering_a_folder_keeps_its_notebook_and_runs_none_of_it(folder):
 
 
 @pytest.fixture
-def jupyterlab(tmp_path, monkeypatch):
+def jupyterlab(tmp_path):
     """The address of a server on `tmp_path`."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    monkeypatch.setenv("JUPYTER_CONFIG_DIR", str(tmp_path / "config"))
-    arguments = ["--no-browser", "--allow-root", "--ip=127.0.0.1", f"--port={port}", "--IdentityProvider.token=test"]
-    arguments += ["--LabApp.expose_app_in_browser=True", "--LabApp.news_url=", "--LabApp.extension_manager=readonly"]
-    arguments += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
-    server = subprocess.Popen([sys.executable, "-m", "jupyterlab", *arguments], cwd=tmp_path)
-    try:
-        for _ in range(600):
-            with suppress(OSError), urllib.request.urlopen(f"http://127.0.0.1:{port}/api"):
-                break
-            time.sleep(0.2)
-        yield f"http://127.0.0.1:{port}/lab/tree"
-    finally:
-        server.terminate()
-        server.wait(60)
+    with serving(tmp_path, ["jupyterlab"]) as address:
+        yield address
 
 
 @pytest.mark.browser

@@ -13,7 +13,7 @@ from trtlab.result import Result
 from trtlab.storage import store
 from trtlab.storage.manifest import Manifest
 
-# Imports and graphs make objects by the million, and looking for garbage among them is a tenth of a short run.
+# Imports and graphs make many objects that stay, so frequent collections find little.
 _COLLECT_AFTER = 50_000
 
 

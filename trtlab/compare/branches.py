@@ -144,7 +144,7 @@ class Branches:
         unit = np.where((peak > 0) & np.isfinite(scores), spread, np.float32(0))
         if scores.size > 1 and scores.any():
             self.relative_band = max(self.relative_band, measure.relative_band(unit, scores))
-        if name not in self._emulation.facts.flipped:
+        if name not in self._emulation.facts.decided:
             self._units[name] = unit
         return unit
 

@@ -102,10 +102,10 @@ class GraphFacts(Facts):
         self.decisions = [n for n in live if decisions.is_decision(n) and varying & set(decisions.score_names(n))]
         self.choices = set(self.decisions)
         self.quantizes = any(node.op_type == "QuantizeLinear" and node.outputs[0].name in varying for node in live)
-        self.decided = self.flipped = flipped = walk.downstream(graph, self.choices.__contains__)
+        self.decided = decided = walk.downstream(graph, self.choices.__contains__)
         self.listed = walk.downstream(graph, lambda node: node.op_type in decisions.SELECTIONS) & self.decided
         summing = {node for node in graph if node.op_type in COMPOUND or node.op_type in PRODUCTS}
-        self.blended = walk.downstream(graph, lambda n: n in summing and any(v.name in flipped for v in walk.reads(n)))
+        self.blended = walk.downstream(graph, lambda n: n in summing and any(v.name in decided for v in walk.reads(n)))
         factors = [walk.name_of(value) for node in graph if node.op_type in PRODUCTS for value in walk.reads(node)]
         self.last_sigmoids = {node for node in graph if node.op_type == "Sigmoid"} - set(walk.ancestors(graph, factors))
 

@@ -38,7 +38,7 @@ class Ties:
     def __init__(self, emulation: GraphEmulation, arithmetic: Arithmetic) -> None:
         self._emulation, self._arithmetic, facts = emulation, arithmetic, emulation.facts
         self._graph = facts.engine.model.graph
-        separable = [name for name in facts.dtypes if name in facts.flipped and name not in facts.blended]
+        separable = [name for name in facts.dtypes if name in facts.decided and name not in facts.blended]
         self._listers = {name: lister_of(self._graph, facts.choices, name) for name in separable}
         self._branches: dict[tuple[str, ...], Branches | None] = {}
 

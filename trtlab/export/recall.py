@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 import json
 import site
 import sys
@@ -17,6 +16,7 @@ import onnx_ir as ir
 import torch
 
 from trtlab.base import cache, limits
+from trtlab.base.files import file_digest
 from trtlab.base.progress import say
 from trtlab.base.tensors import Tensors, digest_of
 from trtlab.case import Case
@@ -73,4 +73,4 @@ def _is_plain(weight: Any) -> bool:
 
 
 def _digests(files: Iterable[str]) -> dict[str, str]:
-    return {file: hashlib.sha256(Path(file).read_bytes()).hexdigest() for file in files if Path(file).is_file()}
+    return {file: file_digest(Path(file)) for file in files if Path(file).is_file()}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import itertools
 import json
 import os
@@ -11,7 +10,7 @@ from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from trtlab.base.files import write_text
+from trtlab.base.files import file_digest, write_text
 from trtlab.base.progress import say
 from trtlab.errors import InputError
 from trtlab.storage.plain_json import from_json
@@ -32,7 +31,7 @@ class Manifest:
     def is_intact(self, name: str) -> bool:
         """Whether the file is there just as trtlab wrote it."""
         path = self.folder / name
-        return bool(self.digests.get(name)) and self._is_plain_file(name) and digest(path) in self.digests[name]
+        return bool(self.digests.get(name)) and self._is_plain_file(name) and file_digest(path) in self.digests[name]
 
     def is_users(self, name: str) -> bool:
         """Whether something is there that the user is known to have written or changed."""
@@ -43,7 +42,7 @@ class Manifest:
 
         A file of the user's stays where it is or, if its name is needed, moves into a folder named kept.N.
         """
-        fresh = {name: [digest(path)] for name, path in files.items()}
+        fresh = {name: [file_digest(path)] for name, path in files.items()}
         gone = [name for name in outdated if name in self.digests]
         # Before anything is touched, so that the list is true wherever a run is killed.
         self._write({name: digests + self.digests.get(name, []) for name, digests in fresh.items()})
@@ -116,12 +115,6 @@ def _read(folder: Path) -> dict[str, list[str]]:
         return from_json(dict[str, list[str]], json.loads((folder / MANIFEST).read_bytes()))
     except (FileNotFoundError, NotADirectoryError, ValueError):
         return {name: [] for name in unlisted_files(folder)}
-
-
-def digest(path: Path) -> str:
-    """Of the file's contents, as the manifest lists it."""
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _is_there(path: Path) -> bool:

@@ -12,13 +12,14 @@ from pathlib import Path
 
 import psutil
 
+from trtlab.base.files import file_digest
 from trtlab.base.tensors import Tensors
 from trtlab.case import Case
 from trtlab.errors import InputError
 from trtlab.result import Result
 from trtlab.storage import store
 from trtlab.storage.lock import locked
-from trtlab.storage.manifest import MANIFEST, Manifest, digest, refuse_clash
+from trtlab.storage.manifest import MANIFEST, Manifest, refuse_clash
 from trtlab.storage.store import RESULT, TENSORS
 
 _EXPORTED, _FIXED = ("exported.onnx", "exported.onnx.data"), ("fixed.onnx", "fixed.onnx.data")
@@ -95,7 +96,7 @@ class Staging:
         tensors = list(result.tensors.values())
         is_known = self._tensors is not None and [*map(id, tensors)] == [*map(id, self._tensors)]
         store.save(result, self.folder, tensors=not (is_known and (self.out / TENSORS).exists()))
-        self._replaces.add(digest(self.folder / RESULT))
+        self._replaces.add(file_digest(self.folder / RESULT))
         names = PRODUCTS if finished or not self._published else (RESULT, TENSORS)
         paths = [path for name in reversed(names) for path in (self.folder / name, *(self.folder / name).rglob("*"))]
         files = {path.relative_to(self.folder).as_posix(): path for path in paths if path.is_file()}

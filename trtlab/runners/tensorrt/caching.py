@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trtlab.base import cache
-from trtlab.base.files import is_file
+from trtlab.base.files import file_digest, is_file
 from trtlab.base.progress import say
 from trtlab.result import EngineSummary
 from trtlab.runners.contract import BuildOptions, EngineFailure
@@ -48,6 +47,6 @@ class CachingTensorRT(TensorRT):
     def _key(self, model: ir.Model, options: BuildOptions) -> str:
         from trtlab.formats.onnx_digest import content_digest
 
-        plugins = [hashlib.sha256(Path(path).read_bytes()).hexdigest() for path in self._plugins]
+        plugins = [file_digest(Path(path)) for path in self._plugins]
         settings = asdict(replace(options, timeout=0))
         return cache.key_of(content_digest(model), settings, plugins, self._via, self.environment())
