@@ -1,4 +1,4 @@
-"""Times trtlab and Polygraphy on the same models, in turns, with trtlab's cache empty each time.
+"""Times trtlab and Polygraphy on the same models, in turns, with trtlab's cache and CUDA's empty each time.
 
 python benchmarks/versus_polygraphy.py deeplab unet    # needs a GPU, and torchvision
 python benchmarks/versus_polygraphy.py detector        # pip install --no-deps rapidocr-onnxruntime
@@ -35,7 +35,7 @@ def timed(command, folder, status=0, cold=True):
     if cold:
         shutil.rmtree(folder / "cache", ignore_errors=True)
     shutil.rmtree(folder / "out", ignore_errors=True)
-    environment = {**os.environ, "TRTLAB_CACHE": str(folder / "cache"), "CUDA_CACHE_DISABLE": "1"}
+    environment = {**os.environ, "TRTLAB_CACHE": f"{folder}/cache/trtlab", "CUDA_CACHE_PATH": f"{folder}/cache/cuda"}
     started = time.monotonic()
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     if done.returncode != status:

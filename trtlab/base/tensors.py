@@ -57,7 +57,7 @@ def is_half_array(value: Any) -> bool:
 
 def is_float(value: Any) -> bool:
     """Whether it is an array of floats of 16 bits or more."""
-    return isinstance(value, np.ndarray) and value.dtype.name in ("float16", "bfloat16", "float32", "float64")
+    return isinstance(value, np.ndarray) and value.dtype.type.__name__ in ("float32", "float16", "bfloat16", "float64")
 
 
 def widen(value: Any) -> Any:

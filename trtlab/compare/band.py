@@ -22,6 +22,7 @@ from trtlab.compare.ties import Tie, Ties
 from trtlab.result import LEVELS, Comparison, Level
 
 # Healthy outputs fit after a few draws. An alarm has to survive all of them, unless it is far beyond doubt.
+# A heavy graph starts with a single draw, whose band is the narrowest, so that it passes nothing that two would not.
 _DRAWS = (2, 6, 16)
 _BEYOND_DOUBT = 30.0
 # So is one with this many elements this far outside: after the first draws, and after the next.
@@ -108,22 +109,22 @@ class Band:
     def prepare(self) -> None:
         """Does the work that every judgement needs."""
         kinds = {self.arithmetic}
-        if self.emulation.width > _DRAWS[0] and not self.facts.converted:
-            kinds.add(Arithmetic())  # cores are idle, and one draw mostly does for a healthy run in plain FP32
+        if self.emulation.is_heavy and not self.facts.converted:
+            kinds.add(Arithmetic())  # for ONNX Runtime, and for the engine in plain FP32
 
         def grow(arithmetic: Arithmetic) -> None:
             envelope = self._envelope(arithmetic)
-            envelope.grow(_DRAWS[0] if arithmetic == self.arithmetic else 1)
+            envelope.grow(envelope.fewest)
             for name in self.facts.dtypes:
                 envelope.spread(name)
 
         _ = self.emulation.key  # once, and not by each thread
-        list(side_by_side(grow, kinds, len(kinds)))
+        list(side_by_side(grow, kinds, self.emulation.width))
 
     def allowed(self) -> Tensors:
         """The error that each element may have."""
         envelope = self._envelope(self.arithmetic)
-        envelope.grow(_DRAWS[0])
+        envelope.grow(envelope.fewest)
         spreads = {n: self._stated(n) if self._tolerance else envelope.spread(n) for n in self.facts.dtypes}
         return {name: spread * np.float32(measure.ELEMENT_FACTOR) for name, spread in spreads.items()}
 
@@ -189,6 +190,10 @@ class _Envelope:
         self._ties: Ties | None = None
         self._draws = 0
 
+    @property
+    def fewest(self) -> int:
+        return 1 if self._emulation.is_heavy else _DRAWS[0]
+
     def grow(self, draws: int) -> None:
         if not (indices := range(self._draws, draws)):
             return
@@ -224,8 +229,8 @@ class _Envelope:
         """Makes no more draws than it takes to decide."""
         if not error.any():
             return 0.0
-        least = 0 if self._arithmetic == Arithmetic() else _DRAWS[0]
-        for draws in [count for count in (0, *_DRAWS) if least <= count <= most_draws]:
+        least = 0 if self._arithmetic == Arithmetic() else self.fewest
+        for draws in [count for count in sorted({0, self.fewest, *_DRAWS}) if least <= count <= most_draws]:
             self.grow(draws)
             ratio = measure.ratio_of(self._telling(name, error), self.spread(name))
             if ratio <= 1:

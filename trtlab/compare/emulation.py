@@ -28,6 +28,8 @@ from trtlab.runners.cpu.reference import Compute, Hook, Interpreter
 _FREE_RUNS = 15
 # Where nodes read and write less than this on average, threads only wait for each other.
 _BUSY_BYTES = 2**19
+# A run whose nodes read and write more than this in all is too slow to be made on the off chance.
+_HEAVY_BYTES = 2**28
 # The draws of a slower run are kept on disk.
 _SLOW_SECONDS = 0.5
 # These may take exactly equal scores in any order.
@@ -64,6 +66,10 @@ class Emulation(Protocol):
     @property
     def width(self) -> int:
         """How many draws are best made at once."""
+
+    @property
+    def is_heavy(self) -> bool:
+        """Whether each draw is worth saving."""
 
     @property
     def key(self) -> str | None:
@@ -157,6 +163,11 @@ class GraphEmulation:
         if sum(sizes) <= _BUSY_BYTES * len(sizes):
             return 1
         return min(CORES, 1 + limits.SIDE_BY_SIDE_BYTES // (2 * max(sizes)))
+
+    @functools.cached_property
+    def is_heavy(self) -> bool:
+        """By the tensors' sizes and not by the clock, so that results repeat."""
+        return bool(self.expected) and sum(self._node_bytes) > _HEAVY_BYTES
 
     @functools.cached_property
     def key(self) -> str | None:

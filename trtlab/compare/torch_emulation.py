@@ -23,7 +23,7 @@ _FP32_BITS = 17
 class TorchEmulation:
     """Rounds the result of every PyTorch function."""
 
-    width, key = 1, None
+    width, is_heavy, key = 1, False, None
 
     def __init__(self, model: TorchModel, feeds: Tensors, precision: str) -> None:
         self._model, self._feeds = model, feeds

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -16,25 +17,38 @@ from trtlab.runners.cpu.reference import Compute, Interpreter
 from trtlab.runners.cpu.trace import Trace
 
 
-def outputs_with(trace: Trace, nodes: Sequence[ir.Node], rule: Rewrite, names: Sequence[str]) -> Tensors | None:
-    """None where the rule does not apply, changes nothing on this input, or gives a graph that cannot run."""
-    stand_ins: dict[ir.Node, Interpreter] = {}
+class StandIn:
+    """The nodes as `rule` rewrites them. `effect` is equal for two that give the same results on this input."""
 
-    def hook(node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
-        if node not in stand_ins:
+    def __init__(self, trace: Trace, nodes: Sequence[ir.Node], rule: Rewrite) -> None:
+        self._trace = trace
+        self._rewritten: dict[ir.Node, Interpreter] = {}
+        changed: Tensors = {}
+        with suppress(InputError, NoReference):
+            changed = {name: array for node in nodes for name, array in self._changed(node, rule).items()}
+        # Empty where the rule does not apply, changes nothing, or gives nodes that cannot run.
+        self.effect = tuple((name, hash(array.tobytes())) for name, array in changed.items())
+
+    def outputs(self, names: Sequence[str]) -> Tensors | None:
+        """None if the graph cannot run so."""
+        try:
+            return self._trace.resumed(self._rewritten, names, self._compute)
+        except (InputError, NoReference):
+            return None
+
+    def _changed(self, node: ir.Node, rule: Rewrite) -> Tensors:
+        known = self._trace.values([walk.name_of(value) for value in [*cut.boundary([node]), *walk.writes(node)]])
+        alone, feeds = cut.cut(self._trace.model, [node], walk.writes(node), known)
+        if not (rewritten := rewrite(alone, [walk.name_of(node)], rule, infer=False)):
+            return {}
+        self._rewritten[node] = Interpreter(rewritten)
+        results = self._rewritten[node].run(feeds)
+        return {name: np.asarray(array) for name, array in results.items() if not np.array_equal(array, known[name])}
+
+    def _compute(self, node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
+        if node not in self._rewritten:
             return compute(arguments)
         operands = zip([*node.inputs, *walk.captured(node)], arguments, strict=True)
-        results = stand_ins[node].run({walk.name_of(value): array for value, array in operands if value is not None})
+        given = {walk.name_of(value): array for value, array in operands if value is not None}
+        results = self._rewritten[node].run(given)
         return [results.get(walk.name_of(value)) for value in node.outputs]
-
-    try:
-        differs = False
-        for node in nodes:
-            known = trace.values([walk.name_of(value) for value in [*cut.boundary([node]), *walk.writes(node)]])
-            alone, feeds = cut.cut(trace.model, [node], walk.writes(node), known)
-            if changed := rewrite(alone, [walk.name_of(node)], rule, infer=False):
-                stand_ins[node] = Interpreter(changed)
-                differs = differs or not all(np.array_equal(a, known[n]) for n, a in stand_ins[node].run(feeds).items())
-        return trace.resumed(stand_ins, names, hook) if differs else None
-    except (InputError, NoReference):
-        return None

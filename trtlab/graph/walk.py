@@ -21,11 +21,15 @@ def name_of(item: ir.Value | ir.Node) -> str:
 
 def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
     """The bodies of an If, Loop or Scan."""
-    for attribute in node.attributes.values() if node.domain or node.op_type in _WITH_BODIES else ():
+    for attribute in node.attributes.values() if _may_have_bodies(node) else ():
         if attribute.type == ir.AttributeType.GRAPH:
             yield attribute.as_graph()
         elif attribute.type == ir.AttributeType.GRAPHS:
             yield from attribute.as_graphs()
+
+
+def _may_have_bodies(node: ir.Node) -> bool:
+    return node.op_type in _WITH_BODIES or bool(node.domain)
 
 
 def all_nodes(graph: ir.Graph) -> Iterator[ir.Node]:
@@ -48,7 +52,8 @@ def captured(node: ir.Node) -> list[ir.Value]:
 
 def reads(node: ir.Node) -> list[ir.Value]:
     """Its operands, and what its bodies capture."""
-    return [value for value in node.inputs if value is not None] + captured(node)
+    operands = [value for value in node.inputs if value is not None]
+    return operands + captured(node) if _may_have_bodies(node) else operands
 
 
 def writes(node: ir.Node) -> list[ir.Value]:

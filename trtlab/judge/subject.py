@@ -226,7 +226,7 @@ class Subject:
             outputs=walk.output_specs(self.graph),
             operators=dict(Counter(node.op_type for node in self.graph.graph).most_common()),
             parameters=sum(math.prod(weight.shape.numpy()) for weight in weights),
-            custom_operators=sorted({node.op_type for node in self.graph.graph.all_nodes() if node.domain}),
+            custom_operators=sorted({node.op_type for node in walk.all_nodes(self.graph.graph) if node.domain}),
         )
 
     @functools.cached_property

@@ -44,7 +44,7 @@ class BuildOptions:
     verbose: bool = False
     timeout: float = 600.0
     flags: BuilderFlags = BuilderFlags()
-    # Whether a builder that times its kernels may take the times of earlier builds.
+    # Whether it may take the kernels' times, or the compiled kernels, of earlier builds.
     reuses_timings: bool = True
 
     @property

@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from trtlab.base.background import beside
 from trtlab.base.files import write_text
 from trtlab.base.guard import guarded
 from trtlab.base.progress import say
@@ -172,7 +173,8 @@ class Investigation:
             if self.case.fix:
                 self.cure()
             if self._out and self._done != self._saved:
-                self._save(self._out)
+                with beside(self.close):
+                    self._save(self._out)
         finally:
             self.close()
         return self.result

@@ -8,7 +8,7 @@ from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.diagnose.probe import Prober
 from trtlab.diagnose.search import Search, clear_ratio
 from trtlab.errors import NoReference
-from trtlab.graph import cut
+from trtlab.graph import cut, walk
 from trtlab.judge.builds import Build
 from trtlab.judge.chain import Trial
 from trtlab.result import Cause, Finding
@@ -92,7 +92,7 @@ def _from_failure(evidence: Evidence) -> Finding | None:
     """A failure is a fact, even where no piece of the graph could be made to show it."""
     if (failure := evidence.trial.failure) is None:
         return None
-    named = [node for node in evidence.build.graph.graph.all_nodes() if node.name in failure.nodes][:3]
+    named = [node for node in walk.all_nodes(evidence.build.graph.graph) if node.name in failure.nodes][:3]
     ops = f" at {', '.join(dict.fromkeys(node.op_type for node in named))}" if named else ""
     kind = failure.kind if failure.kind in ("crash", "hang") else "unsupported"
     verb = {"crash": "crashes", "hang": "hangs"}.get(kind, "refuses the model")

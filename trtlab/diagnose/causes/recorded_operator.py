@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import onnx_ir as ir
 
@@ -13,15 +13,17 @@ from trtlab.base.tensors import is_float
 from trtlab.compare import chance, replay
 from trtlab.compare.emulation import GraphFacts
 from trtlab.diagnose.evidence import Diagnosis, Evidence
-from trtlab.diagnose.stand_in import outputs_with
+from trtlab.diagnose.stand_in import StandIn
 from trtlab.diagnose.variants import Variant, variants_of
 from trtlab.graph import walk
 from trtlab.graph.edit import rewrite
 from trtlab.graph.hazards import hazards_in
+from trtlab.judge.chain import Trial
 from trtlab.result import Cause, Finding
 from trtlab.runners.cpu.trace import Trace
 
 _MOST_REPLAYS, _TRIED_ALONE = 300, 6
+_Candidate = tuple[list[ir.Node], Variant]
 
 
 def explain(evidence: Evidence) -> Diagnosis:
@@ -30,18 +32,10 @@ def explain(evidence: Evidence) -> Diagnosis:
     if trial.failure or subject.torch_is_reference:
         return Diagnosis()
     say("replaying variants of each operator")
-    graph, right = subject.facts(numerics).engine.model, trial.band.expected
-    trace, gap = Trace(graph, trial.feeds), replay.distance(trial.outputs, right)
-    candidates = list(itertools.islice(_candidates(graph, trace.shapes), _MOST_REPLAYS))
-
-    def comes_near(candidate: tuple[list[ir.Node], Variant]) -> bool:
-        outputs = outputs_with(trace, candidate[0], candidate[1].rule, list(right))
-        return outputs is not None and replay.distance(trial.outputs, outputs) <= replay.CLOSER * gap
-
-    screened = zip(candidates, side_by_side(comes_near, candidates, trial.band.emulation.width), strict=True)
-    fitting: list[tuple[list[ir.Node], Variant]] = []
-    tried = 0
-    for (nodes, variant), is_near in counted(screened, "replaying variants", len(candidates)):
+    graph = subject.facts(numerics).engine.model
+    fitting: list[_Candidate] = []
+    tried, lucky = 0, False
+    for (nodes, variant), is_near in _screened(graph, trial):
         if fitting and nodes[0].op_type == fitting[0][0][0].op_type:
             continue
         tried += 1
@@ -49,7 +43,7 @@ def explain(evidence: Evidence) -> Diagnosis:
             continue
         changed = rewrite(graph, [walk.name_of(node) for node in nodes], variant.rule, infer=False)
         band = subject.band_of(GraphFacts(changed), trial.feeds, numerics) if changed else None
-        if band and replay.recreates(band, trial.outputs, right, trial.slack):
+        if band and replay.recreates(band, trial.outputs, trial.band.expected, trial.slack):
             fitting.append((nodes, variant))
             # An overflow is no guess: it changes the result only where this input's values do leave the range.
             foreseen = variant.cause == "range" and all(is_float(a) and a.size > 1 for a in trial.outputs.values())
@@ -66,6 +60,27 @@ def explain(evidence: Evidence) -> Diagnosis:
     return Diagnosis(_finding(evidence, *fitting[0], sure=not lucky and len(fitting) == 1), experiments)
 
 
+def _screened(graph: ir.Model, trial: Trial) -> Iterable[tuple[_Candidate, bool]]:
+    """Each candidate, with whether a plain run of it comes near the wrong output. Of equal ones, the first is run."""
+    trace, right = Trace(graph, trial.feeds), trial.band.expected
+    gap = replay.distance(trial.outputs, right)
+    candidates = list(itertools.islice(_candidates(graph, trace.shapes), _MOST_REPLAYS))
+
+    def novel() -> Iterator[StandIn | None]:
+        seen = set()
+        for nodes, variant in candidates:
+            stand_in = StandIn(trace, nodes, variant.rule)
+            yield stand_in if stand_in.effect and stand_in.effect not in seen else None
+            seen.add(stand_in.effect)
+
+    def comes_near(stand_in: StandIn | None) -> bool:
+        outputs = stand_in.outputs(list(right)) if stand_in else None
+        return outputs is not None and replay.distance(trial.outputs, outputs) <= replay.CLOSER * gap
+
+    near = side_by_side(comes_near, novel(), trial.band.emulation.width)
+    return counted(zip(candidates, near, strict=True), "replaying variants", len(candidates))
+
+
 def _finding(evidence: Evidence, nodes: list[ir.Node], variant: Variant, sure: bool) -> Finding:
     op = nodes[0].op_type
     culprits = [evidence.culprit(node, cause=variant.cause, computed=variant.words) for node in nodes[:3]]
@@ -76,7 +91,7 @@ def _finding(evidence: Evidence, nodes: list[ir.Node], variant: Variant, sure: b
     return Finding("tensorrt", Cause(variant.cause, "reproduced", summary), culprits)
 
 
-def _candidates(graph: ir.Model, shapes: dict[str, tuple[int, ...]]) -> Iterator[tuple[list[ir.Node], Variant]]:
+def _candidates(graph: ir.Model, shapes: dict[str, tuple[int, ...]]) -> Iterator[_Candidate]:
     """A faulty kernel serves all the nodes that are alike, so those go together first, and rare kinds before common."""
     groups: dict[tuple[str, str], list[ir.Node]] = {}
     for node in graph.graph:

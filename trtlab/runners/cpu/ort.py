@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Collection
-from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
 
 from trtlab.base.tensors import Tensors
 from trtlab.errors import InputError, first_line
-from trtlab.formats.onnx_model import write_for_runtime
 from trtlab.runners.contract import BuildOptions, EngineFailure
+from trtlab.runners.model_file import on_disk
 
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 
@@ -39,9 +37,7 @@ class Session:
         wants_cuda = _CUDA in ort.get_available_providers()
         if wants_cuda and hasattr(ort, "preload_dlls"):
             ort.preload_dlls()
-        with tempfile.TemporaryDirectory(prefix="trtlab-", ignore_cleanup_errors=True) as folder:
-            path = Path(folder, "model.onnx")
-            write_for_runtime(model, path)
+        with on_disk(model) as path:
             try:
                 self._session = ort.InferenceSession(
                     str(path),

@@ -59,7 +59,7 @@ class Interpreter:
         elif node.op_type == "Scan" and walk.opset(self.model) >= 9:
             results = self._scan(node, scope, hook)
         elif node.op_type == "Constant" and "value" in node.attributes:
-            results = [widen(node.attributes["value"].as_tensor().numpy())]
+            results = [widen(node.attributes["value"].value.numpy())]
         else:
             kernel = self._kernels.get(node) or self._kernels.setdefault(node, Kernel(node, self.model.opset_imports))
             arguments = [_fetch(value, scope) for value in kernel.operands]

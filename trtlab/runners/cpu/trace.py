@@ -19,6 +19,7 @@ class Trace:
 
     def __init__(self, model: ir.Model, feeds: Tensors) -> None:
         self.model, self.feeds, self.interpreter = model, feeds, Interpreter(model)
+        self._following = functools.lru_cache(8)(lambda nodes: walk.downstream(model.graph, nodes.__contains__))
 
     @property
     def shapes(self) -> Shapes:
@@ -35,7 +36,7 @@ class Trace:
 
     def resumed(self, nodes: Collection[ir.Node], names: Sequence[str], hook: Hook) -> Tensors:
         """Runs `nodes` and all that follows them again, under `hook`."""
-        stale = walk.downstream(self.model.graph, nodes.__contains__)
+        stale = self._following(frozenset(nodes))
         return self.interpreter.run({n: array for n, array in self._recorded[0].items() if n not in stale}, names, hook)
 
     @functools.cached_property

@@ -26,7 +26,7 @@ import time
 import traceback
 import uuid
 from pathlib import Path
-from typing import Any, Callable, Dict, Iterator, List, Optional, Sequence, Tuple
+from typing import Any, Callable, Dict, Iterator, List, Optional, Sequence, Tuple, Union
 
 import numpy as np
 
@@ -653,9 +653,10 @@ def places_in_memory(shape: Sequence[int], strides: Sequence[int], axis: int, wi
 class _Execution:
     """A loaded engine, with every return value of the library checked."""
 
-    def __init__(self, trt: Any, engine: Any, memory: Any) -> None:
+    def __init__(self, trt: Any, engine: Any, memory: Any, config: Any = None) -> None:
         self._trt, self._engine, self._memory = trt, engine, memory
-        self._context = engine.create_execution_context()
+        self._context = engine.create_execution_context(config) if config else engine.create_execution_context()
+        self._config = config  # it has to outlive the context
         if self._context is None:
             raise Failure("run", "The engine gave no execution context.")
         self._by_name = hasattr(engine, "num_io_tensors") and not os.environ.get("TRTLAB_BINDING_API")
@@ -832,6 +833,7 @@ class Library:
         self._builder: Any = None
         self._runtime: Any = None
         self._timings: Dict[str, Any] = {}
+        self._kernels: Any = None
         self._plans: Dict[str, Any] = {}
         self._executions: Dict[str, _Execution] = {}
 
@@ -857,8 +859,8 @@ class Library:
         except (TypeError, RuntimeError):
             raise Failure("unavailable", "The builder could not start on this machine.") from None
 
-    def build(self, model: bytes, options: Message, samples: Sequence[Arrays] = ()) -> Message:
-        """From a serialised ONNX model, whose external data lies in the working folder.
+    def build(self, model: Union[bytes, str], options: Message, samples: Sequence[Arrays] = ()) -> Message:
+        """From a serialised ONNX model or the path of one. Its external data lies in the working folder.
 
         With `samples` it calibrates on them, and the answer holds the `cache`.
         """
@@ -871,10 +873,11 @@ class Library:
         network = self._builder.create_network(0 if flag is None else 1 << int(flag))
         parser = trt.OnnxParser(network, self._logger)
         # Bytes and a relative name, since on Windows the parser opens no path that is not ASCII.
-        if not parser.parse(model, "model.onnx"):
+        if not parser.parse(Path(model).read_bytes() if isinstance(model, str) else model, "model.onnx"):
             raise _refusal(parser)
         setup = _Setup(trt, self._builder, network, options)
-        if self._name == "tensorrt" and options["reuses_timings"] and not options["verbose"]:
+        shares = options["reuses_timings"] and not options["verbose"]
+        if shares and self._name == "tensorrt":
             self._share_timings(setup.config, options)
         if samples:
             setup.calibrator.batches = self._batches(network, samples)
@@ -884,10 +887,10 @@ class Library:
         if plan is None:
             raise Failure("build", "The builder returned no engine.")
         seconds = time.perf_counter() - started
-        built = self.load(plan, options["flags"]["dla_core"]) if self._memory else self._keep(plan)
+        built = self.load(plan, options["flags"]["dla_core"], shares) if self._memory else self._keep(plan)
         return {**built, "seconds": seconds, "ignored": setup.ignored}
 
-    def load(self, plan: Any, dla_core: Optional[int] = None) -> Message:
+    def load(self, plan: Any, dla_core: Optional[int] = None, shares: bool = False) -> Message:
         """Returns the engine's handle, and what it says of itself."""
         if not self._memory:
             raise Failure("unavailable", self._lack)
@@ -905,7 +908,8 @@ class Library:
                 "The engine was built with its weights stripped, and gives nothing of use until it is refitted. "
                 "Refit it from the ONNX model, save it with its weights, and give that file.",
             )
-        execution, kept = _Execution(self._trt, engine, self._memory), self._keep(plan)
+        config = self._sharing_kernels(engine) if shares and self._name == "tensorrt_rtx" else None
+        execution, kept = _Execution(self._trt, engine, self._memory, config), self._keep(plan)
         self._executions[kept["handle"]] = execution
         return {**kept, **execution.describe()}
 
@@ -942,6 +946,13 @@ class Library:
         if key not in self._timings:
             self._timings[key] = config.create_timing_cache(b"")
         config.set_timing_cache(self._timings[key], False)
+
+    def _sharing_kernels(self, engine: Any) -> Any:
+        """TensorRT-RTX compiles its kernels when an engine is loaded. A later one then compiles only its new ones."""
+        config = engine.create_runtime_config()
+        self._kernels = self._kernels or config.create_runtime_cache()
+        config.set_runtime_cache(self._kernels)
+        return config
 
     def _keep(self, plan: Any) -> Message:
         handle = uuid.uuid4().hex

@@ -8,7 +8,6 @@ import itertools
 import os
 import shlex
 import sys
-import tempfile
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
@@ -138,19 +137,19 @@ class TensorRT:
             connection.close()
 
     def _build(self, model: ir.Model, options: BuildOptions, **more: Any) -> tuple[agent.Message, str]:
-        from trtlab.formats.onnx_model import write_for_runtime
+        from trtlab.runners.model_file import on_disk
 
         if not self._hello():
             raise EngineFailure("unavailable", str(self.lack))
         connection, worker = self._connected(), self._worker_for(options)
         with contextlib.ExitStack() as stack:
-            path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="trtlab-")), "model.onnx")
-            write_for_runtime(model, path)
+            path = stack.enter_context(on_disk(model))
             stack.enter_context(self._translated([node.name or "" for node in model.graph]))
             if (weights := path.with_name("model.onnx.data")).exists():
                 stack.enter_context(self._external_data)  # it has the same name for every model
                 _put(connection, weights, weights.name)
-            request = {"model": path.read_bytes(), "options": agent_options(options, model), **more}
+            sent = path.read_bytes() if self._via else str(path)
+            request = {"model": sent, "options": agent_options(options, model), **more}
             return self._ask(connection, worker, "build", options.timeout, **request)
 
     def _load(self, plan: bytes, options: BuildOptions, like: _Worker, new_process: bool) -> AgentEngine:
