@@ -12,6 +12,7 @@ from trtlab.base.bundled import DATA
 from trtlab.base.numerics import Numerics
 from trtlab.base.tensors import dtype_named
 from trtlab.batch.cases import read_jobs
+from trtlab.compare import emulation, rounding
 from trtlab.compare.band import Band, Tolerance
 from trtlab.compare.emulation import GraphEmulation, GraphFacts
 from trtlab.compare.rounding import round_mantissa
@@ -254,3 +255,21 @@ def test_draws_side_by_side_give_the_band_of_draws_in_turn():
     wrong = {"y": bands[0].expected["y"] + np.float32(0.05)}
     assert bands[0].judge(wrong) == bands[1].judge(wrong) and not bands[0].judge(wrong).inside
     np.testing.assert_array_equal(*(band.allowed()["y"] for band in bands))
+
+
+def test_a_heavy_graph_passes_on_one_draw_and_alarms_on_no_fewer_than_two(monkeypatch):
+    monkeypatch.setattr(emulation, "_HEAVY_BYTES", 0)
+    band, drawn = Band.of(segmenter(), X, TF32), []
+    healthy, draw = band.emulation.draw(band.arithmetic, 0)["y"], band.emulation.draw
+    band.emulation.draw = lambda arithmetic, index: drawn.append((arithmetic.tf32, index)) or draw(arithmetic, index)
+    assert band.judge({"y": healthy}).level == "rounding" and drawn == [(True, 0)]
+    assert not band.judge({"y": healthy + np.float32(0.05)}).inside and (True, 1) in drawn
+
+
+@pytest.mark.parametrize("settings", [{}, {"truncate": True}, {"scale": 0.7, "gain": 3.0}])
+def test_blocks_rounded_side_by_side_equal_the_whole(monkeypatch, settings):
+    values = np.append(normal(1000), np.float32([np.inf, np.nan, 3e38]))
+    whole = rounding.round_mantissa(values, 10, **settings)
+    monkeypatch.setattr(rounding, "_BLOCK", 64)
+    monkeypatch.setattr(rounding, "_THREADS", 4)
+    np.testing.assert_array_equal(rounding.round_mantissa(values, 10, **settings), whole)

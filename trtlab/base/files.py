@@ -51,3 +51,8 @@ def safe_name(text: str) -> str:
 def is_file(text: str) -> bool:
     """Whether `text` names a file. It may as well be a command, and too long or odd for a path."""
     return os.path.isfile(text)  # noqa: PTH113 - Path raises for those
+
+
+def exists(text: str) -> bool:
+    """As `is_file`, for a file or a folder."""
+    return os.path.exists(text)  # noqa: PTH110

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from trtlab.base.files import is_file
+from trtlab.base.files import exists, is_file
 from trtlab.base.tensors import Shapes, Tensors, to_numpy
 
 # `file.py:name`, or the function itself.
@@ -88,7 +88,7 @@ def choice(*words: str) -> Callable[[Any], str]:
 
 def items(value: Any) -> list[Any]:
     """A list from one value, a sequence, or the text that papermill makes of a tuple or list."""
-    if isinstance(value, str) and value[:1] in "([" and not _exists(value):
+    if isinstance(value, str) and value[:1] in "([" and not exists(value):
         value = _literal(value)
     return list(value) if isinstance(value, list | tuple) else [value]
 
@@ -249,13 +249,6 @@ def _literal(value: str) -> Any:
         return value
 
 
-def _exists(path: str) -> bool:
-    try:
-        return Path(path).exists()
-    except (OSError, ValueError):
-        return False
-
-
 def _content(value: Any) -> str | np.ndarray:
     if isinstance(value, str | os.PathLike):
         return str(value)
@@ -267,7 +260,7 @@ def _content(value: Any) -> str | np.ndarray:
 def _source(entry: Any) -> Source:
     if isinstance(entry, Source):
         return entry
-    if isinstance(entry, str) and "=" in entry and not _exists(entry):
+    if isinstance(entry, str) and "=" in entry and not exists(entry):
         name, _, path = entry.partition("=")
         return Source(name, path)
     is_series = isinstance(entry, Iterable) or hasattr(entry, "__getitem__")

@@ -233,9 +233,9 @@ class _Envelope:
         for draws in [count for count in sorted({0, self.fewest, *_DRAWS}) if least <= count <= most_draws]:
             self.grow(draws)
             ratio = measure.ratio_of(self._telling(name, error), self.spread(name))
-            if ratio <= 1:
+            if ratio <= (slight if self._draws >= self.fewest else 1):
                 break
-            if self._draws >= _DRAWS[0] and (ratio <= slight or self._is_beyond_doubt(name, error, ratio)):
+            if self._draws >= _DRAWS[0] and self._is_beyond_doubt(name, error, ratio):
                 break
         return ratio
 

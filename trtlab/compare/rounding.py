@@ -2,9 +2,13 @@
 
 import numpy as np
 
+from trtlab.base.background import CORES, side_by_side
+
 MANTISSA_BITS = {"fp32": 23, "tf32": 10, "fp16": 10, "bf16": 7}
 # The many passes over a block stay in the processor's cache. With smaller blocks, threads queue for the interpreter.
 _BLOCK = 2**18
+# Other draws and a builder want cores too.
+_THREADS = min(4, CORES // 4)
 
 
 def round_mantissa(
@@ -14,12 +18,12 @@ def round_mantissa(
     values keep equal errors, as they do in hardware. `gain` multiplies the error.
     """
     flat, rounded = array.reshape(-1), np.empty(array.size, np.float32)
-    scratch = np.empty(min(array.size, _BLOCK), np.float32)
-    with np.errstate(all="ignore"):
-        for start in range(0, array.size, _BLOCK):
-            given, block = flat[start : start + _BLOCK], rounded[start : start + _BLOCK]
+
+    def round_block(start: int) -> None:
+        given, block = flat[start : start + _BLOCK], rounded[start : start + _BLOCK]
+        with np.errstate(all="ignore"):
             np.multiply(given, np.float32(scale), dtype=np.float32, out=block)
-            _drop_bits(block, 23 - bits, truncate, scratch[: block.size])
+            _drop_bits(block, 23 - bits, truncate)
             if scale != 1:
                 block /= np.float32(scale)
             if gain != 1:
@@ -28,14 +32,17 @@ def round_mantissa(
                 block += given
             if not (finite := np.isfinite(block)).all():
                 np.copyto(block, given, where=~finite, casting="unsafe")
+
+    starts = range(0, array.size, _BLOCK)
+    list(side_by_side(round_block, starts, min(_THREADS, len(starts) // 2)))
     return rounded.reshape(array.shape).astype(array.dtype, copy=False)
 
 
-def _drop_bits(block: np.ndarray, dropped: int, truncate: bool, scratch: np.ndarray) -> None:
+def _drop_bits(block: np.ndarray, dropped: int, truncate: bool) -> None:
     if truncate:
         word = block.view(np.uint32)
         word &= np.uint32(0xFFFFFFFF >> dropped << dropped)
     else:  # Veltkamp's splitting, which rounds to nearest even in three passes
-        np.multiply(block, np.float32(2**dropped + 1), out=scratch)
+        scratch = block * np.float32(2**dropped + 1)
         np.subtract(scratch, block, out=block)
         np.subtract(scratch, block, out=block)

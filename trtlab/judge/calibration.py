@@ -172,7 +172,7 @@ class Calibration:
         """Comes before any band. Without a cache of the user's, TensorRT's own calibrator makes one where it can."""
         if not self.given and not self._by_tensorrt:
             self._by_tensorrt = self.by_tensorrt(runner, self.possible[0].algorithm)
-        assert self.scale_sets  # now, and not in one of the threads that make a band
+        _ = self.scale_sets  # now, and not in one of the threads that make a band
 
     def by_tensorrt(self, runner: Runner, algorithm: str, own: bool = False) -> Cache | None:
         """From the calibration samples or, with `own`, the inputs. None where there is no calibrator, or it fails."""
