@@ -15,10 +15,11 @@ import trtlab
 from trtlab.base.bundled import DATA
 from trtlab.base.numerics import Numerics
 from trtlab.cli import selfcheck
+from trtlab.formats.onnx_model import write_model
 from trtlab.graph.retype import retype
 from trtlab.runners.contract import BuildOptions, run_once
 from trtlab.runners.cpu.ort import Session
-from trtlab.runners.tensorrt import TensorRT
+from trtlab.runners.tensorrt import TensorRT, caching
 
 pytestmark = pytest.mark.gpu
 X = normal(1, 3, 16, 16)
@@ -132,3 +133,36 @@ def test_an_engine_file_in_fp16_is_not_stale(tmp_path):
     (tmp_path / "model.engine").write_bytes(plan)
     result = trtlab.investigate(saved(segmenter(), tmp_path), X, engine=tmp_path / "model.engine", tf32=False)
     assert result.cause.id in ("fp16", "build-flags")
+
+
+def test_an_engine_from_the_cache_runs(monkeypatch, tmp_path):
+    monkeypatch.setenv("TRTLAB_CACHE", str(tmp_path))
+    monkeypatch.setattr(caching, "_SLOW_SECONDS", 0)
+    with closing(caching.CachingTensorRT()) as runner:
+        built = run_once(runner, segmenter(), BuildOptions(), {"x": X})
+    monkeypatch.setattr(TensorRT, "build", None)
+    with closing(caching.CachingTensorRT()) as runner:
+        np.testing.assert_array_equal(run_once(runner, segmenter(), BuildOptions(), {"x": X})["y"], built["y"])
+
+
+def test_builds_that_share_kernels_keep_their_own_constants():
+    with closing(TensorRT()) as runner:
+        for alpha in (0.1, 0.3):
+            model = graph(f"(float[1,3,16,16] x) => (float[1,3,16,16] y) {{ y = LeakyRelu<alpha={alpha}>(x) }}")
+            outputs = run_once(runner, model, BuildOptions(), {"x": X})
+            np.testing.assert_allclose(outputs["y"], np.maximum(X, alpha * X), 1e-6)
+
+
+def test_a_deployed_graph_is_measured_against_labels(tmp_path):
+    source, deployed = saved(segmenter(), tmp_path), tmp_path / "half.onnx"
+    write_model(retype(segmenter(), "fp16"), deployed)
+    labels = Session(segmenter()).run({"x": X})["y"].argmax(1)
+    result = trtlab.investigate(source, X, deployed=deployed, labels=labels)
+    assert (result.verdict, result.cause.id) == ("rounding", "fp16") and result.dataset.values["tensorrt"] > 0.95
+
+
+def test_a_slip_of_the_caller_is_told_from_the_engine(tmp_path):
+    with closing(TensorRT()) as runner:
+        swapped = run_once(runner, segmenter(), BuildOptions(), {"x": X[:, ::-1].copy()})
+    result = trtlab.investigate(saved(segmenter(), tmp_path), X, observed=swapped)
+    assert found(result) == ("mismatch", "caller", "channel-order") and "engine is right" in result.cause.summary

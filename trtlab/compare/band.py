@@ -15,10 +15,10 @@ from trtlab.base.numerics import Numerics
 from trtlab.base.progress import counted
 from trtlab.base.tensors import Tensors, finite, is_float
 from trtlab.compare import measure
+from trtlab.compare.choices.hull import Hull
+from trtlab.compare.choices.ties import Tie, Ties
 from trtlab.compare.emulation import Emulation, GraphEmulation, GraphFacts
-from trtlab.compare.hull import Hull
 from trtlab.compare.noise import Arithmetic
-from trtlab.compare.ties import Tie, Ties
 from trtlab.result import LEVELS, Comparison, Level
 
 # Healthy outputs fit after a few draws. An alarm has to survive all of them, unless it is far beyond doubt.

@@ -10,12 +10,13 @@ import numpy as np
 import onnx_ir as ir
 
 from trtlab.base.tensors import Tensors, cast, is_float
-from trtlab.compare import decisions, measure, peaks, rivals
-from trtlab.compare.dependence import LISTS, Dependence
+from trtlab.compare import decisions, measure
+from trtlab.compare.choices import peaks, rivals
+from trtlab.compare.choices.dependence import LISTS, Dependence
+from trtlab.compare.choices.layout import Layout, layouts_of, places_shown
+from trtlab.compare.choices.rivals import Field, Unclear
 from trtlab.compare.emulation import GraphEmulation
-from trtlab.compare.layout import Layout, layouts_of, places_shown
 from trtlab.compare.noise import Arithmetic
-from trtlab.compare.rivals import Field, Unclear
 from trtlab.graph import walk
 from trtlab.graph.retype import PRECISIONS
 from trtlab.runners.cpu.kernels import Kernel

@@ -9,12 +9,12 @@ import numpy as np
 
 from trtlab.base.tensors import Tensors, cast, is_float
 from trtlab.compare import decisions, measure
-from trtlab.compare.branches import Branches, Table
-from trtlab.compare.dependence import Dependence, lister_of
+from trtlab.compare.choices.branches import Branches, Table
+from trtlab.compare.choices.dependence import Dependence, lister_of
+from trtlab.compare.choices.lists import match_list, scaled_error
+from trtlab.compare.choices.rivals import Unclear
 from trtlab.compare.emulation import GraphEmulation
-from trtlab.compare.lists import match_list, scaled_error
 from trtlab.compare.noise import Arithmetic
-from trtlab.compare.rivals import Unclear
 from trtlab.errors import InputError, NoReference
 from trtlab.graph import walk
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trtlab.base.tensors import Tensors, cast
-from trtlab.compare.rivals import Field
+from trtlab.compare.choices.rivals import Field
 from trtlab.errors import InputError, NoReference
 
 _PROBES = 5

@@ -13,7 +13,7 @@ from trtlab.graph import walk
 
 
 @dataclass(frozen=True)
-class Boxes:
+class NmsBoxes:
     """A box goes by its number among all the scores, which run over images, classes and boxes."""
 
     # By image and box: both lower edges and then both upper ones, and how far each may move.
@@ -28,7 +28,7 @@ class Boxes:
     overlap: float
 
     @classmethod
-    def of(cls, node: ir.Node, arguments: list[Any], box_play: np.ndarray, score_play: np.ndarray) -> Boxes:
+    def of(cls, node: ir.Node, arguments: list[Any], box_play: np.ndarray, score_play: np.ndarray) -> NmsBoxes:
         """From the node's operands, and how far its boxes and scores may move."""
         boxes, scores, *optional = arguments
         most, overlap, least = [*optional, None, None, None][:3]
@@ -71,7 +71,7 @@ class Boxes:
 
 
 def overlapping(first: np.ndarray, second: np.ndarray, threshold: float, surely: bool) -> np.ndarray:
-    """For each pair of `Boxes.edges`, whether their intersection over union is surely, or possibly, too high."""
+    """For each pair of `NmsBoxes.edges`, whether their intersection over union is surely, or possibly, too high."""
     inner, outer = (0, 1) if surely else (1, 0)
     a, b = first[:, None], second[None]
     lower, upper = np.maximum(a[..., inner, :2], b[..., inner, :2]), np.minimum(a[..., inner, 2:], b[..., inner, 2:])

@@ -12,9 +12,9 @@ import onnx_ir as ir
 
 from trtlab.base.tensors import cast
 from trtlab.compare import decisions, measure
-from trtlab.compare.boxes import overlapping
-from trtlab.compare.branches import Table
-from trtlab.compare.rivals import Unclear
+from trtlab.compare.choices.branches import Table
+from trtlab.compare.choices.nms import overlapping
+from trtlab.compare.choices.rivals import Unclear
 from trtlab.compare.rounding import MANTISSA_BITS
 from trtlab.graph import walk
 
@@ -33,7 +33,7 @@ class Candidates:
     # By variant, candidate and element.
     values: np.ndarray
     spread: np.ndarray
-    # For NMS: each box's image and class, and its `Boxes.edges`.
+    # For NMS: each box's image and class, and its `NmsBoxes.edges`.
     group: np.ndarray
     edges: np.ndarray
 

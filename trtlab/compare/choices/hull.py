@@ -7,9 +7,9 @@ import math
 import numpy as np
 
 from trtlab.base.tensors import cast, finite, is_float
+from trtlab.compare.choices.ties import Tie
 from trtlab.compare.decisions import MOST_RIVALS
 from trtlab.compare.measure import ELEMENT_FACTOR, beyond, deviation, ratio_of, relative_norm
-from trtlab.compare.ties import Tie
 
 # So many rows are not in order by chance, and rows so wide are not equal by chance.
 _MANY_ROWS, _WIDE_ROW = 8, 3

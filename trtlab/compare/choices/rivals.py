@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from trtlab.base.tensors import cast
 from trtlab.compare import decisions, measure
-from trtlab.compare.boxes import Boxes
+from trtlab.compare.choices.nms import NmsBoxes
 from trtlab.graph import walk
 from trtlab.runners.cpu.reference import Compute
 
@@ -40,7 +40,7 @@ class Field:
     # How many candidates one run can show in each lane, and how many there are to choose from.
     places: int
     among: int
-    boxes: Boxes | None = None
+    boxes: NmsBoxes | None = None
     # For a ranking, by lane: no candidate below this can be taken.
     cutoff: np.ndarray | None = None
     # The list is cut after `places`, as in `kept[:100]`.
@@ -168,7 +168,7 @@ def _memberships(node: ir.Node, arguments: list[Any], field: Field) -> list[list
 def _suppressed(node: ir.Node, arguments: list[Any], units: list[np.ndarray], kept: int) -> tuple[Field, np.ndarray]:
     """The boxes that may be kept, and the numbers of those that must be."""
     scores, unit = arguments[1].reshape(-1), units[1].reshape(-1)
-    boxes = Boxes.of(node, arguments, _IN_A_BOX * units[0], _ALONE * units[1])
+    boxes = NmsBoxes.of(node, arguments, _IN_A_BOX * units[0], _ALONE * units[1])
     low, high = scores - _IN_A_PAIR * unit, scores + _IN_A_PAIR * unit
     found: dict[int, bool] = {}
     for group in np.unique(boxes.group(np.flatnonzero(boxes.may_pass))):
@@ -178,7 +178,7 @@ def _suppressed(node: ir.Node, arguments: list[Any], units: list[np.ndarray], ke
     return Field(index, index >= 0, scores[index], low[index], high[index], places, scores.size, boxes), index[:, sure]
 
 
-def _survivors(boxes: Boxes, members: np.ndarray, low: np.ndarray, high: np.ndarray, room: int) -> dict[int, bool]:
+def _survivors(boxes: NmsBoxes, members: np.ndarray, low: np.ndarray, high: np.ndarray, room: int) -> dict[int, bool]:
     """One class's boxes, each with whether it is sure to be kept.
 
     Left out are those that lose to a sure one, or come after the list is full.
