@@ -63,7 +63,8 @@ def network(shape, blocks, classes, faulty=False, width=8):
         if faulty and block == blocks // 2:
             affine = [tape.initializer(ir.tensor(np.full(width, n, np.float32), name=f"g{n}")) for n in (1, 0)]
             value = tape.op("GroupNormalization", [value, *affine], {"num_groups": 1})
-        value = tape.op("Tanh", [tape.op("Add", [value, tape.op("Relu", [conv(value, width, width, 0.5)])])])
+        # Each block adds little, so that a fault is still there after hundreds of them.
+        value = tape.op("Add", [value, conv(tape.op("Relu", [tape.op("Tanh", [value])]), width, width, 0.03)])
     return finished(tape, x, conv(value, width, classes)), shape
 
 

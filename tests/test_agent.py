@@ -98,12 +98,12 @@ class Counting:
     num_io_tensors, TensorIOMode, TensorLocation = 2, SimpleNamespace(INPUT=True), SimpleNamespace(HOST=True)
     IOutputAllocator, stream = type("Allocator", (), {}), 0
 
-    def __init__(self):
+    def create_execution_context(self):
         self.length = -1
+        return self
 
     def __getattr__(self, method):
         answers = {
-            "create_execution_context": lambda: self,
             "get_tensor_name": ["x", "y"].__getitem__,
             "get_tensor_mode": lambda name: name == "x",
             "get_tensor_shape": lambda name: (self.length,),

@@ -187,7 +187,11 @@ def test_an_operator_with_no_reference_is_incomplete_or_unsupported(tmp_path):
     assert investigate(path, normal(4), NoGpu()).verdict == "incomplete"
 
 
-def test_random_outputs_get_no_verdict(tmp_path):
-    model = graph("(float[4] x) => (float[4] y, float[4] z) { r = RandomNormalLike(x)  y = Add(x, r)  z = Neg(x) }")
-    result = investigate(saved(model, tmp_path), normal(4))
-    assert result.verdict == "incomplete" and "random" in result.summary
+@pytest.mark.parametrize("other", ["Neg(x)", "Neg(y)"], ids=["one", "all"])
+def test_random_outputs_get_no_verdict(tmp_path, other):
+    body = f"r = RandomNormalLike(x)  y = Add(x, r)  z = {other}"
+    path = saved(graph(f"(float[4] x) => (float[4] y, float[4] z) {{ {body} }}"), tmp_path)
+    result = investigate(path, normal(4), out=tmp_path / "out")
+    assert result.verdict == "incomplete" and "random" in result.summary and "random" in result._repr_html_()
+    refused = investigate(path, normal(4), PlantedRunner(Plant("RandomNormalLike", "unsupported")), fix=True)
+    assert found(refused) == ("failure", "tensorrt", "unsupported")

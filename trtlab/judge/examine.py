@@ -15,7 +15,8 @@ from trtlab.runners.contract import EngineFailure
 
 def examine(subject: Subject, builds: Sequence[Build]) -> Chain:
     """Runs all that can be run."""
-    if subject.lack_of_reference and not subject.torch:
+    is_all_random = not subject.facts(subject.native).dtypes
+    if is_all_random or (subject.lack_of_reference and not subject.torch):
         runs = tuple(_without_reference(subject, build) for build in builds)
         return Chain(runs, tuple(subject.samples.labels), subject.case.task)
     say("running each backend against the reference")

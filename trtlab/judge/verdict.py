@@ -82,8 +82,8 @@ def _gaps(subject: Subject, chain: Chain) -> list[Note]:
         ]
     facts, gaps = subject.facts(subject.shipped), subject.deployment.gaps
     if facts.random:
-        advice = "if that is dropout, export in eval mode"
-        gaps.append(Note(f"{len(facts.random)} outputs depend on random numbers; {advice}."))
+        which = "An output depends" if len(facts.random) == 1 else f"{len(facts.random)} outputs depend"
+        gaps.append(Note(f"{which} on random numbers. If that is dropout, export in eval mode."))
     observed, saved = chain.find("observed"), chain.find("engine-file")
     if observed and (missing := len(facts.dtypes) - len(observed.trial.judgement.comparisons)) > 0:
         gaps.append(Note(f"Your recorded outputs lack {missing} of the model's {len(facts.dtypes)}; record them all."))

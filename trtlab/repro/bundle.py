@@ -76,7 +76,7 @@ def write_fault(evidence: Evidence, prober: Prober, fault: Fault, folder: Path) 
 def _tolerance(outcome: Outcome) -> float:
     """One number for the script and Polygraphy: above the band, and below the fault."""
     band = outcome.piece.band
-    allowed = max(float(finite(a).max(initial=0)) for a in band.allowed().values())
+    allowed = max((float(finite(a).max(initial=0)) for a in band.allowed().values()), default=0.0)
     alike = [
         name
         for name, array in band.expected.items()

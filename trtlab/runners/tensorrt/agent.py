@@ -655,20 +655,16 @@ class _Execution:
 
     def __init__(self, trt: Any, engine: Any, memory: Any, config: Any = None) -> None:
         self._trt, self._engine, self._memory = trt, engine, memory
-        self._context = engine.create_execution_context(config) if config else engine.create_execution_context()
-        self._config = config  # it has to outlive the context
-        if self._context is None:
-            raise Failure("run", "The engine gave no execution context.")
         self._by_name = hasattr(engine, "num_io_tensors") and not os.environ.get("TRTLAB_BINDING_API")
-        self._io = (_NamedTensors if self._by_name else _Bindings)(trt, engine, self._context)
+        self._open_context(config)
+        self._config = config  # set after the context, so that it is freed after it
         self._tensors = {name: self._io.describe(name) for name in self._io.names}
         for tensor in self._tensors.values():
             if tensor["dtype"] not in _DTYPES:
                 raise Failure("unavailable", f"trtlab cannot bind {tensor['dtype']} tensors. Cast them in the model.")
             tensor["dtype"] = _DTYPES[tensor["dtype"]]
         self._buffers: Dict[str, Any] = {}
-        # The shapes of outputs that depend on the data, with -1 for what is not known before a run.
-        self._open_shapes: Dict[str, Tuple[int, ...]] = {}
+        self._is_spent = False
         self._allocator = output_allocator(trt, self._allocate) if self._by_name else None
 
     def describe(self) -> Message:
@@ -684,15 +680,17 @@ class _Execution:
         }
 
     def run(self, feeds: Arrays, profile: int) -> Arrays:
+        if self._is_spent:
+            del self._io, self._context  # before TensorRT 10, no two contexts may use the same profile
+            self._open_context(self._config)
         if profile != self._io.profile:
             self._context.set_optimization_profile_async(profile, self._memory.stream)
             self._io.profile = profile
         self._buffers.clear()
         self._bind_inputs(feeds)
         shapes = {name: self._io.shape(name) for name, tensor in self._tensors.items() if not tensor["is_input"]}
-        # After a run, TensorRT 8.6 gives that run's shape for them in place of -1.
-        self._open_shapes.update({name: shape for name, shape in shapes.items() if -1 in shape})
-        shapes.update(self._open_shapes)
+        # TensorRT 8.6 gets the size of an output that depends on the data right only in a context's first run.
+        self._is_spent = any(-1 in shape for shape in shapes.values())
         for name, shape in shapes.items():
             self._bind_output(name, shape)
         self._wait()
@@ -704,6 +702,13 @@ class _Execution:
         self.run(feeds, self._io.profile)
         times = [self._memory.time_ms(self._enqueue) for _ in range(_WARM_UP_RUNS + _TIMED_RUNS)]
         return float(np.median(times[_WARM_UP_RUNS:]))
+
+    def _open_context(self, config: Any) -> None:
+        engine = self._engine
+        self._context = engine.create_execution_context(config) if config else engine.create_execution_context()
+        if self._context is None:
+            raise Failure("run", "The engine gave no execution context.")
+        self._io = (_NamedTensors if self._by_name else _Bindings)(self._trt, engine, self._context)
 
     def _bind_inputs(self, feeds: Arrays) -> None:
         arrays = {name: self._as_bound(name, feeds[name]) for name, item in self._tensors.items() if item["is_input"]}
