@@ -1,6 +1,5 @@
 PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
-# Where a machine has a CPU build of the pinned PyTorch, the constraints keep pip from fetching gigabytes of CUDA.
 INSTALLED := .venv/.installed
 
 .PHONY: demo test lint
@@ -17,6 +16,7 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
+# Where a machine has a CPU build of the pinned PyTorch, the constraints keep pip from fetching gigabytes of CUDA.
 $(INSTALLED): pyproject.toml .ci/constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint .ci/constraints.txt --editable ".[dev]"
