@@ -1,12 +1,13 @@
 """The manual's links lead somewhere, and its commands have only flags that exist."""
 
+import functools
 import re
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
-
-from trtlab.cli.commands import _parser
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "data/README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -30,6 +31,12 @@ def resolves(link, path):
     return target.exists() and (not anchor or anchor in anchors(target))
 
 
+@functools.cache
+def flags_in_help(command):
+    text = subprocess.check_output([sys.executable, "-m", "trtlab", command, "--help"], text=True)
+    return set(re.findall(r"--[\w-]+", text))
+
+
 @every_page
 def test_relative_links_and_their_anchors_resolve(path):
     links = re.findall(r"\]\((?!https?:)([^)]+)\)", prose(path))
@@ -39,8 +46,9 @@ def test_relative_links_and_their_anchors_resolve(path):
 @every_page
 def test_commands_have_only_flags_that_exist(path):
     code = "\n".join(FENCED.findall(path.read_text(encoding="utf-8"))).replace("\\\n", " ")
-    commands = [shlex.split(line, comments=True) for line in re.findall(r"^trtlab (.+)", code, re.MULTILINE)]
-    assert [word for words in commands for word in _parser().parse_known_args(words)[1]] == []
+    for line in re.findall(r"^trtlab (.+)", code, re.MULTILINE):
+        command, *words = shlex.split(line, comments=True)
+        assert {word.partition("=")[0] for word in words if word.startswith("--")} <= flags_in_help(command), line
 
 
 def test_the_readme_links_to_every_page():
