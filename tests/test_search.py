@@ -193,5 +193,5 @@ def test_random_outputs_get_no_verdict(tmp_path, other):
     path = saved(graph(f"(float[4] x) => (float[4] y, float[4] z) {{ {body} }}"), tmp_path)
     result = investigate(path, normal(4), out=tmp_path / "out")
     assert result.verdict == "incomplete" and "random" in result.summary and "random" in result._repr_html_()
-    refused = investigate(path, normal(4), PlantedRunner(Plant("RandomNormalLike", "unsupported")), fix=True)
+    refused = investigate(path, normal(4), PlantedRunner(Plant("RandomNormalLike", "unsupported")))
     assert found(refused) == ("failure", "tensorrt", "unsupported")

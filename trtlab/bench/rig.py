@@ -125,7 +125,7 @@ class Rig:
         """Its one sample is what the reference gives those nodes."""
         subject, build = self.subject, self.builds[0]
         piece = Prober(build.runner, subject.graph, subject.graph_feeds(feeds), build.options, 0).piece(nodes)
-        cut.declare_outputs(piece.model, piece.band.expected)
+        piece.declare_outputs()
         deployment = self._bare(_BUILDER, inputs=parsers.sources(piece.feeds))
         samples = Samples(deployment.case, walk.input_specs(piece.model))
         return self._of(Subject(deployment, piece.model, samples))

@@ -18,6 +18,7 @@ from trtlab.feed.synthetic import resized
 from trtlab.graph import cut, walk
 from trtlab.quantize.emulation import band_for
 from trtlab.runners.contract import Builder, BuildOptions, EngineFailure, run_once
+from trtlab.runners.cpu.reference import Interpreter
 from trtlab.runners.cpu.trace import Trace
 from trtlab.runners.profile import ranges_of
 
@@ -41,6 +42,10 @@ class Piece:
     def band(self) -> Band:
         """Of the piece on its own feeds."""
         return band_for(self.model, self.feeds, self.options)
+
+    def declare_outputs(self) -> None:
+        """Gives the model's outputs their types and shapes, for a file that other tools are to read."""
+        cut.declare_outputs(self.model, Interpreter(self.model).run(self.feeds))
 
     def work_ahead(self) -> None:
         """The slow part of judging a large piece, which needs no engine."""

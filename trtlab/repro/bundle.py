@@ -24,7 +24,6 @@ from trtlab.diagnose.probe import Outcome, Piece, Prober
 from trtlab.diagnose.search import Fault
 from trtlab.formats import polygraphy
 from trtlab.formats.onnx_model import write_model
-from trtlab.graph.cut import declare_outputs
 from trtlab.repro import lowering
 from trtlab.repro.commands import CACHE, Commands
 from trtlab.repro.smallest import smallest
@@ -56,7 +55,7 @@ def write_fault(evidence: Evidence, prober: Prober, fault: Fault, folder: Path) 
     piece, stage = outcome.piece, evidence.run.backend.stage
     folder.mkdir()
     expected, atol = piece.band.expected, _tolerance(outcome)
-    declare_outputs(piece.model, expected)
+    piece.declare_outputs()
     write_model(piece.model, folder / "model.onnx")
     feeds = {name: as_bits(array) for name, array in piece.feeds.items()}
     np.savez(folder / "inputs.npz", **feeds)  # type: ignore[arg-type]

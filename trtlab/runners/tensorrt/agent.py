@@ -826,7 +826,7 @@ class Library:
         self._logger = self._trt.Logger(self._trt.Logger.WARNING)
         self._gpu = describe_gpu()
         self._memory: Any = None
-        self._lack = "There is no NVIDIA GPU or driver on this machine."
+        self._lack = "TensorRT finds no NVIDIA GPU or driver."
         if self._gpu:
             try:
                 self._memory = _open_memory(memory)
