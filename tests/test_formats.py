@@ -20,6 +20,7 @@ from trtlab.feed.observed import Observed
 from trtlab.formats import polygraphy, tensor_file
 from trtlab.formats.onnx_model import read_model
 from trtlab.formats.plan import parse_plan
+from trtlab.formats.text import read_text
 from trtlab.formats.yaml_file import parse_yaml
 
 Y = np.array([[[0.5, -1.25e-5, 3], [1234.56, 0, -0.333333]]], np.float32)
@@ -32,6 +33,8 @@ TEXTS = {
     "comma lines é.txt": "\n".join(NUMBERS).replace(".", ","),
     "y.tsv": "# comment\n" + "\t".join(NUMBERS),
     "printed.txt": f"tensor([[[{', '.join(NUMBERS[:3])}],\n [{', '.join(NUMBERS[3:])}]]], device='cuda:0')",
+    "labelled.txt": f"Running...\ny: tensor([[[{', '.join(NUMBERS[:3])}],\n [{', '.join(NUMBERS[3:])}]]])",
+    "scalars.txt": f"Output for cat.png\n[{', '.join(f'np.float32({number})' for number in NUMBERS)}]",
     "trtexec.json": f'[\n{{ "name" : "y"\n, "dimensions" : "1x2x3"\n, "values" : [ {", ".join(NUMBERS)} ]\n}}\n]',
     "allocated.json": '[{ "name" : "y", "dimensions" : "1x-1x3", "values" : [ '
     f"Final shape is 1x2x3 reported by the output allocator.\n{', '.join(NUMBERS)} ] }}]",
@@ -75,6 +78,7 @@ def test_text_as_people_save_it(tmp_path, name, newline, encoding):
         ("1 2 3 4 5", "5 values"),
         ("none", "no numbers"),
         ("a,b,c\nN/A,2.5,3\n4,5,6", "line 2: 'N/A' is not a number"),
+        ("y: 1.5 2 3\n4 5 6", "line 1: 'y:' is not a number"),
         ("1,234.5,2,3\n4,5,6", "commas inside numbers"),
         ('{"y": [1, 2, 3, 4, 5, 6,]}', "near .*6,]"),
     ],
@@ -171,6 +175,35 @@ def test_an_integer_nhwc_input_keeps_its_pixels_and_a_folder_is_in_natural_order
     assert [sample["x"][0, 0, 0].tolist() for sample in samples] == [[200, 0, 2], [200, 0, 10]]
 
 
+def test_pixels_that_an_integer_input_cannot_hold_are_refused(tmp_path):
+    Image.new("RGB", (5, 4), (200, 0, 0)).save(tmp_path / "a.png")
+    spec = Spec("x", "int8", [1, 4, 5, 3])
+    assert feeds(tmp_path / "a.png", spec, image_mean=128).first["x"][0, 0, 0].tolist() == [72, -128, -128]
+    with pytest.raises(InputError, match="from 0 to 200, which do not fit x"):
+        feeds(tmp_path / "a.png", spec)
+
+
+def test_a_sharp_filter_does_not_wrap_bytes_around(tmp_path):
+    Image.fromarray(np.uint8([[0, 0, 255, 255]] * 4)).save(tmp_path / "a.png")
+    row = feeds(tmp_path / "a.png", Spec("x", "uint8", [1, 1, 8, 8]), image_resize="torch-bicubic").first["x"][0, 0, 0]
+    assert row.tolist() == sorted(row) and (row[0], row[-1]) == (0, 255)
+
+
+@pytest.mark.parametrize("beside", ["README.md", "LICENSE", "data.yaml", "Thumbs.db"])
+def test_what_lies_beside_the_class_folders_is_no_sample(tmp_path, beside):
+    (tmp_path / beside).write_text("words")
+    (tmp_path / "cat").mkdir()
+    (tmp_path / "cat/1.wav").write_text("sound")
+    assert feeds(tmp_path, Spec("x"), preprocess=lambda path: Y).labels == ["cat/1.wav"]
+
+
+def test_an_item_of_a_stream_may_name_its_file_and_must_hold_a_tensor():
+    samples = feeds(iter([{"x": Y, "label": 1, "path": ["a.png"]}]), Spec("x"))
+    assert list(samples.first) == ["x"] and samples.truth(0) == 1
+    with pytest.raises(InputError, match="not made of tensors"):
+        feeds(iter([()]), Spec("x"))
+
+
 def bomb(path):
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("x.npy", bytes(100))
@@ -192,6 +225,7 @@ def pickled_module(path):
     ("name", "make", "words"),
     [
         ("x.npy", Path.touch, "empty"),
+        ("x.bin", Path.touch, "empty"),
         ("x.npy", lambda path: path.write_text("version https://git-lfs.github.com/spec/v1\n"), "git lfs pull"),
         ("x.npy", lambda path: np.save(path, np.array([{}], object)), "pickled"),
         ("x.pt", pickled_module, "pickled"),
@@ -359,3 +393,32 @@ def test_json_may_be_nested_up_to_the_limit(tmp_path, wrapper):
     path.write_text(wrapper.format("[" * (room + 1) + "1" + "]" * (room + 1)))
     with pytest.raises(InputError, match=f"nested more than {limits.NESTING} deep"):
         tensor_file.read(path)
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [("vélo", "cp1252"), ("µm\ncafé\n", "cp1252"), ("собака\ncat\npiéton", "utf-8"), ("猫", "utf-16")],
+)
+def test_a_short_text_is_not_taken_for_another_encoding(tmp_path, text, encoding):
+    (tmp_path / "a.txt").write_bytes(text.encode(encoding))
+    assert read_text(tmp_path / "a.txt") == text
+
+
+def test_folders_of_dumps_are_in_the_order_of_the_input_files(tmp_path):
+    for number in (10, 2):
+        (tmp_path / f"frame{number}").mkdir()
+        np.float32([number]).tofile(tmp_path / f"frame{number}/y.output.1.FP32.raw")
+    first = Observed(case(observed=tmp_path), 1, 2).read(0, {"y": np.zeros(1, np.float32)}, {"y": "float32"})
+    assert first.outputs["y"] == 2
+
+
+@pytest.mark.parametrize("name", ["y.bin", "y.output.0.4.FP32.raw"])
+def test_an_empty_dump_is_a_list_without_detections(tmp_path, name):
+    (tmp_path / name).touch()
+    assert observed(tmp_path / name, y=np.zeros((0, 4), np.float32)).outputs["y"].shape == (0, 4)
+
+
+def test_an_empty_file_is_not_taken_for_the_loss_of_every_detection(tmp_path):
+    (tmp_path / "y.bin").touch()
+    with pytest.raises(InputError, match="y.bin is empty"):
+        Observed(case(observed=tmp_path / "y.bin"), 1, 1).read(0, {"y": Y}, {"y": None}, [Spec("y", None, [1, "n", 3])])

@@ -97,6 +97,7 @@ def with_palette(mask, colours):
 MASK_FORMS = {
     "a.png": Image.fromarray(MASK),
     "a_mask.png": with_palette(MASK, [0, 0, 0, 128, 0, 0, 0, 128, 0]),
+    "a_gt.png": with_palette(MASK, [0, 0, 0, 255, 255, 255, 128, 128, 128, 128, 0, 0]),
     "A.png": with_palette(2 - MASK, [2, 2, 2, 1, 1, 1, 0, 0, 0]),
     "a.bmp": Image.fromarray(MASK).convert("RGB"),
     "label_a.tif": Image.fromarray(MASK.astype(np.uint16)),
@@ -188,12 +189,29 @@ def test_yolos_text_is_read_or_refused(tmp_path, text, read):
         ("data.yaml", "nc: 3\nnames:\n  0: cat\n  1: sea lion\n  2: mésange"),
         ("data.yaml", "names: [cat, sea lion, mésange]"),
         ("config.json", json.dumps({"id2label": NAMES, "layers": 3})),
+        ("a.json", json.dumps([{"name": name} for name in NAMES.values()])),
         ("a.json", json.dumps({name: number for number, name in NAMES.items()})),
         ("a.json", json.dumps({number: ["n01", name] for number, name in NAMES.items()})),
     ],
 )
 def test_class_names_are_read_in_any_form(tmp_path, name, text):
     assert class_names(str(written(tmp_path / name, text))) == NAMES
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "names"),
+    [("data.yaml", "names: [off, no, null, 1.10]", ["off", "no", "null", "1.10"]), ("a.txt", "0 person\n", ["person"])],
+)
+def test_class_names_stay_as_they_are_spelt(tmp_path, name, text, names):
+    assert class_names(str(written(tmp_path / name, text))) == dict(enumerate(names))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [("id,name\n0,cat\n1,", "no name for class 1"), ("0,cat\n0,dog", "names class 0 twice")]
+)
+def test_a_gap_or_a_repeat_among_class_names_is_named(tmp_path, text, message):
+    with pytest.raises(trtlab.InputError, match=message):
+        class_names(str(written(tmp_path / "a.csv", text)))
 
 
 def test_names_that_begin_with_numbers_stay_whole_and_a_missing_one_is_refused(tmp_path):

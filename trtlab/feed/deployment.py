@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from trtlab.base.builder_flags import BuilderFlags
 from trtlab.base.environment import describe_environment
@@ -29,7 +30,10 @@ _TYPE_NAMES = {"float32": "fp32", "float64": "fp32", "float16": "fp16", "bfloat1
 
 @dataclass(frozen=True)
 class Deployment:
-    """`case` has the command's settings wherever the user gave none, and no kit's result among its `observed`."""
+    """A case, with what is known of how the user's engine was built and run.
+
+    `case` has the command's settings wherever the user gave none, and no kit's result among its `observed`.
+    """
 
     case: Case
     command: Command = Command()
@@ -42,23 +46,17 @@ class Deployment:
         """Raises InputError for a command or a kit's result that cannot be read."""
         paths = [source.value for source in case.observed if isinstance(source.value, str)]
         kits = {path: read_kit_result(Path(path)) for path in paths if is_file(path) and is_kit_result(Path(path))}
-        others = tuple(item for item in case.observed if not (isinstance(item.value, str) and item.value in kits))
-        run = TrtexecRun.of(replace(case, observed=others))
-        if run.command and (case.trtexec or not kits):
-            command = run.command
-        elif case.trtexec:
-            command = read_command(case.trtexec)
+        case = _without_observed(case, kits)
+        run = TrtexecRun.of(case)
+        if case.trtexec:
+            command = run.command or read_command(case.trtexec)
+        elif kits:
+            command = _command_of(next(iter(kits.values())))
         else:
-            command = _command_of(next(iter(kits.values()))) if kits else Command()
-        blank, wanted = Case(), command.settings
-        free = {name: value for name, value in wanted.items() if getattr(case, name) == getattr(blank, name)}
-        free["plugins"] = (*case.plugins, *map(_plugin_path, wanted.get("plugins", ())))
-        overruled = [name for name, value in wanted.items() if name not in free and getattr(case, name) != value]
-        overruled = [name for name in overruled if getattr(case, name) != "int8"]  # which comes on top of FP16
-        notes = [Note(f"Your setting of {name} takes the place of the trtexec command's.") for name in overruled]
-        others = tuple(item for item in others if not (isinstance(item.value, str) and item.value in run.bare_logs))
-        settled = replace(case, observed=() if run.is_random else others, **free)
-        return cls(settled, command, tuple(kits.values()), (*notes, *run.notes), run)
+            command = run.command or Command()
+        case = replace(case, observed=()) if run.is_random else _without_observed(case, run.bare_logs)
+        case, notes = _completed(case, command)
+        return cls(case, command, tuple(kits.values()), (*notes, *run.notes), run)
 
     @property
     def gaps(self) -> list[Note]:
@@ -71,7 +69,7 @@ class Deployment:
         return self.run.environment | packages
 
     def flags_for(self, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> BuilderFlags:
-        """With the I/O formats tied to the tensors' names, so that they also fit pieces of the graph."""
+        """The builder flags, with the I/O formats tied to the tensors' names, so that they fit pieces of the graph."""
         command = self.command
         formats = _by_name("input", command.input_formats, inputs) | _by_name("output", command.output_formats, outputs)
         return replace(command.flags, io_formats=command.flags.io_formats | formats)
@@ -80,6 +78,26 @@ class Deployment:
 def type_name(spec: Spec) -> str:
     """trtexec's name for the tensor's type."""
     return _TYPE_NAMES.get(spec.dtype or "float32", str(spec.dtype))
+
+
+def _without_observed(case: Case, paths: Collection[str]) -> Case:
+    kept = (source for source in case.observed if not (isinstance(source.value, str) and source.value in paths))
+    return replace(case, observed=tuple(kept))
+
+
+def _completed(case: Case, command: Command) -> tuple[Case, list[Note]]:
+    """The case with the command's settings where the user gave none, and a note for each in which the two differ."""
+    blank, notes = Case(), []
+    taken: dict[str, Any] = {}
+    for name, value in command.settings.items():
+        own = getattr(case, name)
+        if name == "plugins":
+            taken[name] = (*own, *map(_plugin_path, value))
+        elif own == getattr(blank, name):
+            taken[name] = value
+        elif own not in (value, "int8"):  # INT8 comes on top of the command's FP16
+            notes.append(Note(f"Your setting of {name} takes the place of the trtexec command's."))
+    return replace(case, **taken), notes
 
 
 def _command_of(kit: KitResult) -> Command:

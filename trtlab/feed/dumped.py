@@ -8,14 +8,14 @@ from pathlib import Path
 
 from trtlab.base.parsers import Source
 from trtlab.errors import InputError
-from trtlab.feed.records import Entry, dumped_name, gather
+from trtlab.feed.records import Entry, Sample, gather, spellings
 from trtlab.formats import trtexec
 from trtlab.formats.loaded import Loaded
 from trtlab.formats.tensor_file import TEXT_SUFFIXES
 
 
 def parted(sources: Sequence[Source], inputs: Collection[str]) -> tuple[list[Source], list[Source]]:
-    """Those that hold nothing but inputs, and the others."""
+    """The sources that hold nothing but inputs, and the others."""
 
     def is_input(source: Source) -> bool:
         if source.name is not None or not isinstance(source.value, str):
@@ -27,27 +27,38 @@ def parted(sources: Sequence[Source], inputs: Collection[str]) -> tuple[list[Sou
 
 
 def check(sources: Sequence[Source], sample_count: int) -> None:
-    """Raises InputError for dumps that could not be used once the verdict is given."""
-    samples = gather(sources, "input", in_series=False) if sources else []
-    if len(samples) not in (0, sample_count):
+    """Raises InputError for dumps that the diagnosis could not use, while there is still no verdict to lose."""
+    if not sources:
+        return
+    samples = gather(sources, "input", in_series=False)
+    if len(samples) != sample_count:
         raise InputError(
             f"There are {sample_count} input samples but {len(samples)} dumped inputs. Give one for each input."
         )
-    for entry in samples[0].read() if samples else ():
+    for entry in samples[0].read():
         if entry.loaded.form == "image":
             raise InputError(f"{entry.origin} is a picture, which has lost the buffer's values. Dump its raw bytes.")
+        if entry.loaded.form == "bytes" and not entry.loaded.array.size:
+            raise InputError(f"{entry.origin} is empty. Save or copy it again.")
 
 
 def dumped_inputs(sources: Sequence[Source], inputs: Collection[str], index: int, count: int) -> dict[str, Loaded]:
-    """Those of one of `count` samples. Some may lie beside the outputs, as they do among trtexec's raw dumps."""
+    """The buffers that were dumped for one of `count` samples, by input."""
     own, others = parted(sources, inputs)
-    unnamed = [item for item in others if item.name is None and not str(item).lower().endswith(TEXT_SUFFIXES)]
-    columns = [gather([source], "input", in_series=True) for source in unnamed]
-    in_series = [sample for column in columns for sample in column]
-    beside = [in_series[index]] if len(in_series) == count else [column[index % len(column)] for column in columns]
+    samples = _beside_outputs(others, index, count)
+    if own:
+        samples += gather(own, "input", in_series=False)[index : index + 1]
     entries: list[Entry] = []
-    for sample in [*beside, *(gather(own, "input", in_series=False)[index : index + 1] if own else ())]:
+    for sample in samples:
         with suppress(InputError):  # it holds only outputs
             entries += sample.read()
-    known = {**{dumped_name(name): name for name in inputs}, **{name: name for name in inputs}}
+    known = spellings(inputs)
     return {known[entry.loaded.name]: entry.loaded for entry in entries if entry.loaded.name in known}
+
+
+def _beside_outputs(sources: Sequence[Source], index: int, count: int) -> list[Sample]:
+    """One sample's files of outputs, which may hold inputs too, as a folder of trtexec's raw dumps does."""
+    unnamed = [source for source in sources if source.name is None and not str(source).lower().endswith(TEXT_SUFFIXES)]
+    columns = [gather([source], "input", in_series=True) for source in unnamed]
+    series = [sample for column in columns for sample in column]
+    return [series[index]] if len(series) == count else [column[index % len(column)] for column in columns]

@@ -11,15 +11,17 @@ from trtlab.base.filters import FILTERS
 from trtlab.case import Case
 from trtlab.feed.resample import resized
 
+# Height and width.
 Size = tuple[int, int]
-# Scaled sizes and half margins are seldom whole. Libraries round each of them down, or to the nearest.
+# Scaled sizes and half margins are seldom whole. Libraries round each of them down (False), or to the nearest (True).
 ROUNDINGS = ((True, False), (False, False), (False, True), (True, True))
 
 
 @dataclass(frozen=True)
 class Geometry:
-    """`fit` is stretch, letterbox, letterbox-corner or crop."""
+    """One way to bring a picture of height x width x channels to a size."""
 
+    # stretch, letterbox, letterbox-corner or crop.
     fit: str = "stretch"
     filter: str = "torch-antialias"
     # A letterbox's colour, from 0 to 255, in the order of the picture's channels.
@@ -31,7 +33,7 @@ class Geometry:
 
     @classmethod
     def of(cls, case: Case) -> Geometry:
-        """What the image settings say."""
+        """The geometry that the case's image settings describe."""
         fit = case.image_fit or ("letterbox" if case.image_pad else "crop" if case.image_crop else cls.fit)
         # Crops are rounded as torchvision's Resize and CenterCrop do.
         rounding = (False, True) if fit == "crop" else cls.rounding
@@ -54,12 +56,12 @@ class Geometry:
 
     @property
     def filter_words(self) -> str:
-        """How its pixels are worked out."""
+        """The resizing filter, in words."""
         return FILTERS[self.filter].words
 
     @property
     def flags(self) -> str:
-        """The settings that say the same."""
+        """The command-line flags that ask for this geometry."""
         more = f" --image-pad {self._colour.replace(' ', '')}" if self.pads else ""
         more += f" --image-crop {self.share:.4g}" if self.fit == "crop" and self.share != 1 else ""
         return f"--image-fit {self.fit}{more} --image-resize {self.filter}"
@@ -74,12 +76,12 @@ class Geometry:
         return (height, width), self._corner((height, width), size)
 
     def apply(self, pixels: np.ndarray, size: Size, own: Size | None = None) -> np.ndarray:
-        """From height x width x channels. `own` is the photograph's size, if `pixels` were stretched from that."""
+        """Brings a picture to `size`. `own` is the photograph's size, if `pixels` were stretched from that."""
         inner, _ = self.frame(own or (pixels.shape[0], pixels.shape[1]), size)
         return self.place(resized(pixels, inner, self.filter), size)
 
     def place(self, pixels: np.ndarray, size: Size) -> np.ndarray:
-        """Pads or crops, and does not scale."""
+        """Pads or crops a picture to `size`, without scaling it."""
         top, left = self._corner((pixels.shape[0], pixels.shape[1]), size)
         pad = np.resize(np.array(self.pad, np.float32), pixels.shape[-1])
         canvas = np.full((*size, pixels.shape[-1]), pad, np.float32)

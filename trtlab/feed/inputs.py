@@ -5,19 +5,18 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from trtlab.base.parsers import Stream
-from trtlab.base.tensors import Spec, Tensors, cast, is_float, shape_text
+from trtlab.base.tensors import Shapes, Spec, Tensors, cast, shape_text
 from trtlab.case import Case
 from trtlab.errors import InputError
 from trtlab.feed import picture, synthetic
 from trtlab.feed.preprocess import input_samples
-from trtlab.feed.records import Entry, dumped_name
+from trtlab.feed.records import Entry, spellings
 
 
 class Samples:
@@ -35,17 +34,18 @@ class Samples:
         float_type: str = "float32",
         loose_names: bool = False,
     ) -> None:
-        self._case, self._optional, self._loose_names = case, optional, loose_names
+        self._case, self._float_type, self._loose_names = case, float_type, loose_names
         self._specs = {spec.name: spec for spec in specs}
-        self._float_type = float_type
         self._required = [name for name in self._specs if name not in optional]
         self._added: dict[int, Tensors] = {}
         self._is_streamed = any(isinstance(source.value, Stream) for source in case.inputs)
         # How many images of a last batch were left out.
         self.dropped = 0
+        # Remarks on how the samples were read, each once and in order.
         self.notes: dict[str, None] = {}
-        # Not exact: an image was resized or decoded here, which each library does a little differently.
-        self.from_images, self.exact = False, True
+        self.from_images = False
+        # False once an image was resized or decoded here, which each library does a little differently.
+        self.exact = True
         for name, shape in case.shapes.items():
             if name not in self._specs or not self._specs[name].admits(shape):
                 raise InputError(f"shapes gives {name}:{shape_text(shape)}, but the model takes {self._takes()}.")
@@ -57,12 +57,7 @@ class Samples:
                 self._drop_short_batch()
         else:
             self.labels = [f"random, seed {case.seed}"]
-            names = [name for name in self._specs if name in self._required or name in case.shapes]
-            self.first = synthetic.random_feeds([self._narrowed(name, True) for name in names], case.seed)
-            if names:
-                self.notes[
-                    "No input was given, so seeded random data was used. A fault may need real data to show."
-                ] = None
+            self.first = self._random()
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -70,22 +65,25 @@ class Samples:
     def __getitem__(self, index: int) -> Tensors:
         return self.first if index == 0 else self._added.get(index) or self._read(index)
 
+    def __iter__(self) -> Iterator[Tensors]:
+        return (self[index] for index in range(len(self)))
+
     def path(self, index: int) -> Path | None:
         """The file that a sample comes from. Arrays in memory and samples that trtlab made have none."""
         return self._samples[index].path if self._case.inputs and index not in self._added else None
 
     @property
     def given(self) -> int:
-        """How many there are before those that `add` has added."""
+        """How many samples there are, not counting those that `add` has added."""
         return len(self) - len(self._added)
 
     @functools.cached_property
     def are_files(self) -> bool:
-        """Whether each has a file of its own, by whose name its label can be found."""
+        """Whether each sample has a file of its own, by whose name its label can be found."""
         return len({self.path(index) for index in range(self.given)} - {None}) == self.given
 
     def images_in(self, index: int) -> int:
-        """The batch's size. An image file that was repeated to fill a batch is one."""
+        """How many images a sample holds. An image file that was repeated to fill a batch is one."""
         first = next(iter(self[index].values()), None)
         return 1 if self.from_images or first is None or first.ndim < 2 else len(first)
 
@@ -95,23 +93,33 @@ class Samples:
         return read() if read else None
 
     def add(self, label: str, feeds: Tensors) -> None:
-        """A sample that trtlab made, unless one of that label is there."""
+        """Adds a sample that trtlab made, unless one of that label is there."""
         if label not in self.labels:
             self._added[len(self)] = feeds
             self.labels.append(label)
 
-    def __iter__(self) -> Iterator[Tensors]:
-        return (self[index] for index in range(len(self)))
+    def note(self, text: str) -> None:
+        """Tells the reader of the page how the samples were read."""
+        self.notes[text] = None
+
+    def _random(self) -> Tensors:
+        case = self._case
+        shapes = case.max_shapes | case.opt_shapes | case.shapes
+        specs = [self._spec(name, shapes) for name in self._specs if name in self._required or name in case.shapes]
+        if specs:
+            self.note("No input was given, so seeded random data was used. A fault may need real data to show.")
+        return synthetic.random_feeds(specs, case.seed)
 
     def _drop_short_batch(self) -> None:
         """A DataLoader's last batch may be short, and an engine for one batch size cannot run it."""
         name, entry = next(iter(self._assign(self._samples[-1].read()).items()))
-        last, first, spec = entry.loaded.array.shape, self.first.get(name, entry.loaded.array).shape, self._specs[name]
+        spec, last = self._specs[name], entry.loaded.array.shape
+        first = self.first[name].shape if name in self.first else last
         is_open = spec.admits(last) if spec.shape else 0 in self._case.dynamic_axes.get(name, ())
         if last[1:] == first[1:] and last < first and not is_open:
             self.dropped = last[0]
             del self._samples[-1], self.labels[-1]
-            self.notes[f"The last batch was left out: it holds {last[0]}, and the model takes {first[0]}."] = None
+            self.note(f"The last batch was left out: it holds {last[0]}, and the model takes {first[0]}.")
 
     def _read(self, index: int) -> Tensors:
         entries = self._assign(self._samples[index].read())
@@ -120,8 +128,8 @@ class Samples:
         return {name: self._fit(entries[name], name) for name in self._specs if name in entries}
 
     def _assign(self, entries: list[Entry]) -> dict[str, Entry]:
-        """By name, and those without one in the model's order."""
-        known = {**{dumped_name(name): name for name in self._specs}, **{name: name for name in self._specs}}
+        """The entry for each input: by its name or, where it has none, in the model's order."""
+        known = spellings(self._specs)
         assigned: dict[str, Entry] = {}
         nameless = []
         for entry in entries:
@@ -141,31 +149,29 @@ class Samples:
         if len(nameless) > len(free):
             raise InputError(f"{len(entries)} inputs were given, but the model takes {self._takes()}. Remove the rest.")
         if len(nameless) > 1:
-            self.notes["Inputs without the model's names were paired with its inputs in the order given."] = None
+            self.note("Inputs without the model's names were paired with its inputs in the order given.")
         return assigned | dict(zip(free, nameless, strict=False))
 
-    def _narrowed(self, name: str, invent: bool = False) -> Spec:
-        """The input's spec with the shape that the case states for it, if any."""
-        case = self._case
-        stated = case.shapes.get(name) or ((case.opt_shapes.get(name) or case.max_shapes.get(name)) if invent else None)
+    def _spec(self, name: str, stated: Shapes) -> Spec:
+        """The input's spec with a type, and with its shape among the `stated` ones if it is there."""
         spec = self._specs[name]
-        return replace(spec, shape=list(stated) if stated else spec.shape, dtype=spec.dtype or self._float_type)
+        return Spec(name, spec.dtype or self._float_type, list(stated[name]) if name in stated else spec.shape)
 
     def _fit(self, entry: Entry, name: str) -> np.ndarray:
-        spec, array, form = self._narrowed(name), entry.loaded.array, entry.loaded.form
+        """The entry in the input's type and shape. Raises InputError where that would change its values."""
+        spec, array, form = self._spec(name, self._case.shapes), entry.loaded.array, entry.loaded.form
         dtype = np.dtype(spec.dtype)
         if form == "image":
-            array, note, exact = picture.preprocess(array, spec, self._case, entry.origin)
-            self.from_images, self.exact = True, self.exact and exact
-            self.notes[note] = None
+            made = picture.preprocess(array, spec, self._case, entry.origin)
+            array, self.from_images, self.exact = made.array, True, self.exact and made.is_exact
+            self.note(made.steps)
         elif form == "bytes":
-            array = array.view(dtype) if array.size % dtype.itemsize == 0 else array[:0].view(dtype)
-            array = array.reshape(_shape_for(array.size, spec, entry))
+            shape = _shape_for(entry, spec)
+            array = array.view(dtype).reshape(shape)
         elif form == "text":
-            if not is_float(np.empty(0, dtype)) and not np.array_equal(cast(array, dtype), array):
-                raise InputError(f"{entry.origin} holds values that {name}, of type {dtype}, cannot. Correct them.")
-            flat = array.ndim == 1
-            array = cast(array, dtype).reshape(_shape_for(array.size, spec, entry) if flat else array.shape)
+            if "float" not in dtype.name and not np.array_equal(cast(array, dtype), array):
+                raise InputError(f"{entry.origin} holds values that are no {dtype}, which {name} takes. Correct them.")
+            array = cast(array, dtype).reshape(_shape_for(entry, spec) if array.ndim == 1 else array.shape)
         elif dtype.name == "bfloat16" and array.dtype == np.float32:  # NumPy files have no BF16
             array = cast(array, dtype)
         elif self._specs[name].dtype and array.dtype != dtype:
@@ -186,16 +192,19 @@ class Samples:
         return ", ".join(f"{name} ({shape_text(spec.shape)})" for name, spec in self._specs.items()) or "no input"
 
 
-def _shape_for(count: int, spec: Spec, entry: Entry) -> list[int]:
+def _shape_for(entry: Entry, spec: Spec) -> list[int]:
+    """The shape of an entry that is only bytes or only values. Its size settles one open axis."""
+    held = entry.loaded.array.size
+    if not held:
+        raise InputError(f"{entry.origin} is empty. Save or copy it again.")
     if spec.shape is None or sum(isinstance(size, str) for size in spec.shape) > 1:
         raise InputError(
             f"{entry.origin} has no shape, and the model leaves it open. Add --shapes {spec.name}:1x3x224x224."
         )
-    fixed = math.prod(size for size in spec.shape if isinstance(size, int))
-    if count and fixed and (count % fixed == 0 if spec.is_dynamic else count == fixed):
-        return [count // fixed if isinstance(size, str) else size for size in spec.shape]
     itemsize, unit = (np.dtype(spec.dtype).itemsize, "bytes") if entry.loaded.form == "bytes" else (1, "values")
-    held, needed = entry.loaded.array.size, fixed * itemsize
+    needed = itemsize * math.prod(size for size in spec.shape if isinstance(size, int))
+    if held == needed or (spec.is_dynamic and needed and held % needed == 0):
+        return [held // needed if isinstance(size, str) else size for size in spec.shape]
     hint = " That is twice as many: was it saved as a 64-bit type?" if held == 2 * needed and unit == "bytes" else ""
     raise InputError(
         f"{entry.origin} holds {held:,} {unit}, but {spec.name} ({shape_text(spec.shape)}, {spec.dtype}) "

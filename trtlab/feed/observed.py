@@ -11,10 +11,12 @@ from trtlab.base.tensors import Spec, Tensors, cast, is_float, shape_text
 from trtlab.case import Case
 from trtlab.errors import InputError
 from trtlab.feed import dumped, padded
-from trtlab.feed.records import IN_MEMORY, Entry, dumped_name, gather
+from trtlab.feed.records import IN_MEMORY, Entry, gather, spellings
 from trtlab.formats.printed import slack_of_rounding
 
-_BY_WIDTH = {True: {2: "float16", 4: "float32", 8: "float64"}, False: {1: "uint8", 4: "int32", 8: "int64"}}
+# The types that raw bytes may be of, by how many bytes a value takes.
+_FLOATS = {2: "float16", 4: "float32", 8: "float64"}
+_INTEGERS = {1: "uint8", 4: "int32", 8: "int64"}
 
 
 @dataclass
@@ -40,7 +42,7 @@ class Observed:
         inputs: Collection[str] = (),
         formats: Mapping[str, str] | None = None,
     ) -> None:
-        self._inputs, self._formats = {*inputs, *map(dumped_name, inputs)}, formats
+        self._inputs, self._formats = set(spellings(inputs)), formats
         buffers, outputs = dumped.parted(case.observed, inputs)
         if not outputs:
             raise InputError("--observed holds only dumped inputs. Add the outputs that your deployment gave for them.")
@@ -75,10 +77,13 @@ def fit_outputs(
         )
     recorded, specs = Recorded(), {spec.name: spec for spec in lists}
     for name, entry in _pair(entries, expected, dtypes, recorded.notes).items():
+        if entry.loaded.form == "bytes" and expected[name].size and not entry.loaded.array.size:
+            # It may as well be a write that failed as a list that lost every detection.
+            raise InputError(f"{entry.origin} is empty. Save it again; if {name} really is empty, use numpy.save.")
         like = _with_its_length(entry, expected[name], specs[name]) if name in specs else expected[name]
         if found := padded.unpadded(entry.loaded, like, dtypes[name], (formats or {}).get(name, "")):
-            array = found[0]
-            recorded.notes.append(found[1])
+            array, remark = found
+            recorded.notes.append(remark)
         else:
             array = _typed(entry, name, like, dtypes[name], recorded.notes)
         shape = _shape(entry, array, name, like)
@@ -88,12 +93,16 @@ def fit_outputs(
     return recorded
 
 
+def _types_like(expected: np.ndarray) -> dict[int, str]:
+    return _FLOATS if is_float(expected) else _INTEGERS
+
+
 def _with_its_length(entry: Entry, expected: np.ndarray, spec: Spec) -> np.ndarray:
-    """A file without a shape may hold another number of detections than the reference has, or none."""
+    """An array like `expected` but as long as the entry, since a file without a shape may hold more or fewer boxes."""
     array = entry.loaded.array
     width = np.dtype(spec.dtype or expected.dtype).itemsize if entry.loaded.form == "bytes" else 1
     # Bytes that fit the whole list in another type are more likely that than a list of half or twice the length.
-    other_type = width > 1 and any(array.size == expected.size * size for size in _BY_WIDTH[is_float(expected)])
+    other_type = width > 1 and any(array.size == expected.size * size for size in _types_like(expected))
     open_axes = [axis for axis in range(expected.ndim) if spec.shape is None or isinstance(spec.shape[axis], str)]
     if array.ndim > 1 or other_type or not open_axes:
         return expected
@@ -116,9 +125,11 @@ def _slack(entry: Entry, array: np.ndarray, expected: np.ndarray) -> np.ndarray 
 
 
 def _pair(entries: list[Entry], expected: Tensors, dtypes: dict[str, str | None], notes: list[str]) -> dict[str, Entry]:
-    known = {**{dumped_name(name): name for name in expected}, **{name: name for name in expected}}
+    """The entry for each output: by name, or else by shape."""
+    known = spellings(expected)
     outputs = ", ".join(f"{name} ({shape_text(array.shape)})" for name, array in expected.items())
     paired: dict[str, Entry] = {}
+    strangers = []
     for entry in entries:
         name = known.get(entry.loaded.name or "")
         if name in paired or (entry.named and not name):
@@ -126,23 +137,27 @@ def _pair(entries: list[Entry], expected: Tensors, dtypes: dict[str, str | None]
             raise InputError(f"{entry.loaded.name} was given as observed, {problem}. Name each output once.")
         if name:
             paired[name] = entry
-    strangers = [entry for entry in entries if (entry.loaded.name or "") not in known]
+        else:
+            strangers.append(entry)
+
     free = [name for name in expected if name not in paired]
+    if len(strangers) == len(free) == 1:
+        return paired | {free[0]: strangers[0]}
     fits = [[name for name in free if _fits(entry, expected[name], dtypes[name])] for entry in strangers]
     # A tuple of arrays is in the order that the model returns them; files may be in any.
-    in_order = len(strangers) == len(free) and (len(free) == 1 or all(entry.origin == IN_MEMORY for entry in strangers))
+    in_order = len(strangers) == len(free) and all(entry.origin == IN_MEMORY for entry in strangers)
     for position, (entry, names) in enumerate(zip(strangers, fits, strict=True)):
-        if in_order and (len(free) == 1 or (free[position] in names and len(names) > 1)):
-            names = [free[position]]
+        if in_order and len(names) > 1 and free[position] in names:
+            paired[free[position]] = entry
+        elif len(names) == 1 and fits.count(names) == 1:
+            paired[names[0]] = entry
         elif not names and paired and entry.loaded.name:
             notes.append("The observed file holds tensors that are not outputs of the model; they were left out.")
-            continue
-        elif len(names) != 1 or fits.count(names) > 1:
+        else:
             raise InputError(
-                f"{entry.origin} cannot be told to be one of the model's outputs, {outputs}, by name or shape. "
+                f"{entry.origin} does not show by name or shape which of the model's outputs it is: {outputs}. "
                 f"Name it, as in --observed {(names or free or list(expected))[0]}=FILE."
             )
-        paired[names[0]] = entry
     return paired
 
 
@@ -162,10 +177,10 @@ def _typed(entry: Entry, name: str, expected: np.ndarray, dtype: str | None, not
     if form == "typed":
         return array
     own = np.dtype(dtype or expected.dtype)
-    width, rest = divmod(array.size, max(1, expected.size))
-    if not rest and width == own.itemsize:
+    if array.size == expected.size * own.itemsize:
         return array.view(own)
-    if not rest and (other := _BY_WIDTH[is_float(expected)].get(width)):
+    width, rest = divmod(array.size, max(1, expected.size))
+    if not rest and (other := _types_like(expected).get(width)):
         notes.append(f"An observed file's size fits {other} and not the model's {own}, so it was read as {other}.")
         return array.view(other)
     raise InputError(
@@ -175,12 +190,12 @@ def _typed(entry: Entry, name: str, expected: np.ndarray, dtype: str | None, not
 
 
 def _shape(entry: Entry, array: np.ndarray, name: str, expected: np.ndarray) -> tuple[int, ...]:
-    """A stated shape that is not the model's is kept, as a finding."""
+    """The shape to give the array. One that the file states and the model has not is kept, since it is a finding."""
     flat = array.squeeze().ndim <= 1
     if array.size == expected.size and (flat or array.squeeze().shape == expected.squeeze().shape):
         return expected.shape
-    labels = [np.delete(expected.shape, axis) for axis, size in enumerate(expected.shape) if size > 1]
-    if is_float(expected) and not is_float(array) and any(array.size == shape.prod() for shape in labels):
+    lacks_an_axis = any(size > 1 and array.size * size == expected.size for size in expected.shape)
+    if is_float(expected) and not is_float(array) and lacks_an_axis:
         raise InputError(
             f"{entry.origin} holds class labels, but {name} ({shape_text(expected.shape)}) holds scores. "
             "Save the output before argmax."

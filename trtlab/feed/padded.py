@@ -25,25 +25,25 @@ def unpadded(loaded: Loaded, expected: np.ndarray, dtype: str | None, stated: st
     data, shape = loaded.array.reshape(-1).view(np.uint8), expected.shape
     own = np.dtype(dtype or expected.dtype)
     types = [own, *map(dtype_named, ("float16", "float32") if is_float(expected) else ("int32",))]
-    named = [name for name in stated.rpartition(":")[2].split("+") if name in vectorised.formats_of(shape)]
-    padding = [name for name in vectorised.formats_of(shape) if vectorised.room(shape, name) > expected.size]
+    possible = vectorised.formats_of(shape)
+    names = [name for name in stated.rpartition(":")[2].split("+") if name in possible]
     # The wrong order in a buffer of the right size is for the diagnosis to find.
-    suspects = [] if data.size == expected.size * own.itemsize else padding
-    readings: list[tuple[np.ndarray, str | None]] = [
+    if data.size != expected.size * own.itemsize:
+        names += [name for name in possible if vectorised.room(shape, name) > expected.size]
+    readings = [
         (vectorised.unpacked(data.view(kind), shape, name), name)
-        for name in [*named, *suspects]
+        for name in names
         for kind in types
         if vectorised.room(shape, name) * kind.itemsize == data.size
     ]
     if not readings:
         return None
-    linear = [
-        f"{'f' if is_float(expected) else 'i'}{width}" for width in (2, 4, 8) if expected.size * width == data.size
-    ]
-    readings += [(data.view(kind).reshape(shape), None) for kind in linear]
     array, name = min(readings, key=lambda reading: _apart(reading[0], expected))
-    if name is None:
-        return None
+    width, rest = divmod(data.size, expected.size)
+    if not rest and width in (2, 4, 8):  # it may as well be a plain tensor of another type
+        plain = data.view(f"{'f' if is_float(expected) else 'i'}{width}")
+        if _apart(plain, expected) < _apart(array, expected):
+            return None
     return array, (
         f"{_OPENING} {array.dtype.name} in TensorRT's {name.upper()} format, which interleaves and pads the channels. "
         "Your code has to read the buffer in that way too."
@@ -51,12 +51,13 @@ def unpadded(loaded: Loaded, expected: np.ndarray, dtype: str | None, stated: st
 
 
 def remarks_among(notes: Iterable[Note]) -> list[Note]:
-    """They belong in the summary, since the same bytes are wrong if they are read in plain order."""
+    """The remarks that `unpadded` made. They belong in the summary, since in plain order the same bytes are wrong."""
     return [note for note in dict.fromkeys(notes) if note.text.startswith(_OPENING)]
 
 
 def _apart(values: np.ndarray, expected: np.ndarray) -> float:
-    step = expected.size // _LOOKED_AT | 1
+    """The mean relative difference, from 0 to 1."""
+    step = expected.size // _LOOKED_AT | 1  # odd, so that it does not fall in with the tensor's sides
     a, b = (cast(side.reshape(-1)[::step], np.float64) for side in (values, expected))
     with np.errstate(all="ignore"):
         return float(np.mean(np.where(a == b, 0, np.nan_to_num(np.abs(a - b) / (np.abs(a) + np.abs(b)), nan=1))))

@@ -6,9 +6,12 @@ import os
 import pickle
 import tempfile
 import weakref
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from trtlab.base import limits
 from trtlab.base.parsers import Stream
@@ -16,17 +19,28 @@ from trtlab.base.progress import say
 from trtlab.base.tensors import to_numpy
 from trtlab.errors import InputError
 from trtlab.feed.functions import running
+from trtlab.formats.loaded import Loaded, Record
 
 _END = object()
+_LABEL_KEYS = ("label", "labels", "target", "targets", "y")
 # A generator can be gone through only once, and its case may be run again.
 _SPOOLS: weakref.WeakKeyDictionary[Stream, Spool] = weakref.WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class Parts:
+    """One item of a stream: the tensors for the model, and the labels that came with them, or None."""
+
+    tensors: Record
+    truth: Any
 
 
 class Spool:
     """Holds each item as paths and arrays, in the dicts and tuples that it came in."""
 
     def __init__(self, stream: Stream, timeout: float) -> None:
-        self._folder, self._count, size = tempfile.TemporaryDirectory(prefix="trtlab-"), 0, 0
+        self._folder = tempfile.TemporaryDirectory(prefix="trtlab-")
+        self._count = size = 0
         say("reading the samples")
         with running("Your samples' iterator", timeout):
             items = iter(stream.items)
@@ -47,7 +61,7 @@ class Spool:
 
     @staticmethod
     def of(stream: Stream, timeout: float) -> Spool:
-        """Reads the stream, the first time."""
+        """The stream's spool. Only the first call reads the stream."""
         if stream not in _SPOOLS:
             _SPOOLS[stream] = Spool(stream, timeout)
         return _SPOOLS[stream]
@@ -58,8 +72,41 @@ class Spool:
     def __getitem__(self, index: int) -> Any:
         return pickle.loads(self._file(index).read_bytes())
 
+    def parts(self, index: int, needed: Collection[str]) -> Parts:
+        """One item, in which what goes beyond the `needed` tensors is taken as labels."""
+        given, truth = _without_truth(self[index], needed) if needed else (self[index], None)
+        if isinstance(given, dict):
+            # Data sets often say which file an item is from.
+            tensors = [Loaded(name, part) for name, part in given.items() if not _is_text(part)]
+        else:
+            tensors = [Loaded(None, part) for part in (given if isinstance(given, tuple) else [given])]
+        if not tensors or not all(_is_tensor(item.array) for item in tensors):
+            raise InputError(f"Sample {index} is not made of tensors. Give a tensor, a tuple or a dict for each.")
+        return Parts(tensors, truth)
+
     def _file(self, index: int) -> Path:
         return Path(self._folder.name, str(index))
+
+
+def _without_truth(item: Any, needed: Collection[str]) -> tuple[Any, Any]:
+    """The inputs and the labels of `(images, masks)`, `(inputs, masks)`, or a dict with a key such as `label`."""
+    truth = None
+    if isinstance(item, tuple) and item and (len(item) > len(needed) or isinstance(item[0], dict)):
+        count = 1 if isinstance(item[0], dict | tuple) else len(needed)
+        truth = item[count] if len(item) > count else None
+        item = item[0] if count == 1 else item[:count]
+    if isinstance(item, dict) and (keys := [key for key in _LABEL_KEYS if key in item and key not in needed]):
+        truth = item.pop(keys[0])
+    return item, truth
+
+
+def _is_tensor(part: Any) -> bool:
+    return isinstance(part, np.ndarray) and part.dtype.kind not in "OUS"
+
+
+def _is_text(part: Any) -> bool:
+    """One text, or a batch of them. The spool holds each as a path."""
+    return isinstance(part, Path) or (isinstance(part, tuple) and all(isinstance(item, Path) for item in part))
 
 
 def _plain(item: Any) -> Any:

@@ -21,12 +21,12 @@ def random_feeds(specs: Sequence[Spec], seed: int) -> Tensors:
     for spec in specs:
         if spec.shape is None:
             raise InputError(f"The shape of {spec.name} is unknown. Give --input, or --shapes {spec.name}:1x3x224x224.")
-        shape = [size if isinstance(size, int) else _SIDE if axis else _BATCH for axis, size in enumerate(spec.shape)]
+        shape = [size if isinstance(size, int) else _usual_size(axis) for axis, size in enumerate(spec.shape)]
         dtype = np.dtype(spec.dtype)
         check_size(f"Input {spec.name}", math.prod(shape) * dtype.itemsize)
-        # Integers of image shape are pixels. Others are indices or masks, for which 0 and 1 are always valid.
         values = random.random(shape, np.float32)
-        if not is_float(np.empty(0, dtype)):
+        if "float" not in dtype.name:
+            # Integers of image shape are pixels. Others are indices or masks, for which 0 and 1 are always valid.
             values = np.floor(values * (128 if len(shape) >= 4 and dtype.kind != "b" else 2))
         feeds[spec.name] = cast(values, dtype)
     return feeds
@@ -39,7 +39,7 @@ def relatives(feeds: Tensors, count: int, seed: int = 1) -> list[Tensors]:
 
 
 def resized(feeds: Tensors, shapes: Mapping[str, Sequence[int]]) -> Tensors:
-    """Cropped, or continued by repeating."""
+    """The feeds at other shapes: cropped, or continued by repeating."""
     result = dict(feeds)
     for name in shapes.keys() & feeds.keys():
         for axis, size in enumerate(shapes[name]):
@@ -48,16 +48,22 @@ def resized(feeds: Tensors, shapes: Mapping[str, Sequence[int]]) -> Tensors:
     return result
 
 
+def _usual_size(axis: int) -> int:
+    return _BATCH if axis == 0 else _SIDE
+
+
 def _relative(array: np.ndarray, random: np.random.Generator) -> np.ndarray:
     # Small tensors are sizes, boxes or switches, which stop being valid when disturbed.
     if not isinstance(array, np.ndarray) or array.size <= 8:
         return array
-    axes = [axis for axis, size in enumerate(array.shape) if size > 4] or ([array.ndim - 1] if is_float(array) else [])
+    axes = [axis for axis, size in enumerate(array.shape) if size > 4]
+    if not axes and is_float(array):
+        axes = [array.ndim - 1]
     moved = array
     for axis in axes:
-        moved = np.roll(
-            moved[(slice(None),) * axis + (slice(None, None, random.choice([1, -1])),)], random.integers(1, 64), axis
-        )
+        if random.choice([False, True]):
+            moved = np.flip(moved, axis)
+        moved = np.roll(moved, random.integers(1, 64), axis)
     values = cast(moved, np.float32)
     if is_float(array) and np.isfinite(values).all() and not np.array_equal(values, np.rint(values)):
         noisy = values + 0.05 * values.std() * random.standard_normal(values.shape, np.float32)

@@ -25,14 +25,14 @@ RANDOM_INPUTS = Note(
 
 @dataclass(frozen=True)
 class TrtexecRun:
-    """With no log, it knows nothing."""
+    """What the user's logs say of the run. Where there is none, every field has its default."""
 
-    # What the log of the outputs says about the build. None where the case has a command of its own.
+    # What a log says about the build. None where there is no log, or `trtexec` is a command and not a log.
     command: Command | None = None
     environment: dict[str, str] = field(default_factory=dict)
     # Its outputs are those of inputs that nobody knows.
     is_random: bool = False
-    # As in TrtexecLog.
+    # Whether it copied the outputs back to the host. None if the log does not tell.
     transfers: bool | None = None
     notes: tuple[Note, ...] = ()
     # Those among `observed` that only tell of the run, beside the files with its outputs.
@@ -59,19 +59,22 @@ class TrtexecRun:
             transfers=runs[0].transfers if runs else None,
             bare_logs=bare if len(bare) < len(case.observed) else (),
         )
-        source, log = (case.trtexec, given) if case.trtexec else next(iter(logs.items()), (None, None))
-        if not source or not log:
+        if case.trtexec:
+            return replace(found, command=_command(case.trtexec, given)) if given else found
+        if not logs:
             return found
         try:
-            command = _command(source, log)
+            return replace(found, command=_without_plugins(_command(*next(iter(logs.items())))))
         except InputError as error:
-            if case.trtexec:
-                raise
             return replace(found, notes=(Note("The command in your trtexec log was not taken up.", str(error)),))
-        if not case.trtexec and "plugins" in command.settings:  # a file of outputs must run no code
-            settings = {name: value for name, value in command.settings.items() if name != "plugins"}
-            command = replace(command, settings=settings, ignored=(*command.ignored, "--plugins"))
-        return replace(found, command=command)
+
+
+def _without_plugins(command: Command) -> Command:
+    """For a command that stands in a file of outputs, which must run no code."""
+    if "plugins" not in command.settings:
+        return command
+    settings = {name: value for name, value in command.settings.items() if name != "plugins"}
+    return replace(command, settings=settings, ignored=(*command.ignored, "--plugins"))
 
 
 def _log_in(given: str) -> TrtexecLog | None:
@@ -82,6 +85,7 @@ def _log_in(given: str) -> TrtexecLog | None:
 
 
 def _command(path: str, log: TrtexecLog) -> Command:
+    """The log's command, with the flags that only its account of the build shows."""
     if not log.has_command:
         return read_command(shlex.join(["trtexec", "--verbose", *log.flags])) if log.flags else Command()
     line = read_command_line(path)

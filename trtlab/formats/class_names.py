@@ -23,61 +23,82 @@ _MOST_CLASSES = 2**16
 
 
 def class_names(value: str | Sequence[str]) -> dict[int, str]:
-    """By class number, from a file's path or from the names in order."""
+    """The names by class number, from a file's path or from the names in order. Raises InputError."""
     if not isinstance(value, str):
         return {number: name for number, name in enumerate(value) if name}
     path = Path(value)
-    readers = {".json": read_json, ".yaml": read_yaml, ".yml": read_yaml, ".csv": _table, ".tsv": _table}
-    names = _numbered(readers.get(path.suffix.lower(), _text)(path))
-    if not names or not all(name and 0 <= number < _MOST_CLASSES for number, name in names.items()):
-        raise InputError(f"{path} holds no list of class names. Write one name to a line, in the classes' order.")
+    names = {}
+    for key, name in _pairs_in(_data_in(path)):
+        number = whole_number(key)
+        if number is None or not 0 <= number < _MOST_CLASSES or not isinstance(name, str | int | float):
+            raise _no_names(path)
+        if number in names:
+            raise InputError(f"{path} names class {number} twice. Give each class one name.")
+        if not str(name).strip():
+            raise InputError(f"{path} has no name for class {number}. Fill it in.")
+        names[number] = " ".join(str(name).split())
+    if not names:
+        raise _no_names(path)
     return names
 
 
-def _numbered(data: Any) -> dict[int, str]:
-    """Empty where the data is of no known form."""
-    for key in _KEYS if isinstance(data, Mapping) else ():
-        if isinstance(data.get(key), list | dict):
-            return _numbered(data[key])
+def _no_names(path: Path) -> InputError:
+    return InputError(f"{path} holds no list of class names. Write one name to a line, in the classes' order.")
+
+
+def _data_in(path: Path) -> Any:
+    suffix = path.suffix.lower()
+    if suffix == ".json":
+        return read_json(path)
+    if suffix in (".yaml", ".yml"):
+        return read_yaml(path, as_text=True)
+    return _table(path) if suffix in (".csv", ".tsv") else _text(path)
+
+
+def _pairs_in(data: Any) -> list[tuple[Any, Any]]:
+    """Each class's number and name, unchecked."""
     if isinstance(data, list):
-        are_records = all(isinstance(item, Mapping) and "id" in item for item in data)
-        data = {item["id"]: item.get("name") for item in data} if are_records else dict(enumerate(data))
+        if all(isinstance(item, Mapping) for item in data):
+            return [(item.get("id", index), item.get("name")) for index, item in enumerate(data)]
+        data = dict(enumerate(data))
     if not isinstance(data, Mapping):
-        return {}
-    # Either way round: PyTorch's class_to_idx goes from name to number.
-    pairs = data.items() if all(whole_number(key) is not None for key in data) else [(v, k) for k, v in data.items()]
+        return []
+    if key := next((key for key in _KEYS if isinstance(data.get(key), list | dict)), None):
+        return _pairs_in(data[key])
+    if any(whole_number(key) is None for key in data):  # PyTorch's class_to_idx goes from name to number
+        return [(number, name) for name, number in data.items()]
     # Keras's ImageNet index gives a code and a name.
-    names = {whole_number(key): name[-1] if isinstance(name, list) and name else name for key, name in pairs}
-    if len(names) < len(data) or None in names or not all(isinstance(n, str | int | float) for n in names.values()):
-        return {}
-    return {number: " ".join(str(name).split()) for number, name in names.items() if number is not None}
+    return [(number, name[-1] if isinstance(name, list) and name else name) for number, name in data.items()]
 
 
-def _text(path: Path) -> Any:
-    lines = lines_of(path)
+def _text(path: Path) -> list[Any]:
+    """A name to a line, perhaps after its number, or all names in one line."""
+    lines = [line for _, line in lines_of(path)]
+    found = [_NUMBERED.fullmatch(line) for line in lines]
+    records = [{"id": int(match[1]), "name": _unquoted(match[2])} for match in found if match]
     if len(lines) == 1:
-        return [_unquoted(name) for name in re.split("[,;\t]", lines[0][1].strip("[]"))]
-    found = [_NUMBERED.fullmatch(line) for _, line in lines]
-    # A title or a heading may come first.
-    pairs = [(int(match[1]), _unquoted(match[2])) for match in itertools.takewhile(bool, reversed(found)) if match]
-    # "20 km/h" and "30 km/h" are names.
-    if len(pairs) > 1 and len(pairs) == sum(map(bool, found)) and min(pairs)[0] <= 1:
-        return dict(pairs) if len(dict(pairs)) == len(pairs) else None
-    return [_unquoted(line.rstrip(",")) for _, line in lines]
+        parts = re.split("[,;\t]", lines[0].strip("[]"))
+        is_one_class = len(parts) == 1 and records and records[0]["id"] == 0
+        return records if is_one_class else [_unquoted(name) for name in parts]
+    # Only a title or a heading, which come first, may lack a number. And "20 km/h" and "30 km/h" are names.
+    if len(records) > 1 and all(found[-len(records) :]) and any(record["id"] in (0, 1) for record in records):
+        return records
+    return [_unquoted(line.rstrip(",")) for line in lines]
 
 
-def _table(path: Path) -> Any:
+def _table(path: Path) -> list[Any]:
     """With a heading, its columns of names and of ids. Without one, its lines are as those of a text file."""
     rows = [cells for _, cells in read_rows(path)]
-    headed = [(start, [cell.lower() for cell in cells]) for start, cells in enumerate(rows[:10])]
-    start, heading = next(((start, cells) for start, cells in headed if set(cells) & set(_NAMES)), (0, None))
+    headings = [[cell.lower() for cell in cells] for cells in rows[:10]]
+    heading = next((cells for cells in headings if set(cells) & set(_NAMES)), None)
     if heading is None:
         return _text(path)
-    columns = dict(zip(heading, itertools.zip_longest(*rows[start + 1 :], fillvalue=""), strict=False))
-    numbers = [word for word in _IDS if word in columns and None not in map(whole_number, columns[word])]
-    names = next((columns[word] for word in _NAMES if word in columns and word not in numbers), ())
-    pairs = dict(zip(columns[numbers[0]] if numbers else range(len(names)), names, strict=False))
-    return pairs if len(pairs) == len(names) else None
+    body = rows[headings.index(heading) + 1 :]
+    columns = dict(zip(heading, itertools.zip_longest(*body, fillvalue=""), strict=False))
+    numbered = [word for word in _IDS if word in columns and None not in map(whole_number, columns[word])]
+    names = next((columns[word] for word in _NAMES if word in columns and word not in numbered), ())
+    numbers = columns[numbered[0]] if numbered else range(len(names))
+    return [{"id": number, "name": name} for number, name in zip(numbers, names, strict=False)]
 
 
 def _unquoted(text: str) -> str:

@@ -1,26 +1,35 @@
-"""Folders in which several files make one sample: trtexec's raw dumps, and Polygraphy's blobs."""
+"""The order of a folder's samples, and folders in which several files make one: trtexec's and Polygraphy's."""
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from trtlab.formats import tensor_file, trtexec
 from trtlab.formats.loaded import Record
 
 _BLOB = ".bin"
 
+T = TypeVar("T")
+
+
+def in_natural_order(names: Iterable[T]) -> list[T]:
+    """Names or paths, sorted so that 2 comes before 10."""
+    return sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(name).lower()))
+
 
 def sample_folders(folder: Path) -> list[Path]:
     """The folder itself or its subfolders, if each holds the tensors of one sample."""
     if _dumps(folder) or _blobs(folder):
         return [folder]
-    inner = sorted(path for path in folder.iterdir() if path.is_dir() and (_dumps(path) or _blobs(path)))
-    return sorted(inner, key=lambda path: len(path.name) if path.name.isdecimal() else 0)
+    return in_natural_order(path for path in folder.iterdir() if path.is_dir() and (_dumps(path) or _blobs(path)))
 
 
 def read(folder: Path) -> Record:
-    """One of `sample_folders`. Whatever else lies there, such as the model or a log, is left alone."""
+    """The tensors in one of `sample_folders`. Whatever else lies there, such as the model or a log, is left alone."""
     if dumps := _dumps(folder):
         return [item for file in dumps for item in tensor_file.read(file)[0]]
     # A name with slashes in it makes folders.

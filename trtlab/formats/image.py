@@ -1,5 +1,7 @@
 """Image files, upright and on a scale of 0 to 255 whatever their mode."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +15,25 @@ SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".ppm", "
 
 
 def read(path: Path) -> list[Record]:
-    """Height x width x RGBA, as float32."""
+    """The image as a file of one tensor."""
+    return [[Loaded(None, read_rgba(path), "image")]]
+
+
+def read_rgba(path: Path) -> np.ndarray:
+    """The pixels as height x width x RGBA, in float32."""
+    with opened(path) as image:
+        return _pixels(image, path)
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Image.Image]:
+    """Yields the image, turned upright. Raises InputError if it is too large, or is found broken in the block."""
     try:
-        with Image.open(path) as opened:
-            if opened.width * opened.height > limits.IMAGE_PIXELS:
+        with Image.open(path) as image:
+            if image.width * image.height > limits.IMAGE_PIXELS:
                 raise Image.DecompressionBombError
-            return [[Loaded(None, _pixels(ImageOps.exif_transpose(opened), path), "image")]]
+            ImageOps.exif_transpose(image, in_place=True)
+            yield image
     except Image.DecompressionBombError:
         raise InputError(f"{path} has more than {limits.IMAGE_PIXELS:,} pixels. Crop or shrink it.") from None
     except (OSError, ValueError, SyntaxError):

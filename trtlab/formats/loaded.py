@@ -33,7 +33,7 @@ class Loaded:
 Record = list[Loaded]
 
 
-def check_file(path: Path, limit: int | None = limits.TENSOR_FILE_BYTES) -> bytes:
+def check_file(path: Path, limit: int | None = limits.TENSOR_FILE_BYTES, may_be_empty: bool = False) -> bytes:
     """Refuses what no reader could use, and returns the file's first bytes."""
     try:
         if not path.is_file():
@@ -43,7 +43,7 @@ def check_file(path: Path, limit: int | None = limits.TENSOR_FILE_BYTES) -> byte
             head = file.read(4096)
     except OSError as error:
         raise InputError(f"{path} cannot be read ({error.strerror}). Check its permissions.") from None
-    if not head:
+    if not head and not may_be_empty:
         raise InputError(f"{path} is empty. Save or copy it again.")
     if head.startswith(b"version https://git-lfs"):
         raise InputError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
@@ -53,7 +53,7 @@ def check_file(path: Path, limit: int | None = limits.TENSOR_FILE_BYTES) -> byte
 
 
 def check_size(what: object, size: int, limit: int = limits.TENSOR_FILE_BYTES) -> None:
-    """Raises InputError past the limit."""
+    """Raises InputError if `what` takes more than `limit` bytes."""
     if size > limit:
         raise InputError(
             f"{what} takes {size / limits.MIB:,.0f} MiB, past the limit of {limit // limits.MIB:,} MiB. "

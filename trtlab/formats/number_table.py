@@ -9,21 +9,33 @@ from trtlab.errors import InputError
 from trtlab.formats.loaded import Loaded, Record
 from trtlab.formats.printed import is_number, parse_numbers, slack_in_file
 
-_WRAPPERS = re.compile(r"\b(?:tensor|array)\(|,\s*(?:dtype|device|grad_fn)=[^)]*\)|[\[\]{}\"']|(?<=\])\)")
+# What printing an array, or a list of NumPy's numbers, puts around the values.
+_WRAPPERS = re.compile(
+    r"""
+    ^[^\[(]*\b(?:tensor|array)\(          # with the label of print("y:", y)
+    | \b(?:tensor|array|np\.[a-z]+\d+)\(
+    | ,\s*(?:dtype|device|grad_fn)=[^)]*\)
+    | [\[\]{}"']
+    | (?<=[\]\d.fn])\)
+    """,
+    re.VERBOSE,
+)
 _COMMA_DECIMAL = re.compile(r"[+-]?\d+(,\d+)?([eE][+-]?\d+)?")
+_QUOTED_COMMA_DECIMAL = re.compile(r'"([+-]?\d+),(\d+(?:[eE][+-]?\d+)?)"')
+_EMPTY_CELL = re.compile(r"[^\s,;]\s*(,\s*,|;\s*;)[\s,;]*[^\s,;]")
 
 
 def parse(text: str, path: Path) -> list[Record]:
     """All values in the order of the file, as one flat array."""
-    if "..." in text or "…" in text:
-        raise InputError(f"{path} was shortened with '...' when it was printed. Save it with numpy.save instead.")
     lines = _data_lines(text)
     if not lines:
         raise InputError(f"{path} holds no numbers. Print the tensor's values into it, or save it with numpy.save.")
     decimal_comma = _has_decimal_commas([line for _, line in lines])
     tokens: list[str] = []
     for number, line in lines:
-        if re.search(r"[^\s,;]\s*(,\s*,|;\s*;)[\s,;]*[^\s,;]", line):
+        if "..." in line or "…" in line:
+            raise InputError(f"{path} was shortened with '...' when it was printed. Save it with numpy.save instead.")
+        if _EMPTY_CELL.search(line):
             raise InputError(f"{path}, line {number}, has an empty cell between values. Fill it in or save it again.")
         row = _cells(line.replace(",", ".") if decimal_comma else line)
         if bad := next((cell for cell in row if not is_number(cell)), None):
@@ -42,7 +54,7 @@ def _data_lines(text: str) -> list[tuple[int, str]]:
     lines: list[tuple[int, str]] = []
     for number, line in enumerate(text.replace("\u2212", "-").split("\n"), 1):
         # Quotes are all that tells a decimal comma from a separating one.
-        line = re.sub(r'"([+-]?\d+),(\d+(?:[eE][+-]?\d+)?)"', r"\1.\2", line)
+        line = _QUOTED_COMMA_DECIMAL.sub(r"\1.\2", line)
         line = _WRAPPERS.sub(" ", line).strip()
         if _cells(line) and not line.startswith(("#", "//")):
             lines.append((number, line))
@@ -53,8 +65,9 @@ def _data_lines(text: str) -> list[tuple[int, str]]:
 
 
 def _is_spoilt_row(cells: list[str], below: list[str]) -> bool:
-    """A row of values with a word in its first cell, which must not be dropped as a heading."""
-    return len(cells) == len(below) and all(map(is_number, cells[1:])) and any("." in cell for cell in cells[1:])
+    """A row of values with a word in or before its first cell, which must not be dropped as a heading."""
+    is_as_wide = len(cells) == len(below) or len(cells) - 1 == len(below) > 1
+    return is_as_wide and all(map(is_number, cells[1:])) and any("." in cell for cell in cells[1:])
 
 
 def _has_decimal_commas(lines: list[str]) -> bool:

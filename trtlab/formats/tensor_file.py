@@ -15,8 +15,10 @@ SUFFIXES = (".npy", ".npz", ".pt", ".pth", ".pb", *TEXT_SUFFIXES, *RAW_SUFFIXES,
 
 
 def read(path: Path) -> list[Record]:
-    """By the file's suffix and first bytes. Raises InputError for anything that cannot be read."""
-    head, suffix = check_file(path), path.suffix.lower()
+    """The file's tensors, with a reader chosen by its suffix and first bytes. Raises InputError."""
+    suffix = path.suffix.lower()
+    # The raw bytes of a list without detections are an empty file.
+    head = check_file(path, may_be_empty=suffix in RAW_SUFFIXES)
     is_zip = head.startswith(b"PK\x03\x04")
     if suffix in (".pt", ".pth"):
         return torch_file.read(path)
@@ -29,16 +31,17 @@ def read(path: Path) -> list[Record]:
     if suffix in image.SUFFIXES:
         return image.read(path)
     if suffix in TEXT_SUFFIXES:
-        return parse_text(read_text(path), path)
+        return _parse_text(read_text(path), path)
     if suffix in RAW_SUFFIXES:
         return trtexec.from_raw(path) or [[Loaded(None, np.fromfile(path, np.uint8), "bytes")]]
     raise InputError(f"{path} is of a kind that trtlab does not read. Use one of {' '.join(filter(None, SUFFIXES))}.")
 
 
-def parse_text(text: str, path: Path) -> list[Record]:
+def _parse_text(text: str, path: Path) -> list[Record]:
     """A trtexec log, JSON, or a table of numbers."""
     if trtexec.is_log(text):
         return trtexec.from_log(text, path)
-    if path.suffix.lower() == ".json" or (text.lstrip()[:1] in ("[", "{") and '":' in text.replace(" ", "")[:200]):
+    has_json_keys = text.lstrip()[:1] in ("[", "{") and '":' in text.replace(" ", "")[:200]
+    if path.suffix.lower() == ".json" or has_json_keys:
         return json_file.parse(text, path)
     return number_table.parse(text, path)

@@ -30,17 +30,17 @@ _Loader.add_implicit_resolver(
 )
 
 
-def read_yaml(path: Path) -> Any:
-    """Raises InputError, with the line where there is one."""
-    return parse_yaml(read_text(path, limits.YAML_FILE_BYTES), path)
+def read_yaml(path: Path, as_text: bool = False) -> Any:
+    """The file's data. With `as_text` every value stays as it is spelt, also `no` and `null`. Raises InputError."""
+    return parse_yaml(read_text(path, limits.YAML_FILE_BYTES), path, as_text)
 
 
-def parse_yaml(text: str, path: Path) -> Any:
-    """`path` is for messages."""
+def parse_yaml(text: str, path: Path, as_text: bool = False) -> Any:
+    """As `read_yaml`, for text that came from `path`."""
     try:
         _check_tokens(text, path)
         _check_tree(yaml.compose(text, _Loader), path)
-        return yaml.load(text, _Loader)
+        return yaml.load(text, yaml.BaseLoader if as_text else _Loader)
     except (yaml.YAMLError, ValueError, OverflowError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f", line {mark.line + 1}," if mark else ""

@@ -70,7 +70,7 @@ class Placement:
         path = self._samples.path(index)
         if path is None or path.suffix.lower() not in image.SUFFIXES:
             return None
-        return Image.fromarray(image.read(path)[0][0].array[..., :3].mean(-1))
+        return Image.fromarray(image.read_rgba(path)[..., :3].mean(-1))
 
 
 def _place(way: str, size: Size, frame: tuple[float, ...]) -> Place:

@@ -11,7 +11,7 @@ from typing import Any
 
 from trtlab.errors import InputError
 from trtlab.feed.inputs import Samples
-from trtlab.feed.records import in_natural_order
+from trtlab.formats.folders import in_natural_order
 
 # From a sample's number to the label of each of its images.
 Truth = Callable[[int], list[Any]]
@@ -33,7 +33,7 @@ class Wanted:
 
     def note(self, text: str) -> None:
         """Tells the reader how the labels were read."""
-        self.samples.notes[text] = None
+        self.samples.note(text)
 
     def number_of(self, name: str) -> int | None:
         """The class of that name."""
