@@ -51,6 +51,9 @@ def written(path, text, encoding="utf-8"):
         ("a.txt", "10.png sea lion\n1.png mésange\n2.png cat\n", "utf-8"),
         ("a.txt", "2.000000000000000000e+00\n0.000000000000000000e+00\n1.000000000000000000e+00\n", "utf-8"),
         ("a.csv", ",label\n0,2\n1,0\n2,1\n", "utf-8"),
+        ("a.csv", '"label"\n"2"\n"0"\n"1"\n', "utf-8"),
+        ("a.csv", "me\u0301sange\ncat\nsea lion\n", "utf-8"),
+        ("a.csv", "10.png 1\n1.png 2\n2.png 0\n", "utf-8"),
         ("a.csv", "2E+00,0,1\n", "utf-8"),
         ("a.json", '{"10.png": 1, "1.png": 2, "2.png": 0}', "utf-8"),
         ("a.json", '[{"f": "10.png", "label": 1}, {"f": "1.png", "label": 2}, {"f": "2.png", "label": 0}]', "utf-8"),
@@ -86,6 +89,10 @@ def test_folders_give_their_number_their_name_or_their_order(tmp_path, folders, 
     given = wanted(tmp_path, [f"{folder}/1.png" for folder in folders], count, names)
     truth = classes.load(tmp_path / "images", given)
     assert [*truth(0), *truth(1)] == numbers
+
+
+def test_a_files_accents_may_be_stored_either_way(tmp_path):
+    assert wanted(tmp_path, ["e\u0301te\u0301.png"]).paired(["other.png", "été.png"]) == [1]
 
 
 def with_palette(mask, colours):
@@ -186,6 +193,7 @@ def test_yolos_text_is_read_or_refused(tmp_path, text, read):
         ("a.csv", "name,r,g,b\ncat,0,0,0\nsea lion,1,9,9\nmésange,2,3,3"),
         ("a.csv", ",0\n0,cat\n1,sea lion\n2,mésange"),
         ("a.csv", "cat\nsea lion\nmésange"),
+        ("a.csv", "class name\ncat\nsea lion\nmésange"),
         ("data.yaml", "nc: 3\nnames:\n  0: cat\n  1: sea lion\n  2: mésange"),
         ("data.yaml", "names: [cat, sea lion, mésange]"),
         ("config.json", json.dumps({"id2label": NAMES, "layers": 3})),

@@ -70,8 +70,8 @@ def _levels(folder: Path) -> tuple[list[Path], list[Path]]:
 
 
 def _without_companions(files: list[Path]) -> list[Path]:
-    return [
-        file
-        for file in files
-        if file.suffix.lower() not in _COMPANION_SUFFIXES and file.name.lower() not in _COMPANION_NAMES
-    ]
+    return [file for file in files if not _is_companion(file)]
+
+
+def _is_companion(file: Path) -> bool:
+    return file.suffix.lower() in _COMPANION_SUFFIXES or file.name.lower() in _COMPANION_NAMES

@@ -88,7 +88,7 @@ def _text(path: Path) -> list[Any]:
 
 def _table(path: Path) -> list[Any]:
     """With a heading, its columns of names and of ids. Without one, its lines are as those of a text file."""
-    rows = [cells for _, cells in read_rows(path)]
+    rows = [row.cells for row in read_rows(path)]
     headings = [[cell.lower() for cell in cells] for cells in rows[:10]]
     heading = next((cells for cells in headings if set(cells) & set(_NAMES)), None)
     if heading is None:

@@ -6,42 +6,61 @@ import csv
 import io
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from trtlab.errors import InputError
 from trtlab.formats.text import read_text
 
-# A cell's text, with the line that it stands in.
-Row = tuple[int, list[str]]
+_FILE_AND_CLASS = re.compile(r"(.+\.[A-Za-z]{2,4})\s+(.+)")
+_NUMBER_AND_MORE = re.compile(r"\d+\s.+")
+_WHOLE = re.compile(r"[-+]?\d{1,9}([.,]0*|(\.\d*)?e[-+]?0*\d)?", re.IGNORECASE)
+
+
+class Row(NamedTuple):
+    """A table's row, and the line of the file that it stands in."""
+
+    line: int
+    cells: list[str]
 
 
 def lines_of(path: Path) -> list[tuple[int, str]]:
-    """By number, without blank ones and comments."""
+    """The file's lines with their numbers, less blank ones and comments."""
     lines = enumerate((line.strip() for line in read_text(path).split("\n")), 1)
     return [(number, line) for number, line in lines if line and not line.startswith(("#", "```"))]
 
 
 def read_rows(path: Path) -> list[Row]:
-    """Cells are parted by commas, semicolons, tabs or bars, or else by spaces. Empty rows are left out."""
+    """The rows that are not empty. Cells are parted by commas, semicolons, tabs or bars, or else by spaces."""
     text = re.sub(r"(?m)^(#.*|```.*|sep=.)$", "", read_text(path))
     delimiter = max("\t;,|", key=lambda mark: sum(mark in line for line in text.split("\n")))
-    if delimiter not in text:
-        return [(number, _at_spaces(line)) for number, line in lines_of(path)]
+    if delimiter not in text and _is_parted_by_spaces(path):
+        return [Row(number, _at_spaces(line)) for number, line in lines_of(path)]
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
-        rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+        rows = [Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     except csv.Error as error:
         raise InputError(f"{path}, line {reader.line_num}, is not CSV ({error}). Check its quotes.") from None
-    return [(number, cells) for number, cells in rows if any(cells)]
+    return [row for row in rows if any(row.cells)]
+
+
+def whole_number(text: object) -> int | None:
+    """The number, also from 3.0 or 3.000e+00 as NumPy and pandas write it. None for anything else."""
+    if not (found := _WHOLE.fullmatch(str(text).strip())):
+        return None
+    number = float(found[0].replace(",", "."))
+    return int(number) if number.is_integer() else None
+
+
+def _is_parted_by_spaces(path: Path) -> bool:
+    """A CSV file without a separator is more likely one column, whose names may hold spaces."""
+    if path.suffix.lower() not in (".csv", ".tsv"):
+        return True
+    lines = [line for _, line in lines_of(path)]
+    keyed = [line for line in lines if _FILE_AND_CLASS.fullmatch(line) or _NUMBER_AND_MORE.fullmatch(line)]
+    return 2 * len(keyed) >= len(lines)
 
 
 def _at_spaces(line: str) -> list[str]:
     """A file's name and a class's may both hold spaces, so the first ends with its suffix."""
-    found = re.fullmatch(r"(.+\.[A-Za-z]{2,4})\s+(.+)", line)
-    return list(found.groups()) if found else line.split()
-
-
-def whole_number(text: object) -> int | None:
-    """Also as 3.0 or 3.000e+00, which is how NumPy and pandas write it."""
-    found = re.fullmatch(r"[-+]?\d{1,9}([.,]0*|(\.\d*)?e[-+]?0*\d)?", str(text).strip(), re.IGNORECASE)
-    number = float(found[0].replace(",", ".")) if found else 0.5
-    return int(number) if number.is_integer() else None
+    found = _FILE_AND_CLASS.fullmatch(line)
+    return [cell.strip('"') for cell in (found.groups() if found else line.split())]

@@ -16,7 +16,7 @@ from trtlab.formats import coco, yolo_text
 
 
 def load(source: Path | np.ndarray, wanted: Wanted) -> dict[str, Truth]:
-    """Each way in which the classes could be numbered, by what to tell the reader of it."""
+    """The true boxes under each way in which their classes could be numbered, by a sentence that tells that way."""
     if isinstance(source, np.ndarray):
         raise InputError("Boxes cannot be labelled by an array. Give COCO's JSON, or a folder of YOLO's text files.")
     return _from_coco(source, wanted) if source.suffix.lower() == ".json" else {"": _from_yolo(source, wanted)}
@@ -70,7 +70,7 @@ def _numberings(categories: dict[int, str], used: set[int], wanted: Wanted, path
     ways = {
         "The categories' ids were taken as class numbers.": {key: key for key in used},
         "The categories were numbered from 0, in the order of their ids.": {
-            k: sorted(categories).index(k) for k in used
+            key: sorted(categories).index(key) for key in used
         },
         "The categories' ids, less one, were taken as class numbers.": {key: key - 1 for key in used},
     }

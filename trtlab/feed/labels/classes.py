@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -13,12 +13,42 @@ from trtlab.formats import tensor_file
 from trtlab.formats.json_data import read_json
 from trtlab.formats.table_text import Row, read_rows, whole_number
 
-# The likeliest first.
+# Headings of the column that holds the classes, the likeliest first.
 _HEADINGS = ("label", "labels", "class id", "class", "target", "category", "y")
 
 
+@dataclass(frozen=True)
+class _Table:
+    """Rows of one width. Columns go by their places."""
+
+    # The rows below the heading.
+    body: list[Row]
+    # The columns that are not empty.
+    columns: list[int]
+    # The one that is headed as the classes, and the others less any without a heading, such as pandas' index.
+    stated: int | None
+    others: list[int]
+
+    @classmethod
+    def of(cls, rows: list[Row]) -> _Table:
+        if len(rows) == 1 and None not in map(whole_number, rows[0].cells):  # all classes in one line
+            rows = [Row(rows[0].line, [cell]) for cell in rows[0].cells]
+        width = max((len(row.cells) for row in rows), default=0)
+        rows = [Row(row.line, row.cells + [""] * (width - len(row.cells))) for row in rows]
+        columns = [column for column in range(width) if any(row.cells[column] for row in rows)]
+        for index, row in enumerate(rows[:10]):
+            words = [cell.lower().replace("_", " ") for cell in row.cells]
+            if found := [words.index(word) for word in _HEADINGS if word in words]:
+                others = [column for column in columns if column != found[0] and words[column]]
+                return cls(rows[index + 1 :], columns, found[0], others)
+        return cls(rows, columns, None, columns)
+
+    def cells(self, column: int) -> list[str]:
+        return [row.cells[column] for row in self.body]
+
+
 def load(source: Path | np.ndarray, wanted: Wanted) -> Truth:
-    """Raises InputError if they do not fit the samples or the model."""
+    """Each image's class. Raises InputError if the labels do not fit the samples or the model."""
     if isinstance(source, np.ndarray):
         return wanted.in_order(of_array(source, wanted, "The labels"), "The labels")
     if source.is_dir():
@@ -29,12 +59,13 @@ def load(source: Path | np.ndarray, wanted: Wanted) -> Truth:
 
 
 def of_array(array: np.ndarray, wanted: Wanted, where: object) -> list[int]:
-    """Numbers, or rows with a one at the class."""
+    """Each image's class, from class numbers or from one-hot rows."""
     is_one_hot = array.ndim == 2 and array.shape[1] == wanted.classes and np.all(np.sum(array != 0, 1) == 1)
     values = array.argmax(1) if is_one_hot else np.atleast_1d(array)
     if values.size != len(values):
         raise InputError(f"{where} has several numbers for each image. Give one class number.")
-    return [_number(str(value + 0), wanted, where) for value in values.ravel().tolist()]
+    numbers = values.astype(int) if values.dtype == bool else values
+    return [_number(str(number), wanted, where) for number in numbers.ravel().tolist()]
 
 
 def _number(text: str, wanted: Wanted, where: object) -> int:
@@ -63,44 +94,38 @@ def _from_folders(folder: Path, wanted: Wanted) -> Truth:
 def _json_rows(path: Path) -> list[Row]:
     """A mapping from file to class, a list of classes, or a list of pairs or records."""
     data = read_json(path)
-    entries: list[Any] = (
-        list(map(list, data.items())) if isinstance(data, dict) else data if isinstance(data, list) else []
-    )
-    if entries and all(isinstance(entry, dict) for entry in entries):
-        entries = [list(entries[0]), *([entry.get(key, "") for key in entries[0]] for entry in entries)]
-    return [(1, list(map(str, entry if isinstance(entry, list) else [entry]))) for entry in entries]
+    if isinstance(data, dict):
+        data = [[file, label] for file, label in data.items()]
+    if not isinstance(data, list):
+        return []
+    if data and all(isinstance(entry, dict) for entry in data):
+        heading = list(data[0])
+        data = [heading, *([entry.get(key, "") for key in heading] for entry in data)]
+    return [Row(1, [str(cell) for cell in (entry if isinstance(entry, list) else [entry])]) for entry in data]
 
 
 def _from_table(rows: list[Row], path: Path, wanted: Wanted) -> Truth:
-    if len(rows) == 1 and all(whole_number(cell) is not None for cell in rows[0][1]):
-        rows = [(rows[0][0], [cell]) for cell in rows[0][1]]
-    width = max((len(cells) for _, cells in rows), default=0)
-    rows = [(line, cells + [""] * (width - len(cells))) for line, cells in rows]
-    columns = [column for column in range(width) if any(cells[column] for _, cells in rows)]
-    heading = next((cells for _, cells in rows[:10] if any(_word(cell) in _HEADINGS for cell in cells)), None)
-    body = rows[[cells for _, cells in rows].index(heading) + 1 :] if heading else rows
-    words = [_word(cell) for cell in heading or ()]
-    stated = next((words.index(word) for word in _HEADINGS if word in words), None)
+    """A column of classes goes by a column of file names or, where there is none, by order."""
+    table = _Table.of(rows)
 
     def number(row: Row, column: int) -> int:
-        return _number(row[1][column], wanted, f"{path}, line {row[0]},")
+        return _number(row.cells[column], wanted, f"{path}, line {row.line},")
 
-    # Numbers may be names of files too, but they are more likely an index or the classes.
-    others = [column for column in columns if column != stated and (not heading or heading[column])]
-    texts = [column for column in others if any(whole_number(cells[column]) is None for _, cells in body[1:])]
-    missing = {column: wanted.paired([cells[column] for _, cells in body]).count(None) for column in texts + others}
-    # A column of file names that lacks one is still that.
-    files = next((column for column in missing if missing[column] < wanted.samples.given), next(iter(missing), None))
-    if len(columns) == 1 or (stated is not None and files is None):
-        column = columns[0] if stated is None else stated
-        return wanted.in_order([number(row, column) for row in body], path)
-    rest = [column for column in others if column != files] if stated is None else [stated]
-    if files is None or len(rest) != 1:
+    files = _column_of_files(table, wanted)
+    if len(table.columns) == 1 or (table.stated is not None and files is None):
+        column = table.columns[0] if table.stated is None else table.stated
+        return wanted.in_order([number(row, column) for row in table.body], path)
+    classes = [column for column in table.others if column != files] if table.stated is None else [table.stated]
+    if files is None or len(classes) != 1:
         raise InputError(f"{path} does not show which column holds the classes. Head that column `label`.")
-    places = wanted.places([cells[files] for _, cells in body], path)
-    numbers = [number(body[place], rest[0]) for place in places]
+    numbers = [number(table.body[place], classes[0]) for place in wanted.places(table.cells(files), path)]
     return lambda index: [numbers[index]]
 
 
-def _word(cell: str) -> str:
-    return cell.lower().replace("_", " ")
+def _column_of_files(table: _Table, wanted: Wanted) -> int | None:
+    """The first that names any sample. If none does, the likeliest, so that the error says what is missing."""
+    # Numbers may be names of files too, but they are more likely an index or the classes.
+    texts = [column for column in table.others if None in map(whole_number, table.cells(column)[1:])]
+    likely = texts + table.others
+    naming = (column for column in likely if any(place is not None for place in wanted.paired(table.cells(column))))
+    return next(naming, likely[0] if likely else None)

@@ -16,11 +16,12 @@ from trtlab.formats import mask_file
 
 # As in Pascal VOC and Cityscapes, pixels of this value do not count.
 _WHITE = 255
+# How many masks are looked through for a value other than black and white.
 _SEARCHED = 200
 
 
 class Masks:
-    """Pixels that do not count come as -1."""
+    """The samples' true masks. Pixels that do not count come as -1."""
 
     def __init__(self, read: Callable[[int], tuple[np.ndarray, object]], wanted: Wanted) -> None:
         """`read` gives a sample's masks as they were saved, and what to call them in a message."""

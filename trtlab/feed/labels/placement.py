@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -14,17 +15,24 @@ from trtlab.formats import image
 
 # Width and height.
 Size = tuple[float, float]
-# A scale and then a shift, from shares of the image to shares of the input.
-Place = tuple[np.ndarray, np.ndarray]
 
-# How the image's sides are scaled against the input's, and how much of the room that is left lies before it.
+
+class Place(NamedTuple):
+    """A scale and then a shift, each an x and a y, from shares of the image to shares of the input."""
+
+    scale: np.ndarray
+    shift: np.ndarray
+
+
 _STRETCHED = "stretched"
+# The other ways: which of the image's sides comes to fit the input's, and how much of the spare room lies before it.
 _WAYS: dict[str, tuple[Callable[[np.ndarray], float], float]] = {
     "padded on both sides": (np.max, 0.5),
     "padded at the right and below": (np.max, 0.0),
     "cropped at the centre": (np.min, 0.5),
 }
-_SIDE, _ALIKE, _SEARCHED = 48, 0.8, 20
+# Up to this many images are compared with their inputs, at this size. Below this correlation they are not alike.
+_SEARCHED, _SIDE, _ALIKE = 20, 48, 0.8
 
 
 def frame_of(feeds: Tensors) -> Size | None:
@@ -34,13 +42,13 @@ def frame_of(feeds: Tensors) -> Size | None:
 
 
 class Placement:
-    """Found by laying the image over the input in each of the usual ways."""
+    """Finds where images lie in their inputs, by laying some over them in each of the usual ways."""
 
     def __init__(self, wanted: Wanted) -> None:
         self._samples, self._note = wanted.samples, wanted.note
 
     def of(self, index: int, size: Size | None = None) -> Place:
-        """`size` is the image's, where the labels tell it."""
+        """Where one sample's image lies. `size` is the image's, if the labels tell it."""
         if self._way == _STRETCHED:
             return _place(_STRETCHED, (1, 1), (1, 1))
         if size is None and (photo := self._photo(index)):
@@ -75,14 +83,15 @@ class Placement:
 
 def _place(way: str, size: Size, frame: tuple[float, ...]) -> Place:
     if way == _STRETCHED:
-        return np.ones(2), np.zeros(2)
-    (limit, before), sides = _WAYS[way], np.divide(size, frame)
+        return Place(np.ones(2), np.zeros(2))
+    limit, before = _WAYS[way]
+    sides = np.divide(size, frame)
     scale = sides / limit(sides)
-    return scale, (1 - scale) * before
+    return Place(scale, (1 - scale) * before)
 
 
 def _plane(feeds: Tensors) -> np.ndarray | None:
-    """In grey."""
+    """The first input that is a picture, in grey."""
     for array in feeds.values():
         if array.ndim in (3, 4) and array.size:
             item = array[0] if array.ndim == 4 else array

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -36,7 +37,7 @@ class Wanted:
         self.samples.note(text)
 
     def number_of(self, name: str) -> int | None:
-        """The class of that name."""
+        """The number of the class of that name, if there is exactly one."""
         found = [number for number, own in self.names.items() if _plain(own) == _plain(name)]
         return found[0] if len(found) == 1 else None
 
@@ -49,15 +50,14 @@ class Wanted:
 
     def paired(self, names: Sequence[str]) -> list[int | None]:
         """For each sample, the place among `names` of the one that is named after its file."""
-        keys: tuple[Callable[[str], str], ...] = (_stem, _bare_stem)
-        ours = [self.samples.path(index) for index in range(self.samples.given)]
-        if None in ours or len(set(ours)) < len(ours):
-            return [None] * len(ours)
-        attempts = [_paired([str(path) for path in ours], names, key) for key in keys]
+        if not self.samples.are_files:
+            return [None] * self.samples.given
+        ours = [str(self.samples.path(index)) for index in range(self.samples.given)]
+        attempts = [_paired(ours, names, _stem), _paired(ours, names, _bare_stem)]
         return min(attempts, key=lambda places: places.count(None))
 
     def places(self, names: Sequence[str], where: object) -> list[int]:
-        """As `paired`, for every sample. Samples that have no file each go by their order."""
+        """As `paired`, but raises InputError if a sample has none. Samples without files are paired in order."""
         samples, places = self.samples, self.paired(names)
         if not samples.are_files and len(names) == samples.given:
             self.note("The samples have no file names, so the labels were paired with them in order.")
@@ -70,10 +70,11 @@ class Wanted:
         return [place for place in places if place is not None]
 
     def in_order(self, entries: Sequence[Any], where: object) -> Truth:
-        """One entry for each image of each sample in turn."""
+        """Deals the entries out in order, one to each image of each sample."""
         samples = self.samples
         batch, last = samples.images_in(0), samples.images_in(samples.given - 1)
-        if len(entries) != (images := batch * (samples.given - 1) + last + samples.dropped):
+        images = batch * (samples.given - 1) + last + samples.dropped
+        if len(entries) != images:
             raise InputError(f"{where} holds {len(entries):,} labels for {images:,} images. Give one for each.")
         if samples.given > 1 and samples.are_files:
             self.note("The labels name no files, so they were paired with the samples in order: 2 comes before 10.")
@@ -81,7 +82,7 @@ class Wanted:
 
 
 def files_under(folder: Path, suffixes: Sequence[str]) -> list[Path]:
-    """At any depth, without hidden ones."""
+    """The files with these suffixes at any depth, without hidden ones."""
     files = (file for file in folder.rglob("*") if file.suffix.lower() in suffixes and file.is_file())
     return [file for file in files if not any(part.startswith(".") for part in file.relative_to(folder).parts)]
 
@@ -101,7 +102,7 @@ def _paired(ours: Sequence[str], theirs: Sequence[str], key: Callable[[str], str
 
 
 def _path(name: str) -> PurePosixPath:
-    return PurePosixPath(name.replace("\\", "/").lower())
+    return PurePosixPath(_folded(name).replace("\\", "/"))
 
 
 def _stem(name: str) -> str:
@@ -115,4 +116,9 @@ def _bare_stem(name: str) -> str:
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"[\s_-]+", " ", name.strip().casefold())
+    return re.sub(r"[\s_-]+", " ", _folded(name).strip())
+
+
+def _folded(name: str) -> str:
+    """Without regard to case, or to how an accent is stored, in which macOS differs."""
+    return unicodedata.normalize("NFKC", name).casefold()
