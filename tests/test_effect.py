@@ -70,7 +70,7 @@ def test_the_pattern_says_where_the_error_lies(where, words):
 
 
 def test_a_stated_task_takes_the_outputs_that_it_can_and_the_rest_go_by_shape():
-    tasks = tasks_of({"points": normal(17, 2), "score": normal(5)}, "keypoints")
+    tasks = tasks_of({"points": normal(17, 2), "score": normal(5)}, Reading("keypoints"))
     assert {output: task.name for output, task in tasks.items()} == {"points": "keypoints", "score": "tensor"}
 
 
@@ -88,3 +88,32 @@ def test_every_task_takes_a_threshold_and_takes_it_as_a_probability_for_logits()
     assert "1 cross the threshold" in told("scores", 0.7, [[0.6, 0.1]], [[0.8, 0.1]]).summary
     assert "1 are lost" in told("keypoints", 0.7, [[5, 5, 0.6], [9, 9, 1]], [[5, 5, 0.8], [9, 9, 1]]).summary
     assert "1 cross the threshold" in told("tensor", 7, [6, 1], [8, 1]).summary
+
+
+@pytest.mark.parametrize("axis", [1, 3])
+def test_many_classes_are_told_from_the_side_of_an_upright_image(axis):
+    from scipy.ndimage import gaussian_filter
+
+    scores = gaussian_filter(normal(1, 40, 32, 24), [0 if index == axis else 2 for index in range(4)])
+    assert tasks_of({"y": scores})["y"].classes == scores.shape[axis]
+
+
+def test_class_numbers_that_were_cast_to_float_stay_classes():
+    right = np.full((1, 1, 16, 16), 3, np.float32)
+    wrong = right.copy()
+    wrong[..., :4] = 5
+    effect = effect_of(wrong, right, None)
+    assert (effect.changed, [item.label for item in effect.classes]) == (64, [3, 5])
+
+
+@pytest.mark.parametrize(
+    ("made", "names"),
+    [
+        ((1, 0.5, 2), ["0", "1", "2"]),
+        ([np.ones((2, 4)), np.ones(2), np.ones(2)], ["boxes", "scores", "labels"]),
+        (([], [], []), ["boxes", "scores", "labels"]),
+        ([[1.0, 2, 3, 4]] * 3, ["result"]),
+    ],
+)
+def test_three_things_from_postprocess_are_boxes_only_if_they_look_it(made, names):
+    assert list(Reading(postprocess=lambda outputs: made).processed({})) == [f"postprocess:{name}" for name in names]

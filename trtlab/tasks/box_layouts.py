@@ -5,20 +5,50 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from trtlab.base.detections import corners_of
 from trtlab.base.tensors import Tensors, cast, is_float
-from trtlab.tasks.task import are_probabilities
+from trtlab.tasks.task import are_probabilities, is_whole
 
-# For each image: every candidate's four numbers, its score and its class.
-Candidates = list[tuple[np.ndarray, np.ndarray, np.ndarray]]
 
-# Tables of finished detections, by their columns: the image, the first of the box, the score and the class.
-_TABLES: dict[int, list[tuple[int | None, int, int, int]]] = {
-    6: [(None, 0, 4, 5), (None, 2, 1, 0)],  # YOLOv10 and Ultralytics with NMS; PaddleDetection
-    7: [(0, 1, 6, 5), (0, 3, 2, 1)],  # YOLOv7; SSD's DetectionOutput
+class Candidates(NamedTuple):
+    """One image's boxes before any threshold or suppression."""
+
+    # Four to a box, in the model's own coding.
+    numbers: np.ndarray
+    scores: np.ndarray
+    labels: np.ndarray
+
+
+class _Columns(NamedTuple):
+    """Where a table of finished detections has each thing. A box takes four columns."""
+
+    box: int
+    score: int
+    label: int
+    image: int | None = None
+
+    def fit(self, rows: np.ndarray) -> bool:
+        counted = rows[:, [self.label] if self.image is None else [self.label, self.image]]
+        return is_whole(counted) and are_probabilities(rows[:, self.score]) and _are_corners(self.of(rows).numbers)
+
+    def of(self, rows: np.ndarray) -> Candidates:
+        return Candidates(rows[:, self.box : self.box + 4], rows[:, self.score], rows[:, self.label])
+
+
+# By their widths.
+_TABLES = {
+    6: [
+        _Columns(box=0, score=4, label=5),  # YOLOv10, and Ultralytics with NMS
+        _Columns(label=0, score=1, box=2),  # PaddleDetection
+    ],
+    7: [
+        _Columns(image=0, box=1, label=5, score=6),  # YOLOv7
+        _Columns(image=0, label=1, score=2, box=3),  # SSD's DetectionOutput
+    ],
 }
 # The overlaps at which YOLOv5 and Ultralytics suppress by default.
 _YOLOV5_OVERLAP, _OVERLAP = 0.45, 0.7
@@ -31,7 +61,8 @@ class Layout:
 
     outputs: tuple[str, ...]
     words: str
-    split: Callable[[Tensors], Candidates]
+    # From the outputs to each image's candidates.
+    split: Callable[[Tensors], list[Candidates]]
     to_corners: Callable[[np.ndarray], np.ndarray]
     # Whether nothing but a detector looks like this, so that it may be read so unasked.
     is_plain: bool
@@ -45,57 +76,53 @@ class Layout:
 
 
 def layout_of(expected: Tensors, classes: int | None) -> Layout | None:
-    """The first that fits. `classes` is how many the user has named."""
+    """The first layout that fits the reference's outputs. `classes` is how many the user has named."""
     names = [name for name, array in expected.items() if array.ndim >= 2 and (is_float(array) or _hints(name, "box"))]
-    by_name = sorted(names, key=lambda name: not _hints(name, "box"))
-    found = (
-        layout
-        for read in (_lists, _class_scores, _table, _head)
-        for name in by_name
-        if (layout := read(name, expected, classes))
-    )
-    return next(found, None)
+    names.sort(key=lambda name: not _hints(name, "box"))
+    for read in (_lists, _class_scores, _table, _head):
+        for name in names:
+            if layout := read(name, expected, classes):
+                return layout
+    return None
 
 
 def rows_of(array: np.ndarray, width: int, images: int) -> np.ndarray:
-    """As image x box x number."""
+    """The array as image x box x number."""
     return array.reshape(images, array.size // max(images * width, 1), width)
 
 
 def images_in(boxes: np.ndarray) -> int:
-    """A list of boxes may lack the batch axis."""
+    """How many images the boxes are of. A list may lack the batch axis."""
     return len(boxes) if boxes.ndim > 2 else 1
+
+
+def lengths_of(boxes: np.ndarray, counts: np.ndarray | None) -> list[int]:
+    """How many boxes of each image count: all, unless the model gives `counts`."""
+    images, room = rows_of(boxes, boxes.shape[-1], images_in(boxes)).shape[:2]
+    if counts is None:
+        return [room] * images
+    return np.nan_to_num(cast(counts, np.float64)).clip(0, room).astype(int).ravel().tolist()
 
 
 def _lists(name: str, expected: Tensors, classes: int | None) -> Layout | None:
     """Boxes, scores and labels, or boxes that end in their score, with or without a count."""
     boxes = expected[name]
-    width, images = boxes.shape[-1], images_in(boxes)
+    width = boxes.shape[-1]
     if width not in (4, 5):
         return None
-    others = {key: array for key, array in expected.items() if key != name}
-    counts = [key for key, a in others.items() if a.size == images and a.ndim <= 2 and _is_whole(a)]
-    count = next((key for key in counts if _hints(key, "num", "count", "valid")), None)
-    columns = [key for key, array in others.items() if array.size == boxes.size // width and key != count]
-    columns.sort(
-        key=lambda key: (not _hints(key, "score", "conf"), _hints(key, "label", "class"), _is_whole(others[key]))
-    )
-    scores = next((key for key in columns if is_float(others[key])), None) if width == 4 else name
-    labels = next((key for key in columns if key != scores and _is_whole(others[key])), None)
-    count = count or next((key for key in counts if key not in (scores, labels)), None)
+    scores, labels, count = _beside_boxes(name, expected)
     if scores is None or (width == 5 and not are_probabilities(boxes[..., 4])):
         return None
 
-    def split(outputs: Tensors) -> Candidates:
+    def split(outputs: Tensors) -> list[Candidates]:
         images = images_in(outputs[name])
         rows = _floats(outputs[name], width, images)
-        sure = rows[..., 4] if scores == name else _floats(outputs[scores], 1, images)[..., 0]
-        kinds = _floats(outputs[labels], 1, images)[..., 0] if labels else np.zeros_like(sure)
-        ends = np.nan_to_num(_floats(outputs[count], 1, images)).clip(0, rows.shape[1]).ravel() if count else None
-        kept = [slice(None if ends is None else int(ends[image])) for image in range(images)]
-        return [(rows[image, part, :4], sure[image, part], kinds[image, part]) for image, part in enumerate(kept)]
+        chances = rows[..., 4] if scores == name else _floats(outputs[scores], 1, images)[..., 0]
+        kinds = _floats(outputs[labels], 1, images)[..., 0] if labels else np.zeros_like(chances)
+        ends = lengths_of(outputs[name], outputs[count] if count else None)
+        return [Candidates(rows[i, :end, :4], chances[i, :end], kinds[i, :end]) for i, end in enumerate(ends)]
 
-    valid = np.concatenate([numbers for numbers, _, _ in split(expected)])
+    valid = np.concatenate([image.numbers for image in split(expected)])
     to_corners = _coding(valid)
     if name == "detection_boxes" and np.abs(valid).max(initial=0) <= 2:  # TensorFlow's, which has y before x
         to_corners = _swapped
@@ -103,6 +130,23 @@ def _lists(name: str, expected: Tensors, classes: int | None) -> Layout | None:
     is_plain = _hints(name, "box", "dets") or bool(labels and are_probabilities(expected[scores]))
     outputs = tuple(dict.fromkeys(filter(None, (name, scores, labels, count))))
     return Layout(outputs, "a list of boxes", split, to_corners, is_plain, widths=widths, count=count)
+
+
+def _beside_boxes(name: str, expected: Tensors) -> tuple[str | None, str | None, str | None]:
+    """The outputs that hold the scores, the labels and the count of these boxes, by their sizes, values and names."""
+    boxes = expected[name]
+    width, images = boxes.shape[-1], images_in(boxes)
+    others = {key: array for key, array in expected.items() if key != name}
+    per_image = [key for key, array in others.items() if array.size == images and array.ndim <= 2 and is_whole(array)]
+    count = next((key for key in per_image if _hints(key, "num", "count", "valid")), None)
+    per_box = [key for key, array in others.items() if array.size == boxes.size // width and key != count]
+    # The likeliest scores first.
+    per_box.sort(
+        key=lambda key: (not _hints(key, "score", "conf"), _hints(key, "label", "class"), is_whole(others[key]))
+    )
+    scores = next((key for key in per_box if is_float(others[key])), None) if width == 4 else name
+    labels = next((key for key in per_box if key != scores and is_whole(others[key])), None)
+    return scores, labels, count or next((key for key in per_image if key not in (scores, labels)), None)
 
 
 def _class_scores(name: str, expected: Tensors, classes: int | None) -> Layout | None:
@@ -118,21 +162,16 @@ def _class_scores(name: str, expected: Tensors, classes: int | None) -> Layout |
     if reference.shape[-1] == 4 and are_probabilities(reference) and not _hints(name, "box"):
         return None  # with three classes, it is the logits that were taken for boxes
     width, are_logits = reference.shape[-1], not are_probabilities(reference)
-    is_exclusive = are_logits or np.allclose(reference.sum(-1), 1, atol=0.02)
-    # A class for "no object" wins in most rows, and with a sigmoid no logit is high in most.
-    wins = [end for end in (width - 1, 0) if np.mean(reference.argmax(-1) == end) > 0.5]
-    is_focal = are_logits and np.median(reference.max(-1)) < 0
-    nothing = next(iter(wins), width - 1 if are_logits else None) if is_exclusive and not is_focal else None
-    if width == 1 or (are_logits and nothing != 0 and classes in (width, width - 1)):
-        nothing = width - 1 if classes == width - 1 else None
+    nothing = _class_of_no_object(reference, classes)
 
-    def split(outputs: Tensors) -> Candidates:
+    def split(outputs: Tensors) -> list[Candidates]:
         from scipy.special import expit, softmax
 
         images = len(outputs[name])
         chances = _floats(outputs[scores], width, images)
-        with np.errstate(all="ignore"):
-            chances = chances if not are_logits else expit(chances) if nothing is None else softmax(chances, -1)
+        if are_logits:
+            with np.errstate(all="ignore"):
+                chances = expit(chances) if nothing is None else softmax(chances, -1)
         if nothing is not None:
             chances[..., nothing] = 0
         return _best(_floats(outputs[name], 4, images), chances)
@@ -142,34 +181,51 @@ def _class_scores(name: str, expected: Tensors, classes: int | None) -> Layout |
         (name, scores),
         f"boxes with logits for a {squash}" if are_logits else "boxes with class scores",
         split,
-        corners_of if is_detr else _coding(boxes),
-        is_detr or _hints(name, "box"),
-        width - (nothing == width - 1),
-        None if is_detr else _OVERLAP,
-        0.5 if is_detr else 0.25,
+        to_corners=corners_of if is_detr else _coding(boxes),
+        is_plain=is_detr or _hints(name, "box"),
+        classes=width - 1 if nothing == width - 1 else width,
+        overlap=None if is_detr else _OVERLAP,
+        threshold=0.5 if is_detr else Layout.threshold,
     )
+
+
+def _class_of_no_object(scores: np.ndarray, classes: int | None) -> int | None:
+    """Which of the classes stands for "no object", if one does. It is the last or the first."""
+    width, are_logits = scores.shape[-1], not are_probabilities(scores)
+    last = width - 1
+    if width == 1:
+        return None
+    # Such a class wins in most rows.
+    winners = [end for end in (last, 0) if np.mean(scores.argmax(-1) == end) > 0.5]
+    if not are_logits:
+        return winners[0] if winners and np.allclose(scores.sum(-1), 1, atol=0.02) else None
+    # With a sigmoid, which needs no such class, no logit is high in most rows.
+    is_sigmoid = np.median(scores.max(-1)) < 0
+    guess = None if is_sigmoid else next(iter(winners), last)
+    if guess != 0 and classes in (width, last):  # the names tell
+        return last if classes == last else None
+    return guess
 
 
 def _table(name: str, expected: Tensors, classes: int | None) -> Layout | None:
     """One row for each finished detection."""
     width = expected[name].shape[-1]
+    if width not in _TABLES:
+        return None
     rows = _floats(expected[name], width, 1)[0]
-    for image, box, score, label in _TABLES.get(width, ()):
-        whole = rows[:, [label] if image is None else [label, image]]
-        if _is_whole(whole) and are_probabilities(rows[:, score]) and _are_corners(rows[:, box : box + 4]):
-            break
-    else:
+    columns = next((columns for columns in _TABLES[width] if columns.fit(rows)), None)
+    if columns is None:
         return None
 
-    def split(outputs: Tensors) -> Candidates:
-        tables = list(_floats(outputs[name], width, images_in(outputs[name]) if image is None else 1))
-        if image is not None:
-            numbers = tables[0][:, image]
-            last = int(np.nan_to_num(numbers).clip(0, len(numbers)).max(initial=0))
-            tables = [tables[0][numbers == number] for number in range(last + 1)]
-        return [(table[:, box : box + 4], table[:, score], table[:, label]) for table in tables]
+    def split(outputs: Tensors) -> list[Candidates]:
+        if columns.image is None:
+            return [columns.of(table) for table in _floats(outputs[name], width, images_in(outputs[name]))]
+        table = _floats(outputs[name], width, 1)[0]
+        images = table[:, columns.image]
+        last = int(np.nan_to_num(images).clip(0, len(images)).max(initial=0))
+        return [columns.of(table[images == image]) for image in range(last + 1)]
 
-    is_plain = bool(rows[:, score].any()) or not len(rows)
+    is_plain = bool(rows[:, columns.score].any()) or not len(rows)
     return Layout((name,), "a table of boxes", split, np.asarray, is_plain, widths={name: width})
 
 
@@ -191,7 +247,7 @@ def _head(name: str, expected: Tensors, classes: int | None) -> Layout | None:
     likely = scores > 1 and not channels_first and (are_logits or np.median(rows[..., 5 : 4 + scores].max(-1)) > 0.02)
     has_objectness = bool(known == scores - 1 if known else likely)
 
-    def split(outputs: Tensors) -> Candidates:
+    def split(outputs: Tensors) -> list[Candidates]:
         from scipy.special import expit
 
         table = cast(outputs[name].swapaxes(1, 2) if channels_first else outputs[name], np.float32)
@@ -203,15 +259,16 @@ def _head(name: str, expected: Tensors, classes: int | None) -> Layout | None:
         (name,),
         f"a YOLO head {'with' if has_objectness else 'without'} objectness",
         split,
-        _coding(rows[..., :4]),
-        not are_logits and rows.shape[1] > rows.shape[2] and bool(np.median(rows[..., :4]) > 2),
-        scores - has_objectness,
-        _YOLOV5_OVERLAP if has_objectness else _OVERLAP,
+        to_corners=_coding(rows[..., :4]),
+        is_plain=not are_logits and rows.shape[1] > rows.shape[2] and bool(np.median(rows[..., :4]) > 2),
+        classes=scores - 1 if has_objectness else scores,
+        overlap=_YOLOV5_OVERLAP if has_objectness else _OVERLAP,
     )
 
 
-def _best(boxes: np.ndarray, chances: np.ndarray) -> Candidates:
-    return list(zip(boxes, chances.max(-1), chances.argmax(-1), strict=True))
+def _best(boxes: np.ndarray, chances: np.ndarray) -> list[Candidates]:
+    """Each box counts for its best class only."""
+    return [Candidates(rows, table.max(-1), table.argmax(-1)) for rows, table in zip(boxes, chances, strict=True)]
 
 
 def _floats(array: np.ndarray, width: int, images: int) -> np.ndarray:
@@ -230,15 +287,12 @@ def _are_corners(boxes: np.ndarray) -> bool:
 
 
 def _coding(boxes: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """The function that makes corners of such boxes, which are either corners already or centres and sizes."""
     return np.asarray if _are_corners(boxes) else corners_of
 
 
 def _swapped(boxes: np.ndarray) -> np.ndarray:
     return boxes[..., [1, 0, 3, 2]]
-
-
-def _is_whole(array: np.ndarray) -> bool:
-    return not is_float(array) or bool(np.all(cast(array, np.float64) == np.rint(cast(array, np.float64))))
 
 
 def _hints(name: str, *words: str) -> bool:

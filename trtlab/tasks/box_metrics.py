@@ -17,7 +17,7 @@ _WRONG, _RIGHT, _IGNORED = 0, 1, -1
 
 
 def count_f1(threshold: float) -> Callable[[Detections, Detections], np.ndarray]:
-    """A box is right if it has a true box's class and half of their union."""
+    """Counts an image for F1. A box is right if a true box has its class and overlaps it by an IoU of 0.5."""
 
     def count(predicted: Detections, truth: Detections) -> np.ndarray:
         found = predicted.above(threshold)
@@ -37,10 +37,13 @@ def count_matches(overlaps: np.ndarray) -> Callable[[Detections, Detections], np
 
     def count(predicted: Detections, truth: Detections) -> np.ndarray:
         found = predicted.above(-np.inf)
-        found = found[np.tril(found.labels[:, None] == found.labels).sum(1) <= _MOST_OF_A_CLASS]
+        rank_in_class = np.tril(found.labels[:, None] == found.labels).sum(1)
+        found = found[rank_in_class <= _MOST_OF_A_CLASS]
         rows = np.zeros(len(found) + np.sum(~truth.crowd), row)
-        rows["label"], rows["score"] = [*found.labels, *truth.labels[~truth.crowd]], np.nan
-        rows["score"][: len(found)], rows["outcomes"][: len(found)] = found.scores, _outcomes(found, truth, overlaps)
+        rows["label"] = [*found.labels, *truth.labels[~truth.crowd]]
+        rows["score"] = np.nan
+        rows["score"][: len(found)] = found.scores
+        rows["outcomes"][: len(found)] = _outcomes(found, truth, overlaps)
         return rows
 
     return count
@@ -61,7 +64,7 @@ def _outcomes(found: Detections, truth: Detections, overlaps: np.ndarray) -> np.
 
 
 def mean_average_precision(counts: Sequence[np.ndarray]) -> Evaluate:
-    """Over the classes that have a true box."""
+    """The mean over the classes that have a true box, from the rows of `count_matches`."""
     rows, images = stacked(counts)
     order = np.argsort(-rows["score"], kind="stable")
     rows, images = rows[order], images[order]
@@ -79,7 +82,9 @@ def mean_average_precision(counts: Sequence[np.ndarray]) -> Evaluate:
             for label, (true, found, telling, outcomes) in groups.items()
             if (total := weights[true].sum())
         }
-        return float(np.mean([*classes.values()]) if classes else not weights[images].any()), classes
+        if not classes:  # there was nothing to find, so any box is wrong
+            return 0.0 if weights[images].any() else 1.0, {}
+        return float(np.mean([*classes.values()])), classes
 
     return evaluate
 

@@ -11,7 +11,7 @@ import numpy as np
 from trtlab.base.detections import Detections
 from trtlab.base.tensors import Tensors, cast
 from trtlab.result import BoxChange, Effect
-from trtlab.tasks.box_layouts import Layout, images_in, layout_of, rows_of
+from trtlab.tasks.box_layouts import Layout, images_in, layout_of, lengths_of, rows_of
 from trtlab.tasks.box_matching import changes_between, order_like
 from trtlab.tasks.reading import PROCESSED, Reading
 
@@ -31,28 +31,27 @@ class Boxes:
         # The user's function has already chosen its boxes.
         usual = LOWEST_SCORE if self.outputs[0].startswith(PROCESSED) else layout.threshold
         self.threshold = usual if threshold is None else threshold
-        numbers = np.concatenate([boxes for boxes, _, _ in layout.split(expected)])
+        numbers = np.concatenate([image.numbers for image in layout.split(expected)])
         # Whether corners are given as shares of the image's width and height, and not in pixels.
         self.in_shares = bool(np.abs(np.nan_to_num(numbers)).max(initial=0) <= 2)
 
     @classmethod
     def find(cls, expected: Tensors, stated: bool, reading: Reading) -> list[Boxes]:
-        """One at most."""
-        layout = layout_of(expected, max(reading.names, default=-1) + 1 or None)
+        """The detector among the outputs, if there is one."""
+        layout = layout_of(expected, max(reading.names) + 1 if reading.names else None)
         return [cls(layout, expected, reading.threshold)] if layout and (stated or layout.is_plain) else []
 
     def fits(self, values: Tensors, expected: Tensors) -> bool:
         """A list may be of any length, as long as its parts agree."""
         if not values.keys() >= set(self.outputs):
             return False
-        first, widths = self.outputs[0], self._layout.widths
-        fixed = [name for name in self.outputs if name not in widths]
+        widths = self._layout.widths
+        if any(values[name].shape != expected[name].shape for name in self.outputs if name not in widths):
+            return False
+        got, want = values[self.outputs[0]], expected[self.outputs[0]]
         lengths = {values[name].size / width for name, width in widths.items()}
-        same_rows = values[first].shape[-1:] == expected[first].shape[-1:] or not values[first].size
-        same_images = images_in(values[first]) == images_in(expected[first])
-        return (
-            all(values[n].shape == expected[n].shape for n in fixed) and len(lengths) < 2 and same_rows and same_images
-        )
+        same_rows = got.shape[-1:] == want.shape[-1:] or not got.size
+        return len(lengths) < 2 and same_rows and images_in(got) == images_in(want)
 
     def predictions(self, values: Tensors, threshold: float = LOWEST_SCORE) -> list[Detections]:
         """Each image's boxes, the best first, after suppression where the model leaves that to its caller."""
@@ -68,36 +67,31 @@ class Boxes:
     def box_changes(self, values: Tensors, expected: Tensors, threshold: float | None = None) -> list[BoxChange]:
         """The boxes that are lost, new, relabelled or moved at the threshold, in that order."""
         threshold = self.threshold if threshold is None else threshold
+        # Far fainter boxes are kept too, to tell what a lost one still scores.
         got, want = (self.predictions(outputs, min(threshold, threshold / 20)) for outputs in (values, expected))
         pairs = enumerate(zip(padded(got, len(want)), padded(want, len(got)), strict=True))
         found = [replace(item, row=row) for row, pair in pairs for item in changes_between(*pair, threshold)]
         return sorted(found, key=lambda item: ("lost", "new", "relabelled", "moved").index(item.kind))
 
     def effect(self, output: str, values: Tensors, expected: Tensors, allowed: Tensors) -> Effect:
-        """The same for each of its outputs."""
+        """What becomes of the boxes, which is the same for each of the detector's outputs."""
         if not self.fits(values, expected):
             return Effect(output, self.name, "The outputs cannot be read as the reference's boxes.", 1, 1)
         found = self.box_changes(values, expected)
         counts = self._counted(found, expected)
         words = self.describe(counts)
-        return Effect(
-            output,
-            self.name,
-            f"{words[0].upper()}{words[1:]}.",
-            len(found),
-            counts["total"],
-            boxes=found[:_LISTED_CHANGES],
-        )
+        summary = f"{words[0].upper()}{words[1:]}."
+        return Effect(output, self.name, summary, len(found), counts["total"], boxes=found[:_LISTED_CHANGES])
 
     def changes(self, values: Tensors, expected: Tensors) -> Counter[str]:
-        """Also by kind."""
+        """Counts the boxes that change, in all and by kind."""
         return self._counted(self.box_changes(values, expected, self.threshold), expected)
 
     def describe(self, changes: Counter[str]) -> str:
         """As in "of 5 boxes at the threshold of 0.25, 2 are lost, 1 is moved; 1 is new"."""
         total = changes["total"]
         above = f" at the threshold of {self.threshold:g}" if self.threshold != LOWEST_SCORE else ""
-        boxes = f"{total:,} box{'es' * (total != 1)}{above}"
+        boxes = f"{total:,} {'box' if total == 1 else 'boxes'}{above}"
         if not changes["changed"]:
             return f"the {boxes} {'is' if total == 1 else 'are'} the same" if total else f"there is no box{above}"
         said = {kind: f"{count:,} {'is' if count == 1 else 'are'} {kind}" for kind, count in changes.items() if count}
@@ -125,7 +119,7 @@ class Boxes:
         }
 
     def without_padding(self, values: Tensors, expected: Tensors) -> Tensors:
-        """With the reference's values past the count, where an engine may leave anything."""
+        """`values`, but with the reference's values past the count, where an engine may leave anything."""
         first, cleaned = self.outputs[0], dict(values)
         images = images_in(expected[first])
         for name, width in self._layout.widths.items():
@@ -135,11 +129,8 @@ class Boxes:
         return cleaned
 
     def _ends(self, expected: Tensors) -> list[int]:
-        first, count = expected[self.outputs[0]], self._layout.count
-        length = rows_of(first, first.shape[-1], images_in(first)).shape[1]
-        return (
-            np.clip(expected[count], 0, length).astype(int).ravel().tolist() if count else [length] * images_in(first)
-        )
+        count = self._layout.count
+        return lengths_of(expected[self.outputs[0]], expected[count] if count else None)
 
     def _counted(self, found: list[BoxChange], expected: Tensors) -> Counter[str]:
         total = sum(map(len, self.predictions(expected, self.threshold)))
@@ -147,7 +138,7 @@ class Boxes:
 
 
 def padded(images: list[Detections], count: int) -> list[Detections]:
-    """A table that numbers its images does not show the last ones if they have no box."""
+    """Adds images without boxes up to `count`, since a table that numbers its images does not show those."""
     return images + [Detections.of([], [])] * (count - len(images))
 
 

@@ -14,14 +14,15 @@ from trtlab.tasks.task import Task
 
 # The most particular first. The last takes whatever is left.
 TASKS: tuple[type[Task], ...] = (Boxes, Mask, Keypoints, Scores, PlainTensor)
+_BY_SHAPE = Reading()
 
 
-def tasks_of(expected: Tensors, reading: Reading | str | None = None) -> dict[str, Task]:
-    """By output, the most telling first. The stated task reads all that it can, and the rest go by their shapes."""
-    reading = reading if isinstance(reading, Reading) else Reading(reading)
+def tasks_of(expected: Tensors, reading: Reading = _BY_SHAPE) -> dict[str, Task]:
+    """Each output's task, the most telling first. A stated task reads all that it can, and the rest go by shape."""
     processed = {name: array for name, array in expected.items() if name.startswith(PROCESSED)}
-    if processed and len(processed) < len(expected):
-        return tasks_of(processed, reading) | tasks_of({n: a for n, a in expected.items() if n not in processed})
+    raw = {name: array for name, array in expected.items() if name not in processed}
+    if processed and raw:
+        return tasks_of(processed, reading) | tasks_of(raw)
     turns = [(kind, True) for kind in TASKS if kind.name == reading.task] + [(kind, False) for kind in TASKS]
     chosen: dict[str, Task] = {}
     for kind, is_stated in turns:

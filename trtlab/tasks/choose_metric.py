@@ -19,12 +19,14 @@ from trtlab.tasks.metrics import Metric, mean_of_classes, pooled
 from trtlab.tasks.task import Task
 
 _WHAT = "Your --metric function"
-# By task: with labels, and without. mAP overlooks boxes that fall below the threshold, so agreement goes by F1.
-_USUAL = {"boxes": ("map", "f1"), "mask": ("miou", "miou"), "scores": ("top1", "top1")}
+# The usual metric of each task, against labels and against the reference.
+_WITH_LABELS = {"boxes": "map", "mask": "miou", "scores": "top1"}
+# mAP overlooks boxes that fall below the threshold, so agreement goes by F1.
+_WITHOUT_LABELS = _WITH_LABELS | {"boxes": "f1"}
 
 
 def known_metrics(threshold: float = 0.0) -> dict[str, Metric]:
-    """`threshold` is that of the boxes."""
+    """The built-in metrics by name. `threshold` is the score from which F1 counts a box."""
     known = [
         Metric("miou", "mIoU", "mask", metrics.count_iou, mean_of_classes),
         Metric("dice", "Dice", "mask", metrics.count_dice, mean_of_classes),
@@ -40,10 +42,11 @@ def known_metrics(threshold: float = 0.0) -> dict[str, Metric]:
 
 def metric_for(stated: Function | None, tasks: Sequence[Task], labelled: bool, timeout: float) -> tuple[Metric, Task]:
     """The metric, and the task whose outputs it measures. Raises InputError if there is none."""
-    first = next((task for task in tasks if task.name in _USUAL), tasks[0])
-    if stated and stated not in known_metrics():
+    usual = _WITH_LABELS if labelled else _WITHOUT_LABELS
+    first = next((task for task in tasks if task.name in usual), tasks[0])
+    if callable(stated) or (stated and stated not in known_metrics()):
         return _own_metric(load_function(stated, _WHAT, timeout)), first
-    name = str(stated or _USUAL.get(first.name, ("similarity",) * 2)[not labelled])
+    name = stated or usual.get(first.name, "similarity")
     needed = known_metrics()[name].task
     if needed is None and labelled:
         raise InputError(

@@ -34,17 +34,17 @@ class Keypoints(OneOutputTask):
         visible = 0.01 * max(float(np.ptp(np.nan_to_num(want[:, columns]))), 1e-9)
         shown, wanted = self._shown(got, columns), self._shown(want, columns)
         moved, crossed = (distance > visible) & shown & wanted, int(np.sum(shown != wanted))
-        lost = f" {np.sum(wanted & ~shown)} are lost at the threshold, and {np.sum(shown & ~wanted)} are new." * (
-            crossed > 0
-        )
-        if not moved.any():
-            summary = f"None of the {len(want)} keypoints moves visibly.{lost}"
-            return Effect(self.outputs[0], self.name, summary, crossed, len(want))
-        places = {tuple(row) for row in np.round(want[moved][:, columns], 3)}
-        swapped = sum(tuple(row) in places for row in np.round(got[moved][:, columns], 3))
-        summary = f"{moved.sum()} of {len(want)} keypoints move visibly, the farthest by {distance[moved].max():.3g}"
-        summary += f"; {swapped} of them only change places in the list." if swapped else "."
-        return Effect(self.outputs[0], self.name, summary + lost, int(moved.sum()) + crossed, len(want))
+        if moved.any():
+            places = {tuple(row) for row in np.round(want[moved][:, columns], 3)}
+            swapped = sum(tuple(row) in places for row in np.round(got[moved][:, columns], 3))
+            farthest = distance[moved].max()
+            summary = f"{moved.sum()} of {len(want)} keypoints move visibly, the farthest by {farthest:.3g}"
+            summary += f"; {swapped} of them only change places in the list." if swapped else "."
+        else:
+            summary = f"None of the {len(want)} keypoints moves visibly."
+        if crossed:
+            summary += f" {np.sum(wanted & ~shown)} are lost at the threshold, and {np.sum(shown & ~wanted)} are new."
+        return Effect(self.outputs[0], self.name, summary, int(moved.sum()) + crossed, len(want))
 
     def _shown(self, rows: np.ndarray, position: list[int]) -> np.ndarray:
         """Which points reach the threshold, where there is one and they have a score."""

@@ -8,9 +8,9 @@ from typing import Literal
 
 import numpy as np
 
-from trtlab.base.tensors import Tensors, cast, is_float
+from trtlab.base.tensors import Tensors, cast, finite, is_float
 from trtlab.result import Blob, ClassOverlap, Effect
-from trtlab.tasks.task import OneOutputTask, are_probabilities, cut_for
+from trtlab.tasks.task import OneOutputTask, are_probabilities, cut_for, is_whole
 
 _SMALLEST_SIDE, _MOST_CLASSES = 8, 256
 _LISTED_BLOBS, _CLASSES_WITH_BLOBS = 8, 6
@@ -23,11 +23,10 @@ class Mask(OneOutputTask):
 
     def __init__(self, output: str, expected: np.ndarray, threshold: float | None = None) -> None:
         super().__init__(output, expected, threshold)
-        shape = expected.shape
-        self.channels_last = len(shape) >= 4 and shape[-1] < shape[1] and shape[-1] < min(shape[2:-1])
-        self.holds_labels = not is_float(expected)
-        self.holds_probabilities = are_probabilities(expected)
+        self.channels_last = _has_channels_last(expected)
         self.channels = self.planes(expected).shape[1]
+        self.holds_labels = not is_float(expected) or (self.channels == 1 and _are_class_numbers(expected))
+        self.holds_probabilities = are_probabilities(expected)
         self.classes = None if self.holds_labels else max(self.channels, 2)
         # One channel is cut at it. Of several, the best must be that probable, or the pixel is background.
         self.threshold = cut_for(expected, threshold) if self.channels == 1 else threshold or 0.0
@@ -51,11 +50,11 @@ class Mask(OneOutputTask):
 
     @property
     def probability(self) -> float:
-        """The threshold as one."""
+        """The threshold as a probability."""
         return (1 + math.tanh(self.threshold / 2)) / 2 if self._cuts_logits else self.threshold
 
     def cut_at(self, probability: float) -> float:
-        """The threshold that stands for it."""
+        """The threshold, in the output's own units, that stands for a probability."""
         with np.errstate(divide="ignore"):
             return float(np.log(probability) - np.log1p(-probability)) if self._cuts_logits else probability
 
@@ -69,7 +68,7 @@ class Mask(OneOutputTask):
         """Each pixel's class, as batch x space."""
         planes = self.planes(cast(array, np.float32))
         if self.holds_labels:
-            whole = np.clip(np.nan_to_num(planes), 0, _MOST_CLASSES).astype(np.int16)
+            whole = np.clip(np.rint(np.nan_to_num(planes)), 0, _MOST_CLASSES).astype(np.int16)
             return whole[:, 0] if planes.shape[1] == 1 else whole
         threshold = self.threshold if threshold is None else threshold
         if planes.shape[1] == 1:
@@ -90,12 +89,12 @@ class Mask(OneOutputTask):
         return list(self.labels(values[self.outputs[0]]))
 
     def changes(self, values: Tensors, expected: Tensors) -> Counter[str]:
-        """Without the search for blobs, which takes long."""
+        """Counts the pixels that change class, without the slow search for blobs."""
         flipped = self.labels(values[self.outputs[0]]) != self.labels(expected[self.outputs[0]])
         return Counter(changed=int(flipped.sum()), total=flipped.size)
 
     def lowest_iou(self, values: np.ndarray, expected: np.ndarray) -> float:
-        """Of the class that suffers most."""
+        """The intersection over union of the class that suffers most."""
         return min(item.iou for item in _overlaps(self.labels(values), self.labels(expected)))
 
     def compare(self, values: np.ndarray, expected: np.ndarray, allowed: np.ndarray | None) -> Effect:
@@ -108,8 +107,10 @@ class Mask(OneOutputTask):
             summary = f"None of the {labels.size:,} {unit} changes class."
             return Effect(self.outputs[0], self.name, summary, 0, labels.size, 0, classes)
         has_ties = not self.holds_labels and not (self.channels > 1 and self.threshold)
-        near = self._near_ties(expected, allowed, labels, flipped) if allowed is not None and has_ties else None
-        ties = "" if near is None else f", {'all' if near == changed else f'{near:,}'} of them on near-ties"
+        near, ties = None, ""
+        if allowed is not None and has_ties:
+            near = self._near_ties(expected, allowed, labels, flipped)
+            ties = ", all of them on near-ties" if near == changed else f", {near:,} of them on near-ties"
         summary = (
             f"{changed:,} of {labels.size:,} {unit} ({changed / labels.size:.2%}) change class{ties}; "
             f"the lowest IoU of a class is {min(item.iou for item in classes):.4f}."
@@ -126,15 +127,32 @@ class Mask(OneOutputTask):
         return int(np.sum(scores[rows, best] - scores[rows, taken] <= band[rows, best] + band[rows, taken]))
 
 
+def _has_channels_last(array: np.ndarray) -> bool:
+    """Whether the classes lie along the last axis, as they do if that is the shortest."""
+    shape = array.shape
+    if array.ndim < 4 or shape[-1] >= min(shape[1:-1]):
+        return False
+    if shape[-1] < _SMALLEST_SIDE or shape[1] > _MOST_CLASSES:
+        return True
+    # It may also be the width of an upright image with many classes. Then neighbours along it are much more alike.
+    image = finite(cast(array[0], np.float32))
+    along_first, along_last = (np.abs(np.diff(image, axis=axis)).mean() for axis in (0, -1))
+    return bool(along_last >= 0.7 * along_first)
+
+
+def _are_class_numbers(floats: np.ndarray) -> bool:
+    """Models often cast their argmax to float, since TensorRT long had no int64."""
+    return bool(floats.min() >= 0 and 1 < floats.max() < _MOST_CLASSES) and is_whole(floats)
+
+
 def _overlaps(labels: np.ndarray, right: np.ndarray) -> list[ClassOverlap]:
     count = int(max(labels.max(), right.max())) + 1
     got, want, both = (np.bincount(a.reshape(-1), minlength=count) for a in (labels, right, right[labels == right]))
-    return [
-        ClassOverlap(
-            int(c), int(want[c]), float(both[c] / (got + want - both)[c]), float(2 * both[c] / (got + want)[c])
-        )
-        for c in np.flatnonzero(got + want)
-    ]
+    overlaps = []
+    for label in np.flatnonzero(got + want).tolist():
+        shared, together = int(both[label]), int(got[label] + want[label])
+        overlaps.append(ClassOverlap(label, int(want[label]), shared / (together - shared), 2 * shared / together))
+    return overlaps
 
 
 def _blobs(labels: np.ndarray, right: np.ndarray, flipped: np.ndarray) -> list[Blob]:

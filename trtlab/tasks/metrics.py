@@ -10,13 +10,13 @@ import numpy as np
 
 from trtlab.base.tensors import Tensors, cast, finite, is_float
 
-# From how often each image counts, to the whole value and each class's.
+# Takes how often each image counts, as in a resample. Gives the metric's value, and its value for each class.
 Evaluate = Callable[[np.ndarray], tuple[float, dict[int, float]]]
 
 
 @dataclass(frozen=True)
 class Metric:
-    """Higher is better."""
+    """One way to measure a data set. Higher is better."""
 
     # As in `--metric`, and as the page says it.
     name: str
@@ -25,7 +25,7 @@ class Metric:
     task: str | None
     # From an image's prediction and its truth, to rows of one type that each begin with a class.
     count: Callable[[Any, Any], np.ndarray]
-    # From every image's rows.
+    # From every image's rows, to the function that works the metric out.
     combine: Callable[[Sequence[np.ndarray]], Evaluate]
     # It runs from 0 to 1, and is shown in points.
     is_share: bool = True
@@ -37,7 +37,7 @@ def stacked(counts: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def pooled(counts: Sequence[np.ndarray], by_class: bool = False) -> Evaluate:
-    """For rows of class, numerator and denominator. `by_class` gives every class the same weight."""
+    """The ratio of sums, for rows of class, numerator and denominator. `by_class` weighs every class the same."""
     rows, images = stacked(counts)
     labels = rows[:, 0].astype(int)
 
@@ -71,13 +71,13 @@ def _mask_sizes(predicted: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, n
 
 
 def count_iou(predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """Pixels whose true class is negative do not count."""
+    """Each class's intersection and union. Pixels whose true class is negative do not count."""
     labels, both, together = _mask_sizes(predicted, truth)
     return np.column_stack([labels, both, together - both])
 
 
 def count_dice(predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """Pixels whose true class is negative do not count."""
+    """Twice each class's intersection, and its two areas together. Pixels whose true class is negative do not count."""
     labels, both, together = _mask_sizes(predicted, truth)
     return np.column_stack([labels, 2 * both, together])
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from trtlab.base.tensors import cast, is_float
+from trtlab.base.tensors import cast, finite, is_float
 from trtlab.compare.measure import deviation
 from trtlab.result import Effect
 from trtlab.tasks.task import OneOutputTask
@@ -18,12 +18,12 @@ class PlainTensor(OneOutputTask):
 
     @staticmethod
     def can_read(array: np.ndarray) -> bool:
-        """Always."""
+        """Any shape will do."""
         return True
 
     @staticmethod
     def recognises(array: np.ndarray) -> bool:
-        """Always."""
+        """It takes whatever the other tasks have left."""
         return True
 
     def compare(self, values: np.ndarray, expected: np.ndarray, allowed: np.ndarray | None) -> Effect:
@@ -31,7 +31,7 @@ class PlainTensor(OneOutputTask):
         error = deviation(values, expected)
         changed = int(np.count_nonzero(error))
         if is_float(expected) and changed:
-            largest = np.abs(cast(expected, np.float32)).max()
+            largest = np.abs(finite(cast(expected, np.float32))).max()
             summary = f"Values of up to {largest:.3g} move by at most {error.max():.3g}."
         else:
             summary = f"{changed:,} of {error.size:,} values differ."

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 # Begins the names of what the user's function makes of the outputs.
 PROCESSED = "postprocess:"
 _WHAT = "Your --postprocess function"
+_BOX_PARTS = ("boxes", "scores", "labels")
 
 
 @dataclass(frozen=True)
@@ -40,11 +41,11 @@ class Reading:
 
     @classmethod
     def stored(cls, result: Result) -> Reading:
-        """A result holds what the function made, so nothing of the user's has to run again."""
+        """The reading of a stored result. That holds what the user's function made, so it need not run again."""
         return cls(result.case.get("task"), result.case.get("threshold"), result.class_names)
 
     def processed(self, outputs: Tensors) -> Tensors:
-        """The outputs, after what the user's function makes of them."""
+        """The outputs, and before them what the user's function makes of them."""
         if self.postprocess is None:
             return outputs
         # Copies, since such functions often work in place.
@@ -60,11 +61,13 @@ def keep_chosen(facts: Facts, outputs: Sequence[str]) -> None:
 
 
 def _tensors(made: Any) -> Tensors:
+    """What the user's function returns, as arrays by name."""
     if isinstance(made, list) and made and all(isinstance(item, Mapping) for item in made):
         return _padded([_tensors(item) for item in made])
-    if isinstance(made, tuple):
-        is_triple = len(made) == 3 and (np.shape(made[0])[-1:] == (4,) or not len(made[0]))
-        made = dict(zip(("boxes", "scores", "labels") if is_triple else range(len(made)), made, strict=True))
+    if isinstance(made, tuple | list) and _are_boxes_scores_and_labels(made):
+        made = dict(zip(_BOX_PARTS, made, strict=True))
+    elif isinstance(made, tuple):
+        made = dict(enumerate(made))
     if isinstance(made, Mapping):
         return {str(name): _array(item, str(name)) for name, item in made.items()}
     array = _array(made, "")
@@ -72,6 +75,14 @@ def _tensors(made: Any) -> Tensors:
         return {"result": np.zeros((0, 6))}
     lacks_batch = array.size > 0 and array.ndim == (1 if is_float(array) else 2)
     return {"result": array[None] if lacks_batch else array}
+
+
+def _are_boxes_scores_and_labels(parts: Sequence[Any]) -> bool:
+    if len(parts) != len(_BOX_PARTS):
+        return False
+    boxes, scores = (_array(part, "").shape for part in parts[:2])
+    # Three rows of numbers, or three arrays of one shape, are something else.
+    return boxes == (0,) or (boxes[-1:] == (4,) and scores != boxes)
 
 
 def _array(item: Any, name: str) -> np.ndarray:
@@ -96,5 +107,5 @@ def _padded(images: list[Tensors]) -> Tensors:
     def pad(array: np.ndarray) -> np.ndarray:
         return np.pad(array, [(0, max(counts) - len(array))] + [(0, 0)] * (array.ndim - 1))
 
-    names = [name for name in ("boxes", "scores", "labels") if name in images[0]]
+    names = [name for name in _BOX_PARTS if name in images[0]]
     return {name: np.stack([pad(image[name]) for image in images]) for name in names} | {"count": np.array(counts)}

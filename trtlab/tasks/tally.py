@@ -16,7 +16,7 @@ _QUANTILE = 0.975
 
 @dataclass(frozen=True)
 class Score:
-    """Higher is better."""
+    """A metric's value for one backend. Higher is better."""
 
     metric: str
     value: float
@@ -36,7 +36,7 @@ class Score:
 
 
 class Tally:
-    """One backend's counts so far."""
+    """Collects one backend's counts, sample by sample, and makes a Score of them."""
 
     def __init__(self, metric: Metric, labelled: bool) -> None:
         self._metric, self._labelled = metric, labelled
@@ -54,18 +54,19 @@ class Tally:
         return self._metric.combine(counts)(np.ones(len(counts)))[0]
 
     def score(self) -> Score:
-        """Over all that was added."""
-        metric, images, random = self._metric, len(self._lengths), np.random.default_rng(0)
-        evaluate = metric.combine(np.split(np.frombuffer(bytes(self._rows), self._row), np.cumsum(self._lengths)[:-1]))
+        """The score over all samples that were added."""
+        metric, images = self._metric, len(self._lengths)
+        rows = np.frombuffer(bytes(self._rows), self._row)
+        evaluate = metric.combine(np.split(rows, np.cumsum(self._lengths)[:-1]))
         value, classes = evaluate(np.ones(images))
+        random = np.random.default_rng(0)
         draws = (np.bincount(random.integers(images, size=images), minlength=images) for _ in range(_RESAMPLES))
         resampled = [evaluate(weights)[0] for weights in draws] if images > 1 else []
         interval = _interval(value, np.array(resampled), images)
         if interval and metric.task == "scores" and metric.combine is pooled:
             interval = _wilson(value, images)
-        return Score(
-            metric.name, value, interval, self._labelled, images, classes if metric.task else {}, (*resampled,)
-        )
+        by_class = classes if metric.task else {}
+        return Score(metric.name, value, interval, self._labelled, images, by_class, tuple(resampled))
 
 
 def _interval(value: float, resampled: np.ndarray, images: int) -> tuple[float, float] | None:

@@ -38,10 +38,10 @@ def metric_in(case: Case) -> Function | None:
     return case.metric or name
 
 
-def meets(target: str, outputs: Tensors, expected: Tensors, reading: Reading | str | None) -> bool:
+def meets(target: str, outputs: Tensors, expected: Tensors, reading: Reading) -> bool:
     """Whether every output of one sample that has the target's measure reaches it."""
     measure, _, number = target.partition("=")
-    if isinstance(reading, Reading) and measure in _MEASURES:
+    if measure in _MEASURES:
         outputs, expected = reading.processed(outputs), reading.processed(expected)
     measured = measured_outputs(target, expected, reading)
     if any(outputs[name].shape != expected[name].shape for name in measured):
@@ -52,7 +52,7 @@ def meets(target: str, outputs: Tensors, expected: Tensors, reading: Reading | s
     return all(score(task, outputs[name], expected[name]) >= float(number) for name, task in measured.items())
 
 
-def measured_outputs(target: str, expected: Tensors, reading: Reading | str | None) -> dict[str, Task]:
+def measured_outputs(target: str, expected: Tensors, reading: Reading) -> dict[str, Task]:
     """The outputs that the target is about, floats where there are any. Raises InputError if there is none."""
     measure, tasks = target.partition("=")[0], tasks_of(expected, reading)
     if measure in _MEASURES:

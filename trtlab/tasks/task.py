@@ -16,7 +16,7 @@ from trtlab.tasks.reading import Reading
 
 
 class Task(Protocol):
-    """An instance reads outputs that belong together, as boxes do with their scores."""
+    """A way to read outputs that belong together, as boxes do with their scores."""
 
     # As in `--task`.
     name: ClassVar[str]
@@ -27,15 +27,15 @@ class Task(Protocol):
 
     @property
     def words(self) -> str:
-        """As the page says it."""
+        """What the page calls such outputs."""
 
     @property
     def outputs(self) -> tuple[str, ...]:
-        """The names of those that it reads."""
+        """The names of the outputs that it reads."""
 
     @property
     def classes(self) -> int | None:
-        """How many there are, where the outputs tell."""
+        """How many classes there are, where the outputs tell."""
 
     def fits(self, values: Tensors, expected: Tensors) -> bool:
         """Whether `values` has all that it reads, in a shape that can be held against `expected`."""
@@ -68,8 +68,11 @@ class OneOutputTask(ABC):
     @classmethod
     def find(cls, expected: Tensors, stated: bool, reading: Reading) -> list[Self]:
         """A reading for each output that suits."""
-        suitable = {name: array for name, array in expected.items() if cls.can_read(array)}
-        return [cls(n, array, reading.threshold) for n, array in suitable.items() if stated or cls.recognises(array)]
+        return [
+            cls(name, array, reading.threshold)
+            for name, array in expected.items()
+            if cls.can_read(array) and (stated or cls.recognises(array))
+        ]
 
     def fits(self, values: Tensors, expected: Tensors) -> bool:
         """The shapes must be equal."""
@@ -81,7 +84,7 @@ class OneOutputTask(ABC):
         return list(np.atleast_1d(values[self.outputs[0]]))
 
     def effect(self, output: str, values: Tensors, expected: Tensors, allowed: Tensors) -> Effect:
-        """An output of another shape has changed throughout."""
+        """What `compare` finds. An output of another shape has changed throughout."""
         got, want = values[output], expected[output]
         if got.shape != want.shape:
             summary = f"The shape is {shape_text(got.shape)}, not {shape_text(want.shape)}."
@@ -89,7 +92,7 @@ class OneOutputTask(ABC):
         return self.compare(got, want, allowed.get(output))
 
     def changes(self, values: Tensors, expected: Tensors) -> Counter[str]:
-        """Those of the effect."""
+        """How many elements change, and of how many."""
         effect = self.effect(self.outputs[0], values, expected, {})
         return Counter(changed=effect.changed, total=effect.total)
 
@@ -116,6 +119,11 @@ class OneOutputTask(ABC):
 def are_probabilities(array: np.ndarray) -> bool:
     """Whether it holds floats from 0 to 1."""
     return is_float(array) and bool(np.all((array >= 0) & (array <= 1)))
+
+
+def is_whole(array: np.ndarray) -> bool:
+    """Whether it holds whole numbers, in whatever type."""
+    return not is_float(array) or bool(np.all(array == np.rint(array)))
 
 
 def cut_for(scores: np.ndarray, threshold: float | None) -> float:
