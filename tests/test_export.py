@@ -9,7 +9,9 @@ from torch import nn
 
 import trtlab
 from trtlab import InputError
+from trtlab.export.load import load_module
 from trtlab.export.torch_model import TorchModel
+from trtlab.export.user_code import UserCode
 
 X = normal(1, 3, 12, 12)
 
@@ -209,3 +211,11 @@ def test_modules_and_source_lines_survive_a_converter_that_drops_them(monkeypatc
     monkeypatch.setattr(torch.onnx, "export", forgetful)
     (culprit,) = investigate(Net().eval(), torch.rand(2, 8), PlantedRunner(Plant("Tanh")), opset=17).culprits
     assert culprit.module == "body.0" and culprit.source.endswith("return self.body(x).neg()")
+
+
+@pytest.mark.parametrize("prefix", ["module.", "_orig_mod.", "_orig_mod.module.", "module._orig_mod."])
+def test_weights_may_be_those_of_a_parallel_or_compiled_module(tmp_path, prefix):
+    trained = nn.Linear(2, 2)
+    torch.save({prefix + name: weight for name, weight in trained.state_dict().items()}, tmp_path / "weights.pt")
+    case = trtlab.Case.of({"model": nn.Linear(2, 2), "weights": tmp_path / "weights.pt"})
+    assert torch.equal(load_module(case, UserCode()).weight, trained.weight)

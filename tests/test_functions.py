@@ -38,3 +38,11 @@ def test_a_function_needs_its_name():
     assert parse.function(len) is len
     with pytest.raises(ValueError, match="steps.py:prepare"):
         parse.function("steps.py")
+
+
+def test_each_load_gets_its_own_neighbours_as_they_are_now(tmp_path):
+    for folder, factor in (("a", 1), ("b", 2), ("b", 3)):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        (tmp_path / folder / "neighbour.py").write_text(f"FACTOR = {factor}")
+        (tmp_path / folder / "steps.py").write_text("from neighbour import FACTOR\ndef f(): return FACTOR")
+        assert load_function(f"{tmp_path / folder}/steps.py:f", "It", 10)() == factor

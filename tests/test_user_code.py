@@ -17,9 +17,9 @@ from planted import investigate
 import trtlab
 from trtlab import InputError
 from trtlab.base.guard import guarded
+from trtlab.base.imports import Imports
 from trtlab.batch.summary import read_batch
 from trtlab.export import exporter
-from trtlab.export.imports import Imports
 
 X = np.ones((1, 4), np.float32)
 MODEL = """import os, sys, time, torch

@@ -1,1 +1,1 @@
-"""From a PyTorch model to an ONNX graph. Importing anything here imports torch."""
+"""From a PyTorch model to an ONNX graph. Only a PyTorch model's case imports this, since it imports torch."""

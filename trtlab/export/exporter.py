@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx_ir as ir
 import torch
@@ -31,7 +31,14 @@ _LEAST_SECONDS = 30.0
 
 
 class _OpsetMissed(ExportError):
-    pass
+    """The dynamo exporter gave a graph that is not of the opset that was asked for."""
+
+
+class Stages(NamedTuple):
+    """What the dynamo exporter made on its way to the graph."""
+
+    unoptimized: ir.Model | None = None
+    program: Any = None
 
 
 @dataclass(frozen=True)
@@ -41,26 +48,27 @@ class Exported:
     model: ir.Model
     exporter: str
     # A function, since an export that came from the cache has to be made again for these.
-    stages: Callable[[], tuple[ir.Model | None, Any]] = lambda: (None, None)
+    stages: Callable[[], Stages] = Stages
     note: Note | None = None
 
     @property
     def unoptimized(self) -> ir.Model | None:
         """The graph before the dynamo exporter's optimiser, if that ran."""
-        return self.stages()[0]
+        return self.stages().unoptimized
 
     @property
     def program(self) -> Any:
         """What the dynamo exporter lowered the graph from."""
-        return self.stages()[1]
+        return self.stages().program
 
 
 def export_for(model: TorchModel, feeds: Tensors, case: Case, opset: int | None) -> tuple[Exported, Case]:
-    """At the `opset` that a parser needs, unless the case states one. Also returns the case as it was exported."""
+    """Exports at the `opset` that a parser needs, unless the case states one. Also returns the case with that opset."""
     if opset is None or case.opset is not None:
         return export(model, feeds, case), case
+    at_opset = replace(case, opset=opset)
     try:
-        return export(model, feeds, replace(case, opset=opset)), replace(case, opset=opset)
+        return export(model, feeds, at_opset), at_opset
     except ExportError as error:
         note = Note(f"The model does not export at opset {opset}, which that TensorRT needs.", f"It said: {error}")
         return replace(export(model, feeds, case), note=note), case
@@ -76,8 +84,8 @@ def export(model: TorchModel, feeds: Tensors, case: Case) -> Exported:
     if only and case.exporter not in ("auto", only):
         raise InputError(f"This kind of model needs the {only} exporter. Leave the exporter setting out.")
     names = list(model.run(feeds))
-    if (only or case.exporter) != "auto":
-        return _export_with(only or case.exporter, model, feeds, names, case)
+    if (exporter := only or case.exporter) != "auto":
+        return _export_with(exporter, model, feeds, names, case)
     try:
         return _export_with("dynamo", model, feeds, names, case)
     except _OpsetMissed:
@@ -99,7 +107,7 @@ def _export_with(exporter: str, model: TorchModel, feeds: Tensors, outputs: list
     except (InputError, _OpsetMissed):
         raise
     except Exception as error:
-        while error.__cause__ is not None and isinstance(error.__cause__, Exception):
+        while isinstance(error.__cause__, Exception):
             error = error.__cause__
         raise ExportError(re.sub(r"\x1b\[[0-9;]*m", "", f"{type(error).__name__}: {first_line(error)}")) from None
 
@@ -109,13 +117,7 @@ def _dynamo(model: TorchModel, tensors: tuple[Any, ...], names: dict[str, Any], 
     if case.dynamic_axes and model.program is None:
         axes = [case.dynamic_axes.get(name, ()) for name in names["input_names"]]
         dynamic = (tuple(dict.fromkeys(own, torch.export.Dim.DYNAMIC) for own in axes),)
-        # torch.export fixes any size that is 1 in the example.
-        repeats = [
-            [1 + (a in own and t.shape[a] == 1) for a in range(t.ndim)] for t, own in zip(tensors, axes, strict=True)
-        ]
-        tensors = tuple(
-            tensor.repeat(times) if times else tensor for tensor, times in zip(tensors, repeats, strict=True)
-        )
+        tensors = tuple(map(_longer_than_one, tensors, axes))
     program = torch.onnx.export(
         subject, tensors, dynamo=True, optimize=False, dynamic_shapes=dynamic, verbose=False, **names
     )
@@ -124,9 +126,15 @@ def _dynamo(model: TorchModel, tensors: tuple[Any, ...], names: dict[str, Any], 
     _separate_returned_inputs(program.model.graph, names["input_names"], names["output_names"])
     plain = _finished(program.model.clone())
     if not case.exporter_optimizer:
-        return Exported(plain, "dynamo", lambda: (None, program.exported_program))
+        return Exported(plain, "dynamo", lambda: Stages(None, program.exported_program))
     program.optimize()
-    return Exported(_finished(program.model), "dynamo", lambda: (plain, program.exported_program))
+    return Exported(_finished(program.model), "dynamo", lambda: Stages(plain, program.exported_program))
+
+
+def _longer_than_one(tensor: torch.Tensor, axes: tuple[int, ...]) -> torch.Tensor:
+    """Doubled along those of the `axes` whose size is 1, since torch.export takes such a size as fixed."""
+    times = [2 if axis in axes and size == 1 else 1 for axis, size in enumerate(tensor.shape)]
+    return tensor.repeat(times) if times else tensor
 
 
 def _check_opset(model: ir.Model, wanted: int | None) -> None:

@@ -37,7 +37,7 @@ class Operand:
 
 
 def intermediates(model: TorchModel, program: Any, graph: ir.Model, feeds: Tensors) -> tuple[Tensors, dict[str, Call]]:
-    """In the order they are computed, as far as they fit the budget."""
+    """PyTorch's tensors in the order they are computed, as far as memory allows, and the call that made each."""
     kept = _Keeper(graph)
     if program is not None:
         _by_operator(program, graph, feeds, kept)
@@ -47,6 +47,8 @@ def intermediates(model: TorchModel, program: Any, graph: ir.Model, feeds: Tenso
 
 
 class _Keeper:
+    """Collects the tensors that have a counterpart in the graph."""
+
     def __init__(self, graph: ir.Model) -> None:
         self.tensors: Tensors = {}
         self.calls: dict[str, Call] = {}
@@ -86,6 +88,10 @@ def _by_operator(program: Any, graph: ir.Model, feeds: Tensors, kept: _Keeper) -
         Recorder(program.graph_module).run(*arguments)
 
 
+def _has_folded_weights(node: ir.Node) -> bool:
+    return any(walk.name_of(value).startswith("onnx::Conv") for value in walk.reads(node))
+
+
 def _by_module(model: TorchModel, graph: ir.Model, feeds: Tensors, kept: _Keeper) -> None:
     """The legacy exporter names nodes after modules, so a module's result is that of its last node."""
     last: dict[str, str] = {}
@@ -93,9 +99,7 @@ def _by_module(model: TorchModel, graph: ir.Model, feeds: Tensors, kept: _Keeper
         parts = (provenance.module_of(node) or "").split(".")
         last |= {".".join(parts[: end + 1]): walk.name_of(node.outputs[0]) for end in range(len(parts))}
     # A convolution that absorbed its batch normalisation no longer gives the module's own result.
-    folded = {
-        n.outputs[0].name for n in graph.graph if any((v.name or "").startswith("onnx::Conv") for v in walk.reads(n))
-    }
+    folded = {node.outputs[0].name for node in graph.graph if _has_folded_weights(node)}
 
     def record(name: str, module: Any, arguments: Any, value: Any) -> None:
         kept.keep(name, value)

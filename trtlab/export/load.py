@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import copy
 import hashlib
-import importlib.util
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
 
+from trtlab.base.imports import without_arguments
 from trtlab.case import Case
 from trtlab.errors import InputError, first_line
 from trtlab.export.user_code import UserCode
@@ -21,38 +21,25 @@ from trtlab.formats.torch_file import load_tensors_only
 
 
 def load_module(case: Case, code: UserCode) -> Any:
-    """An nn.Module or an ExportedProgram."""
+    """The case's model, with its weights, as an nn.Module or an ExportedProgram. Raises InputError."""
     path = case.model_file
-    if path is not None:
-        check_file(path, limit=None)
-    if path is not None and case.factory:
-        with code.running(f"{path.name}:{case.factory}"), _as_a_script(path):
-            module = _from_factory(path, case.factory, case.model_args)
-    elif path is not None:
-        module = _from_archive(path)
-    else:
+    if path is None:
         module = copy.deepcopy(case.model) if case.weights else case.model
+    elif case.factory:
+        check_file(path, limit=None)
+        with code.running(f"{path.name}:{case.factory}"), without_arguments(path):
+            module = _from_factory(path, case.factory, case.model_args)
+    else:
+        module = _from_archive(path)
     if case.weights:
         with code.running("Loading the weights"):
             _load_weights(module, Path(case.weights))
     return module
 
 
-@contextmanager
-def _as_a_script(path: Path) -> Iterator[None]:
-    """The file's argparse must not see trtlab's flags."""
-    arguments, sys.argv = sys.argv, [str(path)]
-    try:
-        yield
-    finally:
-        sys.argv = arguments
-
-
 def _from_factory(path: Path, name: str, arguments: dict[str, Any]) -> Any:
     module_name = f"trtlab_model_{hashlib.sha256(bytes(path.resolve())).hexdigest()[:8]}"
-    spec = importlib.util.spec_from_loader(module_name, None, origin=str(path))
-    assert spec is not None
-    source = sys.modules[module_name] = importlib.util.module_from_spec(spec)
+    source = sys.modules[module_name] = ModuleType(module_name)
     source.__file__ = str(path.resolve())
     try:
         exec(compile(path.read_bytes(), source.__file__, "exec"), vars(source))
@@ -71,6 +58,7 @@ def _from_factory(path: Path, name: str, arguments: dict[str, Any]) -> Any:
 
 
 def _from_archive(path: Path) -> Any:
+    check_file(path, limit=None)
     try:
         if path.suffix.lower() == ".pt2":
             with path.open("rb") as file:
@@ -90,14 +78,23 @@ def _load_weights(module: Any, path: Path) -> None:
     else:
         state = load_tensors_only(path, path)
         for key in ("state_dict", "model_state_dict", "model"):
-            state = state[key] if isinstance(state, Mapping) and isinstance(state.get(key), Mapping) else state
+            if isinstance(state, Mapping) and isinstance(state.get(key), Mapping):
+                state = state[key]
+    if not isinstance(state, Mapping):
+        raise InputError(f"{path} holds no weights by name. Save the module's state_dict().")
     try:
-        if all(key.startswith("module.") for key in state) and not hasattr(module, "module"):  # DataParallel's
-            state = {key.removeprefix("module."): value for key, value in state.items()}
-        module.load_state_dict(state)
+        module.load_state_dict(_unwrapped(state, module))
     except (RuntimeError, TypeError, AttributeError) as error:
         detail = " ".join(str(error).split())[:300]
         raise InputError(f"{path} does not fit the model: {detail} Check model_args and the checkpoint.") from None
+
+
+def _unwrapped(state: Mapping[str, Any], module: Any) -> Mapping[str, Any]:
+    """Without the names that DataParallel and torch.compile put before each weight's."""
+    for wrapper in ("module", "_orig_mod"):
+        if state and all(key.startswith(f"{wrapper}.") for key in state) and not hasattr(module, wrapper):
+            return _unwrapped({key.removeprefix(f"{wrapper}."): value for key, value in state.items()}, module)
+    return state
 
 
 def _safetensors(path: Path) -> Any:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-import json
 import site
 import sys
 from collections.abc import Iterable
-from dataclasses import astuple, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import onnx
 import onnx_ir as ir
 import torch
@@ -28,25 +28,33 @@ from trtlab.result import Note
 _PLAIN = (bool, int, float, str, type(None), tuple, list)
 
 
+class _About(msgspec.Struct):
+    """What is kept beside the graph."""
+
+    # The digest of each of the user's source files.
+    files: dict[str, str]
+    exporter: str
+    note: Note | None
+    opset: int | None
+
+
 def export_or_recall(model: TorchModel, feeds: Tensors, case: Case, opset: int | None) -> tuple[Exported, Case]:
     """As `export_for`. A module in memory is always exported, since the code behind it is in no file."""
     anew = functools.cache(lambda: export_for(model, feeds, case, opset))
     if case.model_file is None or cache.folder() is None or (key := _key(model, feeds, case, opset)) is None:
         return anew()
-    entry = cache.fetch(key)
-    about = json.loads(entry["about"].tobytes()) if entry else None
-    if entry and about and _digests(about["files"]) == about["files"]:
-        say("the export is in the cache")
-        graph = prepare(ir.from_proto(onnx.load_from_string(entry["graph"].tobytes())))
-        note = Note(*about["note"]) if about["note"] else None
-        recalled = Exported(graph, about["exporter"], lambda: anew()[0].stages(), note)
-        return recalled, replace(case, opset=about["opset"])
+    if entry := cache.fetch(key):
+        about = msgspec.json.decode(entry["about"].tobytes(), type=_About)
+        if _digests(about.files) == about.files:
+            say("the export is in the cache")
+            graph = prepare(ir.from_proto(onnx.load_from_string(entry["graph"].tobytes())))
+            recalled = Exported(graph, about.exporter, lambda: anew()[0].stages(), about.note)
+            return recalled, replace(case, opset=about.opset)
     exported, case = anew()
     # Listed only now, since some code is imported only by the export.
     files = [str(case.model_file), *(model.code.imports.files() if model.code.imports else ())]
-    words = exported.note and astuple(exported.note)
-    about = {"files": _digests(files), "exporter": exported.exporter, "note": words, "opset": case.opset}
-    parts = {"about": json.dumps(about).encode(), "graph": ir.to_proto(exported.model).SerializeToString()}
+    about = _About(_digests(files), exported.exporter, exported.note, case.opset)
+    parts = {"about": msgspec.json.encode(about), "graph": ir.to_proto(exported.model).SerializeToString()}
     cache.keep(key, {name: cache.as_array(data) for name, data in parts.items()})
     return exported, case
 

@@ -12,7 +12,11 @@ from trtlab.export.torch_model import Flat, TorchModel
 
 
 class Renamed(TorchModel):
-    """`taken` has the model's name for each input, `given` the graph's for each output; `typed` converts feeds."""
+    """A model that takes and gives tensors as the graph does.
+
+    `taken` has the model's name for each of the graph's inputs, and `given` the graph's name for each of the model's
+    outputs. `typed` converts the graph's feeds to the model's types.
+    """
 
     def __init__(
         self, model: TorchModel, taken: Mapping[str, str], given: Mapping[str, str], typed: Callable[[Tensors], Tensors]
@@ -21,10 +25,10 @@ class Renamed(TorchModel):
         self._model, self._taken, self._given, self._typed = model, taken, given, typed
 
     def flat(self, names: list[str], module: Any = None) -> Flat:
-        """For the exporters."""
+        """As the model's own, for inputs under the graph's names."""
         return self._model.flat([self._taken[name] for name in names], module)
 
     def run(self, feeds: Tensors, dtype: torch.dtype | None = None, seed: int = 0) -> Tensors:
-        """Outputs that the graph lacks keep their names."""
+        """The outputs under the graph's names. Those that the graph lacks keep their own."""
         outputs = self._model.run({self._taken[name]: array for name, array in self._typed(feeds).items()}, dtype, seed)
         return {self._given.get(name, name): array for name, array in outputs.items()}

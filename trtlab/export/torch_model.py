@@ -20,6 +20,9 @@ from trtlab.errors import CodeStopped, InputError, first_line
 from trtlab.export.user_code import UserCode
 
 _TRAINING_FLAGS = ("train", "training")
+_TRAINING_KINDS = ("Drop", "BatchNorm", "RReLU")
+# How many inputs a forward with *args is offered.
+_MOST_INPUTS = 16
 
 
 class TorchModel:
@@ -47,37 +50,40 @@ class TorchModel:
         # Running a model in train mode moves its statistics, so that is done to a copy of the copy.
         given, twin = TorchModel(self._original, code=self.code), self.evaluating()
         # The twin runs under a function mode, and any such mode turns a transformer's fast path off.
-        with _Unchanged() if given._forces_eval else nullcontext():
+        with _Unchanged() if given._is_python else nullcontext():
             outputs = given.run(feeds)
         try:
             calm = twin.run(feeds)
         except InputError:
             return self
         same = calm.keys() == outputs.keys() and all(calm[name].tobytes() == outputs[name].tobytes() for name in calm)
-        return self if same and not (self.program is None and self.module.training) else twin
+        is_in_train_mode = self.program is None and self.module.training
+        return self if same and not is_in_train_mode else twin
 
     def float_type(self) -> str:
-        """That of its weights."""
+        """The type of its weights, by name."""
         floats = (weight.dtype for weight in self.module.parameters() if weight.is_floating_point())
         return str(next(floats, torch.float32)).removeprefix("torch.")
 
     def training_modules(self) -> list[tuple[str, str]]:
         """The name and class of each module that behaves differently in the train mode it is in."""
-        kinds = {
-            name: getattr(m, "original_name", type(m).__name__) for name, m in self.module.named_modules() if m.training
-        }
-        return [(name, kind) for name, kind in kinds.items() if any(w in kind for w in ("Drop", "BatchNorm", "RReLU"))]
+        found = []
+        for name, module in self.module.named_modules():
+            kind = getattr(module, "original_name", type(module).__name__)  # TorchScript keeps the class's name there
+            if module.training and any(word in kind for word in _TRAINING_KINDS):
+                found.append((name, kind))
+        return found
 
     def flat(self, names: list[str], module: Any = None) -> Flat:
         """A module that takes the named inputs in order and returns a tuple."""
-        keywords = (
-            names if self.program is None and names != [spec.name for spec in self.inputs[: len(names)]] else None
-        )
-        layout = None if self.program is None else self.program.call_spec.in_spec
-        return Flat(self.module if module is None else module, keywords, layout, self._evaluating and self._forces_eval)
+        module, force_eval = self.module if module is None else module, self._evaluating and self._is_python
+        if self.program is not None:
+            return Flat(module, None, self.program.call_spec.in_spec, force_eval)
+        are_leading = names == [spec.name for spec in self.inputs[: len(names)]]
+        return Flat(module, None if are_leading else names, None, force_eval)
 
     def run(self, feeds: Tensors, dtype: torch.dtype | None = None, seed: int = 0) -> Tensors:
-        """In `dtype` if one is given. Raises InputError if the model does not take the input."""
+        """The outputs by name, computed in `dtype` if one is given. Raises InputError if the model fails."""
         tensors = [to_torch(array) for array in feeds.values()]
         if dtype is not None:
             tensors = [tensor.to(dtype) if tensor.is_floating_point() else tensor for tensor in tensors]
@@ -97,11 +103,13 @@ class TorchModel:
             raise InputError("The model returns no tensor. Return a tensor, or a tuple or dict of them.")
         return {f"{name}_out" if name in feeds else name: to_numpy(tensor).copy() for name, tensor in named}
 
-    @functools.cached_property
-    def _forces_eval(self) -> bool:
+    @property
+    def _is_python(self) -> bool:
+        """Whether forward is plain Python, whose calls of F.dropout can be switched off as they happen."""
         return self.program is None and not self.is_script
 
     def _signature(self) -> tuple[list[Spec], set[str]]:
+        """The model's inputs, and the names of those that may be left out."""
         if self.program is not None:
             values = {node.name: node.meta.get("val") for node in self.program.graph.nodes}
             names = self.program.graph_signature.user_inputs
@@ -116,7 +124,7 @@ class TorchModel:
                 p.name: p.default is not p.empty for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
             }
             if any(p.kind is p.VAR_POSITIONAL for p in parameters):
-                found |= {f"input_{index}": True for index in range(len(found), 16)}
+                found |= {f"input_{index}": True for index in range(len(found), _MOST_INPUTS)}
         return [Spec(name) for name in found], {name for name, optional in list(found.items())[1:] if optional}
 
 
@@ -130,24 +138,29 @@ class Flat(torch.nn.Module):
 
     def call(self, *tensors: torch.Tensor) -> Any:
         """What the model itself returns."""
-        positional, named = (), dict(zip(self._keywords or (), tensors, strict=False))
         if self._layout is not None:
             positional, named = _pytree.tree_unflatten(tensors, self._layout)
+        elif self._keywords:
+            positional, named = (), dict(zip(self._keywords, tensors, strict=False))
+        else:
+            positional, named = tensors, {}
         with _NoDropout() if self._force_eval else nullcontext():
-            return self.model(*(positional if positional or named else tensors), **named)
+            return self.model(*positional, **named)
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        """The tensors in that, in order."""
+        """The tensors that the model returns, in order."""
         return tuple(tensor for _, tensor in _flatten(self.call(*tensors), ""))
 
 
 class _Unchanged(TorchFunctionMode):
+    """A mode that changes no call."""
+
     def __torch_function__(self, function: Any, types: Any, arguments: tuple = (), keywords: Any = None) -> Any:
         return function(*arguments, **(keywords or {}))
 
 
 class _NoDropout(TorchFunctionMode):
-    """F.dropout is on by default, whatever the module's mode."""
+    """Switches F.dropout off, which is on by default whatever the module's mode."""
 
     def __torch_function__(self, function: Any, types: Any, arguments: tuple = (), keywords: Any = None) -> Any:
         keywords = keywords or {}
@@ -157,10 +170,10 @@ class _NoDropout(TorchFunctionMode):
 
 
 def to_torch(array: np.ndarray) -> torch.Tensor:
-    """A copy, since a model may write to its input."""
-    return (
-        torch.from_numpy(array.astype(np.float32)).bfloat16() if array.dtype.name == "bfloat16" else torch.tensor(array)
-    )
+    """The array as a tensor. It is a copy, since a model may write to its input."""
+    if array.dtype.name == "bfloat16":
+        return torch.from_numpy(array.astype(np.float32)).bfloat16()
+    return torch.tensor(array)
 
 
 def _copy(module: Any) -> Any:

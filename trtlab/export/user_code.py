@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trtlab.base.guard import guarded
+from trtlab.base.imports import Imports
 from trtlab.case import Case
 from trtlab.errors import CodeStopped
-from trtlab.export.imports import Imports
 
 
 @dataclass
@@ -23,10 +23,9 @@ class UserCode:
 
     @classmethod
     def of(cls, case: Case) -> UserCode:
-        """With nothing imported yet."""
-        return cls(
-            case.timeout, Imports(case.model_file.resolve().parent) if case.model_file and case.factory else None
-        )
+        """For a case's model, with nothing imported yet."""
+        script = case.model_file if case.factory else None
+        return cls(case.timeout, Imports(script.resolve().parent) if script else None)
 
     @contextmanager
     def running(self, what: str, at_least: float = 0.0) -> Iterator[None]:
@@ -42,6 +41,6 @@ class UserCode:
             raise
 
     def check(self) -> None:
-        """Raises CodeStopped if the code ever was, since a caller may have taken that for a refused input."""
+        """Raises CodeStopped if the code was ever stopped, since a caller may have taken that for a refused input."""
         if self.stopped:
             raise CodeStopped(self.stopped)

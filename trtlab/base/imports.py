@@ -1,4 +1,4 @@
-"""Gives a factory imports of its own, so that it gets today's files and the user's imports stay as they are."""
+"""Gives a user's file imports of its own, so that it gets today's files and a notebook's imports stay as they are."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _SHARED = ("__main__", "__mp_main__", "trtlab", "torch")
 
 
 class Imports:
-    """The user's modules, as a factory in `folder` imports them. Installed libraries are shared."""
+    """The user's modules, as a file in `folder` imports them. Installed libraries are shared."""
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._search_path = folder, [str(folder)]
@@ -29,7 +29,7 @@ class Imports:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """For every call of the user's code, since forward may import too."""
+        """In the block, only these are the user's modules. Every call of their code needs it, since any may import."""
         hidden = _take(self._users_packages(_loaded()) | {_package(name) for name in self._modules})
         shared, search_path = set(_loaded()), list(sys.path)
         sys.modules.update(self._modules)
@@ -44,7 +44,7 @@ class Imports:
             self._restore(search_path)
 
     def files(self) -> list[str]:
-        """Those of the user's modules that have been imported so far."""
+        """The files of the user's modules that have been imported so far."""
         files = (_attribute(module, "__file__") for module in self._modules.values())
         return sorted(file for file in files if isinstance(file, str))
 
@@ -78,6 +78,16 @@ class Imports:
 
     def _is_library(self, home: Path) -> bool:
         return home != self._folder and _holds_libraries(home)
+
+
+@contextmanager
+def without_arguments(script: Path) -> Iterator[None]:
+    """In the block, the command line is only the script's name, since its argparse must not see trtlab's flags."""
+    arguments, sys.argv = sys.argv, [str(script)]
+    try:
+        yield
+    finally:
+        sys.argv = arguments
 
 
 class _FromSource(SourceFileLoader):
