@@ -98,8 +98,9 @@ def test_many_classes_are_told_from_the_side_of_an_upright_image(axis):
     assert tasks_of({"y": scores})["y"].classes == scores.shape[axis]
 
 
-def test_class_numbers_that_were_cast_to_float_stay_classes():
-    right = np.full((1, 1, 16, 16), 3, np.float32)
+@pytest.mark.parametrize("shape", [(1, 1, 16, 16), (1, 16, 16)])
+def test_class_numbers_that_were_cast_to_float_stay_classes(shape):
+    right = np.full(shape, 3, np.float32)
     wrong = right.copy()
     wrong[..., :4] = 5
     effect = effect_of(wrong, right, None)

@@ -45,8 +45,7 @@ class Mask(OneOutputTask):
         if array.ndim in (4, 5):
             classes_first = min(shape[2:]) >= _SMALLEST_SIDE and shape[1] <= _MOST_CLASSES
             return classes_first or min(shape[1:-1]) >= _SMALLEST_SIDE > shape[-1]
-        is_label_map = array.ndim == 3 and min(shape[1:]) >= _SMALLEST_SIDE and not is_float(array)
-        return bool(is_label_map and array.min() >= 0 and array.max() < _MOST_CLASSES)
+        return array.ndim == 3 and min(shape[1:]) >= _SMALLEST_SIDE and _are_class_numbers(array)
 
     @property
     def probability(self) -> float:
@@ -140,9 +139,11 @@ def _has_channels_last(array: np.ndarray) -> bool:
     return bool(along_last >= 0.7 * along_first)
 
 
-def _are_class_numbers(floats: np.ndarray) -> bool:
-    """Models often cast their argmax to float, since TensorRT long had no int64."""
-    return bool(floats.min() >= 0 and 1 < floats.max() < _MOST_CLASSES) and is_whole(floats)
+def _are_class_numbers(array: np.ndarray) -> bool:
+    """Floats count too, since models often cast their argmax. Only 0 and 1 among floats may be probabilities."""
+    if not (array.min() >= 0 and array.max() < _MOST_CLASSES):
+        return False
+    return not is_float(array) or (bool(array.max() > 1) and is_whole(array))
 
 
 def _overlaps(labels: np.ndarray, right: np.ndarray) -> list[ClassOverlap]:
