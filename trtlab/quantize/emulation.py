@@ -27,16 +27,16 @@ class Scheme(Protocol):
 
     @property
     def layers(self) -> Mapping[str, Layer]:
-        """By node name."""
+        """The layers that may run in INT8, by node name."""
 
     @property
     def scale_sets(self) -> Sequence[Scales]:
-        """The engine may have any of them."""
+        """The sets of scales, of which the engine may have any."""
 
 
 @dataclass(frozen=True)
 class KnownScheme:
-    """One that is worked out already."""
+    """A scheme whose layers and scales are worked out already."""
 
     layers: Mapping[str, Layer]
     scale_sets: Sequence[Scales]
@@ -53,7 +53,7 @@ class Int8Emulation(GraphEmulation):
         self.scheme = scheme
 
     def draw(self, arithmetic: Arithmetic, index: int) -> Tensors:
-        """The last layers may be quantised too, which even the smallest outputs feel."""
+        """One way in which the outputs may come out. They get INT8's steps too, since the last layers may have them."""
         drawn, random = super().draw(arithmetic, index), np.random.default_rng(index)
         for name in [name for name in self.facts.dtypes if arithmetic.steps and is_float(drawn.get(name))]:
             sizes = finite(np.abs(drawn[name]))
@@ -79,7 +79,7 @@ class Int8Emulation(GraphEmulation):
 
 
 def band_for(model: ir.Model, feeds: Tensors, options: BuildOptions) -> Band:
-    """For an engine that is built from just this graph and these options."""
+    """The band of an engine that is built from just this graph and these options."""
     numerics = options.numerics
     if not numerics.int8 or numerics.typing == "strong":
         return Band.of(model, feeds, numerics)

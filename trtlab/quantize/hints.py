@@ -11,11 +11,12 @@ from trtlab.quantize.layers import Scales
 
 # Where pixels end once they are normalised by ImageNet's mean and deviation.
 _NORMALISED = (2.0, 2.8)
+# A range fits if it is within this factor of the values' peak.
 _FITS = 1.6
 
 
 def hint(scales: Scales, histograms: Mapping[str, Histogram], inputs: list[str]) -> str:
-    """Of the input whose scale fits worst."""
+    """A sentence on the input whose scale fits its values worst. Empty if no input has a scale."""
     ends = [(scales[name] * STEPS, histograms[name].peak) for name in inputs if name in scales and name in histograms]
     if not ends:
         return ""

@@ -21,27 +21,27 @@ _CANDIDATES = 48
 
 
 class Histogram:
-    """Of magnitudes other than zero, which every scale keeps exactly. Its span doubles when it has to."""
+    """A tensor's magnitudes, less the zeros, which every scale keeps exactly. Its span doubles when it has to."""
 
     def __init__(self) -> None:
         self.counts, self.span, self.peak = np.zeros(_BINS), 0.0, 0.0
 
     def add(self, array: np.ndarray) -> None:
-        """Of a large array only a part is counted, but its peak is exact."""
+        """Counts its finite values. Of a large array only a part is counted, but its peak is exact."""
         sizes = np.abs(array, dtype=np.float32).reshape(-1)
-        if not math.isfinite(peak := float(sizes.max(initial=0))):
-            return self.add(sizes[np.isfinite(sizes)])
+        peak = float(sizes.max(initial=0))
+        if not math.isfinite(peak):
+            self.add(sizes[np.isfinite(sizes)])
+            return
+        self.peak = max(self.peak, peak)
         if peak > self.span:
-            span = 2.0 ** math.ceil(math.log2(peak))
-            bins = (np.arange(_BINS) * (self.span / span)).astype(int)
-            self.counts[:] = np.bincount(bins, self.counts, _BINS)
-            self.span = span
-        self.peak, step = max(self.peak, peak), sizes.size // _COUNTED | 1
+            self._widen(2.0 ** math.ceil(math.log2(peak)))
+        step = sizes.size // _COUNTED | 1  # odd, so that it does not fall in with the tensor's sides
         sizes = sizes[::step]
-        if (sizes := sizes[sizes > 0]).size:
+        sizes = sizes[sizes > 0]
+        if sizes.size:
             bins = np.minimum(sizes / self.span * _BINS, _BINS - 1).astype(int)
             self.counts += np.bincount(bins, minlength=_BINS) * step
-        return None
 
     def share_below(self, edges: Any) -> np.ndarray:
         """For each edge, the share of the values that are smaller."""
@@ -54,7 +54,13 @@ class Histogram:
         ends = np.unique(np.geomspace(2 * STEPS, used, _CANDIDATES).round().astype(int))
         return min(self.peak, float(min(ends[::-1], key=self._divergence)) * self.span / _BINS)
 
+    def _widen(self, span: float) -> None:
+        bins = (np.arange(_BINS) * (self.span / span)).astype(int)
+        self.counts[:] = np.bincount(bins, self.counts, _BINS)
+        self.span = span
+
     def _divergence(self, end: int) -> float:
+        """Kullback and Leibler's, between the values clipped at the bin `end` and those merged into INT8's steps."""
         kept, steps = self.counts[:end], np.arange(end) * (STEPS + 1) // end
         clipped = kept.copy()
         clipped[-1] += self.counts[end:].sum()
@@ -69,7 +75,7 @@ class Histogram:
 def histograms_of(
     reference: Interpreter, samples: Iterable[Tensors], only: Container[str] | None = None
 ) -> dict[str, Histogram]:
-    """For each float tensor that depends on the inputs and is not always zero."""
+    """A histogram over the samples for each float tensor that depends on the inputs and is not always zero."""
     found: dict[str, Histogram] = defaultdict(Histogram)
     data = walk.data_dependent(reference.model.graph)
 
@@ -91,6 +97,6 @@ def histograms_of(
 
 
 def calibrated(histograms: Mapping[str, Histogram], algorithm: str) -> Cache:
-    """By the largest magnitude, or by entropy."""
+    """The scales that a calibrator would choose: by the largest magnitude, or by entropy."""
     ranges = {name: item.peak if algorithm == MIN_MAX else item.entropy_range() for name, item in histograms.items()}
     return Cache({name: float(np.float32(end / STEPS)) for name, end in ranges.items()}, algorithm)

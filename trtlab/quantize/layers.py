@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -27,7 +27,7 @@ _POINTWISE = {"Add", "Sub", "Mul", "LeakyRelu", "PRelu", "Sigmoid", "Tanh", "Har
 
 @dataclass(frozen=True)
 class Layer:
-    """A node that may run in INT8. The tensors that it would quantise go by their places."""
+    """A node that may run in INT8. It names the tensors that it would quantise, by their positions."""
 
     op: str
     reads: dict[int, str]
@@ -39,40 +39,49 @@ class Layer:
 
 
 def layers_of(model: ir.Model) -> dict[str, Layer]:
-    """By node name, in the graph's order."""
-    data, near_products, layers = walk.data_dependent(model.graph), set[str](), {}
-
-    def is_stored(value: ir.Value) -> bool:
-        is_fused = value.producer() is not None and all(node.op_type in _FUSED for node in value.consumers())
-        is_real = value.name in data and (value.dtype is None or value.dtype.is_floating_point())
-        return is_real and (value.is_graph_output() or not is_fused)
-
+    """The nodes that may run in INT8, by name and in the graph's order: products, and what stays in INT8 after them."""
+    data = walk.data_dependent(model.graph)
+    in_int8: set[str] = set()
+    layers = {}
     for node in model.graph:
-        follows = any(value.name in near_products for value in walk.reads(node))
-        is_product = node.op_type in PRODUCTS and any(value.name in data for value in walk.reads(node))
-        if is_product or (follows and node.op_type in _FUSED | MOVING | _POINTWISE):
-            reads = {p: walk.name_of(v) for p, v in enumerate(node.inputs) if v is not None and is_stored(v)}
-            writes = {p: walk.name_of(v) for p, v in enumerate(node.outputs) if is_stored(v)}
-            if node.op_type == "MatMul":  # what follows it in a transformer stays in float
-                writes = {}
-            else:
-                near_products.update(map(walk.name_of, node.outputs))
-            has_weights = node.op_type in PRODUCTS and 1 not in reads
-            if node.op_type in _FUSED:
-                layers[walk.name_of(node)] = Layer(node.op_type, {}, writes, host=_host(node))
-            else:
-                layers[walk.name_of(node)] = Layer(node.op_type, reads, writes, _axis(node) if has_weights else None)
+        operands = {walk.name_of(value) for value in walk.reads(node)}
+        is_product = node.op_type in PRODUCTS and not operands.isdisjoint(data)
+        follows_product = node.op_type in _FUSED | MOVING | _POINTWISE and not operands.isdisjoint(in_int8)
+        if is_product or follows_product:
+            layers[walk.name_of(node)] = _layer(node, data)
+            if node.op_type != "MatMul":  # what follows it in a transformer stays in float
+                in_int8.update(map(walk.name_of, node.outputs))
     return layers
 
 
 def tensors_of(layers: Mapping[str, Layer]) -> list[str]:
-    """All that the layers would quantise."""
+    """The names of all tensors that the layers would quantise."""
     return list(dict.fromkeys(n for layer in layers.values() for n in [*layer.reads.values(), *layer.writes.values()]))
 
 
 def urged(layers: Mapping[str, Layer]) -> list[str]:
-    """Those to ask INT8 of. The others follow their neighbours."""
+    """The layers that a builder is asked to run in INT8. The others follow their neighbours."""
     return [name for name, layer in layers.items() if layer.op in PRODUCTS | MOVING and layer.op != "Concat"]
+
+
+def _layer(node: ir.Node, data: set[str]) -> Layer:
+    def stored(values: Sequence[ir.Value | None]) -> dict[int, str]:
+        given = {place: value for place, value in enumerate(values) if value is not None}
+        return {place: walk.name_of(value) for place, value in given.items() if _is_stored(value, data)}
+
+    writes = {} if node.op_type == "MatMul" else stored(node.outputs)
+    if node.op_type in _FUSED:
+        return Layer(node.op_type, {}, writes, host=_host(node))
+    reads = stored(node.inputs)
+    has_weights = node.op_type in PRODUCTS and 1 not in reads
+    return Layer(node.op_type, reads, writes, _axis(node) if has_weights else None)
+
+
+def _is_stored(value: ir.Value, data: set[str]) -> bool:
+    """Whether an engine writes it to memory, as floats that depend on the inputs."""
+    is_fused = value.producer() is not None and all(node.op_type in _FUSED for node in value.consumers())
+    is_float_data = value.name in data and (value.dtype is None or value.dtype.is_floating_point())
+    return is_float_data and (value.is_graph_output() or not is_fused)
 
 
 def _host(node: ir.Node) -> str:
@@ -101,7 +110,7 @@ class Quantizer:
         self._random, self._shifts = np.random.default_rng(self.seed), dict[str, float]()
 
     def without(self, names: Collection[str]) -> Quantizer:
-        """With those layers in float, and their operands written so."""
+        """The same, but with the named layers in float, and the tensors that they read too."""
         wide = {tensor for name in names for tensor in self.layers[name].reads.values()}
         kept = {
             name: replace(layer, writes={p: tensor for p, tensor in layer.writes.items() if tensor not in wide})
@@ -144,7 +153,7 @@ def quantized(array: np.ndarray, scale: Any, shift: float = 1.0) -> np.ndarray:
 
 
 def weight_scales(weights: np.ndarray, axis: int) -> np.ndarray:
-    """One for each output channel, in a shape that broadcasts."""
+    """A scale for each output channel of the weights, in a shape that broadcasts."""
     others = tuple(other for other in range(weights.ndim) if other != axis % weights.ndim)
     peaks = np.abs(weights).max(others, keepdims=True, initial=0).astype(np.float32)
     return np.where(peaks > 0, peaks / STEPS, np.float32(1))

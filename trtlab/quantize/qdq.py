@@ -23,8 +23,8 @@ _OPSET = 13
 
 
 def has_qdq(model: ir.Model) -> bool:
-    """Then TensorRT uses no calibration."""
-    return any(node.op_type == "DequantizeLinear" for node in model.graph.all_nodes())
+    """Whether the model has Q/DQ nodes, in which case TensorRT uses no calibration."""
+    return any(node.op_type == "DequantizeLinear" for node in walk.all_nodes(model.graph))
 
 
 def stores_integers(model: ir.Model) -> bool:
@@ -40,9 +40,8 @@ def with_float_weights(model: ir.Model, source: ir.Model) -> ir.Model:
         operands = [walk.constant(value) for value in node.inputs]
         if len(operands) < 3 or any(array is None for array in operands) or operands[0].ndim < 2:
             continue
-        (rounded,), step = Kernel(node, copy.opset_imports)(operands), operands[1].max()
-        alike = (w for w in floats if w is not None and (w.shape, w.dtype) == (rounded.shape, operands[1].dtype))
-        if (found := next((w for w in alike if np.abs(w - rounded).max() <= 0.51 * step), None)) is not None:
+        (rounded,) = Kernel(node, copy.opset_imports)(operands)
+        if (found := _before_rounding(rounded, operands[1], floats)) is not None:
             edit = NodeEdit(copy, node)
             stored = edit.op("QuantizeLinear", edit.weight(found), *node.inputs[1:], **node.attributes)
             stored.type = edit.input(0).type
@@ -80,13 +79,13 @@ def limit_of(quantizer: ir.Node) -> float | None:
 
 def bypassing(quantizers: Collection[ir.Node]) -> Hook:
     """A hook under which these pairs change nothing."""
-    floors = {node: _folded_activation(node) for node in quantizers}
+    clips = {node: _folded_activation(node) for node in quantizers}
     readers = {reader for node in quantizers for reader in node.successors()}
 
     def hook(node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
-        if ends := floors.get(node):
+        if ends := clips.get(node):
             return [np.clip(arguments[0], *ends)]
-        return arguments[:1] if node in floors or node in readers else compute(arguments)
+        return arguments[:1] if node in clips or node in readers else compute(arguments)
 
     return hook
 
@@ -129,8 +128,14 @@ def with_pairs(model: ir.Model, layers: Mapping[str, Layer], scales: Scales) -> 
     return infer_types(copy)
 
 
+def _before_rounding(rounded: np.ndarray, scale: np.ndarray, weights: list[Any]) -> np.ndarray | None:
+    """The first of the weights that is within half a step of `rounded`."""
+    alike = (item for item in weights if item is not None and (item.shape, item.dtype) == (rounded.shape, scale.dtype))
+    return next((item for item in alike if np.abs(item - rounded).max() <= 0.51 * scale.max()), None)
+
+
 def _pair(edit: NodeEdit, value: ir.Value, axis: int | None, scale: Any) -> ir.Value:
-    """In FP32, since only later opsets quantise anything else."""
+    """Adds a pair after `value`. It works in FP32, since only later opsets quantise anything else."""
     operands = edit.weight(np.asarray(scale, np.float32)), edit.weight(np.zeros(np.shape(scale), np.int8))
     is_narrow = value.dtype not in (None, ir.DataType.FLOAT)
     wide = edit.op("Cast", value, to=ir.DataType.FLOAT) if is_narrow else value
@@ -151,6 +156,7 @@ def _at_opset(model: ir.Model) -> ir.Model:
 
 
 def _ends(quantizer: ir.Node) -> tuple[float, float] | None:
+    """The lowest and highest value that it lets through. None unless it has one scale and an integer type."""
     scale, zero = (walk.constant(walk.operand(quantizer, place)) for place in (1, 2))
     zero = np.zeros((), np.uint8) if walk.operand(quantizer, 2) is None else zero
     if scale is None or zero is None or scale.size != 1 or zero.dtype.kind not in "iu":
@@ -160,7 +166,7 @@ def _ends(quantizer: ir.Node) -> tuple[float, float] | None:
 
 
 def _folded_activation(quantizer: ir.Node) -> tuple[float, float] | None:
-    """Quantisers drop a ReLU or ReLU6 where the pair after it clips the same values."""
+    """The ends of a ReLU or ReLU6 that a quantiser may have dropped, since this pair clips the same values."""
     ends, value = _ends(quantizer), quantizer.inputs[0]
     if not ends or ends[0] != 0 or value is None or value.producer() is None:
         return None

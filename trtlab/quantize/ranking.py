@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from trtlab.base.progress import counted
+
+# The names of layers that are quantised together.
+Group = tuple[str, ...]
 
 
 class Cost(NamedTuple):
@@ -17,18 +19,26 @@ class Cost(NamedTuple):
     error: float
 
 
-def costliest(names: Sequence[str], cost: Callable[[Sequence[str]], Cost], runs: int) -> dict[tuple[str, ...], Cost]:
-    """The costliest first, in about `runs` calls of `cost`. With too few for all, the costliest group is halved."""
-    size = 1 if len(names) <= runs else -(-len(names) // max(2, runs // 6))
+def costliest(names: Sequence[str], cost: Callable[[Sequence[str]], Cost], runs: int) -> dict[Group, Cost]:
+    """Groups of layers and what each costs, the costliest for its size first, in about `runs` calls of `cost`.
+
+    With enough runs each layer is a group. Otherwise the groups start large, and the costliest is halved in turn.
+    """
+    size = 1 if len(names) <= runs else math.ceil(len(names) / max(2, runs // 6))
     waiting = [tuple(names[start : start + size]) for start in range(0, len(names), size)]
-    costs: dict[tuple[str, ...], Cost] = {}
-    for _ in counted(range(len(names) if size == 1 else runs), "ranking the layers"):
+    costs: dict[Group, Cost] = {}
+    for _ in counted(range(min(len(names), runs)), "ranking the layers"):
         if not waiting:
-            if not (groups := [group for group in costs if len(group) > 1]):
+            worst = max((group for group in costs if len(group) > 1), key=lambda group: sum(costs[group]), default=None)
+            if worst is None:
                 break
-            del costs[worst := max(groups, key=lambda group: sum(costs[group]))]
+            del costs[worst]
             waiting = [worst[: len(worst) // 2], worst[len(worst) // 2 :]]
         group = waiting.pop()
         costs[group] = cost(group)
     costs |= {group: cost(group) for group in waiting}
-    return dict(sorted(costs.items(), key=lambda item: np.divide(item[1], len(item[0])).tolist(), reverse=True))
+
+    def for_each_layer(group: Group) -> Cost:
+        return Cost(costs[group].loss / len(group), costs[group].error / len(group))
+
+    return {group: costs[group] for group in sorted(costs, key=for_each_layer, reverse=True)}
