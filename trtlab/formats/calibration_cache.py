@@ -33,18 +33,18 @@ class Cache:
         return {MIN_MAX: "min-max", "LegacyCalibration": "legacy"}.get(self.algorithm, "entropy")
 
     def text(self) -> str:
-        """As TensorRT writes it."""
+        """The cache as TensorRT writes it."""
         lines = [f"{name}: {struct.pack('>f', scale).hex()}\n" for name, scale in self.scales.items()]
         return f"TRT-{self.release}-{self.algorithm}\n{''.join(lines)}"
 
 
 def read_cache(path: Path) -> Cache:
-    """Raises InputError."""
+    """The cache in a file. Raises InputError."""
     return parse_cache(read_text(path), str(path))
 
 
 def parse_cache(text: str, origin: str = "The calibration cache") -> Cache:
-    """Tensors whose scale is zero or not finite have no use for INT8, and are left out."""
+    """The cache in a text, without the scales that are zero or not finite, which INT8 cannot use."""
     lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     if not lines or not (header := _HEADER.fullmatch(lines[0][1])):
         raise InputError(

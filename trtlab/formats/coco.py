@@ -55,7 +55,7 @@ class Coco:
 
 
 def read(path: Path) -> Coco:
-    """Raises InputError, naming the entry."""
+    """The file's categories and boxes. Raises InputError, which names the entry."""
     try:
         file = msgspec.convert(read_json(path), _File, strict=False)
     except msgspec.ValidationError as error:

@@ -35,7 +35,7 @@ class CommandLine:
 
 
 def read_command_line(given: str) -> CommandLine:
-    """`given` is text or the name of a file. Raises InputError."""
+    """The one command that builds an engine, from text or from the file of that name. Raises InputError."""
     text = (read_text(Path(given)) if is_file(given) else given).translate(_TYPESET)
     lines = [line for line in _CONTINUED.sub(" ", text).split("\n") if not re.match(r"(?i)\s*(#|::|rem )", line)]
     words = _split(_command_in(text, lines))

@@ -9,7 +9,7 @@ from trtlab.formats.text import read_text
 
 
 def read_json(path: Path) -> Any:
-    """Raises InputError, with the line."""
+    """The file's data. Raises InputError, which names the line."""
     try:
         return json.loads(read_text(path))
     except (ValueError, RecursionError) as error:

@@ -20,7 +20,7 @@ _BARE_WORDS = re.compile(r'(?i)("(?:[^"\\]|\\.)*+")|(-?(?:nan(?:\(\w*\))?|inf(?:
 
 
 def parse(text: str, path: Path) -> list[Record]:
-    """Numbers are kept as they were printed, so that their precision is known."""
+    """The tensors in the text. Its numbers are read as they were printed, so that their precision is known."""
     try:
         quoted = _BARE_WORDS.sub(lambda found: found[1] or f'"{found[2]}"', trtexec.without_remarks(text))
         data = json.loads(quoted, parse_float=str, parse_int=str)
@@ -38,14 +38,12 @@ def parse(text: str, path: Path) -> list[Record]:
     if trtexec.is_export(data):
         return trtexec.from_export(data, path)
     named = data.items() if isinstance(data, dict) else [(None, data)]
-    tensors = {name: _nested(values, path) for name, values in named}
-    slacks = slack_in_file([printed for printed, _ in tensors.values()])
-    return [
-        [
-            Loaded(name, printed.values.reshape(shape), "text", slack.reshape(shape))
-            for (name, (printed, shape)), slack in zip(tensors.items(), slacks, strict=True)
-        ]
-    ]
+    tokens = {name: np.array(values, dtype=object) for name, values in named}
+    numbers = [_numbers(array, path) for array in tokens.values()]
+    record = []
+    for (name, array), printed, slack in zip(tokens.items(), numbers, slack_in_file(numbers), strict=True):
+        record.append(Loaded(name, printed.values.reshape(array.shape), "text", slack.reshape(array.shape)))
+    return [record]
 
 
 def _check_nesting(data: Any, path: Path) -> None:
@@ -61,10 +59,9 @@ def _too_deep(path: Path) -> InputError:
     return InputError(f"{path} is nested more than {limits.NESTING} deep. Check that it is the right file.")
 
 
-def _nested(values: Any, path: Path) -> tuple[Printed, tuple[int, ...]]:
+def _numbers(tokens: np.ndarray, path: Path) -> Printed:
     try:
-        tokens = np.array(values, dtype=object)
-        return parse_numbers([str(int(t) if isinstance(t, bool) else t) for t in tokens.reshape(-1)]), tokens.shape
+        return parse_numbers([str(int(token) if isinstance(token, bool) else token) for token in tokens.reshape(-1)])
     except ValueError:
         raise InputError(
             f"{path} is not a list of numbers, nor JSON from trtexec or Polygraphy. Save the tensor with numpy.save."

@@ -84,14 +84,14 @@ class KitResult:
 
 
 def is_kit_result(path: Path) -> bool:
-    """By its contents, whatever it is called."""
+    """Whether a kit wrote the file. That goes by its contents, whatever it is called."""
     with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
         return f"{_CONTENTS}.npy" in archive.namelist()
     return False
 
 
 def read_kit_result(path: Path) -> KitResult:
-    """Raises InputError for a damaged file."""
+    """Reads the whole file. Raises InputError if it is damaged."""
     arrays = {str(item.name): item.array for item in read_npz(path)[0]}
     try:
         data = json.loads(arrays[_CONTENTS].tobytes())

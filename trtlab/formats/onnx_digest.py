@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 
 def content_digest(model: ir.Model) -> str:
-    """Changes with any node, name, type, shape or weight."""
+    """A key for the cache, which changes with any node, name, type, shape or weight."""
     graph = model.graph
     values = [*graph.inputs, *graph.outputs, *(value for node in graph for value in node.outputs)]
     described = [model.ir_version, model.opset_imports, len(graph.inputs), len(graph.outputs)]

@@ -21,7 +21,7 @@ _FEW_BYTES = 16 * limits.MIB
 
 
 def read_model(path: Path) -> ir.Model:
-    """External weights are mapped and not read. Raises InputError for a broken file."""
+    """The model in a file. External weights are mapped into memory, not read. Raises InputError if it is broken."""
     model = _parse(path)
     try:
         _hold_as_arrays(model)
@@ -31,7 +31,7 @@ def read_model(path: Path) -> ir.Model:
 
 
 def external_files(path: Path) -> list[Path]:
-    """Those that hold the model's weights."""
+    """The files beside the model that hold its weights."""
     return sorted({Path(tensor.path) for tensor in _tensors(_parse(path)) if isinstance(tensor, ir.ExternalTensor)})
 
 
@@ -57,7 +57,8 @@ def write_for_runtime(model: ir.Model, path: Path) -> None:
         for name, value in model.graph.initializers.items():  # messages that follow each other are merged
             assert value.const_value is not None
             part = onnx.ModelProto()
-            ir.serde.serialize_tensor_into(tensor := part.graph.initializer.add(), value.const_value)
+            tensor = part.graph.initializer.add()
+            ir.serde.serialize_tensor_into(tensor, value.const_value)
             tensor.name = name
             file.write(part.SerializeToString())
 

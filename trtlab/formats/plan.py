@@ -22,7 +22,7 @@ class Plan:
     wrapped: bool
 
     def is_from(self, product: str, release: tuple[int, ...]) -> bool:
-        """By the numbers that both state: a wheel says 10.3.0 where a plan says 10.3.0.30."""
+        """Whether that release built it, by the numbers that both state: a wheel's 10.3.0 is a plan's 10.3.0.30."""
         if product != self.product or not release:
             return False
         if self.version is None:
@@ -30,20 +30,19 @@ class Plan:
         return all(int(own) == other for own, other in zip(self.version.split("."), release, strict=False))
 
     def describe(self) -> str:
-        """As the page names it."""
-        return f"{self.product} {self.version or 'older than 8.6'}" + (
-            ", wrapped by Ultralytics" if self.wrapped else ""
-        )
+        """What built it, as the page says it."""
+        wrapper = ", wrapped by Ultralytics" if self.wrapped else ""
+        return f"{self.product} {self.version or 'older than 8.6'}{wrapper}"
 
 
 def read_plan(path: Path) -> Plan:
-    """Raises InputError for a file that is no engine."""
+    """The engine in a file. Raises InputError if it holds none."""
     check_file(path, limit=None)
     return parse_plan(path.read_bytes(), path)
 
 
 def parse_plan(data: bytes, path: Path) -> Plan:
-    """`path` is for messages."""
+    """As `read_plan`, for bytes that came from `path`."""
     wrapped = data[:4] not in _PRODUCTS and data[4:5] == b"{"
     if wrapped:
         data = data[4 + int.from_bytes(data[:4], "little") :]

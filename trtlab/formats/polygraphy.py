@@ -15,10 +15,11 @@ from trtlab.base.tensors import Tensors
 from trtlab.errors import InputError
 from trtlab.formats.loaded import Loaded, Record
 from trtlab.formats.npy import read_array
+from trtlab.formats.torch_file import read_tensor
 
 
 def is_polygraphy(text: str) -> bool:
-    """By the marks that its encoder leaves."""
+    """Whether Polygraphy wrote this JSON, by the marks that its encoder leaves."""
     return '"polygraphy_class"' in text or '"polygraphy_serialized_json_' in text
 
 
@@ -37,12 +38,12 @@ def from_json(data: Any, path: Path) -> list[Record]:
 
 
 def write_inputs(path: Path, samples: Sequence[Tensors]) -> None:
-    """For --load-inputs."""
+    """Writes the samples for Polygraphy's --load-inputs."""
     path.write_text(json.dumps([{name: _encode(array) for name, array in feeds.items()} for feeds in samples]))
 
 
 def write_outputs(path: Path, runner: str, samples: Sequence[Tensors]) -> None:
-    """For --load-outputs, as the results of `runner`."""
+    """Writes the samples for Polygraphy's --load-outputs, as the results of `runner`."""
     iterations = [
         {
             "outputs": {name: {"values": _encode(a), "polygraphy_class": "LazyArray"} for name, a in outputs.items()},
@@ -72,8 +73,6 @@ def _record(tensors: dict[str, Any], path: Path) -> Record:
 def _decode(entry: dict[str, Any], path: Path) -> np.ndarray:
     entry = entry.get("values", entry)
     if "tensor" in entry:
-        from trtlab.formats.torch_file import read_tensor
-
         return read_tensor(io.BytesIO(base64.b64decode(entry["tensor"])), path)
     data = base64.b64decode(entry["array"])
     return read_array(io.BytesIO(data), len(data), path)

@@ -18,24 +18,26 @@ COMMANDS = "commands.txt"
 
 
 def is_worth_preparing(case: Case, from_images: bool, result: Result) -> bool:
-    """Where trtlab made the input itself, or where the next step may be a run elsewhere."""
+    """Whether trtlab made the input itself, or the user's next step may be a run elsewhere."""
     return bool(from_images or case.preprocess or not case.inputs or case.observed or result.verdict == "incomplete")
 
 
 def write_prepared(home: Path, feeds: Tensors) -> None:
-    """A raw file for each input, Polygraphy's JSON, and the commands that load them."""
+    """Writes a raw file for each input, Polygraphy's JSON, and the commands that load them."""
     folder = home / FOLDER
     folder.mkdir(exist_ok=True)
-    files, narrow_files = dict[str, str](), dict[str, str]()
+    files: dict[str, str] = {}
+    narrow_files: dict[str, str] = {}
     for number, (name, array) in enumerate(feeds.items(), 1):
         stem = f"{number}-{re.sub(r'[^A-Za-z0-9_]', '_', name)[:60]}"
-        array.tofile(folder / files.setdefault(name, f"{stem}.raw"))
+        files[name] = f"{stem}.raw"
+        array.tofile(folder / files[name])
         if array.dtype == np.int64:
-            array.astype(np.int32).tofile(folder / narrow_files.setdefault(name, f"{stem}.int32.raw"))
+            narrow_files[name] = f"{stem}.int32.raw"
+            array.astype(np.int32).tofile(folder / narrow_files[name])
     # NumPy's files have no BF16.
-    polygraphy.write_inputs(
-        folder / "inputs.json", [{n: widen(a) if a.dtype.name == "bfloat16" else a for n, a in feeds.items()}]
-    )
+    storable = {name: widen(array) if array.dtype.name == "bfloat16" else array for name, array in feeds.items()}
+    polygraphy.write_inputs(folder / "inputs.json", [storable])
     lines = [
         "# Run these in this folder, with your own engine and model. Give outputs.json to trtlab as --observed.",
         "# The raw files have the model's own types, in plain order. A dynamic engine also needs --shapes.",

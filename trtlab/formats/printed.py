@@ -16,7 +16,10 @@ _NAN = re.compile(r"(?i)[+-]?(nan(\(\w*\))?|1\.#(qnan|snan|ind)0*)")
 _INFINITY = re.compile(r"(?i)([+-]?)(inf(inity)?|1\.#inf0*)")
 # What C and C++ print unless they are told otherwise.
 _USUAL_DIGITS = 6
-_MOST_DECIMALS, _BELIEVED_LUCK, _LOOKED_AT = 6, 1e-3, 4096
+# Rounding is looked for up to this many decimals, first in this many values.
+_MOST_DECIMALS, _LOOKED_AT = 6, 4096
+# Values count as rounded if they are less likely than this to be round by chance.
+_BELIEVED_LUCK = 1e-3
 
 
 @dataclass(frozen=True)
@@ -31,12 +34,12 @@ class Printed:
 
 
 def is_number(token: str) -> bool:
-    """NaN and infinity count, however they are spelt."""
+    """Whether the text is one number. NaN and infinity count, however they are spelt."""
     return bool(_NUMBER.fullmatch(token) or _NAN.fullmatch(token) or _INFINITY.fullmatch(token))
 
 
 def parse_numbers(tokens: Sequence[str]) -> Printed:
-    """Raises ValueError with the token that is no number."""
+    """The values, and how finely they were printed. Raises ValueError with a token that is no number."""
     values = np.empty(len(tokens))
     digits, decimals, padded = 1, 0, False
     for index, token in enumerate(tokens):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,18 @@ _RAW_NAME = re.compile(r"(?i)(.+)\.(input|output)\.((?:\d+\.)*)\.?([a-z]+\d*)\.r
 _RAW_TYPES = {"fp32": "float32", "float": "float32", "fp16": "float16", "half": "float16", "bf16": "bfloat16"}
 
 
+class _Block(NamedTuple):
+    """One tensor as it is printed."""
+
+    name: str
+    dims: str
+    tokens: list[str]
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.tokens) >= math.prod(_dims(self.dims))
+
+
 def without_remarks(text: str) -> str:
     """Makes JSON of what --exportOutput writes. Of two `dimensions` keys, the later one counts."""
     return re.sub(rf'("values"\s*:\s*\[)\s*{_FINAL_SHAPE}', r'"dimensions": "\2", \1', text)
@@ -34,14 +46,15 @@ def is_export(data: Any) -> bool:
 
 
 def from_export(data: list[dict[str, Any]], path: Path) -> list[Record]:
-    """`data` holds its numbers as text, as they were printed."""
+    """The outputs in parsed JSON, whose numbers are still the text that was printed."""
     if not all(isinstance(entry["values"], list) and "name" in entry for entry in data):
         raise InputError(f"{path} lacks a tensor's name or values. Export it again with trtexec --exportOutput.")
-    return [[_tensor(str(e["name"]), str(e.get("dimensions", "")), list(map(str, e["values"])), path) for e in data]]
+    blocks = [_Block(str(e["name"]), str(e.get("dimensions", "")), list(map(str, e["values"]))) for e in data]
+    return [[_tensor(block, path) for block in blocks]]
 
 
 def is_log(text: str) -> bool:
-    """Also an excerpt of one."""
+    """Whether the text is a trtexec log, or an excerpt of one."""
     marks = ("Output Tensors:", "&&&& RUNNING", "&&&& PASSED", "=== Model Options ===")
     return any(mark in text for mark in marks) or prints_outputs(text[:100_000])
 
@@ -60,33 +73,34 @@ def messages(text: str) -> list[str]:
 
 def from_log(text: str, path: Path) -> list[Record]:
     """The outputs that the log prints last."""
-    blocks: list[tuple[str, str, list[str]]] = []
-    open_block = False
-    # From 10.4 on, no heading parts the outputs from the verbose lines, of which some end in a shape too.
-    is_theirs = False
-    for raw_line in text.rpartition("&&&& RUNNING")[2].rpartition("Output Tensors:")[2].split("\n"):
+    last_run = text.rpartition("&&&& RUNNING")[2].rpartition("Output Tensors:")[2]
+    blocks: list[_Block] = []
+    # From 10.4 on, no heading parts the outputs from the library's verbose lines, of which some end in a shape too.
+    is_librarys = False
+    for raw_line in last_run.split("\n"):
         prefix = _LOG_PREFIX.match(raw_line)
         line = raw_line[prefix.end() if prefix else 0 :].strip()
-        is_theirs = (prefix[2] != "I" or line.startswith("[TRT]")) if prefix else is_theirs and not open_block
-        if is_theirs:
+        awaits_values = bool(blocks) and not blocks[-1].is_full
+        if prefix:
+            is_librarys = prefix[2] != "I" or line.startswith("[TRT]")
+        elif awaits_values:
+            is_librarys = False
+        if is_librarys:
             continue
         if header := _LOG_HEADER.fullmatch(line):
-            blocks.append((header[1], header[2], []))
-            open_block = math.prod(_dims(header[2])) > 0
+            blocks.append(_Block(header[1], header[2], []))
         elif blocks and (final := re.match(_FINAL_SHAPE, line)):
-            blocks[-1] = (blocks[-1][0], final[1], line[final.end() :].split())
-            open_block = len(blocks[-1][2]) < math.prod(_dims(final[1]))
-        elif open_block and line and not line.startswith("&&&&"):
+            blocks[-1] = _Block(blocks[-1].name, final[1], line[final.end() :].split())
+        elif awaits_values and not line.startswith("&&&&"):
             # PowerShell wraps long lines, so values run on until the tensor is full.
-            blocks[-1][2].extend(line.split())
-            open_block = len(blocks[-1][2]) < math.prod(_dims(blocks[-1][1]))
+            blocks[-1].tokens.extend(line.split())
     if not blocks:
         raise InputError(f"{path} is a trtexec log without output values. Run trtexec again with --dumpOutput.")
-    return [[_tensor(name, dims, tokens, path) for name, dims, tokens in blocks]]
+    return [[_tensor(block, path) for block in blocks]]
 
 
 def is_raw_dump(path: Path) -> bool:
-    """By the file's name."""
+    """Whether the file is named as trtexec names its dumps."""
     return bool(_RAW_NAME.fullmatch(path.name)) and not path.name.startswith("._")
 
 
@@ -97,7 +111,7 @@ def holds_raw_dumps(path: Path, role: str) -> bool:
 
 
 def from_raw(path: Path) -> list[Record] | None:
-    """None unless the file is named as trtexec names its dumps."""
+    """The tensor in a raw dump, with the type and shape that its name gives. None for a file of another name."""
     found = _RAW_NAME.fullmatch(path.name)
     if not found:
         return None
@@ -122,7 +136,8 @@ def _dims(text: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d{1,18}", text)))
 
 
-def _tensor(name: str, dims: str, tokens: list[str], path: Path) -> Loaded:
+def _tensor(block: _Block, path: Path) -> Loaded:
+    name, dims, tokens = block
     shape = _dims(dims) or (len(tokens),)
     if math.prod(shape) != len(tokens):
         raise InputError(

@@ -92,7 +92,10 @@ class _Flags:
 
     def __init__(self, line: CommandLine, given: str) -> None:
         self._values: dict[str, list[str]] = {}
-        self._taken, self._declined, self.latest = _HARMLESS | _QUANTIZING, list[str](), ""
+        self._taken = _HARMLESS | _QUANTIZING
+        self._declined: list[str] = []
+        # The flag that was taken last, for an error message.
+        self.latest = ""
         name = ""
         for word in line.words:
             if word.startswith("--"):
@@ -126,12 +129,14 @@ class _Flags:
         return value
 
     def items(self, name: str, pattern: str = ".+", example: str = "") -> list[str]:
+        """Takes a list with commas. Raises ValueError, with the example, if an item is not of the pattern."""
         found = [item for item in (self.take(name) or "").split(",") if item]
         if not all(re.fullmatch(pattern, item) for item in found):
             raise ValueError(f"write it as in --{name}={example}")
         return found
 
     def decline(self, spelling: str) -> None:
+        """Lists a part of a flag that was taken as not honoured."""
         self._declined.append(spelling)
 
     def left(self) -> list[str]:
@@ -143,7 +148,8 @@ def _numerics(flags: _Flags, is_whole: bool) -> dict[str, Any]:
     asked = [name for name in ("bf16", "fp16") if flags.take(name) is not None]
     # A DLA has no FP32, so trtexec sets FP16 for it.
     on_dla = flags.take("useDLACore") not in (None, "-1")
-    asked += ["fp16"] if flags.has("best") or (on_dla and not flags.has("int8")) else []
+    if flags.has("best") or (on_dla and not flags.has("int8")):
+        asked.append("fp16")
     found = {"tf32": False} if flags.take("noTF32") is not None else {}
     if flags.take("stronglyTyped") is not None:
         return {**found, "typing": "strong"}
@@ -193,9 +199,10 @@ def _builder_flags(flags: _Flags) -> BuilderFlags:
         flags.decline("--sparsity=force")
     constraints = parsers.choice("none", "prefer", "obey")(flags.take("precisionConstraints") or "none")
     core = parsers.number(-1, whole=True)(flags.take("useDLACore") or -1)
-    if core >= 0:
+    if core >= 0:  # trtexec sets these for a DLA
         constraints = "prefer" if constraints == "none" else constraints
-        switches |= {} if "GPU_FALLBACK" in switches else {"DIRECT_IO": "--directIO"}
+        if "GPU_FALLBACK" not in switches:
+            switches["DIRECT_IO"] = "--directIO"
     devices = flags.items("layerDeviceTypes", r"(?i).+:(GPU|DLA)", "conv1:GPU")
     return BuilderFlags(
         switches,

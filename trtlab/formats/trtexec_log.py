@@ -18,7 +18,7 @@ _FIRST_ALWAYS_STRONG, _FIRST_WITH_TF32 = 11, 8
 
 @dataclass(frozen=True)
 class TrtexecLog:
-    """Of a log that holds several runs, the inputs are those of the last."""
+    """The facts in a log. Where it holds several runs, those about inputs and outputs are the last one's."""
 
     # By the names that a result has for them.
     environment: dict[str, str]
@@ -34,7 +34,7 @@ class TrtexecLog:
 
 
 def read_log(text: str) -> TrtexecLog:
-    """An excerpt tells what it holds, and no more."""
+    """What the log says. Of an excerpt, whatever is left out counts as not said."""
     runs = re.split(r"(?=&&&& RUNNING)", text)
     building = [run for run in runs if not re.search(r"--loadEngine|Load engine: *\S", run) and run.strip()]
     last, commands = runs[-1], " ".join(_BANNER.findall(runs[-1]))

@@ -12,7 +12,7 @@ _OF_VOLUMES = {"cdhw32": 32, "dhwc8": 8}
 
 
 def formats_of(shape: tuple[int, ...]) -> list[str]:
-    """Those that a tensor of this shape can have."""
+    """The names of the formats that a tensor of this shape can have."""
     if len(shape) < 3 or not math.prod(shape):
         return []
     return [*_WIDTHS, *(_OF_VOLUMES if len(shape) > 4 else ())]
@@ -40,6 +40,7 @@ def _channel_axis(name: str) -> int:
 
 
 def _axes(shape: tuple[int, ...], name: str) -> tuple[int, int, int, int]:
+    """The buffer's shape, as batch x vectors x pixels x channels of a vector."""
     axis, width = _channel_axis(name), (_WIDTHS | _OF_VOLUMES)[name]
-    rows, vectors, pixels = math.prod(shape[:axis]), -(-shape[axis] // width), math.prod(shape[axis + 1 :])
+    rows, vectors, pixels = math.prod(shape[:axis]), math.ceil(shape[axis] / width), math.prod(shape[axis + 1 :])
     return (rows, vectors, pixels, width) if name.startswith("c") else (rows, 1, pixels, vectors * width)

@@ -18,7 +18,7 @@ _EMPTY_BYTES = 6
 
 
 def read(path: Path) -> Detections:
-    """An empty file is an image without objects."""
+    """One image's boxes, in shares of its size. An empty file is an image without objects."""
     is_empty = path.stat().st_size <= _EMPTY_BYTES and not re.search(rb"\w", path.read_bytes())
     rows = np.array([] if is_empty else [_row(line, f"{path}, line {number},") for number, line in lines_of(path)])
     rows = rows.reshape(-1, 5)

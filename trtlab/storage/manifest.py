@@ -20,7 +20,7 @@ MANIFEST = ".trtlab"
 
 
 class Manifest:
-    """Names are relative, with forward slashes. To change the folder, hold its lock."""
+    """A folder's list of files, by relative names with forward slashes. To change the folder, hold its lock."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -102,7 +102,7 @@ def write_listed(folder: Path, contents: Mapping[str, str | bytes]) -> None:
 
 
 def refuse_clash(folder: Path, names: Iterable[str]) -> None:
-    """Raises InputError if the folder holds any of them."""
+    """Raises InputError if the folder holds anything of these names."""
     if clash := next((name for name in names if _is_there(folder / name)), None):
         raise InputError(
             f"{folder} already holds a {clash} that trtlab did not write, or that was changed since. "

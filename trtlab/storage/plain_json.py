@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 def to_json(value: Any) -> Any:
-    """Plain data. Strict JSON has no NaN or infinity, so those become the text that `float` reads back."""
+    """The value as plain data. Strict JSON has no NaN or infinity, so those become text that `float` reads back."""
     plain = msgspec.to_builtins(value, str_keys=True, enc_hook=_stand_in)
     return json.loads(json.dumps(plain), parse_constant=lambda word: str(float(word)))
 

@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -32,7 +32,7 @@ STAMP, THUMBNAIL = "stamp.json", "thumbnail.png"
 
 
 def claim(out: Path, case: Case) -> None:
-    """Makes `out`. Raises InputError if it is in use, or if the case is known to need a name of the user's there."""
+    """Makes `out` ready for the case. Raises InputError if it is in use, or if a file of the user's is in the way."""
     for path in case.files():
         if any(path.resolve().is_relative_to((out / name).resolve()) for name in PRODUCTS):
             raise InputError(f"{path} would be replaced by the results in {out}. Choose another --out.")
@@ -60,7 +60,7 @@ def claimed(out: Path, case: Case) -> Iterator[dict[str, str]]:
 
 
 def remove_leftovers(out: Path) -> None:
-    """What processes that are gone had not finished writing."""
+    """Removes what processes that are gone had not finished writing."""
     for leftover in out.glob(".partial-*-*"):
         owner = leftover.name.split("-")[1]
         if not owner.isdigit() or psutil.pid_exists(int(owner)):
@@ -84,8 +84,9 @@ class Staging:
         self.discard = weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
 
     def publish(self, result: Result, finished: bool = True) -> None:
-        """Files are only renamed into place, so a full disk has failed before the old result is touched.
+        """Writes the result, and moves it and the files that wait beside it into `out`.
 
+        They are only renamed there, so a full disk has failed before the old result is touched.
         Later calls may add tensors, and never drop one. Unless `finished`, they leave what is still being written.
         """
         assert self.out is not None
@@ -94,18 +95,28 @@ class Staging:
         if not self._replaces.issuperset(manifest.digests.get(RESULT, ())):
             raise InputError(f"Another run has written its result into {self.out} meanwhile. Choose another --out.")
         tensors = list(result.tensors.values())
-        is_known = self._tensors is not None and [*map(id, tensors)] == [*map(id, self._tensors)]
-        store.save(result, self.folder, tensors=not (is_known and (self.out / TENSORS).exists()))
+        store.save(result, self.folder, tensors=not self._has_published(tensors))
         self._replaces.add(file_digest(self.folder / RESULT))
-        names = PRODUCTS if finished or not self._published else (RESULT, TENSORS)
-        paths = [path for name in reversed(names) for path in (self.folder / name, *(self.folder / name).rglob("*"))]
-        files = {path.relative_to(self.folder).as_posix(): path for path in paths if path.is_file()}
-        earlier = [name for name in manifest.names_in({*PRODUCTS, STAMP, THUMBNAIL}) if name not in self._published]
-        # A model that the user has edited still needs its weights.
-        earlier = [
-            name for name in earlier if not (name.endswith(".data") and manifest.is_users(name.removesuffix(".data")))
-        ]
+        files = self._waiting(PRODUCTS if finished or not self._published else (RESULT, TENSORS))
+        earlier = [name for name in _of_a_result(manifest) if name not in self._published]
         # Another run's result.json goes first and this one's comes last, so a folder that has it is whole.
         manifest.put(files, sorted(earlier, key=lambda name: name != RESULT))
         self._published |= files.keys()
         self._tensors = tensors
+
+    def _has_published(self, tensors: list[Tensors]) -> bool:
+        """Whether these very groups of tensors are in place already, which spares writing them again."""
+        if self.out is None or self._tensors is None or not (self.out / TENSORS).exists():
+            return False
+        return list(map(id, tensors)) == list(map(id, self._tensors))
+
+    def _waiting(self, names: Sequence[str]) -> dict[str, Path]:
+        """The files among `names` or inside them, by their relative names, with result.json last."""
+        paths = [path for name in reversed(names) for path in (self.folder / name, *(self.folder / name).rglob("*"))]
+        return {path.relative_to(self.folder).as_posix(): path for path in paths if path.is_file()}
+
+
+def _of_a_result(manifest: Manifest) -> list[str]:
+    """The listed files that end with their result. A model that the user has edited still needs its weights."""
+    names = manifest.names_in({*PRODUCTS, STAMP, THUMBNAIL})
+    return [name for name in names if not (name.endswith(".data") and manifest.is_users(name.removesuffix(".data")))]

@@ -23,7 +23,7 @@ TENSORS = "tensors.npz"
 
 
 def save(result: Result, folder: Path, tensors: bool = True) -> None:
-    """result.json goes last, so a folder that has it is whole."""
+    """Writes the result into `folder`. result.json goes last, so a folder that has it is whole."""
     if tensors:
         with replacing(folder / TENSORS) as partial, partial.open("wb") as file:
             np.savez(file, *(array for group in result.tensors.values() for array in group.values()))
@@ -69,7 +69,7 @@ def _load_tensors(result: Result, index: list[list[Any]], path: Path) -> None:
 
 
 def _with_own_words(data: dict[str, Any]) -> dict[str, Any]:
-    """Files without `own_words` begin each quotation with one of two fixed phrases."""
+    """Adds `own_words` to a file of the first release, in which one of two fixed phrases begins each quotation."""
     summary = data["summary"].partition(" Without a GPU")[0]
     caveats = [caveat.partition(" It said:")[0] for caveat in data["caveats"]]
     return {"own_words": {"summary": summary, "caveats": caveats}, **data}

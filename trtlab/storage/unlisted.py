@@ -11,7 +11,7 @@ from trtlab.storage import store
 
 
 def unlisted_files(folder: Path) -> list[str]:
-    """Those that its result.json accounts for. Nothing shows whether the user has changed them since."""
+    """The files that the folder's result.json accounts for. Nothing shows whether the user has changed them."""
     try:
         result = store.load(folder, tensors=False)
     except InputError:
