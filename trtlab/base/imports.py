@@ -107,7 +107,8 @@ def _package(name: str) -> str:
 
 
 def _take(packages: Collection[str]) -> dict[str, ModuleType]:
-    return {name: sys.modules.pop(name) for name in _loaded() if _package(name) in packages}
+    names = [name for name in _loaded() if _package(name) in packages] if packages else []
+    return {name: sys.modules.pop(name) for name in names}
 
 
 def _attribute(module: object, name: str) -> Any:
@@ -118,7 +119,13 @@ def _attribute(module: object, name: str) -> Any:
 def _homes(module: object) -> list[Path]:
     """The folders that a top-level module or package lies in."""
     places = _attribute(module, "__path__") or [_attribute(module, "__file__")]
-    return [Path(place).parent for place in places if isinstance(place, str)]
+    return [_parent(place) for place in places if isinstance(place, str)]
+
+
+@functools.cache
+def _parent(place: str) -> Path:
+    """Kept, since every module is looked at before each call of the user's code."""
+    return Path(place).parent
 
 
 def _has_compiled_code(package: str) -> bool:

@@ -11,7 +11,6 @@ from typing import Any
 from trtlab.errors import InputError
 from trtlab.formats.json_data import read_json
 from trtlab.formats.table_text import lines_of, read_rows, whole_number
-from trtlab.formats.yaml_file import read_yaml
 
 # Where Ultralytics, Hugging Face and COCO keep them.
 _KEYS = ("names", "id2label", "categories", "classes", "class_names", "labels")
@@ -51,6 +50,8 @@ def _data_in(path: Path) -> Any:
     if suffix == ".json":
         return read_json(path)
     if suffix in (".yaml", ".yml"):
+        from trtlab.formats.yaml_file import read_yaml
+
         return read_yaml(path, as_text=True)
     return _table(path) if suffix in (".csv", ".tsv") else _text(path)
 

@@ -3,8 +3,6 @@
 import re
 from pathlib import Path
 
-import charset_normalizer
-
 from trtlab.base import limits
 from trtlab.errors import InputError
 from trtlab.formats.loaded import check_file
@@ -16,6 +14,8 @@ _WITHOUT_MARK = ["utf_16_le", "utf_16_be"]
 
 def read_text(path: Path, limit: int = limits.TEXT_FILE_BYTES) -> str:
     """The file's text, with plain line ends and without a terminal's colour codes. Raises InputError."""
+    import charset_normalizer
+
     check_file(path, limit)
     data = path.read_bytes()
     encodings = _ENCODINGS + _WITHOUT_MARK if b"\0" in data else _ENCODINGS
