@@ -15,6 +15,7 @@ from PIL import Image
 from trtlab import Case, InputError
 from trtlab.base import limits
 from trtlab.base.tensors import Spec
+from trtlab.feed.dumped import dumped_inputs
 from trtlab.feed.inputs import Samples
 from trtlab.feed.observed import Observed
 from trtlab.formats import polygraphy, tensor_file
@@ -422,3 +423,20 @@ def test_an_empty_file_is_not_taken_for_the_loss_of_every_detection(tmp_path):
     (tmp_path / "y.bin").touch()
     with pytest.raises(InputError, match="y.bin is empty"):
         Observed(case(observed=tmp_path / "y.bin"), 1, 1).read(0, {"y": Y}, {"y": None}, [Spec("y", None, [1, "n", 3])])
+
+
+@pytest.mark.parametrize("listed", [False, True])
+def test_files_that_are_named_after_the_inputs_pair_with_them_in_any_order(tmp_path, listed):
+    names = ["dog", "cat2", "cat"] if listed else ["cat", "cat2", "dog"]
+    for folder, ending in (("x", ""), ("z", "_mask"), ("y", "_out"), ("fed", "_in")):
+        (tmp_path / folder).mkdir()
+        for number, name in enumerate(names):
+            np.save(tmp_path / folder / f"{name}{ending}.npy", np.float32([number]))
+    (tmp_path / "val.txt").write_text("\n".join(f"x/{name}.npy" for name in names))
+    samples = feeds({"x": tmp_path / ("val.txt" if listed else "x"), "z": tmp_path / "z"}, Spec("x"), Spec("z"))
+    recorded = case(observed={"y": tmp_path / "y", "x": tmp_path / "fed"})
+    outputs = Observed(recorded, 1, 3, ["x"], files=samples.files)
+    for number, sample in enumerate(samples):
+        output = outputs.read(number, {"y": sample["x"]}, {"y": "float32"}).outputs["y"]
+        fed = dumped_inputs(recorded.observed, ["x"], number, 3, samples.files)["x"].array
+        assert sample["x"] == sample["z"] == output == fed == number

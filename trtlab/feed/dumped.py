@@ -8,7 +8,7 @@ from pathlib import Path
 
 from trtlab.base.parsers import Source
 from trtlab.errors import InputError
-from trtlab.feed.records import Entry, Sample, gather, spellings
+from trtlab.feed.records import Entry, Files, Sample, gather, spellings
 from trtlab.formats import trtexec
 from trtlab.formats.loaded import Loaded
 from trtlab.formats.tensor_file import TEXT_SUFFIXES
@@ -42,12 +42,14 @@ def check(sources: Sequence[Source], sample_count: int) -> None:
             raise InputError(f"{entry.origin} is empty. Save or copy it again.")
 
 
-def dumped_inputs(sources: Sequence[Source], inputs: Collection[str], index: int, count: int) -> dict[str, Loaded]:
-    """The buffers that were dumped for one of `count` samples, by input."""
+def dumped_inputs(
+    sources: Sequence[Source], inputs: Collection[str], index: int, count: int, files: Files = ()
+) -> dict[str, Loaded]:
+    """The buffers that were dumped for one of `count` samples, by input. `files` are the samples' own."""
     own, others = parted(sources, inputs)
-    samples = _beside_outputs(others, index, count)
+    samples = _beside_outputs(others, index, count, files)
     if own:
-        samples += gather(own, "input", in_series=False)[index : index + 1]
+        samples += gather(own, "input", in_series=False, files=files)[index : index + 1]
     entries: list[Entry] = []
     for sample in samples:
         with suppress(InputError):  # it holds only outputs
@@ -56,9 +58,9 @@ def dumped_inputs(sources: Sequence[Source], inputs: Collection[str], index: int
     return {known[entry.loaded.name]: entry.loaded for entry in entries if entry.loaded.name in known}
 
 
-def _beside_outputs(sources: Sequence[Source], index: int, count: int) -> list[Sample]:
+def _beside_outputs(sources: Sequence[Source], index: int, count: int, files: Files) -> list[Sample]:
     """One sample's files of outputs, which may hold inputs too, as a folder of trtexec's raw dumps does."""
     unnamed = [source for source in sources if source.name is None and not str(source).lower().endswith(TEXT_SUFFIXES)]
-    columns = [gather([source], "input", in_series=True) for source in unnamed]
+    columns = [gather([source], "input", in_series=True, files=files) for source in unnamed]
     series = [sample for column in columns for sample in column]
     return [series[index]] if len(series) == count else [column[index % len(column)] for column in columns]

@@ -16,7 +16,7 @@ from trtlab.case import Case
 from trtlab.errors import InputError
 from trtlab.feed import picture, synthetic
 from trtlab.feed.preprocess import input_samples
-from trtlab.feed.records import Entry, spellings
+from trtlab.feed.records import Entry, Files, spellings
 
 
 class Samples:
@@ -73,6 +73,11 @@ class Samples:
         return self._samples[index].path if self._case.inputs and index not in self._added else None
 
     @property
+    def files(self) -> Files:
+        """The `path` of each sample that was given."""
+        return [self.path(index) for index in range(self.given)]
+
+    @property
     def given(self) -> int:
         """How many samples there are, not counting those that `add` has added."""
         return len(self) - len(self._added)
@@ -80,7 +85,7 @@ class Samples:
     @functools.cached_property
     def are_files(self) -> bool:
         """Whether each sample has a file of its own, by whose name its label can be found."""
-        return len({self.path(index) for index in range(self.given)} - {None}) == self.given
+        return len(set(self.files) - {None}) == self.given
 
     def images_in(self, index: int) -> int:
         """How many images a sample holds. An image file that was repeated to fill a batch is one."""

@@ -11,7 +11,7 @@ from trtlab.base.tensors import Spec, Tensors, cast, is_float, shape_text
 from trtlab.case import Case
 from trtlab.errors import InputError
 from trtlab.feed import dumped, padded
-from trtlab.feed.records import IN_MEMORY, Entry, gather, spellings
+from trtlab.feed.records import IN_MEMORY, Entry, Files, gather, spellings
 from trtlab.formats.printed import slack_of_rounding
 
 # The types that raw bytes may be of, by how many bytes a value takes.
@@ -32,6 +32,7 @@ class Observed:
     """The case's `observed` files, one set for each sample.
 
     What they hold under the name of one of `inputs` is a dumped input. `formats` are trtexec's, by tensor.
+    `files` are those of the input samples, after which the observed ones may be named.
     """
 
     def __init__(
@@ -41,13 +42,14 @@ class Observed:
         sample_count: int,
         inputs: Collection[str] = (),
         formats: Mapping[str, str] | None = None,
+        files: Files = (),
     ) -> None:
         self._inputs, self._formats = set(spellings(inputs)), formats
         buffers, outputs = dumped.parted(case.observed, inputs)
         if not outputs:
             raise InputError("--observed holds only dumped inputs. Add the outputs that your deployment gave for them.")
         dumped.check(buffers, sample_count)
-        self._samples = gather(outputs, "output", in_series=output_count == 1 and sample_count > 1)
+        self._samples = gather(outputs, "output", in_series=output_count == 1 and sample_count > 1, files=files)
         if len(self._samples) != sample_count:
             raise InputError(
                 f"There are {sample_count} input samples but {len(self._samples)} observed. Give one for each input."

@@ -19,6 +19,8 @@ from trtlab.formats import folders, tensor_file
 from trtlab.formats.loaded import Loaded, Record
 
 IN_MEMORY = "The array"
+# The file of each input sample, where it has one.
+Files = Sequence[Path | None]
 
 
 @dataclass(frozen=True)
@@ -45,12 +47,18 @@ class Sample:
 
 
 def gather(
-    sources: Sequence[Source], role: str, in_series: bool, needed: Collection[str] = (), timeout: float = 600.0
+    sources: Sequence[Source],
+    role: str,
+    in_series: bool,
+    needed: Collection[str] = (),
+    timeout: float = 600.0,
+    files: Files = (),
 ) -> list[Sample]:
     """The samples that the sources hold, as inputs or as outputs, which is their `role`.
 
     With `in_series` each source holds further samples, and otherwise further tensors of the same samples.
     What an iterator gives beyond the `needed` tensors is taken as labels. It has `timeout` seconds for each sample.
+    Samples that are named after the inputs' `files` are put in the order of those.
     """
     columns = [
         _streamed(Spool.of(source.value, timeout), role, needed)
@@ -58,6 +66,7 @@ def gather(
         else _samples(source, role)
         for source in sources
     ]
+    columns = [_in_order_of(files, column) for column in columns]
     if not in_series:
         return side_by_side(columns, role, sources)
     series = [sample for column in columns for sample in column]
@@ -72,6 +81,7 @@ def side_by_side(columns: Sequence[list[Sample]], role: str, origins: Sequence[o
     if any(len(column) not in (1, len(longest)) for column in columns):
         counts = ", ".join(f"{len(column)} in {origin}" for origin, column in zip(origins, columns, strict=True))
         raise InputError(f"The {role}s hold different numbers of samples ({counts}). Give the same number of each.")
+    columns = [_in_order_of([sample.path for sample in longest], column) for column in columns]
 
     def read(index: int) -> list[Entry]:
         return [entry for column in columns for entry in column[index % len(column)].read()]
@@ -83,6 +93,23 @@ def spellings(names: Iterable[str]) -> dict[str, str]:
     """Each tensor's name, by itself and by what trtexec makes of it in the name of a dump."""
     own = {name: name for name in names}
     return {re.sub(r"[^A-Za-z0-9.-]", "_", name): name for name in own} | own
+
+
+def _in_order_of(files: Files, samples: list[Sample]) -> list[Sample]:
+    """The samples in the order of the files that they are named after, or as they are if they are not.
+
+    Sorting alone would not do: cat.png comes before cat2.png, but cat_out.npy after cat2_out.npy.
+    """
+    stems = [file.stem for file in files if file]
+    by_name = {sample.path.name: sample for sample in samples if sample.path}
+    if not 1 < len(samples) == len(files) == len(by_name) == len(set(stems)):
+        return samples
+    # Each name must be its file's with the same text before and after.
+    for name in by_name:
+        before, found, after = name.partition(stems[0])
+        if found and all(before + stem + after in by_name for stem in stems):
+            return [by_name[before + stem + after] for stem in stems]
+    return samples
 
 
 def _streamed(spool: Spool, role: str, needed: Collection[str]) -> list[Sample]:

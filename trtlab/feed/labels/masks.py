@@ -33,7 +33,7 @@ class Masks:
         if isinstance(source, Path) and source.is_dir():
             files = files_under(source, mask_file.SUFFIXES)
             # The images may lie in the same folder.
-            own = {path.resolve() for index in range(wanted.samples.given) if (path := wanted.samples.path(index))}
+            own = {path.resolve() for path in wanted.samples.files if path}
             files = [file for file in files if file.resolve() not in own]
             chosen = [files[place] for place in wanted.places(list(map(str, files)), source)]
             return cls(lambda index: (mask_file.read(chosen[index]), chosen[index]), wanted)

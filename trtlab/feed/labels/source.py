@@ -52,7 +52,7 @@ class Wanted:
         """For each sample, the place among `names` of the one that is named after its file."""
         if not self.samples.are_files:
             return [None] * self.samples.given
-        ours = [str(self.samples.path(index)) for index in range(self.samples.given)]
+        ours = [str(path) for path in self.samples.files]
         attempts = [_paired(ours, names, _stem), _paired(ours, names, _bare_stem)]
         return min(attempts, key=lambda places: places.count(None))
 
