@@ -8,11 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from graphs import normal, saved, scattering, segmenter
+from graphs import graph, normal, saved, scattering, segmenter
 from planted import found
 
 import trtlab
 from trtlab import InputError
+from trtlab.runners.tensorrt.recording import model_digest
 
 RECORDED = Path(__file__).with_name("recorded") / "scattering-kit-result.npz"
 X = normal(6, 8)
@@ -40,6 +41,11 @@ def test_a_result_of_another_model_or_input_is_refused(tmp_path):
 def test_a_result_of_another_build_is_refused(tmp_path, flags, words):
     with pytest.raises(InputError, match=words):
         trtlab.investigate(saved(scattering(), tmp_path), X, observed=RECORDED, trtexec=flags)
+
+
+def test_models_that_differ_only_in_a_constant_are_told_apart():
+    text = "(float[1] x) => (float[1] y) {{ c = Constant<value=float[1] {{{}}}>()  y = Add(x, c) }}"
+    assert model_digest(graph(text.format(1))) != model_digest(graph(text.format(2)))
 
 
 def test_a_result_that_was_copied_in_part_is_refused(tmp_path):

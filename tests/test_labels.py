@@ -332,3 +332,13 @@ def test_a_target_may_name_the_metric(tmp_path):
     assert not investigate(model, feeds, target="miou=0.99", **settings).fix.verified
     with pytest.raises(trtlab.InputError, match="needs an output that is read as boxes"):
         investigate(model, feeds, target="map=0.3")
+
+
+def test_right_outputs_that_sort_otherwise_than_their_inputs_are_no_mismatch(tmp_path):
+    model = saved(graph("(float[1,9] x) => (float[1,9] y) { y = Relu(x) }"), tmp_path)
+    for folder in ("inputs", "outputs"):
+        (tmp_path / folder).mkdir()
+    for seed, name in enumerate(["cat", "cat2"]):
+        np.save(tmp_path / f"inputs/{name}.npy", normal(1, 9, seed=seed))
+        np.save(tmp_path / f"outputs/{name}_out.npy", normal(1, 9, seed=seed).clip(0))
+    assert judged(model, tmp_path / "inputs", observed=tmp_path / "outputs").verdict == "match"

@@ -13,7 +13,7 @@ def may_be_doubted(subject: Subject, run: Run) -> bool:
         return False
     samples, trial = subject.samples, run.trial
     names = trial.feeds.keys() - trial.outputs.keys()
-    is_dumped = dumped_inputs(subject.case.observed, names, trial.sample, len(samples))
+    is_dumped = dumped_inputs(subject.case.observed, names, trial.sample, len(samples), samples.files)
     may_have_other_input = is_dumped or not samples.exact or samples.from_images
     may_be_uncopied = not all(array.any() for array in trial.outputs.values())
     return bool(may_have_other_input or may_be_uncopied or (subject.calibration and subject.lack_of_reference))

@@ -96,8 +96,9 @@ def _ort_backend(subject: Subject) -> Backend:
 
 
 def _observed_backend(subject: Subject) -> Backend:
-    counts = len(subject.graph.graph.outputs), len(subject.samples)
-    observed = Observed(subject.case, *counts, subject.samples.first.keys(), subject.flags.io_formats)
+    samples = subject.samples
+    counts = len(subject.graph.graph.outputs), len(samples)
+    observed = Observed(subject.case, *counts, samples.first.keys(), subject.flags.io_formats, samples.files)
 
     def compute(index: int, feeds: Tensors, band: Band) -> Recorded:
         lists = [spec for spec in walk.output_specs(subject.graph) if spec.name in band.facts.listed]

@@ -44,7 +44,7 @@ def dumps_of(evidence: Evidence) -> dict[str, Loaded]:
     """The sample's dumped inputs."""
     subject, trial = evidence.subject, evidence.trial
     names = trial.feeds.keys() - trial.outputs.keys()
-    return dumped_inputs(subject.case.observed, names, trial.sample, len(subject.samples))
+    return dumped_inputs(subject.case.observed, names, trial.sample, len(subject.samples), subject.samples.files)
 
 
 def is_right(evidence: Evidence, dumps: Mapping[str, Loaded]) -> bool:

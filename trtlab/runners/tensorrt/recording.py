@@ -29,6 +29,9 @@ def model_digest(model: ir.Model) -> str:
             if isinstance(item.value, int | float | str | tuple)
         }
         digest.update(repr([node.op_type, wiring, sorted(plain.items())]).encode())
+        for item in node.attributes.values():
+            if item.type.name == "TENSOR":  # a Constant's weights
+                digest.update(item.value.tobytes())
     for _, value in sorted(model.graph.initializers.items()):
         digest.update(value.const_value.tobytes() if value.const_value is not None else b"")
     return digest.hexdigest()
