@@ -51,6 +51,9 @@ def written(path, text, encoding="utf-8"):
         ("a.txt", "10.png sea lion\n1.png mésange\n2.png cat\n", "utf-8"),
         ("a.txt", "2.000000000000000000e+00\n0.000000000000000000e+00\n1.000000000000000000e+00\n", "utf-8"),
         ("a.csv", ",label\n0,2\n1,0\n2,1\n", "utf-8"),
+        ("a.csv", '"label"\n"2"\n"0"\n"1"\n', "utf-8"),
+        ("a.csv", "me\u0301sange\ncat\nsea lion\n", "utf-8"),
+        ("a.csv", "10.png 1\n1.png 2\n2.png 0\n", "utf-8"),
         ("a.csv", "2E+00,0,1\n", "utf-8"),
         ("a.json", '{"10.png": 1, "1.png": 2, "2.png": 0}', "utf-8"),
         ("a.json", '[{"f": "10.png", "label": 1}, {"f": "1.png", "label": 2}, {"f": "2.png", "label": 0}]', "utf-8"),
@@ -88,6 +91,10 @@ def test_folders_give_their_number_their_name_or_their_order(tmp_path, folders, 
     assert [*truth(0), *truth(1)] == numbers
 
 
+def test_a_files_accents_may_be_stored_either_way(tmp_path):
+    assert wanted(tmp_path, ["e\u0301te\u0301.png"]).paired(["other.png", "été.png"]) == [1]
+
+
 def with_palette(mask, colours):
     image = Image.fromarray(mask)
     image.putpalette(colours)
@@ -97,6 +104,7 @@ def with_palette(mask, colours):
 MASK_FORMS = {
     "a.png": Image.fromarray(MASK),
     "a_mask.png": with_palette(MASK, [0, 0, 0, 128, 0, 0, 0, 128, 0]),
+    "a_gt.png": with_palette(MASK, [0, 0, 0, 255, 255, 255, 128, 128, 128, 128, 0, 0]),
     "A.png": with_palette(2 - MASK, [2, 2, 2, 1, 1, 1, 0, 0, 0]),
     "a.bmp": Image.fromarray(MASK).convert("RGB"),
     "label_a.tif": Image.fromarray(MASK.astype(np.uint16)),
@@ -185,15 +193,33 @@ def test_yolos_text_is_read_or_refused(tmp_path, text, read):
         ("a.csv", "name,r,g,b\ncat,0,0,0\nsea lion,1,9,9\nmésange,2,3,3"),
         ("a.csv", ",0\n0,cat\n1,sea lion\n2,mésange"),
         ("a.csv", "cat\nsea lion\nmésange"),
+        ("a.csv", "class name\ncat\nsea lion\nmésange"),
         ("data.yaml", "nc: 3\nnames:\n  0: cat\n  1: sea lion\n  2: mésange"),
         ("data.yaml", "names: [cat, sea lion, mésange]"),
         ("config.json", json.dumps({"id2label": NAMES, "layers": 3})),
+        ("a.json", json.dumps([{"name": name} for name in NAMES.values()])),
         ("a.json", json.dumps({name: number for number, name in NAMES.items()})),
         ("a.json", json.dumps({number: ["n01", name] for number, name in NAMES.items()})),
     ],
 )
 def test_class_names_are_read_in_any_form(tmp_path, name, text):
     assert class_names(str(written(tmp_path / name, text))) == NAMES
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "names"),
+    [("data.yaml", "names: [off, no, null, 1.10]", ["off", "no", "null", "1.10"]), ("a.txt", "0 person\n", ["person"])],
+)
+def test_class_names_stay_as_they_are_spelt(tmp_path, name, text, names):
+    assert class_names(str(written(tmp_path / name, text))) == dict(enumerate(names))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [("id,name\n0,cat\n1,", "no name for class 1"), ("0,cat\n0,dog", "names class 0 twice")]
+)
+def test_a_gap_or_a_repeat_among_class_names_is_named(tmp_path, text, message):
+    with pytest.raises(trtlab.InputError, match=message):
+        class_names(str(written(tmp_path / "a.csv", text)))
 
 
 def test_names_that_begin_with_numbers_stay_whole_and_a_missing_one_is_refused(tmp_path):
@@ -306,3 +332,13 @@ def test_a_target_may_name_the_metric(tmp_path):
     assert not investigate(model, feeds, target="miou=0.99", **settings).fix.verified
     with pytest.raises(trtlab.InputError, match="needs an output that is read as boxes"):
         investigate(model, feeds, target="map=0.3")
+
+
+def test_right_outputs_that_sort_otherwise_than_their_inputs_are_no_mismatch(tmp_path):
+    model = saved(graph("(float[1,9] x) => (float[1,9] y) { y = Relu(x) }"), tmp_path)
+    for folder in ("inputs", "outputs"):
+        (tmp_path / folder).mkdir()
+    for seed, name in enumerate(["cat", "cat2"]):
+        np.save(tmp_path / f"inputs/{name}.npy", normal(1, 9, seed=seed))
+        np.save(tmp_path / f"outputs/{name}_out.npy", normal(1, 9, seed=seed).clip(0))
+    assert judged(model, tmp_path / "inputs", observed=tmp_path / "outputs").verdict == "match"

@@ -16,11 +16,12 @@ from trtlab.formats import mask_file
 
 # As in Pascal VOC and Cityscapes, pixels of this value do not count.
 _WHITE = 255
+# How many masks are looked through for a value other than black and white.
 _SEARCHED = 200
 
 
 class Masks:
-    """Pixels that do not count come as -1."""
+    """The samples' true masks. Pixels that do not count come as -1."""
 
     def __init__(self, read: Callable[[int], tuple[np.ndarray, object]], wanted: Wanted) -> None:
         """`read` gives a sample's masks as they were saved, and what to call them in a message."""
@@ -32,7 +33,7 @@ class Masks:
         if isinstance(source, Path) and source.is_dir():
             files = files_under(source, mask_file.SUFFIXES)
             # The images may lie in the same folder.
-            own = {path.resolve() for index in range(wanted.samples.given) if (path := wanted.samples.path(index))}
+            own = {path.resolve() for path in wanted.samples.files if path}
             files = [file for file in files if file.resolve() not in own]
             chosen = [files[place] for place in wanted.places(list(map(str, files)), source)]
             return cls(lambda index: (mask_file.read(chosen[index]), chosen[index]), wanted)
