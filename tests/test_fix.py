@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from graphs import graph, normal, overflowing, saved, segmenter
-from planted import Plant, PlantedRunner, investigate
+from planted import Plant, PlantedRunner, WeaklyTyped, compute, investigate
 
 from trtlab.formats.onnx_model import read_model
 from trtlab.runners.cpu.ort import Session
@@ -113,3 +113,49 @@ def test_onnx_runtimes_guilty_pass_is_named_and_switched_off(tmp_path):
         pytest.skip("this ONNX Runtime no longer fuses the look-alike")
     assert (result.stage, result.cause.id) == ("onnxruntime", "ort-optimizer") and "LayerNorm" in result.cause.summary
     assert result.fix.verified and (result.reproducer.addressee, result.reproducer.confirmed) == ("ONNX Runtime", True)
+
+
+@pytest.mark.parametrize(("size", "target"), [(3e-4, None), (0.5, "max-error=100")], ids=["in the band", "on target"])
+def test_a_check_that_the_faulty_engine_passes_too_verifies_nothing(tmp_path, size, target):
+    def fix(middle):
+        path, runner = saved(segmenter(middle=f"{middle}(r)"), tmp_path), PlantedRunner(Plant(middle, size=size))
+        return investigate(path, X, runner, fix=True, precision="fp16", target=target).fix
+
+    assert not fix("Erf").verified
+    assert (cured := fix("Softsign")).verified and "function body" in cured.summary
+
+
+def test_a_tensorrt_without_the_fault_verifies_no_cure_for_recorded_outputs(tmp_path):
+    pool = "AveragePool<kernel_shape=[3,3], strides=[2,2], ceil_mode=1>"
+    model = graph(f"(float[1,3,16,16] x) => (float[1,3,8,8] y) {{ y = {pool}(x) }}")
+    recorded = compute(model, [Plant("AveragePool", "overhang")], {"x": X}, False)
+    fix = investigate(saved(model, tmp_path), X, observed=recorded, fix=True).fix
+    assert "ceil_mode" in fix.summary and not fix.verified and "does not have the fault" in fix.checks[-1]
+
+
+def test_a_build_that_is_right_by_luck_verifies_nothing(tmp_path):
+    class Fickle(WeaklyTyped):
+        """The first build gets a wrong kernel, and so does every second one that times its kernels anew."""
+
+        def build(self, model, options):
+            timed = sum(not earlier.reuses_timings for _, earlier in self.asked)
+            self.plants = [Plant("Erf")] if not self.asked or (not options.reuses_timings and timed % 2) else []
+            return super().build(model, options)
+
+    model = graph("(float[8] x) => (float[8] y) { y = Erf(x) }", 17)
+    result = investigate(saved(model, tmp_path), normal(8), Fickle(), fix=True)
+    assert result.cause.id == "nondeterminism" and not result.fix.verified
+    assert any("only some builds" in line for line in result.fix.tried)
+
+
+def test_copies_of_a_small_input_do_not_count_as_new_inputs(tmp_path):
+    model = graph("(float[8] x) => (float[8] y) { y = Softsign(x) }")
+    fix = investigate(saved(model, tmp_path), normal(8), PlantedRunner(Plant("Softsign")), fix=True).fix
+    assert fix.checks[-1] == "The rebuilt engine is inside the band on the given input."
+
+
+@pytest.mark.parametrize("precision", [None, "fp16"])
+def test_no_cure_is_sought_for_a_graph_that_the_cpu_cannot_compute(tmp_path, precision):
+    path = saved(graph("(float[8] x) => (float[8] y) { t = Tanh(x)  y = custom.Thing(t) }"), tmp_path)
+    fix = investigate(path, normal(8), PlantedRunner(Plant("Thing", "unsupported")), fix=True, precision=precision).fix
+    assert not fix.verified and "Give the PyTorch model" in fix.summary

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,6 +18,7 @@ from trtlab.judge.quantization import Quantization
 from trtlab.judge.subject import Subject
 from trtlab.result import Stage
 from trtlab.runners.contract import BuildOptions, Engine
+from trtlab.tasks import target
 
 FIXED_MODEL, FIXED_CACHE = "fixed.onnx", "fixed.cache"
 
@@ -25,13 +28,14 @@ class Candidate:
     """A change that might cure it."""
 
     summary: str
-    # Each is None where it stays as it was.
+    # The graph to build, and the builder's options. None keeps the present one.
     graph: ir.Model | None = None
     options: BuildOptions | None = None
     # Arguments for an ONNX Runtime session.
     session: dict[str, Any] = field(default_factory=dict)
-    # What it has to equal, where that is not the model as given.
+    # The graph that gives the right outputs for it, where that is not the model as given.
     reference: ir.Model | None = None
+    # For the user: the settings to change, the same change in PyTorch, and the nodes that stay in float.
     settings: dict[str, Any] = field(default_factory=dict)
     pytorch: str | None = None
     fp32_nodes: list[str] = field(default_factory=list)
@@ -41,7 +45,7 @@ class Candidate:
     trtexec: str | None = None
     # The text of a calibration cache that is part of it.
     cache: str | None = None
-    # What an INT8 engine should then give.
+    # Emulates the changed INT8 engine on the CPU.
     emulation: Callable[[Tensors], Tensors] | None = None
 
 
@@ -58,6 +62,8 @@ class Problem:
     tried: list[str] = field(default_factory=list)
     builds: int = 0
     quantization: Quantization | None = None
+    # Only the user's own engine has the fault. A fresh one is right with any change, so building one proves nothing.
+    is_elsewhere: bool = False
 
     @property
     def subject(self) -> Subject:
@@ -85,10 +91,34 @@ class Problem:
     @property
     def live(self) -> bool:
         """Whether a candidate can be tried in a real engine."""
-        return self.build.runner.can_run and self._is_own_kind
+        return self.build.runner.can_run and self._is_own_kind and not self.is_elsewhere
+
+    @functools.cached_property
+    def misses_target(self) -> bool:
+        """Whether the user has set a target, and the unchanged run is not seen to reach it."""
+        if not (goal := self.subject.case.target):
+            return False
+        dataset, run = self.subject.dataset, self.evidence.run
+        if dataset.has_target:
+            scores = self.evidence.chain.findings.scores
+            return not scores or scores.values.get(run.backend.id, -math.inf) < float(goal.partition("=")[2])
+        if not (outputs := run.trial.outputs):
+            return True
+        expected = run.trial.band.expected
+        return bool(expected.keys() - outputs.keys()) or not target.meets(goal, outputs, expected, dataset.reading)
+
+    @property
+    def goal(self) -> str | None:
+        """The user's target, if that decides what is a cure. One that the faulty engine meets too cannot."""
+        is_fault = self.evidence.run.broken and self.cause != "calibration"
+        return None if is_fault and not self.misses_target else self.subject.case.target
+
+    def has_builds_beyond(self, reserve: int) -> bool:
+        """Whether more than `reserve` builds of the budget are left."""
+        return self.builds < self.subject.case.budget - reserve
 
     def engine_of(self, model: ir.Model, options: BuildOptions) -> Engine:
-        """Builds within the budget. Raises BudgetSpent."""
+        """Builds an engine, and counts it against the budget. Raises BudgetSpent."""
         if self.builds >= self.subject.case.budget:
             raise BudgetSpent
         self.builds += 1

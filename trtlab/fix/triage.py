@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +12,11 @@ from trtlab.graph.hazards import hazards_in
 from trtlab.judge.quantization import ByPairs, ByScales, Quantization
 from trtlab.judge.verdict import Ruling
 from trtlab.result import Fix
-from trtlab.tasks import target
+
+_NO_REFERENCE = (
+    "No cure was sought, since the CPU cannot compute this graph and so cannot check a change to it. "
+    "Give the PyTorch model, which then serves as the reference."
+)
 
 
 def treat(
@@ -23,7 +26,11 @@ def treat(
     if ruling.cause and ruling.stage in ("caller", "engine-file"):
         return Cure(_left_to_the_user(ruling.stage == "engine-file" and ruling.cause.proof == "cured"))
     problem = _problem(Problem(evidence, diagnosis, "tensorrt", None, [], quantization=quantization), ruling)
-    return cure(problem, folder) if problem else Cure()
+    if problem is None:
+        return Cure()
+    if evidence.subject.lack_of_reference and not evidence.subject.torch:
+        return Cure(Fix(_NO_REFERENCE, False))
+    return cure(problem, folder)
 
 
 def _left_to_the_user(rebuilding_cures: bool) -> Fix:
@@ -34,26 +41,19 @@ def _left_to_the_user(rebuilding_cures: bool) -> Fix:
 
 
 def _problem(blank: Problem, ruling: Ruling) -> Problem | None:
+    """`blank` with what there is to cure filled in, or None if there is nothing."""
     if ruling.verdict in ("mismatch", "failure"):
-        culprits = [culprit.node for culprit in ruling.culprits]
-        return replace(blank, stage=ruling.stage, cause=ruling.cause.id if ruling.cause else None, culprits=culprits)
+        cause, culprits = ruling.cause.id if ruling.cause else None, [culprit.node for culprit in ruling.culprits]
+        # Had a fresh engine been wrong, it would come first in the chain. New scales are checked by emulation too.
+        is_elsewhere = blank.evidence.run.backend.kind in ("observed", "engine-file") and cause != "calibration"
+        return replace(blank, stage=ruling.stage, cause=cause, culprits=culprits, is_elsewhere=is_elsewhere)
     if isinstance(blank.quantization, ByScales) and not blank.quantization.is_sound:
         return replace(blank, cause="calibration")
     if isinstance(blank.quantization, ByPairs):
         if not blank.quantization.meets_target():
             return replace(blank, cause="quantization")
-    elif _misses_target(blank.evidence):
+    elif blank.misses_target:
         return replace(blank, cause="rounding")
     if ruling.verdict == "incomplete" and (hazards := hazards_in(blank.subject.graph)):
         return replace(blank, cause="operator", culprits=[hazard.node for hazard in hazards])
     return None
-
-
-def _misses_target(evidence: Evidence) -> bool:
-    if not (goal := evidence.subject.case.target):
-        return False
-    dataset, trial = evidence.subject.dataset, evidence.trial
-    if dataset.has_target:
-        scores = evidence.chain.findings.scores
-        return not scores or scores.values.get(evidence.run.backend.id, -math.inf) < float(goal.partition("=")[2])
-    return not (trial.outputs and target.meets(goal, trial.outputs, trial.band.expected, dataset.reading))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import onnx_ir as ir
 
 from trtlab.base.numerics import ON_CPU
-from trtlab.base.tensors import Tensors
+from trtlab.base.tensors import Tensors, digest_of
 from trtlab.compare.band import Band
 from trtlab.compare.emulation import GraphEmulation, GraphFacts
 from trtlab.errors import InputError, NoReference
@@ -23,7 +23,14 @@ from trtlab.runners.cpu.reference import Interpreter
 from trtlab.tasks import target
 
 _UNSEEN, _UNSEEN_SEED = 3, 7
+# Further builds that have to be right, where the builder's choice of kernels decides whether the fault shows.
+_REBUILDS = 2
 _NO_ENGINE = "No engine was run, since no GPU with your TensorRT is at hand."
+_GET_A_GPU = f"{_NO_ENGINE} Run --fix again on one, or reach it with --via."
+_NOT_HERE = (
+    "The TensorRT here does not have the fault, so it cannot show that this cures it. "
+    "Run --fix again where your engine was built, or reach that machine with --via."
+)
 
 
 class Rejected(Exception):
@@ -35,16 +42,16 @@ class Verification:
     """The checks that a candidate passed."""
 
     checks: list[str] = field(default_factory=list)
-    # On the input that the report shows, and from where.
+    # What the candidate gives on the input that the report shows, and where that ran.
     outputs: Tensors = field(default_factory=dict)
     label: str = ""
     latency_ms: float | None = None
-    # Whether those are all that it takes.
+    # False where a check that is needed could not be made.
     verified: bool = True
 
 
 def verify(problem: Problem, candidate: Candidate) -> Verification:
-    """Raises Rejected with the check that failed."""
+    """Makes every check that is possible here. Raises Rejected with the first that fails."""
     try:
         passed = _check(problem, candidate, _Inputs(problem, candidate.static))
     except EngineFailure as failure:
@@ -55,9 +62,8 @@ def verify(problem: Problem, candidate: Candidate) -> Verification:
         return passed
     if problem.stage in ("pytorch", "export", "onnxruntime"):
         return replace(passed, checks=[*passed.checks, _NO_ENGINE])
-    return replace(
-        passed, checks=[*passed.checks, f"{_NO_ENGINE} Run --fix again on one, or reach it with --via."], verified=False
-    )
+    lack = _NOT_HERE if problem.is_elsewhere and problem.evidence.build.runner.can_run else _GET_A_GPU
+    return replace(passed, checks=[*passed.checks, lack], verified=False)
 
 
 def _check(problem: Problem, candidate: Candidate, inputs: _Inputs) -> Verification:
@@ -84,11 +90,18 @@ class _Inputs:
 
     def __init__(self, problem: Problem, static: bool) -> None:
         self._problem, self._static = problem, static
-        self._unseen = [feeds for feeds in relatives(problem.feeds, _UNSEEN, _UNSEEN_SEED) if self._is_valid(feeds)]
-        self.words = (
-            f"the given input{'s' if len(problem.subject.samples) > 1 else ''} "
-            f"and {len(self._unseen)} that the search did not use"
-        )
+        # Small and constant tensors have no relatives, and come back as they are.
+        made = {digest_of(feeds): feeds for feeds in relatives(problem.feeds, _UNSEEN, _UNSEEN_SEED)}
+        made.pop(digest_of(problem.feeds), None)
+        self._unseen = list(filter(self._is_valid, made.values()))
+
+    @property
+    def words(self) -> str:
+        """Which inputs these are, for a sentence."""
+        given = "the given input"
+        if len(self._problem.subject.samples) > 1:
+            given = "the given inputs of this shape" if self._static else "the given inputs"
+        return f"{given} and {len(self._unseen)} that the search did not use" if self._unseen else given
 
     def __iter__(self) -> Iterator[Tensors]:
         first, subject = self._problem.feeds, self._problem.subject
@@ -102,9 +115,9 @@ class _Inputs:
     def _is_valid(self, feeds: Tensors) -> bool:
         subject = self._problem.subject
         with suppress(InputError):
-            return bool(
-                subject.torch.model.run(feeds) if subject.torch else subject.band(feeds, subject.native).expected
-            )
+            if subject.torch:
+                return bool(subject.torch.model.run(feeds))
+            return bool(subject.band(feeds, subject.native).expected)
         return False
 
 
@@ -137,27 +150,53 @@ def _check_equal(problem: Problem, graph: ir.Model, inputs: _Inputs) -> Verifica
 def _check_engine(
     problem: Problem, graph: ir.Model, reference: ir.Model, options: BuildOptions, inputs: _Inputs
 ) -> Verification:
-    goal, facts = problem.subject.case.target, GraphFacts.of(graph, options.numerics, reference)
-    where = "the given samples" if problem.subject.dataset.has_target else inputs.words
+    goal, facts = problem.goal, GraphFacts.of(graph, options.numerics, reference)
+    where = "the given samples" if goal and problem.subject.dataset.has_target else inputs.words
     with closing(problem.engine_of(graph, options)) as engine:
         if not holds(problem, facts, engine.run, inputs):
             raise Rejected("the engine misses the target" if goal else "the engine is still wrong")
         outputs, latency = engine.run(problem.feeds), engine.latency_ms(problem.feeds)
-        scores = _of_quantized(problem, engine)
-    checks = [f"The rebuilt engine {f'meets {goal}' if goal else 'is inside the band'} on {where}.", *scores]
-    strict = problem.evidence.strict
-    if strict and strict.state == "outside" and options.numerics.tf32 and facts.precision == "fp32":
-        # TF32's wide band could hide what is left of the fault.
-        band = problem.subject.band_of(facts, problem.feeds, options.numerics.without_tf32())
-        with closing(problem.engine_of(graph, options.without_tf32())) as engine:
-            if not band.judge(engine.run(problem.feeds)).inside:
-                raise Rejected("without TF32 the engine is still wrong")
-        checks.append("Without TF32 it is inside FP32's much narrower band.")
+        checks = [f"The rebuilt engine {f'meets {goal}' if goal else 'is inside the band'} on {where}."]
+        checks += _describe_int8(problem, engine)
+    checks += _check_without_rounding(problem, graph, facts, options)
+    checks += _check_rebuilds(problem, graph, facts, options)
     return Verification(checks, outputs, f"{problem.build.label}, fixed", latency)
 
 
-def _of_quantized(problem: Problem, engine: Engine) -> list[str]:
-    """The builder may have kept the engine in float, which would cure anything."""
+def _check_without_rounding(problem: Problem, graph: ir.Model, facts: GraphFacts, options: BuildOptions) -> list[str]:
+    """A wide band could hide what is left of a fault that showed in plain FP32."""
+    strict = problem.evidence.strict
+    if not strict or strict.state != "outside":
+        return []
+    is_narrow = facts.precision != "fp32" or options.numerics.int8
+    if is_narrow and strict is problem.evidence.run:
+        options, how = options.plain(), "Built in plain FP32"
+        graph = converted(graph, options.numerics)
+        facts = GraphFacts(graph)
+    elif options.numerics.tf32 and facts.precision == "fp32":
+        options, how = options.without_tf32(), "Without TF32"
+    else:
+        return []
+    band = problem.subject.band_of(facts, problem.feeds, options.numerics)
+    with closing(problem.engine_of(graph, options)) as engine:
+        if not band.judge(engine.run(problem.feeds)).inside:
+            raise Rejected("in plain FP32 the engine is still wrong")
+    return [f"{how} it is inside FP32's much narrower band."]
+
+
+def _check_rebuilds(problem: Problem, graph: ir.Model, facts: GraphFacts, options: BuildOptions) -> list[str]:
+    """Where some builds of the unchanged model are right too, one right build may be luck."""
+    if problem.cause != "nondeterminism" or not problem.build.traits.times_kernels:
+        return []
+    for _ in range(_REBUILDS):
+        with closing(problem.engine_of(graph, options.timed_anew())) as engine:
+            if not holds(problem, facts, engine.run, [problem.feeds]):
+                raise Rejected("only some builds of it are right")
+    return [f"{_REBUILDS} more builds, which chose their kernels anew, are right too."]
+
+
+def _describe_int8(problem: Problem, engine: Engine) -> list[str]:
+    """Its score, and how much of it is in INT8: the builder may have kept it in float, which would cure anything."""
     if problem.quantization is None:
         return []
     formats = [layer.precision for layer in engine.summary.layers if layer.precision]
@@ -166,15 +205,15 @@ def _of_quantized(problem: Problem, engine: Engine) -> list[str]:
 
 
 def holds(problem: Problem, facts: GraphFacts, run: dataset.Run, inputs: Iterable[Tensors]) -> bool:
-    """Whether a changed model is right on `inputs` or, where the target names the metric, reaches that."""
-    if problem.subject.dataset.has_target:
-        return dataset.reaches(problem.quantization.yardstick.subject if problem.quantization else problem.subject, run)
-    return all(is_right(problem, facts, feeds, run(feeds)) for feeds in inputs)
+    """Whether a changed model meets the user's target or, with none, is inside its band on all of `inputs`."""
+    subject, goal = problem.subject, problem.goal
+    if goal and subject.dataset.has_target:
+        return dataset.reaches(problem.quantization.yardstick.subject if problem.quantization else subject, run)
 
+    def is_right(feeds: Tensors) -> bool:
+        outputs, band = run(feeds), subject.band_of(facts, feeds, problem.build.numerics)
+        if goal:
+            return target.meets(goal, outputs, band.expected, subject.dataset.reading)
+        return band.judge(outputs).inside
 
-def is_right(problem: Problem, facts: GraphFacts, feeds: Tensors, outputs: Tensors) -> bool:
-    """Whether a changed model's outputs meet the user's target or, with none, lie inside that model's band."""
-    case, band = problem.subject.case, problem.subject.band_of(facts, feeds, problem.build.numerics)
-    if case.target:
-        return target.meets(case.target, outputs, band.expected, problem.subject.dataset.reading)
-    return band.judge(outputs).inside
+    return all(map(is_right, inputs))

@@ -18,7 +18,8 @@ def propose(problem: Problem) -> Iterator[Candidate]:
     torch_side = problem.subject.torch
     if torch_side is None or problem.stage not in ("pytorch", "export"):
         return
-    if problem.cause == "train-mode":
+    # Only a model that could be switched to eval mode was exported so. A traced one keeps its training.
+    if problem.cause == "train-mode" and problem.evidence.run.backend.kind == "torch-train":
         yield Candidate(
             "Put the model in eval mode before exporting.", torch_side.exported.model, pytorch="model.eval()"
         )
