@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
-from trtlab.base.tensors import Tensors, cast, finite, is_float
+from trtlab.base.tensors import cast, finite, is_float
 from trtlab.compare import dither
 from trtlab.compare.measure import deviation, relative_norm
 from trtlab.diagnose.parting import Parting
@@ -25,11 +25,17 @@ _SHOWN_VALUES = 8
 _LISTED_OPS = 6
 # A sound quantiser loses less than this share of a tensor.
 _QUANTIZER_LOSS = 0.05
+# FP16 loses digits below the first, and converters clamp values above the second, to 10,000 or to 65,504.
+_FP16_TINY, _FP16_HUGE = 2.0**-14, 9000
+_FIND = "Find the step that sets it, or build from the source."
 
 
 @dataclass(frozen=True)
 class Change:
-    """`words` name operators and no tensor. `nodes` are the deployed graph's, and `lost` the source's."""
+    """What differs between the two graphs.
+
+    `words` name operators and never a tensor. `nodes` are the deployed graph's, and `lost` the source's.
+    """
 
     cause: str
     words: str
@@ -42,25 +48,32 @@ class Change:
     is_guess: bool = False
 
 
+class _Precision(NamedTuple):
+    """The error that a constant may have from the way it is stored."""
+
+    relative: float
+    absolute: float
+
+
 @dataclass(frozen=True)
 class _Step:
-    """A node with all that it was told: its attributes, also those left to their default, and its constants."""
+    """A node with its attributes, also those left to their default, and its constant operands by position."""
 
     node: ir.Node
     attributes: dict[str, Any]
     constants: dict[int, np.ndarray]
-    # How far each constant may lie from the source's, given how it is stored.
-    play: dict[int, Any]
+    precision: dict[int, _Precision]
 
 
 def change_at(parting: Parting, source: Side, deployed: Side, private: bool = False) -> Change:
-    """Nodes that both graphs have there are set aside, and the rest are compared. `private` hides constants."""
+    """Describes the change at `parting`, from the nodes there that only one graph has. `private` hides constants."""
     ours, theirs = _steps(source, parting.source), _steps(deployed, parting.deployed)
     lost, added, coarse = list(ours), [], []
     for step in theirs:
         if same := next((own for own in lost if _are_same(own, step)), None):
             lost = [own for own in lost if own is not same]
-            coarse += [step.node] if _is_coarse(same, step) else []
+            if _is_coarse(same, step):
+                coarse.append(step.node)
         else:
             added.append(step)
     one_for_one = [step.node.op_type for step in lost] == [step.node.op_type for step in added]
@@ -78,6 +91,7 @@ def change_at(parting: Parting, source: Side, deployed: Side, private: bool = Fa
 
 
 def _rewritten(old: list[ir.Node], new: list[ir.Node], around: list[ir.Node]) -> Change:
+    """The source's `old` nodes gave way to `new` ones. Either list may be empty, and `around` then says where."""
     advice = "Convert again without that rewrite, or build from the source."
     if old and new:
         words = f"A simplifier or an edit replaced the source's {_ops(old)} by {_ops(new)}, which gives other values."
@@ -91,44 +105,51 @@ def _rewritten(old: list[ir.Node], new: list[ir.Node], around: list[ir.Node]) ->
 
 
 def _altered(own: _Step, other: _Step, private: bool) -> Change:
-    """The same operator, told something else."""
+    """The same operator in both graphs, with other constants or attributes."""
     op, nodes = other.node.op_type, [other.node]
-    for position in _unequal(own, other):
-        before, after = own.constants[position], other.constants[position]
-        stored, what = other.node.inputs[position], f"{op}'s {_operand_name(other.node, position)}"
-        if before.shape == after.shape and stored is not None and _was_narrowed(stored):
-            off = deviation(after, before) > _allowed(before, other.play[position])
-            size = np.abs(before[off])
-            if np.all((size < 2.0**-14) | (size > 9000)):
-                worst = np.argmax(np.abs(np.log(size + 1e-45)))
-                words = f"An FP16 converter turned {before[off][worst]:.3g} in {what} into {after[off][worst]:.3g}."
-                return Change("graph-rewrite", words, f"Keep that {op} in FP32, by the converter's block list.", nodes)
-        if max(before.size, after.size) <= _SHOWN_VALUES and not (private or _is_weight(own.node)):
-            words = f"{what} is {_text(after)} in the deployed graph, and {_text(before)} in its source."
-            return Change("graph-rewrite", words, "Find the step that sets it, or build from the source.", nodes)
-        if _is_rescaled(before, after):
-            words = f"Each channel of {what} is scaled, as if another epsilon or variance was folded into it."
-            return Change("graph-rewrite", words, "Convert again from the present model, without folding.", nodes)
-        how = f"off by {_loss(after, before):.2g} of its size" if before.shape == after.shape else "of another shape"
-        words = f"The deployed graph has other weights than its source: {what} is {how}."
-        return Change("graph-rewrite", words, "If it is from another checkpoint, convert the present one.", nodes)
+    if unequal := _unequal(own, other):
+        return Change("graph-rewrite", *_other_constant(own, other, unequal[0], private), nodes)
     names = [
         name for name in own.attributes | other.attributes if own.attributes.get(name) != other.attributes.get(name)
     ]
-    if not names:
-        return _rewritten([own.node], nodes, nodes)
-    sides = [", ".join(f"{name}={step.attributes.get(name, 'none')}" for name in names) for step in (other, own)]
-    words = f"{op} has {sides[0]} in the deployed graph, and {sides[1]} in its source."
-    return Change("graph-rewrite", words, "Find the step that sets it, or build from the source.", nodes)
+    if names:
+        new, old = (", ".join(f"{name}={step.attributes.get(name, 'none')}" for name in names) for step in (other, own))
+        return Change("graph-rewrite", f"{op} has {new} in the deployed graph, and {old} in its source.", _FIND, nodes)
+    if lone := sorted(own.constants.keys() ^ other.constants.keys()):
+        side = "the source" if lone[0] in own.constants else "the deployed graph"
+        what = _operand_name(other.node, lone[0]).replace("constant", "operand")
+        return Change("graph-rewrite", f"{op} has a constant {what} only in {side}.", _FIND, nodes)
+    return _rewritten([own.node], nodes, nodes)
+
+
+def _other_constant(own: _Step, other: _Step, position: int, private: bool) -> tuple[str, str]:
+    """How the constant at `position` differs, and the advice for that."""
+    op, before, after = other.node.op_type, own.constants[position], other.constants[position]
+    stored, what = other.node.inputs[position], f"{op}'s {_operand_name(other.node, position)}"
+    if before.shape == after.shape and stored is not None and _was_narrowed(stored):
+        off = deviation(after, before) > _allowed(before, other.precision[position])
+        old, new = np.abs(before[off]), np.abs(after[off])
+        # A converter changes only values at the ends of FP16's range, and leaves them at the same end.
+        if np.all((np.maximum(old, new) < _FP16_TINY) | (np.minimum(old, new) > _FP16_HUGE)):
+            worst = np.argmax(np.abs(np.log(old + 1e-45)))
+            words = f"An FP16 converter turned {before[off][worst]:.3g} in {what} into {after[off][worst]:.3g}."
+            return words, f"Keep that {op} in FP32, by the converter's block list."
+    if max(before.size, after.size) <= _SHOWN_VALUES and not (private or _has_weights(own.node)):
+        return f"{what} is {_text(after)} in the deployed graph, and {_text(before)} in its source.", _FIND
+    if _is_rescaled(before, after):
+        words = f"Each channel of {what} is scaled, as if another epsilon or variance was folded into it."
+        return words, "Convert again from the present model, without folding."
+    how = f"off by {_loss(after, before):.2g} of its size" if before.shape == after.shape else "of another shape"
+    words = f"The deployed graph has other weights than its source: {what} is {how}."
+    return words, "If it is from another checkpoint, convert the present one."
 
 
 def _by_quantizer(parting: Parting, deployed: Side, coarse: list[ir.Node], is_alone: bool) -> Change | None:
     """The pair that loses most of its tensor, or else the quantiser as such if nothing else is new."""
-    losses = dict(_losses(parting, deployed))
+    worst = max(_losses(parting, deployed), key=lambda loss: loss.share, default=None)
     nodes = [node for node in parting.deployed if node.op_type not in _QUANTIZERS]
-    if losses and (max(losses.values())[0] > _QUANTIZER_LOSS or (is_alone and not nodes)):
-        node = max(losses, key=losses.__getitem__)
-        loss, how = losses[node]
+    if worst and (worst.share > _QUANTIZER_LOSS or (is_alone and not nodes)):
+        node, loss, how = worst
         words = f"A quantiser changed the graph, and its scales do not fit this input: {how}, an error of {loss:.0%}."
         return Change("calibration", words, "Calibrate on samples that are prepared as the real ones are.", [node])
     if not is_alone:
@@ -148,7 +169,15 @@ def _is_coarse(own: _Step, other: _Step) -> bool:
     return any(_loss(b, a) > 4 * _QUANTIZER_LOSS for old, new in pairs for a, b in zip(old, new, strict=True))
 
 
-def _losses(parting: Parting, deployed: Side) -> Iterator[tuple[ir.Node, tuple[float, str]]]:
+class _Loss(NamedTuple):
+    """The share of a tensor that one Q/DQ pair loses, and in words how."""
+
+    quantizer: ir.Node
+    share: float
+    how: str
+
+
+def _losses(parting: Parting, deployed: Side) -> Iterator[_Loss]:
     for node in parting.deployed:
         quantizer = node.inputs[0].producer() if node.op_type == "DequantizeLinear" and node.inputs[0] else None
         if quantizer is None or quantizer.op_type != "QuantizeLinear" or quantizer.inputs[0] is None:
@@ -157,12 +186,13 @@ def _losses(parting: Parting, deployed: Side) -> Iterator[tuple[ir.Node, tuple[f
         given, kept = deployed.values(names).values()
         given = dither.activated(quantizer, given)
         reach, used = np.abs(finite(given)).max(initial=0), np.unique(kept).size
-        where = _ops([reader for reader in [quantizer.inputs[0].producer()] if reader]) or "the input"
+        producer = quantizer.inputs[0].producer()
+        where = producer.op_type if producer else "the input"
         if reach > 1.5 * np.abs(kept).max(initial=0) and used > 2:
             how = f"the values of {where} reach {reach:.3g} and are clipped at {np.abs(kept).max():.3g}"
         else:
             how = f"the values of {where} fall on only {used} levels"
-        yield quantizer, (_loss(kept, given), how)
+        yield _Loss(quantizer, _loss(kept, given), how)
 
 
 def _steps(side: Side, nodes: list[ir.Node]) -> list[_Step]:
@@ -171,20 +201,21 @@ def _steps(side: Side, nodes: list[ir.Node]) -> list[_Step]:
         fixed = {p: value for p, value in enumerate(node.inputs) if value is not None and value.name not in side.data}
         values = side.values([walk.name_of(value) for value in fixed.values()])
         constants = {position: values[walk.name_of(value)] for position, value in fixed.items()}
-        play = {position: _play(value, side.values) for position, value in fixed.items()}
+        precision = {position: _precision(value, side) for position, value in fixed.items()}
         # Later opsets take these as operands, and earlier ones as attributes.
         moved = {p: name for p in constants if (name := _operand_name(node, p)) in ("axes", "split")}
         attributes = _attributes(node, walk.opset(side.model)) | {moved[p]: _text(constants[p]) for p in moved}
         constants = {position: array for position, array in constants.items() if position not in moved and array.size}
-        steps.append(_Step(node, attributes, constants, play))
+        steps.append(_Step(node, attributes, constants, precision))
     return steps
 
 
 def _does_work(node: ir.Node) -> bool:
-    keeps_values = node.op_type == "Cast" and {node.outputs[0].dtype, getattr(node.inputs[0], "dtype", None)} <= {
-        *PRECISIONS.values()
-    }
-    return not keeps_values and node.op_type not in ("Identity", *_QUANTIZERS)
+    """False for a node that only passes its values on, or changes their number format."""
+    if node.op_type == "Cast":
+        types = {node.outputs[0].dtype, getattr(node.inputs[0], "dtype", None)}
+        return not types <= set(PRECISIONS.values())
+    return node.op_type not in ("Identity", *_QUANTIZERS)
 
 
 def _attributes(node: ir.Node, opset: int) -> dict[str, Any]:
@@ -204,13 +235,14 @@ def _attributes(node: ir.Node, opset: int) -> dict[str, Any]:
     return {name: value for name, value in found.items() if name not in implied}
 
 
-def _play(value: ir.Value, values: Callable[[list[str]], Tensors]) -> tuple[float, float]:
-    """The relative and the absolute error that storing the constant so may give."""
+def _precision(value: ir.Value, side: Side) -> _Precision:
     producer = value.producer()
     if producer is not None and producer.op_type == "DequantizeLinear" and producer.inputs[1] is not None:
-        (scale,) = values([walk.name_of(producer.inputs[1])]).values()
-        return 0.0, float(np.max(scale))
-    return (2.0**-7 if value.dtype == ir.DataType.BFLOAT16 else 2.0**-10 if _was_narrowed(value) else 1e-6), 0.0
+        (scale,) = side.values([walk.name_of(producer.inputs[1])]).values()
+        return _Precision(0.0, float(np.max(scale)))
+    if value.dtype == ir.DataType.BFLOAT16:
+        return _Precision(2.0**-7, 0.0)
+    return _Precision(2.0**-10 if _was_narrowed(value) else 1e-6, 0.0)
 
 
 def _was_narrowed(value: ir.Value) -> bool:
@@ -219,29 +251,33 @@ def _was_narrowed(value: ir.Value) -> bool:
     return value.dtype in _HALVES or (stored is not None and stored.dtype in _HALVES)
 
 
-def _allowed(before: np.ndarray, play: tuple[float, float]) -> np.ndarray:
-    """Tiny weights beside large ones are lost in any half-precision copy."""
+def _allowed(before: np.ndarray, precision: _Precision) -> np.ndarray:
+    """How far each value may move. Tiny weights beside large ones are lost in any half-precision copy."""
     size = finite(np.abs(cast(before, np.float32)))
-    return play[0] * np.maximum(size, np.median(size) if size.size else 0) + play[1]
+    return precision.relative * np.maximum(size, np.median(size) if size.size else 0) + precision.absolute
 
 
 def _unequal(own: _Step, other: _Step) -> list[int]:
-    def differs(before: np.ndarray, after: np.ndarray, play: tuple[float, float]) -> bool:
+    """The positions at which both have a constant, and those differ by more than storing them explains."""
+
+    def differs(before: np.ndarray, after: np.ndarray, precision: _Precision) -> bool:
         if before.size != after.size:
             return True
         error = deviation(after.reshape(before.shape), before)
-        return bool(np.any(error > (_allowed(before, play) if is_float(before) else 0)))
+        return bool(np.any(error > (_allowed(before, precision) if is_float(before) else 0)))
 
     both = sorted(own.constants.keys() & other.constants.keys())
-    return [p for p in both if differs(own.constants[p], other.constants[p], other.play[p])]
+    return [p for p in both if differs(own.constants[p], other.constants[p], other.precision[p])]
 
 
 def _are_same(own: _Step, other: _Step) -> bool:
-    told = (own.node.op_type, own.attributes, [*own.constants])
-    return told == (other.node.op_type, other.attributes, [*other.constants]) and not _unequal(own, other)
+    if (own.node.op_type, own.attributes) != (other.node.op_type, other.attributes):
+        return False
+    return own.constants.keys() == other.constants.keys() and not _unequal(own, other)
 
 
 def _is_rescaled(before: np.ndarray, after: np.ndarray) -> bool:
+    """Whether one factor for each output channel explains most of the difference."""
     if before.shape != after.shape or before.ndim < 3 or before[0].size < 2:
         return False
     old, new = (array.reshape(len(array), -1) for array in (before, after))
@@ -249,14 +285,14 @@ def _is_rescaled(before: np.ndarray, after: np.ndarray) -> bool:
     return _loss(old * factors, new) < 0.1 * _loss(old, new)
 
 
-def _is_weight(node: ir.Node) -> bool:
+def _has_weights(node: ir.Node) -> bool:
     return node.op_type in ("Conv", "ConvTranspose", "Gemm", "MatMul") or "Normalization" in node.op_type
 
 
 def _operand_name(node: ir.Node, position: int) -> str:
     schema = walk.schema(node, onnx.defs.onnx_opset_version())
     name = walk.formal(schema.inputs, position).name if schema else ""
-    if _is_weight(node):
+    if _has_weights(node):
         return {1: "weight", 2: "bias"}.get(position, name or "weight")
     return name if len(name) > 2 and not name.startswith("data") else "constant"
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,32 +20,40 @@ from trtlab.formats.loaded import Loaded
 from trtlab.judge.builds import Build
 from trtlab.judge.engine_file import engine_file_backend
 from trtlab.judge.subject import Subject
-from trtlab.result import Cause, Proof, SavedStudy, Series
-from trtlab.runners.contract import EngineFailure
+from trtlab.result import Cause, SavedStudy, Series
+from trtlab.runners.contract import Engine, EngineFailure
 from trtlab.runners.tensorrt.kernels import differences
 
 Infer = Callable[[Tensors], Any]
 _Run = Callable[[Tensors, Band], Tensors]
 _SHORTEST_SEQUENCE = 8
-_BLAME: dict[str, tuple[str, Proof, str]] = {
-    "again": ("nondeterminism", "reproduced", "A second run of the same engine is wrong where the first is right."),
-    "loaded": (
-        "serialization",
-        "reproduced",
-        "The engine is right as built, and wrong once saved and loaded in a new process.",
+# How each series of the fresh engine is made.
+_FRESH = {
+    "built": "as built",
+    "again": "run again",
+    "loaded": "saved, then loaded in a new process",
+    "rebuilt": "built again",
+}
+# What it means if a series is the first that is wrong.
+_BLAME = {
+    "built": Cause("unknown", "suspected", "The engine is already wrong as built. `trtlab run` finds where."),
+    "again": Cause(
+        "nondeterminism", "reproduced", "A second run of the same engine is wrong where the first is right."
     ),
-    "rebuilt": ("nondeterminism", "reproduced", "A second build of the same model is wrong where the first is right."),
-    "file": (
-        "stale-engine",
-        "cured",
-        "Your engine file is wrong, and a fresh one is right, also after saving and loading.",
+    "loaded": Cause(
+        "serialization", "reproduced", "The engine is right as built, and wrong once saved and loaded in a new process."
     ),
-    "function": (
-        "unknown",
-        "suspected",
-        "Your function is wrong. Pass its outputs as `observed` to have the mistake named.",
+    "rebuilt": Cause(
+        "nondeterminism", "reproduced", "A second build of the same model is wrong where the first is right."
+    ),
+    "file": Cause(
+        "stale-engine", "cured", "Your engine file is wrong, and a fresh one is right, also after saving and loading."
+    ),
+    "function": Cause(
+        "unknown", "suspected", "Your function is wrong. Pass its outputs as `observed` to have the mistake named."
     ),
 }
+_NO_FRESH = Cause("unknown", "suspected", "Your engine file is wrong, and no fresh one could be run to compare with.")
 
 
 def compare_saved(subject: Subject, builds: Sequence[Build], infer: Infer | None = None) -> SavedStudy:
@@ -69,27 +78,8 @@ def compare_saved(subject: Subject, builds: Sequence[Build], infer: Infer | None
 def _runs(
     subject: Subject, builds: Sequence[Build], study: SavedStudy, engines: ExitStack, infer: Infer | None
 ) -> dict[str, _Run]:
-    build, runner = builds[0], builds[0].runner
-    runs: dict[str, _Run] = {}
-    words = {
-        "built": "as built",
-        "again": "run again",
-        "loaded": "saved, then loaded in a new process",
-        "rebuilt": "built again",
-    }
-    study.series |= {key: Series(f"{build.label}, {label}") for key, label in words.items()}
-    try:
-        say("building, saving, loading and building again")
-        built = engines.enter_context(closing(runner.build(build.graph, build.options.timed_anew())))
-        runs["built"] = runs["again"] = lambda feeds, band: built.run(feeds)
-        rebuilt = engines.enter_context(closing(runner.build(build.graph, build.options.timed_anew())))
-        study.kernels += map(str, differences(built.summary, rebuilt.summary))
-        runs["rebuilt"] = lambda feeds, band: rebuilt.run(feeds)
-        loaded = engines.enter_context(closing(runner.load(built.plan(), build.options, new_process=True)))
-        runs["loaded"] = lambda feeds, band: loaded.run(feeds)
-    except EngineFailure as failure:
-        for key in words.keys() - runs.keys():
-            study.series[key].note = failure.message
+    """Adds each series to `study`, and returns how to run those that can be. `engines` closes what is built."""
+    runs = _fresh_runs(builds[0], study, engines)
     if subject.case.engine:
         backend = engine_file_backend(subject, builds)
         study.series["file"] = Series(backend.label)
@@ -100,7 +90,41 @@ def _runs(
     return runs
 
 
+def _fresh_runs(build: Build, study: SavedStudy, engines: ExitStack) -> dict[str, _Run]:
+    runner, options = build.runner, build.options
+    study.series |= {key: Series(f"{build.label}, {words}") for key, words in _FRESH.items()}
+    runs: dict[str, _Run] = {}
+
+    def made(key: str, make: Callable[[], Engine]) -> Engine | None:
+        try:
+            engine = engines.enter_context(closing(make()))
+        except EngineFailure as failure:
+            _note_failure(study.series[key], failure)
+            return None
+        runs[key] = lambda feeds, band: engine.run(feeds)
+        return engine
+
+    say("building, saving, loading and building again")
+    built = made("built", lambda: runner.build(build.graph, options.timed_anew()))
+    if built is None:
+        for key in _FRESH:
+            study.series[key].note = study.series["built"].note
+        return runs
+    runs["again"] = runs["built"]
+    if rebuilt := made("rebuilt", lambda: runner.build(build.graph, options.timed_anew())):
+        study.kernels += map(str, differences(built.summary, rebuilt.summary))
+    made("loaded", lambda: runner.load(built.plan(), options, new_process=True))
+    return runs
+
+
+def _note_failure(series: Series, failure: EngineFailure) -> None:
+    """A failure counts as wrong, unless it is only this machine's lack."""
+    series.note = failure.message
+    series.wrong += failure.kind != "unavailable"
+
+
 def _run_sample(subject: Subject, study: SavedStudy, runs: dict[str, _Run], feeds: Tensors) -> None:
+    """Adds one sample to each series. A way that fails is taken out of `runs`."""
     band = subject.band(feeds, subject.shipped)
     name = next((name for name, array in band.expected.items() if is_float(array)), next(iter(band.expected)))
     want = band.expected[name]
@@ -115,7 +139,7 @@ def _run_sample(subject: Subject, study: SavedStudy, runs: dict[str, _Run], feed
         try:
             outputs = run(feeds, band)
         except EngineFailure as failure:
-            series.note, series.wrong = failure.message, series.wrong + (failure.kind != "unavailable")
+            _note_failure(series, failure)
             del runs[key]
             continue
         judgement = band.judge(outputs)
@@ -131,29 +155,27 @@ def _buffer_fault(subject: Subject, infer: Infer, a: Tensors, b: Tensors) -> Cau
     first = _fitted(held, band_a)
     second = _fitted(infer(_copies(b)), band_b)
     if replay.distance(_fitted(held, band_a), first) > 0:
-        summary = "Your function returns its own buffer, so the next call overwrites the result of the one before."
-        return Cause("stale-buffer", "reproduced", summary, {"Python": "return host_output.copy()"})
+        words = "its own buffer, so the next call overwrites the result of the one before"
+        return _stale(words, "return host_output.copy()")
     third = _fitted(infer(_copies(a)), band_a)
     if not band_a.judge(third).inside and replay.recreates(band_b, third, band_a.expected):
-        summary = (
-            "Your function returns the result of the call before: it reads the buffer before the engine has finished."
-        )
-        return Cause("stale-buffer", "reproduced", summary, {"Python": "stream.synchronize()  # before reading"})
+        words = "the result of the call before: it reads the buffer before the engine has finished"
+        return _stale(words, "stream.synchronize()  # before reading")
     if not band_b.judge(second).inside and replay.recreates(band_a, second, band_b.expected):
-        summary = "Your function returns the same result for another input: the input buffer is not filled again."
-        return Cause(
-            "stale-buffer", "reproduced", summary, {"Python": "cuda.memcpy_htod(device, x)  # before every run"}
-        )
+        words = "the same result for another input: the input buffer is not filled again"
+        return _stale(words, "cuda.memcpy_htod(device, x)  # before every run")
     return None
+
+
+def _stale(returned: str, correction: str) -> Cause:
+    return Cause("stale-buffer", "reproduced", f"Your function returns {returned}.", {"Python": correction})
 
 
 def _blame(study: SavedStudy) -> Cause | None:
-    if study.series["built"].wrong:
-        return Cause("unknown", "suspected", "The engine is already wrong as built. `trtlab run` finds where.")
-    for key, (cause, proof, summary) in _BLAME.items():
-        if key in study.series and study.series[key].wrong:
-            return Cause(cause, proof, summary)
-    return None
+    first = next((key for key in _BLAME if key in study.series and study.series[key].wrong), None)
+    if first == "file" and not study.series["loaded"].ratios:
+        return replace(_NO_FRESH)
+    return replace(_BLAME[first]) if first else None
 
 
 def _summary(study: SavedStudy) -> str:
@@ -172,6 +194,7 @@ def _copies(feeds: Tensors) -> Tensors:
 
 
 def _fitted(returned: Any, band: Band) -> Tensors:
+    """A copy of what the user's function returned, under the names and shapes of the model's outputs."""
     if isinstance(returned, Mapping):
         named = list(returned.items())
     else:

@@ -8,15 +8,17 @@ import onnx_ir as ir
 from trtlab.base.tensors import cast
 
 _FEWEST_VALUES, _SAMPLED = 16, 64
+# The share of a tensor's sampled values that an engine has to hold to have it, and may hold to lack it.
 _PRESENT, _ABSENT = 0.9, 0.5
+_MUCH_SMALLER = 0.75
 _CHUNK_WORDS = 2**22
 
 
 def weights_missing(model: ir.Model, theirs: bytes, fresh: bytes) -> tuple[int, int]:
     """Of the FP32 weights that a `fresh` engine holds unchanged: how many `theirs` lacks, and how many there are.
 
-    Builders reorder weights, so values are looked for one by one. FP16 values are too few to tell apart, so an
-    engine that holds none of the FP32 values but is much smaller is taken for another precision, and says nothing.
+    Builders reorder weights, so values are looked for one by one. FP16 values are too few to tell apart. So an
+    engine that is much smaller is taken for another precision, which may keep some weights in FP32, and says nothing.
     """
     samples = []
     for value in model.graph.initializers.values():
@@ -30,10 +32,11 @@ def weights_missing(model: ir.Model, theirs: bytes, fresh: bytes) -> tuple[int, 
     ours, found = (_shares(samples, plan) for plan in (fresh, theirs))
     kept = ours >= _PRESENT
     missing = int(np.sum(kept & (found < _ABSENT)))
-    return (0, 0) if missing == kept.sum() and len(theirs) < 0.75 * len(fresh) else (missing, int(kept.sum()))
+    return (0, 0) if missing and len(theirs) < _MUCH_SMALLER * len(fresh) else (missing, int(kept.sum()))
 
 
 def _shares(samples: list[np.ndarray], plan: bytes) -> np.ndarray:
+    """For each sample, the share of its values that stand somewhere in `plan`."""
     wanted = np.unique(np.concatenate(samples))
     seen = np.zeros(wanted.size, bool)
     # A table of the low bits spares nearly every word the search.

@@ -11,7 +11,7 @@ from trtlab.base.tensors import Tensors, cast, digest_of, is_float
 from trtlab.compare import chance, replay
 from trtlab.diagnose import rerun
 from trtlab.diagnose.evidence import Diagnosis, Evidence
-from trtlab.diagnose.input_difference import Difference, difference_of
+from trtlab.diagnose.input_difference import difference_of
 from trtlab.diagnose.mistake import into_buffer
 from trtlab.errors import InputError
 from trtlab.feed import padded
@@ -67,8 +67,10 @@ def examine(evidence: Evidence) -> Known:
 
 def _dumped(evidence: Evidence, dumps: dict[str, Loaded]) -> Diagnosis:
     trial = evidence.trial
-    seen = next((feeds for feeds in _ways(dumps, trial.feeds) if _gives(evidence, feeds)), None)
-    if seen is None and is_right(evidence, dumps):
+    ways = list(_ways(dumps, trial.feeds))
+    seen = next((feeds for feeds in ways if _gives(evidence, feeds)), None)
+    # That right values went in as the wrong bytes is only a guess, which a few labels cannot prove.
+    if is_right(evidence, dumps) and (seen is None or _could_be_chance(evidence, len(ways))):
         return Diagnosis(experiments=["The input buffer that you dumped holds the right values."])
     got = seen or trial.feeds | {name: _as_meant(item, trial.feeds[name]) for name, item in dumps.items()}
     found = difference_of(rerun.observed_run(evidence), got)
@@ -77,7 +79,7 @@ def _dumped(evidence: Evidence, dumps: dict[str, Loaded]) -> Diagnosis:
         return Diagnosis(Finding(None, Cause("unknown", "suspected", _NO_INPUTS)), experiments, doubt=_NO_INPUTS)
     if seen is not None:
         experiments.append("Run on that buffer, the reference gives your output within the band.")
-        return _proven(evidence, found, found.words, seen, experiments)
+        return rerun.proven(evidence, found.id, found.words, found.mistakes, seen, experiments)
     experiments.append("Run on that buffer, the reference gives yet another output than yours.")
     summary = (
         f"Your dumped input is wrong: {found.words}. But that alone does not give your output, so there is a second "
@@ -112,17 +114,17 @@ def _suspected(evidence: Evidence) -> Diagnosis:
         return Diagnosis(experiments=[f"Your suspicion is refuted: the --suspect function {why}{share}."])
     found = difference_of(rerun.observed_run(evidence), seen)
     experiments = ["Run on what your --suspect function makes, the reference gives your output within the band."]
-    if chance.could_be_chance(trial.band, trial.outputs, len(ways), trial.slack):
+    if _could_be_chance(evidence, len(ways)):
         summary = (
             f"Your suspicion fits, that {found.words}. But your output has too few telling values to rule out other "
             "faults. Record a larger batch, or a tensor from before the last layer."
         )
         return Diagnosis(Finding(None, Cause(found.id, "suspected", summary)), experiments)
-    return _proven(evidence, found, f"as you suspected, {found.words}", seen, experiments)
+    return rerun.proven(evidence, found.id, f"as you suspected, {found.words}", found.mistakes, seen, experiments)
 
 
-def _proven(evidence: Evidence, found: Difference, words: str, seen: Tensors, experiments: list[str]) -> Diagnosis:
-    return rerun.proven(evidence, found.id, words, found.mistakes, seen, experiments)
+def _could_be_chance(evidence: Evidence, tries: int) -> bool:
+    return chance.could_be_chance(evidence.trial.band, evidence.trial.outputs, tries, evidence.trial.slack)
 
 
 def _gives(evidence: Evidence, feeds: Tensors) -> bool:

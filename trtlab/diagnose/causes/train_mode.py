@@ -15,10 +15,9 @@ def explain(evidence: Evidence) -> Diagnosis:
     )
     if not modules:
         summary += " Look for F.dropout without training=self.training, or a program exported before eval()."
-    calm = evidence.chain.find("torch")
-    experiment = (
-        f"With training switched off, PyTorch {'differs from' if calm and calm.broken else 'equals'} the export."
-    )
+    in_eval = evidence.chain.find("torch")
+    is_cured = not (in_eval and in_eval.broken)
+    experiment = f"With training switched off, PyTorch {'equals' if is_cured else 'still differs from'} the export."
     culprits = [Culprit(name, kind, name, cause="train-mode") for name, kind in modules[:3]]
-    cause = Cause("train-mode", "cured", summary, {"Python": "model.eval()"})
+    cause = Cause("train-mode", "cured" if is_cured else "reproduced", summary, {"Python": "model.eval()"})
     return Diagnosis(Finding("pytorch", cause, culprits), [experiment])

@@ -16,6 +16,8 @@ C_TYPES |= {name: f"{name}_t" for name in ("int64", "int32", "int8", "uint8")}
 # TensorRT 8 and 9 bind int64 as int32, and a converter or an I/O format makes halves of floats.
 _NARROWED = {"int64": "int32", "float32": "float16", "float64": "float32"}
 _WIDENED = {"float16": "float32", "bfloat16": "float32", "float32": "float64"}
+# Pixels run from 0 to 255 as bytes and mostly from 0 to 1 as floats, so the wrong type may bring its own scale.
+_SCALES = {"uint8": (1, 255.0), "float32": (1, 1 / 255)}
 _ASK_TYPE = (
     "x = np.ascontiguousarray(x, dtype=trt.nptype(engine.get_tensor_dtype(name)))",
     "DataType type = engine->getTensorDataType(name);  // and convert each value to that",
@@ -29,15 +31,11 @@ def mistakes(run: ObservedRun) -> Iterator[Mistake]:
         cpp = f"std::vector<{C_TYPES.get(right, right)}> buffer(values.begin(), values.end());"
         for which, names in run.targets(dtype=right):
             for wrong in [name for name in C_TYPES if name not in (right, "bool")]:
-                for scale in (1, 255) if wrong == "uint8" else (1, 1 / 255) if wrong == "float32" else (1,):
-
-                    def as_bytes(array: np.ndarray, wrong: str = wrong, scale: float = scale) -> np.ndarray:
-                        return into_buffer(cast(array * scale if scale != 1 else array, wrong), array)
-
-                    words = f"the bytes of {wrong} values were copied into {which}, which is {right}"
+                words = f"the bytes of {wrong} values were copied into {which}, which is {right}"
+                for scale in _SCALES.get(wrong, (1,)):
                     common = wrong in ("float64", "uint8") or (right, wrong, scale) == ("float16", "float32", 1)
                     rare = not common and ("float" in right) != ("float" in wrong)
-                    feed = each(names, as_bytes)
+                    feed = each(names, _as_bytes_of, wrong, scale)
                     yield Mistake("input-dtype", words, python, cpp, feed, step=TYPE, is_common=common, rare=rare)
             if right in _WIDENED:
                 words = f"the bytes of {_WIDENED[right]} values were copied into {which}, which is {right}"
@@ -52,7 +50,12 @@ def mistakes(run: ObservedRun) -> Iterator[Mistake]:
                 yield Mistake("input-dtype", words, python, cpp, feed, look_alike=True)
 
 
+def _as_bytes_of(array: np.ndarray, dtype: str, scale: float) -> np.ndarray:
+    return into_buffer(cast(array if scale == 1 else array * scale, dtype), array)
+
+
 def _through_binding(array: np.ndarray, narrow: str) -> np.ndarray:
+    """What a binding of the `narrow` type makes of the array's bytes."""
     return cast(into_buffer(array, np.empty(array.shape, narrow)), array.dtype)
 
 
