@@ -7,7 +7,9 @@ import onnx
 from graphs import graph, normal, saved, segmenter
 from planted import Plant, PlantedRunner, investigate
 
+from trtlab import Case, Investigation
 from trtlab.graph import walk
+from trtlab.workflow import steps
 
 X = normal(2, 3, 30, 30)
 
@@ -90,3 +92,34 @@ def test_the_bundle_follows_the_first_culprit_although_that_is_found_last(tmp_pa
     result = investigate(saved(graph(text), tmp_path), normal(2, 8), runner, tmp_path / "out")
     assert [culprit.op for culprit in result.culprits] == ["Neg", "Tanh", "Softsign"]
     assert [node.op_type for node in onnx.load(tmp_path / "out/repro/model.onnx").graph.node] == ["Neg", "Tanh"]
+
+
+def small_fault(tmp_path):
+    model = saved(graph("(float[2,8] x) => (float[2,8] y) { y = Softsign(x) }"), tmp_path)
+    case = Case.of({"model": model, "inputs": normal(2, 8)})
+    return Investigation(case, tmp_path / "out", PlantedRunner(Plant("Softsign")))
+
+
+def test_a_cure_after_the_finish_reaches_the_ticket_in_the_zip(tmp_path):
+    def packed():
+        with zipfile.ZipFile(tmp_path / "out/repro.zip") as archive:
+            return {name: archive.read(name) for name in archive.namelist()}
+
+    with small_fault(tmp_path) as lab:
+        lab.finish()
+        before = packed()
+        (tmp_path / "out/repro/repro.py").write_text("mine")
+        fix = lab.cure().fix
+        lab.finish()
+    ticket = (tmp_path / "out/ticket.md").read_bytes()
+    assert fix.summary.encode() in ticket and packed() == before | {"repro/ticket.md": ticket} != before
+    assert (tmp_path / "out/repro/ticket.md").read_bytes() == ticket
+    assert (tmp_path / "out/repro/repro.py").read_text() == "mine"
+
+
+def test_a_defect_in_packing_is_a_note(tmp_path, monkeypatch):
+    monkeypatch.delenv("TRTLAB_DEBUG")
+    monkeypatch.setattr(steps, "pack", lambda *arguments: 1 / 0)
+    with small_fault(tmp_path) as lab:
+        result = lab.finish()
+    assert result.cause.id == "operator" and "packing of the reproducer stopped on a defect" in result.caveats[-1]

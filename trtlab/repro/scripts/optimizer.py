@@ -14,6 +14,8 @@ import onnxruntime
 
 HERE = Path(__file__).resolve().parent
 SETTINGS = json.loads((HERE / "settings.json").read_text())
+# Those that the fault was seen with. The GPU package lists TensorRT's provider first, which would take the graph over.
+PROVIDERS = [name for name in onnxruntime.get_available_providers() if name.startswith(("CUDA", "CPU"))]
 
 
 def is_right(label: str, model: onnx.ModelProto, optimize: bool) -> bool:
@@ -21,7 +23,7 @@ def is_right(label: str, model: onnx.ModelProto, optimize: bool) -> bool:
     options = onnxruntime.SessionOptions()
     if not optimize:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options, onnxruntime.get_available_providers())
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, PROVIDERS)
     inputs, expected = (dict(np.load(HERE / name)) for name in ("inputs.npz", "expected.npz"))
     outputs = session.run(list(expected), {item.name: inputs[item.name] for item in session.get_inputs()})
     right = all(
