@@ -93,9 +93,7 @@ def test_a_lost_bias_is_named(tmp_path):
         return graph(text, w=normal(3, 3, 1, 1), b=normal(3))
 
     summary = change_of(tmp_path, model("x, w, b"), model("x, w"))
-    assert summary.startswith(
-        "Conv has a constant bias only in the source"
-    )
+    assert summary.startswith("Conv has a constant bias only in the source")
 
 
 def test_a_model_traced_in_train_mode_is_not_cured_by_the_same_export(tmp_path):
@@ -110,3 +108,14 @@ def test_a_model_traced_in_train_mode_is_not_cured_by_the_same_export(tmp_path):
     torch.jit.trace(torch.nn.BatchNorm2d(3), torch.from_numpy(X)).save(tmp_path / "model.pt")
     result = investigate(tmp_path / "model.pt", X, Refusing(), fix=True)
     assert result.cause.id == "train-mode" and not result.fix.verified
+
+
+def test_train_mode_is_not_blamed_for_what_eval_mode_gives_too():
+    import torch
+
+    class Shifted(torch.nn.Module):
+        def forward(self, x):
+            return x + (1 if torch.jit.is_tracing() else 2)
+
+    result = investigate(Shifted(), X, NoGpu(), exporter="legacy")
+    assert result.stage == "export" and result.cause.id != "train-mode" and not result.further

@@ -109,12 +109,10 @@ def _altered(own: _Step, other: _Step, private: bool) -> Change:
     op, nodes = other.node.op_type, [other.node]
     if unequal := _unequal(own, other):
         return Change("graph-rewrite", *_other_constant(own, other, unequal[0], private), nodes)
-    names = [
-        name for name in own.attributes | other.attributes if own.attributes.get(name) != other.attributes.get(name)
-    ]
-    if names:
-        new, old = (", ".join(f"{name}={step.attributes.get(name, 'none')}" for name in names) for step in (other, own))
-        return Change("graph-rewrite", f"{op} has {new} in the deployed graph, and {old} in its source.", _FIND, nodes)
+    new, old = other.attributes, own.attributes
+    if names := [name for name in old | new if old.get(name) != new.get(name)]:
+        now, then = (", ".join(f"{name}={side.get(name, 'none')}" for name in names) for side in (new, old))
+        return Change("graph-rewrite", f"{op} has {now} in the deployed graph, and {then} in its source.", _FIND, nodes)
     if lone := sorted(own.constants.keys() ^ other.constants.keys()):
         side = "the source" if lone[0] in own.constants else "the deployed graph"
         what = _operand_name(other.node, lone[0]).replace("constant", "operand")
@@ -133,6 +131,7 @@ def _other_constant(own: _Step, other: _Step, position: int, private: bool) -> t
         if np.all((np.maximum(old, new) < _FP16_TINY) | (np.minimum(old, new) > _FP16_HUGE)):
             worst = np.argmax(np.abs(np.log(old + 1e-45)))
             words = f"An FP16 converter turned {before[off][worst]:.3g} in {what} into {after[off][worst]:.3g}."
+            words = f"An FP16 converter changed values of {what} that FP16 cannot hold." if private else words
             return words, f"Keep that {op} in FP32, by the converter's block list."
     if max(before.size, after.size) <= _SHOWN_VALUES and not (private or _has_weights(own.node)):
         return f"{what} is {_text(after)} in the deployed graph, and {_text(before)} in its source.", _FIND

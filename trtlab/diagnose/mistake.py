@@ -135,6 +135,11 @@ def channel_axis(array: np.ndarray) -> int | None:
     return next((axis for axis in candidates if array.ndim >= 3 and array.shape[axis] in (3, 4)), None)
 
 
+def white_of(array: np.ndarray) -> int:
+    """The value of a white pixel, 255 or 1, to judge by the array's range."""
+    return 255 if array.max() > 16 else 1
+
+
 def into_buffer(data: np.ndarray, like: np.ndarray) -> np.ndarray:
     """What a tensor like `like` holds once the bytes of `data` are copied into its zeroed memory."""
     buffer = np.zeros(math.prod(like.shape) * like.itemsize, np.uint8)

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from trtlab.diagnose.mistake import LAYOUT, Mistake, ObservedRun, channel_axis, each, into_buffer
+from trtlab.base.tensors import cast
+from trtlab.diagnose.mistake import LAYOUT, Mistake, ObservedRun, channel_axis, each, into_buffer, white_of
 from trtlab.formats import vectorised
 
 _CONTIGUOUS = "x = np.ascontiguousarray(x)  # after every transpose, slice or flip"
@@ -17,6 +18,7 @@ ASK_FORMAT = (
     "buffer[((c / V) * H * W + y * W + x) * V + c % V]  // in CHW<V>; in HWC8: [(y * W + x) * ceil8(C) + c]",
 )
 _PITCH_BYTES = (64, 256, 512)
+_ID = "input-layout"
 
 
 def mistakes(run: ObservedRun) -> Iterator[Mistake]:
@@ -24,8 +26,11 @@ def mistakes(run: ObservedRun) -> Iterator[Mistake]:
     for rank in sorted({array.ndim for array in run.feeds.values()} & {2, 3, 4, 5}):
         for which, names in run.targets(rank=rank):
             yield from _orders(which, names, rank)
-            yield from _views(which, names, run.feeds[names[0]])
-            yield from _vectorised(which, names, run.feeds[names[0]])
+            first = run.feeds[names[0]]
+            if rank >= 3:
+                yield from _turned(which, names, first)
+                yield from _strided(which, names, first)
+            yield from _vectorised(which, names, first)
 
 
 def axis_orders(rank: int) -> dict[tuple[int, ...], str]:
@@ -40,10 +45,9 @@ def axis_orders(rank: int) -> dict[tuple[int, ...], str]:
             (*axes[:-2], rank - 1, rank - 2): "with height and width transposed",
             **usual,
         }
-    return {
-        **usual,
-        **{order: words for order, words in orders.items() if order not in usual and (rank < 5 or order[0] == 0)},
-    }
+    # Five axes have too many orders, so there the batch stays first.
+    others = {order: words for order, words in orders.items() if order not in usual and (rank < 5 or order[0] == 0)}
+    return usual | others
 
 
 def _orders(which: str, names: list[str], rank: int) -> Iterator[Mistake]:
@@ -55,7 +59,7 @@ def _orders(which: str, names: list[str], rank: int) -> Iterator[Mistake]:
             python = "x = np.ascontiguousarray(x)"
         cpp = _PLANAR if order == (0, 2, 3, 1) else _INTERLEAVED if order == (0, 3, 1, 2) else _ROW_MAJOR
         said = f"{which} lay in memory {words}"
-        yield Mistake("input-layout", said, python, cpp, feed, step=LAYOUT, is_common=index < 2, look_alike=not index)
+        yield Mistake(_ID, said, python, cpp, feed, step=LAYOUT, is_common=index < 2, look_alike=not index)
 
 
 def _vectorised(which: str, names: list[str], first: np.ndarray) -> Iterator[Mistake]:
@@ -67,65 +71,50 @@ def _vectorised(which: str, names: list[str], first: np.ndarray) -> Iterator[Mis
 
     for name in vectorised.formats_of(first.shape):
         words = f"{which} was written in plain order, but the engine takes it in the {name.upper()} format"
-        yield Mistake("input-layout", words, *ASK_FORMAT, each(names, misread, name), step=LAYOUT)
+        yield Mistake(_ID, words, *ASK_FORMAT, each(names, misread, name), step=LAYOUT)
 
 
-def _views(which: str, names: list[str], first: np.ndarray) -> Iterator[Mistake]:
-    if first.ndim < 3:
-        return
-    colours = channel_axis(first)
-    rows, columns = (-3, -2) if colours == first.ndim - 1 else (-2, -1)
+def _sides(picture: np.ndarray) -> tuple[int, int]:
+    """The axes of its rows and its columns."""
+    return (-3, -2) if channel_axis(picture) == picture.ndim - 1 else (-2, -1)
+
+
+def _turned(which: str, names: list[str], first: np.ndarray) -> Iterator[Mistake]:
+    """Flips, quarter turns, and height for width."""
+    rows, columns = _sides(first)
+    # With the axes that each flips, and OpenCV's code for it.
     flips = {"upside down": ((rows,), 0), "mirrored": ((columns,), 1), "turned by 180 degrees": ((rows, columns), -1)}
-    for words, (axes, code) in flips.items():
+    for how, (axes, code) in flips.items():
         feed = each(names, lambda array, axes: np.flip(array, axes).copy(), axes)
-        yield Mistake(
-            "input-layout",
-            f"{which} was {words}",
-            f"x = np.flip(x, {axes}).copy()",
-            f"cv::flip(image, image, {code});",
-            feed,
-            step=LAYOUT,
-            is_common=code == 0,
-            look_alike=code >= 0,
-        )
+        words, correction = f"{which} was {how}", (f"x = np.flip(x, {axes}).copy()", f"cv::flip(image, image, {code});")
+        yield Mistake(_ID, words, *correction, feed, step=LAYOUT, is_common=code == 0, look_alike=code >= 0)
+    correction = "image = ImageOps.exif_transpose(image)", "cv::rotate(image, image, code);"
     for turns in (1, -1):
-        feed = each(names, lambda a, turns: into_buffer(np.rot90(a, turns, (rows, columns)), a), turns)
-        yield Mistake(
-            "input-layout",
-            f"{which} was turned by 90 degrees",
-            "image = ImageOps.exif_transpose(image)",
-            "cv::rotate(image, image, code);",
-            feed,
-        )
+        feed = each(names, lambda array, turns: into_buffer(np.rot90(array, turns, (rows, columns)), array), turns)
+        yield Mistake(_ID, f"{which} was turned by 90 degrees", *correction, feed)
     feed = each(names, lambda array: into_buffer(np.swapaxes(array, rows, columns), array))
-    yield Mistake("input-layout", f"{which} had height and width transposed", _CONTIGUOUS, _ROW_MAJOR, feed)
+    yield Mistake(_ID, f"{which} had height and width transposed", _CONTIGUOUS, _ROW_MAJOR, feed)
+
+
+def _strided(which: str, names: list[str], first: np.ndarray) -> Iterator[Mistake]:
+    """Views into a larger image, copied as if they were contiguous."""
     for pitch in _PITCH_BYTES:
-
-        def pitched(array: np.ndarray, pitch: int = pitch) -> np.ndarray:
-            lines = array.reshape(-1, int(np.prod(array.shape[columns:])))
-            return into_buffer(np.pad(lines, ((0, 0), (0, -lines.shape[1] % (pitch // array.itemsize)))), array)
-
         words = f"{which} was a strided view whose rows are padded to {pitch} bytes"
-        yield Mistake(
-            "input-layout",
-            words,
-            _CONTIGUOUS,
-            "cudaMemcpy2D(dst, rowBytes, src, pitch, rowBytes, rows, kind);",
-            each(names, pitched),
-        )
-    if colours is not None and first.shape[colours] == 3:
-
-        def with_alpha(array: np.ndarray) -> np.ndarray:
-            pixels = np.moveaxis(array, channel_axis(array) or 0, -1)
-            return into_buffer(
-                np.concatenate([pixels, np.full_like(pixels[..., :1], 255 if array.max() > 16 else 1)], -1), array
-            )
-
+        cpp = "cudaMemcpy2D(dst, rowBytes, src, pitch, rowBytes, rows, kind);"
+        yield Mistake(_ID, words, _CONTIGUOUS, cpp, each(names, _with_padded_rows, _sides(first)[1], pitch))
+    if (colours := channel_axis(first)) is not None and first.shape[colours] == 3:
         words = f"{which} was a view of three channels of an RGBA image"
-        yield Mistake(
-            "input-layout",
-            words,
-            _CONTIGUOUS,
-            "cv::cvtColor(image, image, cv::COLOR_RGBA2RGB);",
-            each(names, with_alpha),
-        )
+        cpp = "cv::cvtColor(image, image, cv::COLOR_RGBA2RGB);"
+        yield Mistake(_ID, words, _CONTIGUOUS, cpp, each(names, _with_alpha))
+
+
+def _with_padded_rows(array: np.ndarray, columns: int, pitch: int) -> np.ndarray:
+    rows = array.reshape(-1, int(np.prod(array.shape[columns:])))
+    padding = -rows.shape[1] % (pitch // array.itemsize)
+    return into_buffer(np.pad(rows, ((0, 0), (0, padding))), array)
+
+
+def _with_alpha(array: np.ndarray) -> np.ndarray:
+    pixels = np.moveaxis(array, channel_axis(array) or 0, -1)
+    opaque = cast(np.full(pixels[..., :1].shape, white_of(array)), array.dtype)
+    return into_buffer(np.concatenate([pixels, opaque], -1), array)

@@ -10,7 +10,7 @@ import numpy as np
 
 from trtlab.base.tensors import cast, finite, is_float
 from trtlab.diagnose import normalisation as known
-from trtlab.diagnose.mistake import SCALE, Family, Mistake, ObservedRun, channel_axis, each
+from trtlab.diagnose.mistake import SCALE, Family, Mistake, ObservedRun, channel_axis, each, white_of
 from trtlab.diagnose.normalisation import BYTES, CLIP, HALF, IMAGENET, MNIST, UNIT, Normalisation
 from trtlab.diagnose.origin import picture_axis
 
@@ -44,10 +44,9 @@ def unchanged(run: ObservedRun, swapped: bool) -> Iterator[Mistake]:
 
 
 def _factors(array: np.ndarray, source: Normalisation | None) -> Iterator[tuple[str, str, float, float, bool]]:
-    white = 255 if array.max() > 16 else 1
     yield "was on a scale of 0 to 255, not 0 to 1", "x = x / 255.0", 255, 0, source in (None, UNIT)
     yield "was divided by 255 once too often", "x = x * 255.0", 1 / 255, 0, source in (None, UNIT, BYTES)
-    yield "was inverted", "x = white - x", -1, white, False
+    yield "was inverted", "x = white - x", -1, white_of(array), False
     if picture_axis(array) is None:
         yield "was on the scale of 16-bit integers, not -1 to 1", "x = x / 32768.0", 32768, 0, False
 
