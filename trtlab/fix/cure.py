@@ -59,7 +59,7 @@ class Cure:
 
 
 def cure(problem: Problem, folder: Path) -> Cure:
-    """A fix that is a graph or a calibration cache is written into `folder`."""
+    """The first candidate that passes its checks. A graph or a calibration cache of it is written into `folder`."""
     before = None
     if problem.live and not problem.evidence.trial.failure:
         with suppress(EngineFailure):
@@ -85,14 +85,14 @@ def _accepted(problem: Problem, candidate: Candidate, passed: Verification, fold
     fix = Fix(
         candidate.summary,
         passed.verified,
-        FIXED_MODEL if candidate.graph else FIXED_CACHE if candidate.cache else None,
-        candidate.settings,
-        candidate.pytorch,
-        candidate.fp32_nodes,
-        passed.checks,
-        problem.tried,
-        before if passed.latency_ms else None,
-        passed.latency_ms,
-        candidate.trtexec,
+        file=FIXED_MODEL if candidate.graph else FIXED_CACHE if candidate.cache else None,
+        settings=candidate.settings,
+        pytorch=candidate.pytorch,
+        fp32_nodes=candidate.fp32_nodes,
+        checks=passed.checks,
+        tried=problem.tried,
+        latency_before_ms=before if passed.latency_ms else None,
+        latency_after_ms=passed.latency_ms,
+        trtexec=candidate.trtexec,
     )
     return Cure(fix, passed.outputs, passed.label)

@@ -8,11 +8,16 @@ from trtlab.diagnose.minimize import minimize, shortest_prefix
 from trtlab.fix.problem import Problem
 from trtlab.judge.quantization import Quantization
 
-_PRUNED = 12
+# A longer list would take too many emulated runs to thin out.
+_MOST_THINNED = 12
 
 
 def widening(problem: Problem, quantization: Quantization, always: Sequence[str] = ()) -> Iterator[list[str]]:
-    """The fewest first, then twice as many each time, since an engine errs a little otherwise than emulated."""
+    """Sets of layers to keep in float, each of which holds `always`.
+
+    The smallest that meets the target in emulation comes first. A real engine errs a little differently, so each
+    further set is twice as large.
+    """
 
     def meets(names: list[str]) -> bool:
         return quantization.meets_target([*always, *names])
@@ -25,7 +30,7 @@ def widening(problem: Problem, quantization: Quantization, always: Sequence[str]
     if not order or not meets(order):
         return
     first = order[:1] if is_enough else shortest_prefix(order, meets)
-    yield [*always, *(minimize(first, meets) if len(first) <= _PRUNED else first)]
+    yield [*always, *(minimize(first, meets) if len(first) <= _MOST_THINNED else first)]
     count = len(first)
     while count < len(order):
         count *= 2

@@ -16,14 +16,15 @@ _OLDEST_OPSET = 11
 
 @dataclass(frozen=True)
 class Recipe:
-    """A rewrite with the words for it."""
+    """A rewrite, with the sentence that tells the user of it."""
 
-    # Has {op} for the operator's name.
+    # {op} stands for the operator's name.
     words: str
     # From a model, its guilty nodes and the shapes that are fixed; None where it does not apply.
     apply: Callable[[ir.Model, Collection[str], Shapes], ir.Model | None]
-    # The operators it is written for; none for a general move.
+    # The operators that it is written for. Empty if it may suit any.
     ops: tuple[str, ...] = ()
+    # The same change in the user's PyTorch code.
     pytorch: str | None = None
 
 

@@ -1,4 +1,4 @@
-"""Every rewrite, the general moves before those written for one operator."""
+"""Every rewrite, the general ones before those written for one operator."""
 
 from trtlab.fix.recipe import Recipe
 from trtlab.fix.rewrites import (

@@ -6,7 +6,7 @@ from dataclasses import replace
 from trtlab.fix.problem import Candidate, Problem
 from trtlab.graph.cut import with_static_inputs
 
-_WORKSPACES_MIB = (16384, 16)
+_LEVELS, _WORKSPACES_MIB = (0, 5), (16384, 16)
 
 
 def propose(problem: Problem) -> Iterator[Candidate]:
@@ -15,11 +15,11 @@ def propose(problem: Problem) -> Iterator[Candidate]:
     if problem.stage != "tensorrt" or not problem.live:
         return
     options = problem.build.options
-    for level in {0, 5} - {options.optimization_level} if problem.build.traits.has_levels else ():
+    levels = [level for level in _LEVELS if level != options.optimization_level and problem.build.traits.has_levels]
+    for level in levels:
+        settings = {"optimization_level": level}
         words = f"Build at optimisation level {level}."
-        yield Candidate(
-            words, options=replace(options, optimization_level=level), settings={"optimization_level": level}
-        )
+        yield Candidate(words, options=replace(options, optimization_level=level), settings=settings)
     for size in _WORKSPACES_MIB:
         words = f"Build with a workspace of {size} MiB."
         yield Candidate(words, options=replace(options, workspace=size), settings={"workspace": size})

@@ -36,7 +36,7 @@ def propose(problem: Problem) -> Iterator[Candidate]:
 
 
 def other_exports(problem: Problem) -> Iterator[Candidate]:
-    """Those that fail are added to what was tried."""
+    """The model as exported with one setting changed. An export that fails is added to what was tried."""
     from trtlab.export.exporter import export
 
     subject = problem.subject
@@ -52,10 +52,9 @@ def other_exports(problem: Problem) -> Iterator[Candidate]:
         (f"at opset {n}", {"opset": n}, f"opset_version={n}") for n in _OPSETS if n != walk.opset(subject.graph)
     ]
     for words, settings, argument in changes:
+        case = replace(subject.case, **{"exporter": used, **settings})
         try:
-            graph = export(
-                subject.torch.model, subject.samples.first, replace(subject.case, **{"exporter": used, **settings})
-            ).model
+            graph = export(subject.torch.model, subject.samples.first, case).model
         except (ExportError, InputError):
             problem.tried.append(f"Export {words}. Rejected: the export fails.")
             continue

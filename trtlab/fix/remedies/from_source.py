@@ -11,7 +11,7 @@ from trtlab.judge.subject import converted
 
 
 def propose(problem: Problem) -> Iterator[Candidate]:
-    """In the engine's precision. A new trace would only freeze another branch."""
+    """The source in the engine's precision. Not for a frozen trace, since a new one would freeze another branch."""
     subject, source = problem.subject, problem.subject.source
     if source is None or problem.stage != "conversion" or problem.cause == "baked-trace":
         return

@@ -28,35 +28,40 @@ _RESERVE = 8
 
 def propose(problem: Problem) -> Iterator[Candidate]:
     """The smallest set that works, and then wider ones."""
-    subject, build = problem.subject, problem.build
-    is_of_engine = problem.stage == "tensorrt" or (problem.stage, problem.cause) == ("conversion", "range")
-    if not is_of_engine or build.facts.precision == "fp32" or subject.torch_is_reference:
+    if not _may_help(problem):
         return
-    if build.numerics.int8 and build.numerics.typing == "strong":  # converting the model anew would drop its pairs
-        return
-    narrow = {node.name for node in build.facts.engine.model.graph if is_half(node) and node.op_type != "Constant"}
-    everything = [walk.name_of(node) for node in build.graph.graph if node.name in narrow]
-    # An operator that is wrong in FP32 too needs a rewrite, and no choice of precision helps.
-    strict = problem.evidence.strict
-    guessing = problem.cause == "operator" and not problem.live
-    if guessing or (strict and strict.state in ("outside", "failed")):
-        return
-    region = _range_region(problem, build.facts)
-    seeds = [region] if problem.cause in ("operator", "fusion") else [region, everything]
+    build = problem.build
+    computed = build.facts.engine.model
+    seeds = [_range_region(problem, build.facts)]
+    if problem.cause not in ("operator", "fusion"):
+        narrow = {node.name for node in computed.graph if is_half(node) and node.op_type != "Constant"}
+        seeds.append([walk.name_of(node) for node in build.graph.graph if node.name in narrow])
     for seed in filter(None, seeds):
         if not _works(problem, seed):
             problem.tried.append(f"Keep {len(seed)} nodes in FP32. Rejected: the result is still not right.")
             continue
-        small = minimize(seed, lambda names: problem.builds < subject.case.budget - _RESERVE and _works(problem, names))
+        small = minimize(seed, lambda names: problem.has_builds_beyond(_RESERVE) and _works(problem, names))
         # The smallest set for one input may be too tight for the next, so wider ones follow.
-        for names in {
-            len(names): names for names in (small, _with_neighbours(build.facts.engine.model, small, seed), seed)
-        }.values():
+        by_size = {len(names): names for names in (small, _with_neighbours(computed, small, seed), seed)}
+        for names in by_size.values():
             yield _candidate(problem, names)
 
 
+def _may_help(problem: Problem) -> bool:
+    build, strict = problem.build, problem.evidence.strict
+    is_of_engine = problem.stage == "tensorrt" or (problem.stage, problem.cause) == ("conversion", "range")
+    if not is_of_engine or build.facts.precision == "fp32" or problem.subject.torch_is_reference:
+        return False
+    if build.numerics.int8 and build.numerics.typing == "strong":  # converting the model anew would drop its pairs
+        return False
+    if problem.cause == "operator" and not problem.live:  # the emulation does not have the operator's fault
+        return False
+    # An operator that is wrong in FP32 too needs a rewrite, and no choice of precision helps.
+    return not (strict and strict.state in ("outside", "failed"))
+
+
 def with_range_cured(problem: Problem, candidate: Candidate) -> Candidate:
-    """For a model that has a range fault besides another."""
+    """Where the model also overflows, `candidate` with the nodes that do so kept in FP32."""
     finding = problem.diagnosis.finding
     if not finding or not any(culprit.cause == "range" for culprit in finding.culprits):
         return candidate
@@ -73,6 +78,7 @@ def _flags(options: BuildOptions) -> str | None:
 
 
 def _range_region(problem: Problem, facts: GraphFacts) -> list[str]:
+    """The half-precision culprits, and the nodes whose values leave the format's range."""
     found = number_range.excursions(facts, problem.feeds)
     sources = [node for node in facts.engine.model.graph if node.name in problem.culprits and is_half(node)]
     return number_range.region(facts, sources, found)
@@ -84,9 +90,8 @@ def _mixed(problem: Problem, names: list[str]) -> ir.Model:
     if subject.native.format != "fp32":
         return retype(problem.build.graph, "fp32", names)
     # Converted from the FP32 model, so that the kept nodes keep their FP32 weights too.
-    return retype(
-        subject.graph, problem.build.numerics.format, {walk.name_of(node) for node in subject.graph.graph} - set(names)
-    )
+    others = {walk.name_of(node) for node in subject.graph.graph} - set(names)
+    return retype(subject.graph, problem.build.numerics.format, others)
 
 
 def _to_build(problem: Problem, names: list[str]) -> tuple[ir.Model, BuildOptions]:
@@ -97,6 +102,7 @@ def _to_build(problem: Problem, names: list[str]) -> tuple[ir.Model, BuildOption
 
 
 def _works(problem: Problem, names: list[str]) -> bool:
+    """Whether the searched input comes out right with those nodes in FP32: in an engine, or else in emulation."""
     with suppress(EngineFailure, InputError):
         if not problem.live:
             facts = GraphFacts(_mixed(problem, names), problem.subject.graph)
@@ -117,9 +123,8 @@ def _emulated(facts: GraphFacts, feeds: Tensors) -> Tensors:
 
 
 def _with_neighbours(graph: ir.Model, names: list[str], among: list[str]) -> list[str]:
-    near = {
-        other.name for node in graph.graph if node.name in names for other in [*node.predecessors(), *node.successors()]
-    }
+    nodes = [node for node in graph.graph if node.name in names]
+    near = {other.name for node in nodes for other in [*node.predecessors(), *node.successors()]}
     return [name for name in among if name in near or name in names]
 
 

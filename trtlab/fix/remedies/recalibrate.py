@@ -15,13 +15,9 @@ from trtlab.runners.precision import keeping_out_of_int8
 
 
 def propose(problem: Problem) -> Iterator[Candidate]:
-    """Layers that TensorRT gets wrong in INT8 are held in float throughout."""
+    """Each cache with more and more layers in float. Those that TensorRT gets wrong in INT8 are always among them."""
     subject, calibration = problem.subject, problem.subject.calibration
-    if (
-        not calibration
-        or not problem.build.numerics.int8
-        or problem.cause not in ("calibration", "operator", "rounding")
-    ):
+    if not (calibration and problem.build.numerics.int8 and problem.cause in ("calibration", "operator", "rounding")):
         return
     strict, guilty = problem.evidence.strict, [name for name in problem.culprits if name in calibration.layers]
     if problem.cause == "operator" and (not guilty or (strict and not strict.is_right)):
@@ -34,7 +30,7 @@ def propose(problem: Problem) -> Iterator[Candidate]:
 
 
 def _caches(problem: Problem, calibration: Calibration) -> Iterator[Cache]:
-    """The user's own stays, unless one from their inputs is clearly better."""
+    """The caches to try: the user's own, unless one made from their inputs is clearly better."""
     own, best = calibration.cache, calibration.fresh[0]
     is_sound = problem.cause != "calibration" and calibration.is_sound(own)
     if is_sound and (problem.cause == "operator" or calibration.error_of(own) < 1.25 * calibration.error_of(best)):

@@ -13,7 +13,7 @@ from trtlab.runners.cpu.reference import Interpreter
 
 
 def propose(problem: Problem) -> Iterator[Candidate]:
-    """The factor is fitted by least squares."""
+    """A Mul after the operator that was lowered wrongly, by the factor that fits best."""
     from_torch, call = problem.subject.torch, problem.diagnosis.call
     if from_torch is None or call is None:
         return

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from typing import NamedTuple
 
 from trtlab.base.tensors import Shapes
 from trtlab.compare.band import Band
@@ -18,8 +19,21 @@ from trtlab.graph import walk
 from trtlab.runners.contract import EngineFailure
 from trtlab.runners.cpu.trace import Trace
 
-Move = tuple[Recipe, list[str]]
 _MOST_CANDIDATES = 6
+
+
+class _Target(NamedTuple):
+    """One fault: the sets of nodes whose rewriting might cure it, and the piece that shows it if there is one."""
+
+    choices: list[list[str]]
+    piece: Piece | None
+
+
+class _Move(NamedTuple):
+    """A recipe, and the nodes to apply it to."""
+
+    recipe: Recipe
+    names: list[str]
 
 
 def propose(problem: Problem) -> Iterator[Candidate]:
@@ -27,52 +41,57 @@ def propose(problem: Problem) -> Iterator[Candidate]:
     subject = problem.subject
     if problem.stage != "tensorrt" or not problem.culprits or subject.torch_is_reference:
         return
-    graph = problem.build.graph
-    shapes = {} if subject.is_dynamic else Trace(graph, problem.feeds).shapes
-    searches = [_moves(problem, choices, piece, shapes) for choices, piece in _fault_groups(problem)]
-    moves = [next(search, None) for search in searches]
+    shapes = {} if subject.is_dynamic else Trace(problem.build.graph, problem.feeds).shapes
+    searches = [_moves(problem, target, shapes) for target in _targets(problem)]
+    moves: list[_Move | None] = [None] * len(searches)
     for _ in range(_MOST_CANDIDATES):
-        chosen = [move for move in moves if move]
-        changed, words = graph, []
-        for recipe, names in chosen:
-            op = walk.node_named(graph, names[0]).op_type
-            changed = recipe.apply(changed, names, shapes) or changed
-            words.append(recipe.words.format(op=op if len(names) == 1 else f"{len(names)} {op} nodes"))
-        if not chosen:
-            return
-        hints = "\n".join(dict.fromkeys(recipe.pytorch for recipe, _ in chosen if recipe.pytorch)) or None
-        yield with_range_cured(problem, Candidate(" ".join(words), changed, pytorch=hints))
         following = [next(search, None) for search in searches]
         if not any(following):
             return
+        # A fault that has run out of recipes keeps its last.
         moves = [new or old for new, old in zip(following, moves, strict=True)]
+        yield with_range_cured(problem, _candidate(problem, [move for move in moves if move], shapes))
 
 
-def _fault_groups(problem: Problem) -> list[tuple[list[list[str]], Piece | None]]:
-    """For each fault: the sets of nodes whose rewriting might cure it, and its piece if there is one."""
+def _candidate(problem: Problem, moves: list[_Move], shapes: Shapes) -> Candidate:
+    graph, words = problem.build.graph, []
+    for recipe, names in moves:
+        op = walk.node_named(problem.build.graph, names[0]).op_type
+        graph = recipe.apply(graph, names, shapes) or graph
+        words.append(recipe.words.format(op=op if len(names) == 1 else f"{len(names)} {op} nodes"))
+    hints = dict.fromkeys(move.recipe.pytorch for move in moves if move.recipe.pytorch)
+    return Candidate(" ".join(words), graph, pytorch="\n".join(hints) or None)
+
+
+def _targets(problem: Problem) -> list[_Target]:
+    """One for each failing piece or, where nothing was searched, for each guilty operator."""
     faults = [fault for fault in problem.diagnosis.faults if fault.minimal]
     if not faults:
-        nodes = [node for node in problem.build.graph.graph if node.name in problem.culprits]
-        return [
-            ([[str(n.name) for n in nodes if n.op_type == op]], None) for op in dict.fromkeys(n.op_type for n in nodes)
-        ]
-    groups: list[tuple[list[list[str]], Piece | None]] = []
+        by_op: dict[str, list[str]] = {}
+        for node in problem.build.graph.graph:
+            if node.name in problem.culprits:
+                by_op.setdefault(node.op_type, []).append(walk.name_of(node))
+        return [_Target([names], None) for names in by_op.values()]
+    targets = []
     for outcome in {id(fault.outcome): fault.outcome for fault in faults}.values():
-        names = [walk.name_of(node) for fault in faults if fault.outcome is outcome for node in fault.nodes]
-        alone = all(len(fault.nodes) == 1 for fault in faults if fault.outcome is outcome)
-        groups.append(([names] if alone else [[name] for name in names], outcome.piece))
-    return groups
+        own = [fault for fault in faults if fault.outcome is outcome]
+        names = [walk.name_of(node) for fault in own for node in fault.nodes]
+        # Nodes that are each wrong alone all need the rewrite. Of nodes that are wrong together, any one may do.
+        each_alone = all(len(fault.nodes) == 1 for fault in own)
+        targets.append(_Target([names] if each_alone else [[name] for name in names], outcome.piece))
+    return targets
 
 
-def _moves(problem: Problem, choices: list[list[str]], piece: Piece | None, shapes: Shapes) -> Iterator[Move]:
-    graph = problem.build.graph
+def _moves(problem: Problem, target: _Target, shapes: Shapes) -> Iterator[_Move]:
+    """Those that apply and that cure the target's piece. The others are added to what was tried."""
+    graph, (choices, piece) = problem.build.graph, target
     # The builder may ignore a Cast, so under weak typing FP32 is left to the precision constraints.
     recipes = [item for item in RECIPES if problem.build.numerics.typing == "strong" or item not in in_fp32.RECIPES]
     if len(choices) > 1:  # only nodes that are wrong together can be kept apart
         recipes.sort(key=lambda recipe: recipe not in barrier.RECIPES)
     else:
         recipes = [item for item in recipes if item not in barrier.RECIPES]
-    if not problem.live:  # nothing can be tried, so the move written for this operator is the best guess
+    if not problem.live:  # nothing can be tried, so the recipe written for this operator is the best guess
         recipes.sort(key=lambda recipe: not recipe.ops)
     for recipe in recipes:
         # What follows the last node is no part of the fault.
@@ -80,13 +99,14 @@ def _moves(problem: Problem, choices: list[list[str]], piece: Piece | None, shap
             if recipe.apply(graph, names, shapes) is None:
                 continue
             if piece is None or _cures(problem, piece, recipe, names, shapes):
-                yield recipe, names
+                yield _Move(recipe, names)
             else:
                 op = walk.node_named(graph, names[0]).op_type
                 problem.tried.append(f"{recipe.words.format(op=op)} Rejected: the guilty nodes alone are still wrong.")
 
 
 def _cures(problem: Problem, piece: Piece, recipe: Recipe, names: list[str], shapes: Shapes) -> bool:
+    """Whether the rewritten piece builds and, where engines can run, is right."""
     if (changed := recipe.apply(piece.model, names, shapes)) is None:
         return False
     with suppress(EngineFailure, InputError, NoReference), closing(problem.engine_of(changed, piece.options)) as engine:

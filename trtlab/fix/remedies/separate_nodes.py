@@ -26,14 +26,14 @@ _MOST_NODES = 100
 def by_barriers(problem: Problem) -> Iterator[Candidate]:
     """The fewest barriers that make the whole engine right."""
     for seed in _seeds(problem):
-        for recipe in barrier.RECIPES[1:]:
+        for recipe in barrier.RECIPES[1:]:  # the first may still be fused with its neighbours
             change = functools.partial(_with_barriers, problem, recipe)
             for names in _working(problem, seed, change):
                 yield Candidate(recipe.words.format(op=_ops(problem, names)), change(names), pytorch=recipe.pytorch)
 
 
 def by_outputs(problem: Problem) -> Iterator[Candidate]:
-    """The last resort, since the user's code then has further buffers to bind."""
+    """The fewest further outputs that do so. This is the last resort, since the user has to bind them."""
     graph = problem.build.graph
 
     def change(names: list[str]) -> ir.Model | None:
@@ -52,7 +52,7 @@ def _with_barriers(problem: Problem, recipe: Recipe, names: list[str]) -> ir.Mod
 
 
 def _seeds(problem: Problem) -> list[list[str]]:
-    """The guilty nodes and their neighbours, and then all."""
+    """The sets of nodes to start from: the guilty ones with those that feed them, and then all."""
     if problem.stage != "tensorrt" or not problem.live or problem.cause not in ("fusion", "operator", "nondeterminism"):
         return []
     if problem.subject.torch_is_reference:
@@ -81,7 +81,7 @@ def _working(problem: Problem, seed: list[str], change: Change) -> list[list[str
 
     if not works(seed):
         return []
-    small = minimize(seed, lambda names: problem.builds < problem.subject.case.budget - _RESERVE and works(names))
+    small = minimize(seed, lambda names: problem.has_builds_beyond(_RESERVE) and works(names))
     return [small, seed] if len(small) < len(seed) else [seed]
 
 

@@ -21,7 +21,7 @@ def maximum(edit: NodeEdit, value: ir.Value) -> ir.Value:
 
 
 def pooled(edit: NodeEdit, value: ir.Value) -> ir.Value:
-    """Each window holds one value and the padding. A window of size 1 would be optimised away."""
+    """A MaxPool in which each window holds one value and the padding. One of size 1 would be optimised away."""
     column = edit.op("Reshape", value, edit.ints([1, 1, -1, 1]))
     return _shaped_like(edit, edit.op("MaxPool", column, kernel_shape=[1, 2], pads=[0, 0, 0, 1]), value)
 
@@ -33,7 +33,7 @@ def scattered(edit: NodeEdit, value: ir.Value) -> ir.Value:
 
 
 def ranked(edit: NodeEdit, value: ir.Value) -> ir.Value:
-    """The best of each row, in rows of one value."""
+    """A TopK that takes the best of each row, in rows of one value."""
     column = edit.op("Reshape", value, edit.ints([-1, 1]))
     return _shaped_like(edit, edit.multi("TopK", [column, edit.ints([1])], {}, 2)[0], value)
 

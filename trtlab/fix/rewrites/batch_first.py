@@ -14,16 +14,14 @@ def time_first(edit: NodeEdit) -> list[ir.Value] | None:
     """Transposes the sequence and the states, before and after."""
     if not walk.attribute(edit.node, "layout"):
         return None
-    operands = [
-        edit.op("Transpose", value, perm=[1, 0, 2])
-        if value is not None and position in _BATCH_FIRST_OPERANDS
-        else value
-        for position, value in enumerate(edit.node.inputs)
-    ]
-    results = edit.again(operands, layout=None)
+    operands = list(edit.node.inputs)
+    for position in _BATCH_FIRST_OPERANDS:
+        if (value := walk.operand(edit.node, position)) is not None:
+            operands[position] = edit.op("Transpose", value, perm=[1, 0, 2])
+    sequence, *states = edit.again(operands, layout=None)
     return [
-        edit.op("Transpose", value, perm=[1, 0, 2] if position else [2, 0, 1, 3])
-        for position, value in enumerate(results)
+        edit.op("Transpose", sequence, perm=[2, 0, 1, 3]),
+        *(edit.op("Transpose", state, perm=[1, 0, 2]) for state in states),
     ]
 
 

@@ -1,6 +1,5 @@
 """Spells out the attributes that a node leaves to their defaults, which a parser may have wrong."""
 
-import onnx
 import onnx_ir as ir
 
 from trtlab.fix.recipe import node_recipe
@@ -12,9 +11,7 @@ def spelled_out(edit: NodeEdit) -> list[ir.Value] | None:
     """The node with every attribute that its schema has a default for."""
     schema = walk.schema(edit.node, edit.opset)
     missing = {
-        name: ir.serde.deserialize_attribute(
-            onnx.helper.make_attribute(name, onnx.helper.get_attribute_value(item.default_value))
-        )
+        name: ir.serde.deserialize_attribute(item.default_value)
         for name, item in (schema.attributes if schema else {}).items()
         if item.default_value.type and name not in edit.node.attributes
     }

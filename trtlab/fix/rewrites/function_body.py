@@ -11,7 +11,7 @@ from trtlab.graph.edit import NodeEdit
 
 
 def inlined(edit: NodeEdit) -> list[ir.Value] | None:
-    """Applies where the body has no control flow of its own."""
+    """The nodes of the operator's definition. None if it has none, or one with control flow."""
     node, schema = edit.node, walk.schema(edit.node, edit.opset)
     if schema is None or (body := _body(edit, schema)) is None:
         return None
@@ -26,7 +26,8 @@ def inlined(edit: NodeEdit) -> list[ir.Value] | None:
     for inner in function:
         attributes = {}
         for name, item in inner.attributes.items():
-            if source := given.get(item.ref_attr_name or "") if item.is_ref() else item:
+            source = given.get(item.ref_attr_name or "") if item.is_ref() else item
+            if source is not None:
                 attributes[name] = ir.Attr(name, source.type, source.value)
         results = edit.multi(
             inner.op_type, [values.get(value) for value in inner.inputs], attributes, len(inner.outputs)

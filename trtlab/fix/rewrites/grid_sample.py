@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 
 import numpy as np
 import onnx_ir as ir
 
+from trtlab.fix.parts import combined
 from trtlab.fix.recipe import node_recipe
 from trtlab.graph import walk
 from trtlab.graph.edit import NodeEdit
@@ -35,14 +35,15 @@ def by_gathers(edit: NodeEdit) -> list[ir.Value] | None:
     parts = []
     for corner in itertools.product(*taps):
         offsets = [op("Mul", index, edit.ints(math.prod(sizes[axis + 1 :]))) for axis, (index, _) in enumerate(corner)]
-        index = op("Expand", functools.reduce(functools.partial(op, "Add"), offsets), for_all_channels)
-        weight = functools.reduce(functools.partial(op, "Mul"), [weight for _, weight in corner])
+        index = op("Expand", combined(edit, "Add", offsets), for_all_channels)
+        weight = combined(edit, "Mul", [weight for _, weight in corner])
         parts.append(op("Mul", op("GatherElements", flat, index, axis=2), op("Cast", weight, to=edit.dtype)))
     final = op("Concat", leading, edit.slice(op("Shape", edit.input(1)), 0, 1, 1 + rank), axis=0)
-    return [op("Reshape", functools.reduce(functools.partial(op, "Add"), parts), final)]
+    return [op("Reshape", combined(edit, "Add", parts), final)]
 
 
 def _taps(edit: NodeEdit, coordinate: ir.Value, size: int) -> list[Tap]:
+    """The one or two positions that a coordinate from -1 to 1 reads. A position outside the input weighs nothing."""
     node, op = edit.node, edit.op
 
     def number(value: float) -> ir.Value:

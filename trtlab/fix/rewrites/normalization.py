@@ -54,7 +54,8 @@ RECIPES = [
         by_group,
         ("GroupNormalization", "InstanceNormalization"),
         "g = x.reshape(len(x), groups, -1)\n"
-        "y = ((g - g.mean(2, True)) / (g.var(2, False, True) + eps).sqrt()).reshape(x.shape) * weight + bias",
+        "y = ((g - g.mean(2, True)) / (g.var(2, False, True) + eps).sqrt()).reshape(x.shape)\n"
+        "y = (y.movedim(1, -1) * weight + bias).movedim(-1, 1)",
     ),
     node_recipe(_WORDS, by_layer, ("LayerNormalization", "RMSNormalization")),
 ]

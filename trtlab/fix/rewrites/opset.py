@@ -16,7 +16,7 @@ from trtlab.graph.prepare import prepare
 
 
 def converted(version: int, model: ir.Model, names: Collection[str], shapes: Shapes) -> ir.Model | None:
-    """None unless some guilty operator is defined differently there."""
+    """The model at that opset. None unless some guilty operator has other attributes or operands there."""
     guilty = [node for node in model.graph if node.name in names]
     pairs = [(walk.schema(node, walk.opset(model)), walk.schema(node, version)) for node in guilty]
     weights = sum(
@@ -25,9 +25,8 @@ def converted(version: int, model: ir.Model, names: Collection[str], shapes: Sha
     if weights > limits.GIB or not any(old and new and _spelling(old) != _spelling(new) for old, new in pairs):
         return None
     try:
-        return prepare(
-            ir.serde.deserialize_model(onnx.version_converter.convert_version(ir.serde.serialize_model(model), version))
-        )
+        proto = onnx.version_converter.convert_version(ir.serde.serialize_model(model), version)
+        return prepare(ir.serde.deserialize_model(proto))
     except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError):
         return None
 

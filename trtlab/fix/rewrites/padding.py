@@ -5,11 +5,10 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
+from trtlab.fix.parts import TO_THE_END
 from trtlab.fix.recipe import node_recipe
 from trtlab.graph import walk
 from trtlab.graph.edit import NodeEdit
-
-_TO_THE_END = np.iinfo(np.int32).max
 
 
 def cropped_first(edit: NodeEdit) -> list[ir.Value] | None:
@@ -23,7 +22,7 @@ def cropped_first(edit: NodeEdit) -> list[ir.Value] | None:
     value = edit.input(0)
     for axis, begin, end in zip(axes, *np.split(pads, 2), strict=True):
         if min(begin, end) < 0:
-            value = edit.slice(value, axis, max(0, -begin), end if end < 0 else _TO_THE_END)
+            value = edit.slice(value, axis, max(0, -begin), end if end < 0 else TO_THE_END)
     return edit.again([value, edit.ints(np.maximum(pads, 0)), *node.inputs[2:]])
 
 

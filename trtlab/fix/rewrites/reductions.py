@@ -12,7 +12,7 @@ _TINY = 2.0**-14
 
 
 def scaled(edit: NodeEdit) -> list[ir.Value] | None:
-    """For ReduceL2, ReduceMean and ReduceLogSumExp."""
+    """Takes the largest value out before a ReduceL2, ReduceMean or ReduceLogSumExp, and puts it back after."""
     node, source = edit.node, edit.input(0)
     if (axes := _axes(edit)) is None or not edit.dtype.is_floating_point():
         return None
@@ -28,6 +28,7 @@ def scaled(edit: NodeEdit) -> list[ir.Value] | None:
         else:
             reduced = edit.reduce(node.op_type, unit, axes)
         result = edit.op("Mul", reduced, peak)
+    # The reduced axes have one value left, so this ReduceMax only drops them.
     return [result if keep else edit.reduce("ReduceMax", result, axes, keepdims=0)]
 
 
@@ -54,6 +55,7 @@ def _log_sum_exp(edit: NodeEdit, value: ir.Value, axes: list[int]) -> ir.Value:
 
 
 def _axes(edit: NodeEdit) -> list[int] | None:
+    """The axes that the node reduces. None if it reduces none, or they are not known."""
     node, operand = edit.node, walk.operand(edit.node, 1)
     given = walk.attribute(node, "axes", ()) if operand is None else walk.constant(operand)
     if given is None or (not len(given) and walk.attribute(node, "noop_with_empty_axes")):

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import functools
-
 import numpy as np
 import onnx_ir as ir
 
+from trtlab.fix.parts import combined
 from trtlab.fix.recipe import node_recipe
 from trtlab.graph import walk
 from trtlab.graph.edit import NodeEdit
@@ -27,24 +26,27 @@ def by_gathers(edit: NodeEdit) -> list[ir.Value] | None:
     lengths = dict(zip(axes, sizes, strict=True)) if sizes is not None else dict(enumerate(after or ()))
     for axis in axes:
         size, length = before[axis], lengths.get(axis)
-        if scales[axis] == 1 if scales else size is not None and size == length:
+        stays = scales[axis] == 1 if scales else (size is not None and size == length)
+        if stays:
             continue
         if size is None or not (scales or length):
             return None
         matrix = _weights(edit, size, scales.get(axis), length)
-        if (taps := int(np.count_nonzero(matrix, axis=1).max())) > _MOST_TAPS:
+        if np.count_nonzero(matrix, axis=1).max() > _MOST_TAPS:
             return None
-        sources = np.argsort(matrix == 0, axis=1, kind="stable")[:, :taps]
-        parts = []
-        for index in sources.T:
-            part, weights = (
-                edit.op("Gather", result, edit.ints(index), axis=axis),
-                matrix[np.arange(len(matrix)), index],
-            )
-            column = weights.reshape(-1, *[1] * (len(before) - axis - 1))
-            parts.append(part if np.all(weights == 1) else edit.op("Mul", part, edit.floats(column)))
-        result = functools.reduce(functools.partial(edit.op, "Add"), parts)
+        result = _multiplied(edit, result, matrix, axis, len(before))
     return [result]
+
+
+def _multiplied(edit: NodeEdit, value: ir.Value, matrix: np.ndarray, axis: int, rank: int) -> ir.Value:
+    """Applies a sparse matrix along `axis`: one Gather for the first entry of every row, one for the second, etc."""
+    taps = np.count_nonzero(matrix, axis=1).max()
+    parts = []
+    for index in np.argsort(matrix == 0, axis=1, kind="stable")[:, :taps].T:
+        part = edit.op("Gather", value, edit.ints(index), axis=axis)
+        weights = matrix[np.arange(len(matrix)), index].reshape(-1, *[1] * (rank - axis - 1))
+        parts.append(part if np.all(weights == 1) else edit.op("Mul", part, edit.floats(weights)))
+    return combined(edit, "Add", parts)
 
 
 def _weights(edit: NodeEdit, size: int, scale: float | None, length: int | None) -> np.ndarray:
