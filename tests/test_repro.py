@@ -9,6 +9,7 @@ from planted import Plant, PlantedRunner, investigate
 
 from trtlab import Case, Investigation
 from trtlab.graph import walk
+from trtlab.repro.plugins import copy_plugin
 from trtlab.workflow import steps
 
 X = normal(2, 3, 30, 30)
@@ -123,3 +124,11 @@ def test_a_defect_in_packing_is_a_note(tmp_path, monkeypatch):
     with small_fault(tmp_path) as lab:
         result = lab.finish()
     assert result.cause.id == "operator" and "packing of the reproducer stopped on a defect" in result.caveats[-1]
+
+
+def test_two_plugins_of_one_name_are_both_taken_along(tmp_path):
+    for owner in "ab":
+        (tmp_path / owner).mkdir()
+        (tmp_path / owner / "plugin.so").write_text(owner)
+    copies = [tmp_path / copy_plugin(str(tmp_path / owner / "plugin.so"), tmp_path) for owner in "ab"]
+    assert [(path.name, path.read_text()) for path in copies] == [("plugin.so", "a"), ("plugin.so", "b")]

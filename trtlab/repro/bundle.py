@@ -27,6 +27,7 @@ from trtlab.formats.onnx_model import write_model
 from trtlab.graph.cut import declare_outputs
 from trtlab.repro import lowering
 from trtlab.repro.commands import CACHE, Commands
+from trtlab.repro.plugins import copy_plugin
 from trtlab.repro.smallest import smallest
 from trtlab.result import EngineSummary, Reproducer
 from trtlab.runners.contract import EngineFailure
@@ -42,14 +43,14 @@ _SCRIPT_SECONDS, _HANG_SECONDS = 120, 60
 
 
 def write_call(evidence: Evidence, call: Call, folder: Path) -> Reproducer:
-    """For a PyTorch call that the exporter lowers wrongly."""
+    """Writes the reproducer of a PyTorch call that the exporter lowers wrongly."""
     folder.mkdir()
     discloses = lowering.write_script(call, evidence.subject.summary().opset, folder / "repro.py")
     return Reproducer("PyTorch", 1, 0, None, discloses, {"Python": "python repro.py"})
 
 
 def write_fault(evidence: Evidence, prober: Prober, fault: Fault, folder: Path) -> Reproducer | None:
-    """None if no piece that may be shared shows the fault."""
+    """Writes the smallest piece that shows the fault, with its data and script. None if no such piece may be shared."""
     if (found := smallest(prober, fault.outcome, evidence.subject.case.private)) is None:
         return None
     outcome, discloses = found
@@ -77,29 +78,25 @@ def _tolerance(outcome: Outcome) -> float:
     """One number for the script and Polygraphy: above the band, and below the fault."""
     band = outcome.piece.band
     allowed = max(float(finite(a).max(initial=0)) for a in band.allowed().values())
-    alike = [
-        name
-        for name, array in band.expected.items()
-        if name in outcome.outputs and outcome.outputs[name].shape == array.shape
-    ]
-    worst = max(
-        (float(deviation(outcome.outputs[name], band.expected[name]).max(initial=0)) for name in alike), default=0.0
-    )
-    return float(f"{min(math.sqrt(allowed * worst), worst / 2) if 0 < worst < math.inf else allowed:.2g}")
+    worst = 0.0
+    for name, expected in band.expected.items():
+        if name in outcome.outputs and outcome.outputs[name].shape == expected.shape:
+            worst = max(worst, float(deviation(outcome.outputs[name], expected).max(initial=0)))
+    # A crash, a wrong shape or a NaN shows at any tolerance.
+    between = min(math.sqrt(allowed * worst), worst / 2) if 0 < worst < math.inf else allowed
+    return float(f"{between:.2g}")
 
 
 def _write_for_tensorrt(evidence: Evidence, outcome: Outcome, atol: float, folder: Path) -> dict[str, str]:
     """Writes the script and what the other tools read, and returns each one's command."""
-    piece, traits, plugins = outcome.piece, evidence.build.traits, _shared_plugins(evidence)
+    piece, traits = outcome.piece, evidence.build.traits
+    plugins = [copy_plugin(path, folder) for path in _shared_plugins(evidence)]
     patience = min(piece.options.timeout, _HANG_SECONDS) if outcome.symptom == "hang" else piece.options.timeout
     options = agent_options(replace(piece.options, timeout=patience), piece.model)
-    settings = {"library": traits.library, "plugins": [path.name for path in plugins], "atol": atol, "options": options}
+    settings = {"library": traits.library, "plugins": plugins, "atol": atol, "options": options}
     (folder / "settings.json").write_text(json.dumps(settings, indent=1))
     shutil.copyfile(_SCRIPTS / "engine.py", folder / "repro.py")
     shutil.copyfile(agent.__file__, folder / "agent.py")
-    for path in plugins:
-        (folder / "plugins").mkdir(exist_ok=True)
-        shutil.copyfile(path, folder / "plugins" / path.name)
     if piece.options.flags.calibration:
         (folder / CACHE).write_bytes(piece.options.flags.calibration.encode())
     polygraphy.write_inputs(folder / "inputs.json", [piece.feeds])
@@ -110,7 +107,7 @@ def _write_for_tensorrt(evidence: Evidence, outcome: Outcome, atol: float, folde
         # trtexec copies a file's bytes as they are, and an engine may take FP64 as FP32, or INT64 as INT32.
         dtype = bound.get(name) or array.dtype.name.replace("float64", "float32")
         cast(array, dtype_named(dtype)).tofile(folder / f"{name}.raw")
-    commands = Commands(piece, traits, engine.shape_inputs, [shlex.quote(f"plugins/{path.name}") for path in plugins])
+    commands = Commands(piece, traits, engine.shape_inputs, [shlex.quote(path) for path in plugins])
     script = "python repro.py" if traits.on_windows else "python3 repro.py"
     lines = {"Python": f"{script} YOUR_PLUGINS" if _other_plugins(evidence) else script}
     # Neither tool would lay such an input out as the engine reads it.
@@ -120,6 +117,7 @@ def _write_for_tensorrt(evidence: Evidence, outcome: Outcome, atol: float, folde
 
 
 def _write_verbose_log(evidence: Evidence, piece: Piece, folder: Path) -> EngineSummary:
+    """Builds the piece once more, for its log. Returns that engine's summary, which is empty if the build fails."""
     options = replace(piece.options, verbose=True, timeout=min(piece.options.timeout, _SCRIPT_SECONDS))
     try:
         with closing(evidence.build.runner.build(piece.model, options)) as engine:
@@ -130,18 +128,18 @@ def _write_verbose_log(evidence: Evidence, piece: Piece, folder: Path) -> Engine
     return summary
 
 
-def _shared_plugins(evidence: Evidence) -> list[Path]:
+def _shared_plugins(evidence: Evidence) -> list[str]:
     case = evidence.subject.case
-    return [] if case.private else [Path(path) for path in case.plugins if is_file(path)]
+    return [] if case.private else [path for path in case.plugins if is_file(path)]
 
 
 def _other_plugins(evidence: Evidence) -> list[str]:
     """Those that are private, or lie only on the machine that TensorRT runs on."""
-    return [path for path in evidence.subject.case.plugins if Path(path) not in _shared_plugins(evidence)]
+    return [path for path in evidence.subject.case.plugins if path not in _shared_plugins(evidence)]
 
 
 def shows_fault(evidence: Evidence, folder: Path) -> bool | None:
-    """Runs the bundle's script where the fault was seen. None where it cannot run."""
+    """Whether the bundle's script shows the fault, run where that was seen. None if it cannot run."""
     runner, script = evidence.build.runner, folder / "repro.py"
     status, output = None, ""
     if evidence.run.backend.stage == "tensorrt" and isinstance(runner, TensorRT):

@@ -24,7 +24,7 @@ _POLYGRAPHY_SWITCHES = {
 
 @dataclass(frozen=True)
 class Commands:
-    """For the release that `traits` describes, in the shell of its system."""
+    """Spells a piece's build settings for the release that `traits` describes, in the shell of its system."""
 
     piece: Piece
     traits: Traits
@@ -33,13 +33,13 @@ class Commands:
     plugins: Sequence[str]
 
     def polygraphy(self, atol: float) -> str:
-        """It fails while the fault is there."""
+        """The Polygraphy command, which fails while the fault is there."""
         variables = {"POLYGRAPHY_USE_TENSORRT_RTX": "1"} if self.traits.is_rtx else {}
         comparison = f"--load-inputs inputs.json --load-outputs expected.json --atol {atol:.3g} --rtol 0"
         return self._line(variables, ["polygraphy run model.onnx --trt", comparison, *self._polygraphy_flags()])
 
     def trtexec(self) -> str:
-        """It writes the engine's outputs to output.json."""
+        """The trtexec command, which writes the engine's outputs to output.json."""
         words = ["tensorrt_rtx" if self.traits.is_rtx else "trtexec", "--onnx=model.onnx --exportOutput=output.json"]
         # It takes a shape input's values from --shapes, and ignores a file for it.
         if files := [f"{name}:{name}.raw" for name in self.piece.feeds if name not in self.shape_inputs]:
@@ -63,7 +63,10 @@ class Commands:
 
     def _polygraphy_flags(self) -> Iterator[str]:
         options, flags, profile = self.piece.options, self.piece.options.flags, self._profile()
-        yield from ["--strongly-typed"] if options.numerics.typing == "strong" else self._precision_flags()
+        if options.numerics.typing == "strong":
+            yield "--strongly-typed"
+        else:
+            yield from self._precision_flags()
         if flags.calibration and options.numerics.typing == "weak":
             yield f"--calibration-cache {CACHE}"
         if options.numerics.tf32 and not self.traits.is_rtx:
@@ -83,14 +86,21 @@ class Commands:
             named = {name: kind for name, kind in flags.layer_precisions.items() if name != "*"}
             if named:
                 yield "--layer-precisions " + " ".join(f"{n}:{_POLYGRAPHY_TYPES[kind]}" for n, kind in named.items())
-        if formats := {name: entry.split(":") for name, entry in flags.io_formats.items()}:
-            yield "--tensor-dtypes " + " ".join(f"{n}:{_POLYGRAPHY_TYPES.get(t, t)}" for n, (t, _) in formats.items())
-            layouts = {n: ["linear" if f == "chw" else f for f in own.split("+")] for n, (_, own) in formats.items()}
-            yield "--tensor-formats " + " ".join(f'"{name}:[{",".join(own)}]"' for name, own in layouts.items())
+        yield from self._polygraphy_formats()
         if flags.dla_core is not None:
             yield "--use-dla"
         if self.plugins:
             yield "--plugins " + " ".join(self.plugins)
+
+    def _polygraphy_formats(self) -> Iterator[str]:
+        types, layouts = [], []
+        for name, entry in self.piece.options.flags.io_formats.items():
+            kind, formats = entry.split(":")
+            types.append(f"{name}:{_POLYGRAPHY_TYPES.get(kind, kind)}")
+            spelled = ",".join("linear" if item == "chw" else item for item in formats.split("+"))
+            layouts.append(f'"{name}:[{spelled}]"')
+        if types:
+            yield f"--tensor-dtypes {' '.join(types)} --tensor-formats {' '.join(layouts)}"
 
     def _tactic_sources(self) -> list[str]:
         """Polygraphy takes all that are on, where trtexec takes the changes from the release's default."""
@@ -110,7 +120,8 @@ class Commands:
         options, flags, is_rtx = self.piece.options, self.piece.options.flags, self.traits.is_rtx
         if options.numerics.typing == "weak":
             yield from self._precision_flags()
-            yield from [f"--calib={CACHE}"] if flags.calibration else []
+            if flags.calibration:
+                yield f"--calib={CACHE}"
             yield from (f'"{word}"' if "*" in word else word for word in flags.precision_words())
         elif not is_rtx:
             yield "--stronglyTyped"
@@ -128,10 +139,8 @@ class Commands:
         yield from flags.switches.values()
         if flags.dla_core is not None:
             yield f"--useDLACore={flags.dla_core}"
-        yield from (
-            f"--{'staticPlugins' if is_rtx or self.traits.release >= (8, 6) else 'plugins'}={path}"
-            for path in self.plugins
-        )
+        flag = "staticPlugins" if is_rtx or self.traits.release >= (8, 6) else "plugins"
+        yield from (f"--{flag}={path}" for path in self.plugins)
 
     def _trtexec_shapes(self) -> Iterator[str]:
         profile, feeds = self._profile(), self.piece.feeds

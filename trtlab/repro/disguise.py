@@ -22,10 +22,23 @@ _SETTING_SIZE = 8
 
 
 def anonymous(piece: Piece) -> Piece:
-    """With plain names, and no metadata."""
+    """A copy with plain names and no metadata, and with builder options that use the new names."""
     model = piece.model.clone()
     LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     inputs = {walk.name_of(value): f"input{index}" for index, value in enumerate(model.graph.inputs)}
+    tensors, layers = _rename_tensors(model, inputs), _rename_nodes(model)
+    for graph in model.graphs():
+        graph.name, graph.doc_string = "repro", None
+
+    def renamed(by_name: dict) -> dict:
+        return {inputs[name]: item for name, item in by_name.items() if name in inputs}
+
+    options = replace(piece.options, shapes=renamed(piece.options.shapes), values=renamed(piece.options.values))
+    return Piece(model, renamed(piece.feeds), replace(options, flags=_renamed_flags(options.flags, layers, tensors)))
+
+
+def _rename_tensors(model: ir.Model, inputs: dict[str, str]) -> dict[str, str]:
+    """In place. Returns the new name for each old one."""
     values = list(dict.fromkeys(value for graph in model.graphs() for value in walk.values_by_name(graph).values()))
     names = {value: f"{'weight' if value.is_initializer() else 'tensor'}{index}" for index, value in enumerate(values)}
     names |= {value: f"output{index}" for index, value in enumerate(model.graph.outputs)}
@@ -39,19 +52,17 @@ def anonymous(piece: Piece) -> Piece:
             value.shape = ir.Shape([size if isinstance(size, int) else None for size in value.shape])
     tensors = {walk.name_of(value): name for value, name in names.items()}
     ir.convenience.rename_values(list(names), list(names.values()))
+    return tensors
+
+
+def _rename_nodes(model: ir.Model) -> dict[str, str]:
+    """In place. Returns the new name for each old one."""
     layers = {}
     for index, node in enumerate(model.graph.all_nodes()):
         layers[walk.name_of(node)] = f"{node.op_type}{index}"
         node.name, node.doc_string = f"{node.op_type}{index}", None
         node.metadata_props.clear()
-    for graph in model.graphs():
-        graph.name, graph.doc_string = "repro", None
-
-    def renamed(by_name: dict) -> dict:
-        return {inputs[name]: item for name, item in by_name.items() if name in inputs}
-
-    options = replace(piece.options, shapes=renamed(piece.options.shapes), values=renamed(piece.options.values))
-    return Piece(model, renamed(piece.feeds), replace(options, flags=_renamed_flags(options.flags, layers, tensors)))
+    return layers
 
 
 def _renamed_flags(flags: BuilderFlags, layers: dict[str, str], tensors: dict[str, str]) -> BuilderFlags:
@@ -79,7 +90,7 @@ def _renamed_cache(cache: Cache, tensors: dict[str, str]) -> str:
 
 
 def with_random_weights(piece: Piece) -> Piece:
-    """Of the same sign and order of magnitude."""
+    """A copy whose weights are random, of the same sign and order of magnitude."""
     model, random = piece.model.clone(), np.random.default_rng(0)
     for value in _weights(model):
         value.const_value = ir.tensor(_like(walk.constant(value), random), name=value.name)
@@ -87,7 +98,7 @@ def with_random_weights(piece: Piece) -> Piece:
 
 
 def with_random_inputs(piece: Piece) -> Piece:
-    """Of the same sign and order of magnitude. Small integer inputs are settings, and stay."""
+    """A copy whose inputs are random in the same way. Small integer inputs are settings, and stay."""
     random = np.random.default_rng(1)
     feeds = {name: array if _is_setting(array) else _like(array, random) for name, array in piece.feeds.items()}
     return Piece(piece.model, feeds, piece.options)
@@ -109,12 +120,9 @@ def disclosed(piece: Piece, own_weights: bool, own_inputs: bool) -> list[str]:
         count = sum(walk.constant(value).size for value in weights)
         found.append(f"{count:,} of your weights" if own_weights else "the order of magnitude of their weights")
     values = sum(array.size for array in piece.feeds.values())
-    return [
-        *found,
-        f"{values:,} values of your input or computed from it"
-        if own_inputs
-        else "the order of magnitude of their inputs",
-    ]
+    if own_inputs:
+        return [*found, f"{values:,} values of your input or computed from it"]
+    return [*found, "the order of magnitude of their inputs"]
 
 
 def has_weights(piece: Piece) -> bool:

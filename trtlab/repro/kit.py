@@ -26,6 +26,7 @@ from trtlab.formats.kit_result import Origin
 from trtlab.formats.onnx_model import write_model
 from trtlab.graph import walk
 from trtlab.judge.subject import Subject
+from trtlab.repro.plugins import copy_plugin
 from trtlab.runners.cpu.trace import Trace
 from trtlab.runners.tensorrt import agent
 from trtlab.runners.tensorrt.client import agent_options, as_bits
@@ -48,7 +49,10 @@ sys.exit(kit.main())
 
 
 def write_kit(case: Case, path: Path) -> None:
-    """Raises InputError for a model that cannot be exported or judged, and for a `path` that holds something else."""
+    """Writes the kit to `path`.
+
+    Raises InputError for a model that cannot be exported or judged, and for a `path` that holds something else.
+    """
     _check(case, path)
     say("reading the model" if case.is_onnx else "exporting the model")
     try:
@@ -78,18 +82,19 @@ def _check(case: Case, path: Path) -> None:
 
 
 def _job(subject: Subject, folder: Path) -> dict[str, Any]:
+    """Writes the samples, models and plugins into `folder`, and returns what tells the kit's script of them."""
     case, command = subject.case, subject.deployment.command
     settings = {name: value for name, value in case.to_dict().items() if name in KIT_SETTINGS}
     digests, names = _write_samples(subject, folder)
     flags, quantizes = subject.options(subject.shipped).flags, command.quantizes or subject.shipped.int8
     origin = Origin(model_digest(subject.graph), digests, settings, flags, list(command.ignored), quantizes, _OPSET)
     typings: list[Typing] = ["weak", "strong"] if subject.shipped.typing == "weak" else ["strong", "weak"]
-    written: dict[int, str] = {}
+    written: dict[ir.Model, str] = {}
     return {
         "origin": asdict(origin),
         "names": names,
         "opening": {"library": case.library, "memory": case.gpu_memory, "host_code": False},
-        "plugins": [_write_plugin(path, folder) for path in case.plugins],
+        "plugins": [copy_plugin(path, folder) if is_file(path) else path for path in case.plugins],
         # The device takes the first way that its release has.
         "ways": [_way(subject, replace(subject.shipped, typing=typing), folder, written) for typing in typings],
     }
@@ -109,30 +114,25 @@ def _write_samples(subject: Subject, folder: Path) -> tuple[list[str], dict[str,
     return digests, names
 
 
-def _write_plugin(path: str, folder: Path) -> str:
-    if not is_file(path):
-        return path
-    (folder / "plugins").mkdir(exist_ok=True)
-    shutil.copyfile(path, folder / "plugins" / Path(path).name)
-    return f"plugins/{Path(path).name}"
+def _way(subject: Subject, numerics: Numerics, folder: Path, written: dict[ir.Model, str]) -> dict[str, Any]:
+    """The engine and its plain twin under one typing, and the inner tensors to bring back.
 
-
-def _way(subject: Subject, numerics: Numerics, folder: Path, written: dict[int, str]) -> dict[str, Any]:
-    """The engine and its plain twin under one typing, and the inner tensors to bring back."""
+    `written` has the folder of each graph that is in the kit already.
+    """
     options, engines = subject.options(numerics), []
     for own in [options] if numerics == numerics.plain() else [options, options.plain()]:
         graph = subject.graph_for(own.numerics)
-        if id(graph) not in written:
-            written[id(graph)] = f"model-{len(written)}"
-            (folder / written[id(graph)]).mkdir()
-            write_model(graph, folder / written[id(graph)] / "model.onnx")
-        engines.append({"folder": written[id(graph)], "options": agent_options(own, graph)})
+        if graph not in written:
+            written[graph] = f"model-{len(written)}"
+            (folder / written[graph]).mkdir()
+            write_model(graph, folder / written[graph] / "model.onnx")
+        engines.append({"folder": written[graph], "options": agent_options(own, graph)})
     groups = [] if subject.torch_is_reference else _groups(subject, subject.graph_for(numerics))
     return {"typing": numerics.typing, "engines": engines, "groups": groups}
 
 
 def _groups(subject: Subject, graph: ir.Model) -> list[list[str]]:
-    """What each node reads and writes, so that it can be redone from the tensors of one build."""
+    """The tensors to expose in each build. A group has all that its nodes read and write, so they can be redone."""
     trace, data, groups = Trace(graph, subject.samples.first), walk.data_dependent(graph.graph), []
     nodes = walk.ancestors(graph.graph, trace.interpreter.output_names)
     for segment in list(segments(trace, nodes, _GROUP_BYTES, _GROUP_NODES))[:_MOST_GROUPS]:

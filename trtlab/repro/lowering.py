@@ -37,7 +37,7 @@ print("The export is right.")
 
 
 def write_script(call: Call, opset: int, path: Path) -> list[str]:
-    """Returns what of the user's it holds."""
+    """Writes the script to `path`, with random operands. Returns what of the user's it holds."""
     from trtlab.export.intermediates import Operand
 
     inputs: list[str] = []

@@ -43,18 +43,21 @@ def _channels(shape: tuple[int, ...]) -> tuple[int, ...]:
 def _smaller_space(piece: Piece) -> Iterator[Piece]:
     # The remainder stays, since faults of strides and borders depend on it.
     for unit in (4, 8, 32):
-        shapes = {n: (*a.shape[:2], *(min(s, s % unit + unit) for s in a.shape[2:])) for n, a in piece.feeds.items()}
+        shapes = {
+            name: (*array.shape[:2], *(min(side, side % unit + unit) for side in array.shape[2:]))
+            for name, array in piece.feeds.items()
+        }
         yield from _reshaped(piece, shapes)
 
 
 def _smaller_batch(piece: Piece) -> Iterator[Piece]:
     for rows in (1, 2):
-        yield from _reshaped(
-            piece, {n: (min(rows, len(a)), *a.shape[1:]) for n, a in piece.feeds.items() if a.ndim > 1}
-        )
+        batches = {name: array.shape for name, array in piece.feeds.items() if array.ndim > 1}
+        yield from _reshaped(piece, {name: (min(rows, shape[0]), *shape[1:]) for name, shape in batches.items()})
 
 
 def _fewer_channels(piece: Piece, count: int) -> Iterator[Piece]:
+    """With fewer channels, and groups, wherever there are `count`."""
     for fewer in [size for size in (1, 2, 8) if size < count]:
         shapes = {
             name: (*(fewer if size == count else size for size in _channels(shape)), *shape[len(_channels(shape)) :])

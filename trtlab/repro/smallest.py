@@ -14,7 +14,10 @@ _SHRINKING_BUILDS = 20
 
 
 def smallest(prober: Prober, outcome: Outcome, private: bool) -> tuple[Outcome, list[str]] | None:
-    """Its run, and what of the user's it still holds."""
+    """The run of the smallest such piece, and what of the user's that still holds. None if no piece shows it.
+
+    With `private`, only a piece with random weights and inputs will do.
+    """
     prober = copy.copy(prober)  # these builds have a budget of their own
     prober.builds, prober.budget = 0, _SHRINKING_BUILDS
 
@@ -33,6 +36,7 @@ def smallest(prober: Prober, outcome: Outcome, private: bool) -> tuple[Outcome, 
             return outcome, disguise.disclosed(boldest, own_weights=False, own_inputs=False)
         piece = shrink(piece, still_fails)
     piece = disguise.anonymous(piece)
+    # From the least revealing: each with whether it has the user's weights, and the user's inputs.
     options = [(_all_random(piece), False, False), (disguise.with_random_weights(piece), False, True)]
     if disguise.has_weights(piece):
         options += [(disguise.with_random_inputs(piece), True, False), (piece, True, True)]

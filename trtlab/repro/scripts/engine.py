@@ -63,7 +63,7 @@ def main() -> int:
     agent, settings = importlib.import_module("agent"), json.loads((HERE / "settings.json").read_text())
     library = settings["library"] if importlib.util.find_spec(settings["library"]) else None
     named = [str(Path(path).resolve()) if Path(path).exists() else path for path in sys.argv[1:]]
-    plugins = [str(HERE / "plugins" / name) for name in settings["plugins"]] + named
+    plugins = [str(HERE / path) for path in settings["plugins"]] + named
     opening = {"library": library, "memory": None, "plugins": plugins, "host_code": False}
     worker = agent.Worker((HERE / "agent.py").read_bytes(), opening, str(HERE), settings["options"]["numerics"]["tf32"])
     try:
