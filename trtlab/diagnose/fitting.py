@@ -16,7 +16,10 @@ _MOST_ROUNDS, _LONGEST_MOVE = 25, 1.0
 # The share of the residual that a round has to remove for another to follow, and a step for another on the same slopes.
 _PROGRESS, _QUICK_PROGRESS = 0.08, 0.03
 _DAMPINGS = (1e-6, 1e-2, 0.1, 1.0)
-_SHORTEST_PROBE, _LONGEST_PROBE, _DONE = 0.005, 0.1, 1e-5
+# The step by which slopes are measured.
+_SHORTEST_PROBE, _LONGEST_PROBE = 0.005, 0.1
+# A fit that leaves this share of the first residual is exact.
+_DONE = 1e-5
 
 
 class Residuals:
@@ -40,12 +43,13 @@ class Residuals:
         return sum(values.size for values in self._wrong.values())
 
     def __call__(self, outputs: Tensors) -> np.ndarray:
-        """Values that are not finite count as no difference."""
+        """The vector for those outputs. Values that are not finite count as no difference."""
         with np.errstate(all="ignore"):
             parts = [(self._smooth(n, outputs[n]) - self._wrong[n]) / self._units[n] for n in self._names]
         return np.nan_to_num(np.concatenate(parts), posinf=0, neginf=0)
 
     def _smooth(self, name: str, array: np.ndarray) -> np.ndarray:
+        """A sample of the values, sorted if they are a list, and as logits if they are probabilities."""
         flat, size = array.reshape(-1), self._sizes[name]
         if name in self._listed:
             flat = np.pad(np.sort(flat)[::-1][:size], (0, max(0, size - flat.size)))
@@ -101,6 +105,7 @@ def fit(residuals_at: Callable[[np.ndarray], np.ndarray], start: np.ndarray) -> 
 
 
 def _move(slopes: np.ndarray, residuals: np.ndarray, damping: float) -> np.ndarray:
+    """The damped Gauss-Newton step, shortened to the longest that is trusted."""
     square = slopes.T @ slopes
     damped = square + np.eye(len(square)) * damping * np.trace(square) / len(square)
     move = -np.linalg.lstsq(damped, slopes.T @ residuals, rcond=None)[0]

@@ -1,4 +1,4 @@
-"""Names the difference between the right input and a wrong one. Mistakes are replayed as ever, but on no model."""
+"""Names the difference between the right input and a wrong one, by replaying mistakes on the input alone."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _BLOCK, _FEWEST_VALUES = 4, 100
 
 @dataclass(frozen=True)
 class Difference:
-    """With no `mistakes`, it is none that trtlab knows."""
+    """A cause's id and words for it. `mistakes` is empty if it is no slip that trtlab knows."""
 
     id: str
     words: str
@@ -29,15 +29,18 @@ class Difference:
 
 
 def difference_of(run: ObservedRun, got: Tensors) -> Difference:
-    """Between the run's input and `got`."""
+    """How `got` differs from the run's right input."""
     right = run.feeds
     if name := next((name for name in right if got[name].shape != right[name].shape), None):
         sizes = f"{shape_text(got[name].shape)}, and not {shape_text(right[name].shape)}"
         return Difference("input-geometry", f"the input had the shape {sizes}")
     gap = replay.distance(got, right)
-    replays = Replays(
-        right, right, [Reading(got)], lambda feeds: feeds, lambda feeds, _: replay.distance(got, feeds) <= _SAME * gap
-    )
+
+    def is_same(feeds: Tensors, reading: Reading) -> bool:
+        return replay.distance(got, feeds) <= _SAME * gap
+
+    # The search runs as for an output, on a model that gives its input back.
+    replays = Replays(right, right, [Reading(got)], lambda feeds: feeds, is_same)
     if found := search(run, [item for item in known_mistakes(run) if item.feed], replays, _MOST_TRIES):
         return Difference(found.id, found.words, found.slips)
     if (found := replays.closest()) and found.left < (_ALIKE if found.id == "input-geometry" else _ALIKE / 5):
@@ -47,19 +50,24 @@ def difference_of(run: ObservedRun, got: Tensors) -> Difference:
 
 
 def _described(got: np.ndarray, right: np.ndarray) -> Difference:
+    """For a difference that no known mistake gives."""
     error = got.astype(np.float64) - right
     size = f"{np.mean(error != 0):.0%} of its values differ, by up to {np.abs(error).max():.3g}"
     channels = [pictures_in(side).T if picture_axis(side) is not None else [side] for side in (got, right)]
     if right.size > _FEWEST_VALUES and all(map(_is_curve_of, *channels)):
         return Difference("input-scale", f"the input's values went through a curve, such as a gamma or a clip ({size})")
-    if picture_axis(right) is not None:
-        fine = pictures_in(error)
-        rows, height, width, channels = (len(fine), *(side // _BLOCK for side in fine.shape[1:3]), fine.shape[-1])
-        blocks = fine[:, : height * _BLOCK, : width * _BLOCK].reshape(rows, height, _BLOCK, width, _BLOCK, channels)
-        if np.linalg.norm(blocks.mean((2, 4))) * _BLOCK < 0.4 * np.linalg.norm(fine) and error.std() < right.std():
-            words = f"the input differs only in fine detail, as after another resize filter or decoder ({size})"
-            return Difference("input-geometry", words)
+    if picture_axis(right) is not None and _is_fine_detail(pictures_in(error)) and error.std() < right.std():
+        words = f"the input differs only in fine detail, as after another resize filter or decoder ({size})"
+        return Difference("input-geometry", words)
     return Difference("preprocessing", f"the input is not the right one, in a way that is no known slip ({size})")
+
+
+def _is_fine_detail(error: np.ndarray) -> bool:
+    """Whether most of an error in pictures cancels out within small blocks of pixels."""
+    count, height, width, channels = error.shape
+    rows, columns = height // _BLOCK, width // _BLOCK
+    blocks = error[:, : rows * _BLOCK, : columns * _BLOCK].reshape(count, rows, _BLOCK, columns, _BLOCK, channels)
+    return bool(np.linalg.norm(blocks.mean((2, 4))) * _BLOCK < 0.4 * np.linalg.norm(error))
 
 
 def _is_curve_of(got: np.ndarray, right: np.ndarray) -> bool:

@@ -21,6 +21,7 @@ GEOMETRY, CHANNELS, SCALE, LAYOUT, TYPE, BINDING, READING = range(7)
 class Family:
     """Mistakes that differ only in a few numbers, which can be fitted."""
 
+    # The numbers that a fit starts from, and the mistake that any numbers stand for.
     start: Callable[[], np.ndarray]
     make: Callable[[np.ndarray], Mistake]
     # The `feed` of what `make` gives, where that is much quicker than finding the words too.
@@ -29,14 +30,18 @@ class Family:
 
 @dataclass(frozen=True)
 class Mistake:
-    """`feed` turns the right inputs into what the network got; `undo` turns what was read into what it wrote."""
+    """One slip in preparing the input, which has a `feed`, or in reading the output, which has an `undo`."""
 
+    # The cause that it is reported as, what went wrong, and the correction in each language.
     id: str
     words: str
     python: str
     cpp: str
+    # Turns the right inputs into what the network got.
     feed: Change | None = None
+    # Turns what the user read into what the network wrote.
     undo: Change | None = None
+    # Where in the pipeline it happens. Mistakes of different steps can be replayed together.
     step: int = BINDING
     # Flags that make this the right way to read an image, if that is how the model was trained.
     flags: str | None = None
@@ -47,7 +52,7 @@ class Mistake:
     # A common one is tried first, and together with others. A rare one is tried last, if the model is small.
     is_common: bool = False
     rare: bool = False
-    # Where to go on from here, if this comes close.
+    # Gives similar mistakes, which are tried if this one comes close.
     nearby: Callable[[], Iterator[Mistake]] | None = None
     # Its kind of geometry, which `nearby` does not lead out of.
     frame: str = ""
@@ -59,7 +64,7 @@ class Mistake:
 
     @property
     def inputs(self) -> tuple[str, ...]:
-        """Those that it changes, if it changes each by itself."""
+        """The names of the inputs that it changes. Empty if it mixes inputs, or changes none."""
         return self.feed.names if isinstance(self.feed, _Each) else ()
 
 
@@ -94,25 +99,26 @@ class ObservedRun:
         """The suitable outputs among the wrong ones. One reading is tried on all of them at once."""
         return [name for name in self.observed if name in self.wrong and suits(name)]
 
+    def undoing(self, names: Sequence[str], change: Callable[..., np.ndarray], *more: object) -> Change:
+        """An `undo` that applies `change(recorded, right, *more)` to the named outputs."""
+        return lambda outputs: outputs | {name: change(outputs[name], self.expected[name], *more) for name in names}
+
     def targets(
         self,
         suits: Callable[[np.ndarray], object] = lambda array: True,
         rank: int | None = None,
         dtype: str | None = None,
     ) -> Iterator[tuple[str, list[str]]]:
-        """The suitable inputs all together, and then each alone, with words for them."""
+        """The inputs that a mistake may have hit, as words and names: all suitable ones, and then each alone."""
         names = [name for name, array in self.feeds.items() if array.size > 1 and suits(array)]
         names = [n for n in names if rank in (None, self.feeds[n].ndim) and dtype in (None, self.feeds[n].dtype.name)]
-        if names:
-            yield (
-                "the input" if len(self.feeds) == 1 else "the inputs" if len(names) > 1 else self._ordinal(names[0]),
-                names,
-            )
+        if len(self.feeds) == len(names) == 1:
+            yield "the input", names
+            return
         if len(names) > 1:
-            yield from ((self._ordinal(name), [name]) for name in names)
-
-    def _ordinal(self, name: str) -> str:
-        return f"input {list(self.feeds).index(name) + 1}"
+            yield "the inputs", names
+        for name in names:
+            yield f"input {list(self.feeds).index(name) + 1}", [name]
 
 
 @dataclass(frozen=True)

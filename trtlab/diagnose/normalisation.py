@@ -27,7 +27,7 @@ class Normalisation:
 
     @classmethod
     def of(cls, mean: np.ndarray, std: np.ndarray) -> Normalisation:
-        """The well-known one, if it is nearly that."""
+        """From its numbers. If they are nearly those of a well-known one, that one with its name."""
         found = cls(tuple(map(float, mean)), tuple(map(float, std)))
         return next((item for item in known(len(mean)) if item.is_like(found)), found)
 
@@ -46,12 +46,12 @@ class Normalisation:
         return np.array(mean), np.array(std)
 
     def apply(self, pixels: np.ndarray) -> np.ndarray:
-        """Channels are last, here and in `undo`."""
+        """Normalises pixels from 0 to 255, whose channels are last."""
         mean, std = self.arrays(pixels.shape[-1])
         return (pixels / np.float32(255) - mean.astype(np.float32)) / std.astype(np.float32)
 
     def undo(self, values: np.ndarray) -> np.ndarray:
-        """Pixels from 0 to 255."""
+        """The reverse of `apply`."""
         mean, std = self.arrays(values.shape[-1])
         return (values * std.astype(np.float32) + mean.astype(np.float32)) * np.float32(255)
 
@@ -75,12 +75,14 @@ class Normalisation:
     def words(self) -> str:
         """What it does to pixels, on the scale that its numbers are usually given for."""
         unit, mean, std = self._usual_form()
-        steps = [f"subtracts {_numbers(mean)}"] * any(mean) + [f"divides by {_numbers(std)}"] * (set(std) != {1})
+        steps = [f"subtracts {_numbers(mean)}"] if any(mean) else []
+        if set(std) != {1}:
+            steps.append(f"divides by {_numbers(std)}")
         said = f"takes pixels from 0 to {unit}" + (f", {' and '.join(steps)}" if steps else " as they are")
         return f"{said} ({self.name})" if self.name else said
 
     def code(self, language: str) -> str:
-        """The line that does it."""
+        """The code that does it, in Python or C++."""
         unit, mean, std = self._usual_form()
         pixel = "pixel" if unit == 255 else "pixel / 255.0"
         if not any(mean) and set(std) == {1}:
@@ -99,6 +101,7 @@ class Normalisation:
         return f"--image-scale 1 {flags}" if unit == 255 else flags
 
     def _usual_form(self) -> tuple[int, list[float], list[float]]:
+        """The value of white, 1 or 255, that it is usually written for, and the mean and deviation on that scale."""
         mean, std = self.arrays(max(len(self.mean), len(self.std)))
         unit = 255 if np.abs(std).max() < 0.02 else 1
         # Adding zero clears the sign of one.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -60,7 +59,7 @@ def as_tensor(pictures: np.ndarray, like: np.ndarray) -> np.ndarray:
 
 
 def origin_of(array: np.ndarray, rgba: np.ndarray | None, case: Case) -> Origin:
-    """`rgba` is the sample's photograph, if it is one."""
+    """What the settings, the values and the photograph tell of an input. `rgba` is the photograph, if there is one."""
     stated = Normalisation.stated(case)
     if picture_axis(array) is None or not np.isfinite(pictures := pictures_in(array)).all():
         return Origin(stated, stated is not None)
@@ -78,6 +77,8 @@ def inner_part(geometry: Geometry, own: Size, size: Size) -> tuple[slice, slice]
 
 @dataclass(frozen=True)
 class _Match:
+    """The best straight line from the photograph's pixels to the picture, and the share that it leaves unexplained."""
+
     left: float
     geometry: Geometry
     is_reversed: bool
@@ -90,14 +91,10 @@ def _traced(picture: np.ndarray, rgba: np.ndarray, stated: Geometry) -> Origin |
     photo = in_channels(rgba, picture.shape[-1], "rgb")
     photo = photo.astype(np.uint8) if np.array_equal(photo, np.rint(photo)) else photo
     best = _match(picture, photo, stated)
-    # Antialiasing or the lack of it can change a fine pattern beyond recognition, so frames are tried with both.
-    for vary in (
-        lambda _: (replace(f, filter=name) for name in ("pillow-bilinear", "opencv-bilinear") for f in FRAMES),
-        lambda geometry: (replace(geometry, rounding=r) for r in ROUNDINGS if geometry.fit != "stretch"),
-        lambda geometry: (replace(geometry, filter=name) for name in FILTERS),
-    ):
-        for geometry in itertools.takewhile(lambda _: best.left > _EXACT, vary(best.geometry)):  # noqa: B023
-            best = min(best, _match(picture, photo, geometry), key=lambda match: match.left)
+    for variations in (_other_frames, _other_roundings, _other_filters):
+        for geometry in variations(best.geometry):
+            if best.left > _EXACT:
+                best = min(best, _match(picture, photo, geometry), key=lambda match: match.left)
     if not best.left <= _RECOGNISED:
         return None
     normalisation, geometry = Normalisation.of(best.mean, best.std), best.geometry
@@ -106,6 +103,19 @@ def _traced(picture: np.ndarray, rgba: np.ndarray, stated: Geometry) -> Origin |
     if outside.any():
         geometry = replace(geometry, pad=tuple(normalisation.undo(np.median(picture[outside], 0)).tolist()))
     return Origin(normalisation, True, _reversed(photo) if best.is_reversed else photo, geometry)
+
+
+def _other_frames(geometry: Geometry) -> list[Geometry]:
+    """Antialiasing or the lack of it can change a fine pattern beyond recognition, so each is tried with both."""
+    return [replace(frame, filter=name) for name in ("pillow-bilinear", "opencv-bilinear") for frame in FRAMES]
+
+
+def _other_roundings(geometry: Geometry) -> list[Geometry]:
+    return [replace(geometry, rounding=rounding) for rounding in ROUNDINGS if geometry.fit != "stretch"]
+
+
+def _other_filters(geometry: Geometry) -> list[Geometry]:
+    return [replace(geometry, filter=name) for name in FILTERS]
 
 
 def _match(picture: np.ndarray, photo: np.ndarray, geometry: Geometry) -> _Match:
@@ -125,4 +135,5 @@ def _match(picture: np.ndarray, photo: np.ndarray, geometry: Geometry) -> _Match
 
 
 def _reversed(pixels: np.ndarray) -> np.ndarray:
+    """With red and blue swapped."""
     return pixels[..., [2, 1, 0, 3][: pixels.shape[-1]]] if pixels.shape[-1] > 1 else pixels

@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import itertools
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -13,14 +13,15 @@ import numpy as np
 import onnx_ir as ir
 
 from trtlab.base.tensors import Tensors
-from trtlab.diagnose.twins import Side, apart, sketch, twins_of
+from trtlab.diagnose.twins import Side, Twin, apart, sketch, twins_of
 from trtlab.errors import InputError, NoReference
 from trtlab.graph import walk
 
-# The search for where the graphs meet again: tensors of each, partners of one, and nodes that a trial runs on for.
+# Limits of the search for where the graphs meet again: the tensors of each graph that are looked at, the partners
+# that are tried for each, and the later tensors that are compared in each try.
 _TENSORS, _PARTNERS, _FOLLOWED = 80, 4, 8
 _CLOSER = 0.25
-# The names of the outputs that are unlike the source's.
+# From some outputs, the names of those that are unlike the source's.
 Wrong = Callable[[Tensors], list[str]]
 
 
@@ -39,13 +40,17 @@ class Parting:
 
 
 def find_parting(source: Side, deployed: Side, wrong: Wrong, tolerance: float) -> Parting:
-    """`tolerance` only pairs tensors. Whether a difference matters is for `wrong` to say, from the outputs."""
+    """Bisects for the first tensor of the deployed graph that spoils the outputs.
+
+    `tolerance` only pairs tensors. Whether a difference matters is for `wrong` to say, from the outputs.
+    """
     failing = wrong(deployed.outputs)
-    twins = [pair for pair in twins_of(source, deployed, tolerance) if not {*pair} & {*failing} or pair[0] == pair[1]]
+    # A wrong output can be the twin only of its namesake.
+    twins = [t for t in twins_of(source, deployed, tolerance) if t.source == t.deployed or set(t).isdisjoint(failing)]
 
     def spoils(count: int) -> bool:
         """Runs the deployed graph as far as the first `count` twins, and the source from there on."""
-        taken = _one_each(source, deployed, twins[:count])
+        taken = _one_each(source, twins[:count])
         try:
             values = deployed.values(set(taken.values()))
             return bool(wrong(source.run_with({own: values[other] for own, other in taken.items()})))
@@ -53,16 +58,16 @@ def find_parting(source: Side, deployed: Side, wrong: Wrong, tolerance: float) -
             return True
 
     if spoils(len(twins)):
-        count = bisect.bisect_left(range(len(twins)), True, key=spoils)
-        own, other = twins[max(0, count - 1)]
-        twins = [pair for pair in twins[: max(0, count - 1)] if pair[0] != own and pair[1] != other]
+        last = max(0, bisect.bisect_left(range(len(twins)), True, key=spoils) - 1)
+        own, other = twins[last]
+        twins = [twin for twin in twins[:last] if twin.source != own and twin.deployed != other]
         ends = {other: own}
     else:
-        twins = [pair for pair in twins if pair[0] not in failing]
+        twins = [twin for twin in twins if twin.source not in failing]
         ends = dict(zip(failing, failing, strict=True))
     own, other = _meeting(source, deployed, twins, ends, tolerance)
-    shared = {theirs: ours for ours, theirs in twins}
-    ours, theirs = source.leading_to([own], {name for name, _ in twins}), deployed.leading_to([other], shared)
+    shared = {twin.deployed: twin.source for twin in twins}
+    ours, theirs = source.leading_to([own], {twin.source for twin in twins}), deployed.leading_to([other], shared)
     return Parting(
         _with_idle(source, ours, twins, theirs),
         _with_idle(deployed, theirs, [(second, first) for first, second in twins], ours),
@@ -73,8 +78,14 @@ def find_parting(source: Side, deployed: Side, wrong: Wrong, tolerance: float) -
     )
 
 
-def _with_idle(side: Side, nodes: list[ir.Node], twins: list[tuple[str, str]], others: list[ir.Node]) -> list[ir.Node]:
-    """A Clip that clips nothing gives a twin of its operand. It belongs to the place if the other graph's does clip."""
+def _with_idle(
+    side: Side, nodes: list[ir.Node], twins: Sequence[tuple[str, str]], others: list[ir.Node]
+) -> list[ir.Node]:
+    """`nodes`, and the nodes before them that changed nothing, where the other graph has such a node in `others`.
+
+    A Clip that clips nothing is a twin of its operand, yet belongs to the place if the other graph's Clip does clip.
+    Each of `twins` has this side's name first.
+    """
     missing = Counter(node.op_type for node in others) - Counter(node.op_type for node in nodes)
     read = {value.name for node in nodes for value in walk.reads(node)}
     makers = [(side.producers[name], twin) for name, twin in twins if name in read and name in side.producers]
@@ -82,7 +93,7 @@ def _with_idle(side: Side, nodes: list[ir.Node], twins: list[tuple[str, str]], o
     return [*dict.fromkeys(idle), *nodes]
 
 
-def _one_each(source: Side, deployed: Side, twins: list[tuple[str, str]]) -> dict[str, str]:
+def _one_each(source: Side, twins: list[Twin]) -> dict[str, str]:
     """For each of the source's tensors that a later node reads, its latest twin."""
     taken = {own: other for own, other in twins if own in source.producers}
     nodes = walk.ancestors(source.model.graph, source.outputs, taken)
@@ -97,14 +108,14 @@ def _mends(source: Side, deployed: Side, own: str, other: str, wrong: Wrong) -> 
 
 
 def _meeting(
-    source: Side, deployed: Side, twins: list[tuple[str, str]], ends: dict[str, str], tolerance: float
+    source: Side, deployed: Side, twins: list[Twin], ends: dict[str, str], tolerance: float
 ) -> tuple[str, str]:
     """The first tensors past the twins that play the same part: given the one, the other's readers agree again.
 
     `ends` has the source's name for deployed tensors that are known to play the same part, and to differ.
     """
-    ours = _between(source, list(ends.values()), {own for own, _ in twins})
-    theirs = _between(deployed, list(ends), {other for _, other in twins})
+    ours = _between(source, list(ends.values()), {twin.source for twin in twins})
+    theirs = _between(deployed, list(ends), {twin.deployed for twin in twins})
     for other in theirs[:_TENSORS]:
         if other in ends:
             return ends[other], other
@@ -122,16 +133,19 @@ def _between(side: Side, ends: list[str], known: Collection[str]) -> list[str]:
 
 
 def _partners(source: Side, deployed: Side, names: list[str], other: str) -> Iterator[str]:
-    """The namesake, the nearest in value, and the earliest, since other weights give values that are unrelated."""
-    alike = [name for name in names if source.size(name) == deployed.size(other) or name == other]
-    sized = [name for name in alike if source.size(name) == deployed.size(other)]
+    """The source's tensors that may play the part of `other`.
+
+    They are its namesake, the nearest in value, and the earliest, since other weights give unrelated values.
+    """
+    sized = [name for name in names if source.size(name) == deployed.size(other)]
     nearest = sorted(sized, key=lambda name: float(apart(source.sketches[name], deployed.sketches[other])))
-    return iter(dict.fromkeys([*(name for name in alike if name == other), *nearest[:1], *sized[:_PARTNERS]]))
+    return iter(dict.fromkeys([*(name for name in names if name == other), *nearest[:1], *sized[:_PARTNERS]]))
 
 
 def _agree_after(source: Side, deployed: Side, own: str, other: str, ours: list[str], tolerance: float) -> bool:
-    later = _after(source, own) & set(ours)
-    followed = sorted(_after(deployed, other) & deployed.sketches.keys(), key=deployed.order.__getitem__)[:_FOLLOWED]
+    """Whether the deployed graph, given the source's `own` for its `other`, computes a later tensor of the source's."""
+    later = source.after([own]) & set(ours)
+    followed = sorted(deployed.after([other]) & deployed.sketches.keys(), key=deployed.order.__getitem__)[:_FOLLOWED]
     results = deployed.run_with({other: source.values([own])[own]}, followed)
     for (name, array), twin in itertools.product(results.items(), later):
         if array.size != source.size(twin) or not array.size:
@@ -146,7 +160,3 @@ def _agree_after(source: Side, deployed: Side, own: str, other: str, ours: list[
         if name == twin and name in source.outputs and apart(goal, sketch(array)) == 0:
             return True
     return False
-
-
-def _after(side: Side, name: str) -> set[str]:
-    return walk.downstream(side.model.graph, lambda node: any(value.name == name for value in walk.reads(node)))

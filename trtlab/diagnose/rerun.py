@@ -25,7 +25,7 @@ _PREPARING = 30
 
 
 def observed_run(evidence: Evidence) -> ObservedRun:
-    """With the sample's photograph, if it is one."""
+    """The wrong run as the mistakes need it, with the sample's photograph if it is one."""
     subject, trial, photo = evidence.subject, evidence.trial, None
     if (path := subject.samples.path(trial.sample)) and path.suffix.lower() in image.SUFFIXES:
         with suppress(InputError):  # the user's function may read what Pillow cannot
@@ -36,14 +36,14 @@ def observed_run(evidence: Evidence) -> ObservedRun:
 
 
 def affordable(evidence: Evidence) -> int:
-    """How many replays to make on the off chance."""
+    """How many replays to make while none has come close. A larger model gets fewer."""
     summary, values = evidence.subject.summary(), sum(array.size for array in evidence.trial.feeds.values())
     work = (sum(summary.operators.values()) + _PREPARING) * (values + _NODE_COST) + 10 * summary.parameters
     return int(np.clip(_WORK / work, _FEWEST_RUNS, _MOST_RUNS))
 
 
 def plain(evidence: Evidence, feeds: Tensors) -> Tensors | None:
-    """One run, with no band. None if the model fails on that input."""
+    """The model's outputs on `feeds`, from one run with no band. None if it fails on them."""
     subject, numerics = evidence.subject, evidence.trial.band.numerics
     facts, quick = subject.facts(numerics), evidence.chain.find("ort")
     # The optimised session is several times faster than the reference, and only screens. Its fusions lose NaN.
@@ -71,7 +71,7 @@ def gives(evidence: Evidence, feeds: Tensors, outputs: Tensors, slack: Tensors) 
 
 
 def doubt_of(words: str, mistakes: Sequence[Mistake]) -> str | None:
-    """If trtlab had to guess how the image is prepared, the user's way may well be the right one."""
+    """Why the mistakes may be none: where trtlab had to guess how to prepare an image, the user may be right."""
     if not (flags := [item.flags for item in mistakes if item.flags]):
         return None
     return (
@@ -81,7 +81,7 @@ def doubt_of(words: str, mistakes: Sequence[Mistake]) -> str | None:
 
 
 def correction_of(mistakes: Sequence[Mistake]) -> dict[str, str]:
-    """By language."""
+    """The code that mends the mistakes, by language."""
     lines = {"Python": [item.python for item in mistakes], "C++": [item.cpp for item in mistakes]}
     return {language: "\n".join(dict.fromkeys(code)) for language, code in lines.items() if code}
 
@@ -89,7 +89,7 @@ def correction_of(mistakes: Sequence[Mistake]) -> dict[str, str]:
 def proven(
     evidence: Evidence, kind: str, words: str, mistakes: Sequence[Mistake], seen: Tensors | None, experiments: list[str]
 ) -> Diagnosis:
-    """`seen` is what the network got, where that is not the right input."""
+    """The diagnosis for mistakes that recreate the output. `seen` is the wrong input, if they give one."""
     tensors = {} if seen is None else {"seen": seen}
     if doubt := doubt_of(words, mistakes):
         return Diagnosis(Finding(None, Cause(kind, "reproduced", doubt)), experiments, tensors=tensors, doubt=doubt)

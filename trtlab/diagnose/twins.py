@@ -6,7 +6,7 @@ import functools
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -21,6 +21,13 @@ _SAMPLED = 1024
 _NEARLY_NEAREST, _SAME = 2.0, 1e-7
 # Below this a value may stand for minus infinity in a mask, and would drown all others.
 _MASKED = -9e3
+
+
+class Twin(NamedTuple):
+    """The names of a tensor that both graphs compute."""
+
+    source: str
+    deployed: str
 
 
 class Side:
@@ -43,14 +50,18 @@ class Side:
         self.order = {name: place for place, name in enumerate([*feeds, *self.producers])}
 
     def values(self, names: Collection[str]) -> Tensors:
-        """Those that were not kept are computed again."""
+        """The named tensors. Those that were not kept are computed again."""
         return self.interpreter.run(self._kept, list(names))
 
     def run_with(self, given: Tensors, wanted: list[str] | None = None) -> Tensors:
-        """With another graph's tensors in the place of its own."""
+        """Runs the graph with the `given` tensors in the place of its own. Returns `wanted`, or else the outputs."""
         fitted = {name: self._fitted(name, array) for name, array in given.items()}
-        stale = walk.downstream(self.model.graph, lambda node: any(v.name in given for v in walk.reads(node)))
+        stale = self.after(given)
         return self.interpreter.run({n: array for n, array in self._kept.items() if n not in stale} | fitted, wanted)
+
+    def after(self, names: Collection[str]) -> set[str]:
+        """The tensors that are computed from any of those."""
+        return walk.downstream(self.model.graph, lambda node: any(value.name in names for value in walk.reads(node)))
 
     def size(self, name: str) -> int:
         """How many values the tensor has."""
@@ -84,7 +95,7 @@ class Side:
 
 
 def sketch(array: np.ndarray) -> np.ndarray:
-    """The values at places that depend only on the tensor's size."""
+    """A sample of its values, at places that depend only on its size, so that equal tensors give equal samples."""
     values = cast(array.flat[_places(array.size)], np.float32)
     values = np.clip(np.nan_to_num(values, nan=-1e15), -1e15, 1e15)
     rest = np.abs(values[values > _MASKED]).max(initial=1)
@@ -97,26 +108,24 @@ def apart(one: np.ndarray, others: np.ndarray) -> np.ndarray:
     return np.linalg.norm(others - one, axis=-1) / np.maximum(sizes, 1e-20)
 
 
-def twins_of(source: Side, deployed: Side, tolerance: float) -> list[tuple[str, str]]:
-    """Pairs of a source's and a deployed tensor, in the deployed graph's order."""
-    found: list[tuple[str, str]] = []
+def twins_of(source: Side, deployed: Side, tolerance: float) -> list[Twin]:
+    """The tensors that are within `tolerance` of each other, in the deployed graph's order."""
+    found: list[Twin] = []
     theirs = _by_size(deployed)
     for size, names in _by_size(source).items():
         if size and size in theirs:
             found += _nearest(source, deployed, names, theirs[size], tolerance)
-    return sorted(found, key=lambda pair: (deployed.order[pair[1]], source.order[pair[0]]))
+    return sorted(found, key=lambda twin: (deployed.order[twin.deployed], source.order[twin.source]))
 
 
-def _nearest(
-    source: Side, deployed: Side, ours: list[str], theirs: list[str], tolerance: float
-) -> Iterator[tuple[str, str]]:
+def _nearest(source: Side, deployed: Side, ours: list[str], theirs: list[str], tolerance: float) -> Iterator[Twin]:
     stack = np.stack([deployed.sketches[name] for name in theirs])
     table = np.stack([apart(source.sketches[name], stack) for name in ours])
     nearest = np.minimum(table.min(0, keepdims=True), table.min(1, keepdims=True))
     for row, column in np.argwhere(table <= np.minimum(tolerance, _NEARLY_NEAREST * nearest + _SAME)):
         # A tensor of equal values, such as a dead ReLU's, equals many that it has nothing to do with.
         if ours[row] == theirs[column] or np.ptp(stack[column]) or source.size(ours[row]) == 1:
-            yield ours[row], theirs[column]
+            yield Twin(ours[row], theirs[column])
 
 
 def _by_size(side: Side) -> dict[int, list[str]]:

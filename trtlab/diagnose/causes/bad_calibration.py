@@ -18,6 +18,7 @@ from trtlab.quantize.histograms import calibrated, histograms_of
 from trtlab.quantize.layers import PRODUCTS, Quantizer
 from trtlab.result import Cause, Finding, Proof
 
+# How many layers are each tried in float, to find the choice that the builder made.
 _MOST_REPLAYS = 80
 # Where steps are coarse, no two engines err alike. An output may be this much further from an emulated engine than
 # that is from another.
@@ -49,7 +50,7 @@ def explain(evidence: Evidence) -> Diagnosis:
 
 
 def guess(evidence: Evidence) -> Diagnosis:
-    """Without the user's cache, the scales that common slips would give are tried."""
+    """For an engine whose scales are not known: tries those that common slips in calibrating would give."""
     subject, calibration, trial = evidence.subject, evidence.subject.calibration, evidence.trial
     if not calibration or trial.failure:
         return Diagnosis()
@@ -92,6 +93,7 @@ def _found(calibration: Calibration, cache: Cache, summary: str, proof: Proof) -
 
 
 def _guesses(evidence: Evidence, calibration: Calibration) -> Iterator[tuple[str, Cache]]:
+    """The scales that each slip gives, with words for that slip."""
     feeds, reference = evidence.trial.feeds, calibration.yardstick.reference
     if calibration.given or evidence.subject.deployment.command.cache:
         random = np.random.default_rng(0)
@@ -112,7 +114,10 @@ def _guesses(evidence: Evidence, calibration: Calibration) -> Iterator[tuple[str
 
 
 def _recreates(evidence: Evidence, calibration: Calibration, cache: Cache, noisy: bool = False) -> bool:
-    """With any choice of layers in float. With `noisy`, an error that is only of the same kind and size counts too."""
+    """Whether those scales give the wrong output, with whichever layers in float come closest.
+
+    With `noisy`, an error that is only of the same kind and size counts too.
+    """
     trial, numerics, layers = evidence.trial, evidence.run.backend.numerics, calibration.layers
     gap, whole = replay.distance(trial.outputs, trial.band.expected), Quantizer(layers, cache.scales)
 
@@ -127,8 +132,10 @@ def _recreates(evidence: Evidence, calibration: Calibration, cache: Cache, noisy
     for name in list(layers)[:_MOST_REPLAYS]:
         if least > replay.CLOSER * gap and (tried := distance(in_float ^ {name})) < least:
             least, in_float = tried, in_float ^ {name}
-    if least <= replay.CLOSER * gap or not noisy:
-        return least <= replay.CLOSER * gap
+    if least <= replay.CLOSER * gap:
+        return True
+    if not noisy:
+        return False
     scatter = replay.distance(*(run(Quantizer(layers, cache.scales, seed).without(in_float)) for seed in (1, 2)))
     emulation = Int8Emulation(evidence.subject.facts(numerics), trial.feeds, KnownScheme(layers, [cache.scales]))
     return least <= _SCATTER * scatter and Band(emulation, numerics).judge(trial.outputs, trial.slack).inside

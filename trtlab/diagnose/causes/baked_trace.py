@@ -1,6 +1,7 @@
 """Tracing froze a branch, a value or a shape of the example input."""
 
 import itertools
+from collections.abc import Iterable
 from dataclasses import replace
 
 import onnx_ir as ir
@@ -31,15 +32,15 @@ def explain(evidence: Evidence) -> Diagnosis:
 
 
 def _of_deployed(evidence: Evidence) -> Diagnosis:
-    """Its example is not known, so one is sought whose trace has the same fault."""
+    """The input that a deployed graph was traced with is not known, so one is sought that gives the same fault."""
     subject, trial = evidence.subject, evidence.trial
     if (fresh := retrace.right_trace(subject, trial)) is None:
         return Diagnosis()
-    examples = itertools.islice(retrace.likely_examples(subject, trial.feeds), _MOST_TRACES)
-    if evidence.run.backend.kind == "torch-other":
-        examples = itertools.islice([("your input", subject.samples.first)], 1)
-    label, example = next((item for item in examples if retrace.trace_recreates(subject, item[1], trial)), ("", {}))
-    if label:
+    examples: Iterable[tuple[str, Tensors]] = [("your input", subject.samples.first)]
+    if evidence.run.backend.kind != "torch-other":
+        examples = itertools.islice(retrace.likely_examples(subject, trial.feeds), _MOST_TRACES)
+    if found := next((item for item in examples if retrace.trace_recreates(subject, item[1], trial)), None):
+        label, example = found
         proof: Proof = "reproduced"
         experiment = f"Traced on {label}, PyTorch's model gives the deployed graph's wrong output."
     elif _freezes_there(evidence, fresh, example := relatives(trial.feeds, 1)[0]):
@@ -54,7 +55,10 @@ def _of_deployed(evidence: Evidence) -> Diagnosis:
 
 
 def _freezes_there(evidence: Evidence, fresh: ir.Model, example: Tensors) -> bool:
-    """A frozen value, such as a mean, differs with every example. Only its place can be found again."""
+    """Whether a trace on `example` goes wrong at the same place as the deployed graph.
+
+    A frozen value, such as a mean, differs with every example, so only its place can be found again.
+    """
     subject, trial = evidence.subject, evidence.trial
     assert subject.source is not None
     other, typed = retrace.traced_on(subject, example), subject.source.typed(trial.feeds)

@@ -45,13 +45,16 @@ def explain(evidence: Evidence) -> Diagnosis:
         return _unlocated("The model does not export here, so there is no graph to compare node by node.")
     if is_right:
         return _located(evidence, exported.model)
-    wrong = trial.band.expected
-    if replay.distance(band.expected, wrong) > replay.CLOSER * replay.distance(trial.outputs, wrong):
+    deployed = trial.band.expected  # the deployed graph is the reference, and the trial's outputs are PyTorch's
+    if replay.distance(band.expected, deployed) > replay.CLOSER * replay.distance(trial.outputs, deployed):
         return _unlocated("A fresh export is wrong too, in another way. Run again without --deployed to find that.")
-    # The conversion only kept what the exporter got wrong.
-    side = TorchSide(subject.torch.as_given, subject.torch.model, exported)
-    fresh = replace(evidence, subject=Subject(subject.deployment, exported.model, subject.samples, side))
-    fresh = replace(fresh, run=replace(evidence.run, trial=replace(trial, feeds=subject.source.typed(trial.feeds))))
+    return _in_exporter(evidence, replace(subject.torch, exported=exported), subject.source.typed(trial.feeds))
+
+
+def _in_exporter(evidence: Evidence, side: TorchSide, feeds: Tensors) -> Diagnosis:
+    """The conversion only kept what the exporter got wrong, so the fresh export in `side` is diagnosed."""
+    subject = Subject(evidence.subject.deployment, side.exported.model, evidence.subject.samples, side)
+    fresh = replace(evidence, subject=subject, run=replace(evidence.run, trial=replace(evidence.trial, feeds=feeds)))
     found = exporter_optimizer.explain(fresh)
     found = found if found.finding else exporter_lowering.explain(fresh)
     same = "A fresh export gives the deployed graph's wrong output. For a reproducer, run again without --deployed."
@@ -59,7 +62,7 @@ def explain(evidence: Evidence) -> Diagnosis:
 
 
 def parting_of(subject: Subject, model: ir.Model, other: ir.Model, feeds: Tensors) -> tuple[Parting, Side, Side]:
-    """Where `other` parts from `model`, which takes the source's inputs, and the two graphs' runs."""
+    """The place where `other` parts from `model`, and the runs of the two. `model` takes the source's inputs."""
     assert subject.source is not None
     source, deployed = Side(model, subject.source.typed(feeds)), Side(other, feeds)
     quantized = dither.is_quantized(other)
@@ -87,11 +90,12 @@ def _judge(subject: Subject, source: Side, deployed: Side, by_band: bool) -> Wro
 
 
 def _located(evidence: Evidence, model: ir.Model) -> Diagnosis:
+    """Names the first place where the deployed graph parts from `model`, and what was changed there."""
     parting, source, deployed = parting_of(evidence.subject, model, evidence.subject.graph, evidence.trial.feeds)
     change = change_at(parting, source, deployed, evidence.subject.case.private)
     experiments = [
-        f"Tensors that the graphs share by their values: {len(parting.shared)}. "
-        "Run on from those, the source does not have the fault.",
+        f"Tensors that are equal in both graphs before that place: {len(parting.shared)}. "
+        "The source gives the right output from those, so the fault enters after them.",
         "Given the source's tensor at that place, the deployed graph "
         + ("is right." if parting.is_only else "is still wrong, so more was changed."),
     ]

@@ -36,7 +36,9 @@ def explain(evidence: Evidence) -> Diagnosis:
     is_fresh = evidence.run.backend.kind == "tensorrt"
     if not (calibration and evidence.run.backend.numerics.int8) or evidence.subject.lack_of_reference:
         return Diagnosis()
-    if evidence.trial.failure or not (is_fresh or calibration.given) or (is_fresh and build.numerics.typing != "weak"):
+    # A strongly typed engine has its scales in Q/DQ nodes, and the ordinary search covers those.
+    has_these_scales = build.numerics.typing == "weak" if is_fresh else calibration.given
+    if evidence.trial.failure or not has_these_scales:
         return Diagnosis()
     live = is_fresh and build.runner.can_run
     if evidence.subject.tolerance:  # a layer that only rounds would be blamed for missing it
@@ -70,6 +72,7 @@ def _finding(evidence: Evidence, names: list[str], summary: str, proof: Proof, c
 def _unscaled(evidence: Evidence, calibration: Calibration) -> list[str]:
     """The nodes of one operator that give the wrong output if they do not rescale what they pass on."""
     trial, scales, numerics = evidence.trial, calibration.cache.scales, evidence.run.backend.numerics
+    # For each node that only moves values, the factor that its result is off by if it skips the rescaling.
     factors = {
         name: scales[layer.writes[0]] / scales[layer.reads[0]]
         for name, layer in calibration.layers.items()
@@ -88,10 +91,11 @@ def _unscaled(evidence: Evidence, calibration: Calibration) -> list[str]:
 
     def distance(names: Collection[str]) -> float:
         faulty, quantizer = fault(names), Quantizer(layers(names), scales)
-        outputs = calibration.yardstick.reference.run(
-            trial.feeds, hook=lambda node, given, compute: faulty(node, given, lambda a: quantizer(node, a, compute))
-        )
-        return replay.distance(trial.outputs, outputs)
+
+        def hook(node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
+            return faulty(node, arguments, lambda given: quantizer(node, given, compute))
+
+        return replay.distance(trial.outputs, calibration.yardstick.reference.run(trial.feeds, hook=hook))
 
     for kind in _by_operator(calibration, [name for name, factor in factors.items() if abs(factor - 1) > 0.01]):
         least, guilty = distance(kind), set(kind)
@@ -113,12 +117,14 @@ def _by_operator(calibration: Calibration, names: Collection[str]) -> Iterator[l
 
 def _searched(evidence: Evidence, calibration: Calibration) -> list[str]:
     """The fewest layers that make the engine right when they are held in float."""
-    build, trial, builds = evidence.build, evidence.trial, iter(range(evidence.subject.case.budget // 2))
+    build, trial, builds_left = evidence.build, evidence.trial, evidence.subject.case.budget // 2
     say("holding layers in float")
 
     def cures(names: list[str]) -> bool:
-        if next(builds, None) is None:
+        nonlocal builds_left
+        if builds_left <= 0:
             return False
+        builds_left -= 1
         options = keeping_out_of_int8(build.graph, build.options, names)
         with suppress(EngineFailure), closing(build.runner.build(build.graph, options)) as engine:
             # A builder that then gives INT8 up altogether says nothing of these layers.
@@ -128,12 +134,16 @@ def _searched(evidence: Evidence, calibration: Calibration) -> list[str]:
 
     every = [name for name, layer in calibration.layers.items() if layer.reads]
     halves = [every[: len(every) // 2], every[len(every) // 2 :]]
-    names = minimize(next((group for group in [*_by_operator(calibration, every), *halves] if cures(group)), []), cures)
+    group = next(filter(cures, [*_by_operator(calibration, every), *halves]), [])
+    names = minimize(group, cures)
     return names if len(names) <= _MOST_NAMED else []
 
 
 def _cut_out(evidence: Evidence, names: list[str]) -> tuple[Prober, list[Fault]]:
-    """For the reproducer. In a small piece the builder needs telling to use INT8, and a next node to write it for."""
+    """A piece that shows the fault, for the reproducer.
+
+    In a small piece the builder has to be told to use INT8, and needs a next node to write INT8 for.
+    """
     build, forced = evidence.build, dict.fromkeys(names, "int8")
     flags = replace(build.options.flags, layer_precisions=forced, layer_output_types=forced)
     options = replace(build.options, flags=replace(flags, precision_constraints="obey"))

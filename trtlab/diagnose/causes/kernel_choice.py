@@ -34,6 +34,9 @@ def _finding(evidence: Evidence, changed: list[Difference]) -> Finding:
     if changed:
         summary += f" The builder chose other kernels for {len(changed)} of its layers."
     nodes = {node.name: node for node in evidence.searched_build.graph.graph}
-    named = [(nodes[item.first.nodes[0]], item) for item in changed if set(item.first.nodes[:1]) & nodes.keys()]
-    culprits = [replace(evidence.culprit(node, cause="nondeterminism"), layer=str(item)) for node, item in named]
+    culprits = [
+        replace(evidence.culprit(nodes[item.first.nodes[0]], cause="nondeterminism"), layer=str(item))
+        for item in changed
+        if item.first.nodes and item.first.nodes[0] in nodes
+    ]
     return Finding("tensorrt", Cause("nondeterminism", "reproduced", summary), culprits[:_MOST_NAMED])

@@ -30,12 +30,13 @@ def explain(evidence: Evidence) -> Diagnosis:
     feeds = evidence.subject.samples[kit.contents.probed_sample]
     band, wrong = evidence.subject.band(feeds, build.numerics), build.engine.run(feeds)
     if not kit.contents.probes or band.judge(wrong).inside:
-        return _unknown("The kit brought back no inner tensors of a run that is wrong.")
+        return Diagnosis(_unknown("The kit brought back no inner tensors of a run that is wrong."))
     prober = Prober(build.runner, build.graph, feeds, build.options, budget=0)
     survey, faults, survives = Survey(), [], True
+    gap = replay.distance(wrong, band.expected)
     for tensors in map(kit.tensors, kit.contents.probes):
         found = _faults(prober, tensors, survey)
-        gap = replay.distance(wrong, band.expected)
+        # A guilty node explains the fault only if the build that exposed it had that fault too.
         survives &= not found or replay.distance(wrong, tensors) <= _SHARES_THE_ERROR * gap
         faults += found
     experiment = f"{len(survey.errors)} nodes were redone on the CPU from the inner tensors that the kit recorded."
@@ -44,17 +45,16 @@ def explain(evidence: Evidence) -> Diagnosis:
     if kit.contents.curing_tensor:
         return replace(diagnosis, finding=_fusion(evidence, build, kit.contents.curing_tensor))
     if (finding := blame(evidence, prober, faults)) is None:
-        return replace(diagnosis, finding=_unknown("No node is wrong by itself in the kit's inner tensors.").finding)
+        return replace(diagnosis, finding=_unknown("No node is wrong by itself in the kit's inner tensors."))
     if not survives:
         doubt = " With its inner tensors as outputs the engine goes wrong in another way, so there may be more."
-        finding = replace(
-            finding, cause=replace(finding.cause, proof="suspected", summary=finding.cause.summary + doubt)
-        )
+        cause = replace(finding.cause, proof="suspected", summary=finding.cause.summary + doubt)
+        finding = replace(finding, cause=cause)
     return replace(diagnosis, finding=finding)
 
 
 def _faults(prober: Prober, tensors: Tensors, survey: Survey) -> list[Fault]:
-    """Of the nodes whose operands and results were all recorded in one build."""
+    """The nodes that are wrong on their own inputs, among those whose tensors this one build recorded."""
     known, data = {*tensors, *prober.feeds}, walk.data_dependent(prober.model.graph)
     measured = {item.node for item in survey.errors}
     nodes = [
@@ -77,6 +77,6 @@ def _fusion(evidence: Evidence, build: Build, tensor: str) -> Finding:
     return Finding("tensorrt", Cause("fusion", "cured", summary), [evidence.culprit(n, cause="fusion") for n in nodes])
 
 
-def _unknown(why: str) -> Diagnosis:
+def _unknown(why: str) -> Finding:
     summary = f"{why} To search further, trtlab has to reach the device, with --via."
-    return Diagnosis(Finding("tensorrt", Cause("unknown", "suspected", summary)))
+    return Finding("tensorrt", Cause("unknown", "suspected", summary))

@@ -54,7 +54,7 @@ def is_right(evidence: Evidence, dumps: Mapping[str, Loaded]) -> bool:
 
 
 def examine(evidence: Evidence) -> Known:
-    """A guess is always put to the test, and a dump that explains the output overrules it."""
+    """Tests the user's guess and their dump. The dump's finding counts, unless the guess is proven."""
     guess = _suspected(evidence) if evidence.subject.case.suspect else Diagnosis()
     if not (dumps := dumps_of(evidence)):
         return Known(guess)
@@ -66,6 +66,7 @@ def examine(evidence: Evidence) -> Known:
 
 
 def _dumped(evidence: Evidence, dumps: dict[str, Loaded]) -> Diagnosis:
+    """Tests whether the dumped input is wrong, and whether it gives the user's output."""
     trial = evidence.trial
     ways = list(_ways(dumps, trial.feeds))
     seen = next((feeds for feeds in ways if _gives(evidence, feeds)), None)
@@ -91,18 +92,9 @@ def _dumped(evidence: Evidence, dumps: dict[str, Loaded]) -> Diagnosis:
 
 
 def _suspected(evidence: Evidence) -> Diagnosis:
-    subject, trial = evidence.subject, evidence.trial
-    path = subject.samples.path(trial.sample)
-    assert subject.case.suspect is not None
-    try:
-        items = (
-            returned(load_function(subject.case.suspect, SUSPECT, subject.case.timeout), path, SUSPECT) if path else []
-        )
-    except InputError:  # it ran on the first sample, and the verdict must not be lost for it now
-        items = []
-    named = {item.name or name: item for item, name in zip(items, trial.feeds, strict=False)}
-    named = dict(zip(trial.feeds, items, strict=False)) if subject.torch and named.keys() - trial.feeds else named
-    if not items or named.keys() - trial.feeds.keys():
+    """Tests whether the input that the user's --suspect function makes gives their output."""
+    trial = evidence.trial
+    if not (named := _made_by_suspect(evidence)):
         return Diagnosis(experiments=["Your --suspect function gives no input of the model for this sample."])
     ways = list(_ways(named, trial.feeds))
     if (seen := next((feeds for feeds in ways if _gives(evidence, feeds)), None)) is None:
@@ -121,6 +113,23 @@ def _suspected(evidence: Evidence) -> Diagnosis:
         )
         return Diagnosis(Finding(None, Cause(found.id, "suspected", summary)), experiments)
     return rerun.proven(evidence, found.id, f"as you suspected, {found.words}", found.mistakes, seen, experiments)
+
+
+def _made_by_suspect(evidence: Evidence) -> dict[str, Loaded]:
+    """By the names of the model's inputs. Empty if the function fails, or gives something that is no input."""
+    case, names = evidence.subject.case, evidence.trial.feeds.keys()
+    assert case.suspect is not None
+    if not (path := evidence.subject.samples.path(evidence.trial.sample)):
+        return {}
+    try:
+        items = returned(load_function(case.suspect, SUSPECT, case.timeout), path, SUSPECT)
+    except InputError:  # it ran on the first sample, and the verdict must not be lost for it now
+        return {}
+    named = {item.name or name: item for item, name in zip(items, names, strict=False)}
+    if named.keys() <= names:
+        return named
+    # A PyTorch model's inputs may be called anything, so there the order decides.
+    return dict(zip(names, items, strict=False)) if evidence.subject.torch else {}
 
 
 def _could_be_chance(evidence: Evidence, tries: int) -> bool:
@@ -142,6 +151,7 @@ def _ways(items: Mapping[str, Loaded], right: Tensors) -> Iterator[Tensors]:
 
 
 def _as_meant(item: Loaded, right: np.ndarray) -> np.ndarray:
+    """Its values, in the type and shape of the right input."""
     array = item.array
     if found := padded.unpadded(item, right, None, ""):
         array = found[0]
@@ -152,23 +162,24 @@ def _as_meant(item: Loaded, right: np.ndarray) -> np.ndarray:
 
 
 def _as_bytes(item: Loaded, right: np.ndarray) -> np.ndarray:
+    """Its bytes as they lie in memory, copied into the input's buffer."""
     return _as_meant(item, right) if item.form == "text" else into_buffer(item.array.ravel("K"), right)
 
 
 def _at_own_size(item: Loaded, right: np.ndarray) -> np.ndarray:
+    """Its values in its own shape, which a dynamic model takes."""
     array = item.array[None] if item.array.ndim == right.ndim - 1 > 0 else item.array
     is_shaped = item.form == "typed" and array.ndim == right.ndim
     return np.ascontiguousarray(cast(array, right.dtype)) if is_shaped else _as_meant(item, right)
 
 
 def _is_same(got: np.ndarray, right: np.ndarray, item: Loaded) -> bool:
-    """But for the last digits, which differ with the order of the arithmetic, in printing, and in a half."""
+    """Equal apart from the last digits, which change with the order of the arithmetic, in printing and in FP16."""
     if not is_float(right):
         return np.array_equal(got, right)
     wide = cast(right, np.float32)
-    tolerance = (
-        2.0**-10 * np.abs(wide) + 1e-5 * np.abs(wide).max(initial=0) + np.max(0 if item.slack is None else item.slack)
-    )
+    printed = 0 if item.slack is None else np.max(item.slack)
+    tolerance = 2.0**-10 * np.abs(wide) + 1e-5 * np.abs(wide).max(initial=0) + printed
     return bool(np.all(np.abs(cast(got, np.float32) - wide) <= tolerance))
 
 

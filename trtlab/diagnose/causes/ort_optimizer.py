@@ -47,10 +47,8 @@ def explain(evidence: Evidence) -> Diagnosis:
         python = f"ort.InferenceSession(path, disabled_optimizers={passes})"
     elif level := next(filter(right, LEVELS), None):
         passes = [level]
-        blamed, python = (
-            f"A pass of ONNX Runtime above {level}",
-            f"options.graph_optimization_level = ort.GraphOptimizationLevel.{level}",
-        )
+        blamed = f"A pass of ONNX Runtime above {level}"
+        python = f"options.graph_optimization_level = ort.GraphOptimizationLevel.{level}"
     else:
         summary = "ONNX Runtime's run of the whole graph differs from its CPU kernels run one by one."
         finding = Finding("onnxruntime", Cause("unknown", "suspected", summary))

@@ -33,26 +33,33 @@ def explain(evidence: Evidence) -> Diagnosis:
             words = f"output for sample {trial.sample} is the result of sample {index}"
             return _found(evidence, words, kind, correction, len(others))
     earlier = {index: feeds for index, feeds in others.items() if index < trial.sample}
-    if (sources := _sources_of_rows(evidence, earlier)) and trial.sample in sources and len(set(sources)) > 1:
-        batches = {**earlier, trial.sample: trial.feeds}
-        mixed = {
-            name: np.stack([batches[index][name][row] for row, index in enumerate(sources)])
-            if array.shape[:1] == (len(sources),)
-            else array
-            for name, array in trial.feeds.items()
-        }
-        if rerun.gives(evidence, mixed, trial.outputs, trial.slack):
-            stale = [row for row, index in enumerate(sources) if index != trial.sample]
-            words = (
-                f"output for sample {trial.sample} has {len(stale)} of its {len(sources)} batch rows left from earlier "
-                f"ones, such as row {stale[0]} from sample {sources[stale[0]]}"
-            )
-            return _found(evidence, words, "stale", _ALL_ROWS, len(others) + 1)
-    return Diagnosis()
+    return _stale_rows(evidence, earlier, len(others) + 1)
+
+
+def _stale_rows(evidence: Evidence, earlier: dict[int, Tensors], tries: int) -> Diagnosis:
+    """Replays a batch in which some rows are this sample's, and the others are left from earlier ones."""
+    trial, sources = evidence.trial, _sources_of_rows(evidence, earlier)
+    stale = [row for row, index in enumerate(sources) if index != trial.sample]
+    if not 0 < len(stale) < len(sources):
+        return Diagnosis()
+    batches, mixed = {**earlier, trial.sample: trial.feeds}, dict(trial.feeds)
+    for name, array in trial.feeds.items():
+        if array.shape[:1] == (len(sources),):
+            mixed[name] = np.stack([batches[index][name][row] for row, index in enumerate(sources)])
+    if not rerun.gives(evidence, mixed, trial.outputs, trial.slack):
+        return Diagnosis()
+    words = (
+        f"output for sample {trial.sample} has {len(stale)} of its {len(sources)} batch rows left from earlier "
+        f"ones, such as row {stale[0]} from sample {sources[stale[0]]}"
+    )
+    return _found(evidence, words, "stale", _ALL_ROWS, tries)
 
 
 def suspect_rows(evidence: Evidence) -> Diagnosis | None:
-    """With no earlier frame to prove it by: the first rows are right, and the rest look like another input's result."""
+    """A suspicion, if a batch's first rows are right and the rest look like another input's result.
+
+    It is for a single sample, where there is no earlier one to prove it by.
+    """
     trial, fresh = evidence.trial, set()
     allowed, batches = trial.band.allowed(), {array.shape[:1] for array in trial.feeds.values()}
     for name in [item.output for item in trial.judgement.comparisons if item.level == "outside"]:

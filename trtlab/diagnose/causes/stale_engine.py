@@ -27,9 +27,8 @@ def explain(evidence: Evidence) -> Diagnosis:
         return Diagnosis(_finding("stale-engine", proof, f"{failure} It was built from another model."))
     if failure:
         summary = f"The engine file does not survive loading and running{', and a fresh build does' if cured else ''}."
-        return Diagnosis(
-            _finding(failure.kind if failure.kind in ("crash", "hang") else "serialization", proof, summary)
-        )
+        cause = failure.kind if failure.kind in ("crash", "hang") else "serialization"
+        return Diagnosis(_finding(cause, proof, summary))
     if not cured or evidence.run.backend.numerics.int8:  # its scales, or its layers in INT8, may be what differs
         return Diagnosis()
     found = _by_flags(evidence) or _by_weights(evidence)
@@ -37,6 +36,7 @@ def explain(evidence: Evidence) -> Diagnosis:
 
 
 def _by_flags(evidence: Evidence) -> Diagnosis | None:
+    """Whether the file is of this model, but in INT8 or FP16."""
     subject, build, trial, summary = evidence.subject, evidence.build, evidence.trial, evidence.run.backend.summary
     fresh = {layer.precision for layer in build.engine.summary.layers}
     if summary and any(layer.precision == "INT8" for layer in summary.layers) and "INT8" not in fresh:
@@ -50,18 +50,17 @@ def _by_flags(evidence: Evidence) -> Diagnosis | None:
     half = replace(build.numerics, format="fp16", typing="weak" if "weak" in build.traits.typings else "strong")
     with suppress(EngineFailure):
         outputs = run_once(build.runner, subject.graph_for(half), subject.options(half), trial.feeds)
-        if replay.distance(trial.outputs, outputs) <= replay.CLOSER * replay.distance(
-            trial.outputs, trial.band.expected
-        ):
+        gap = replay.distance(trial.outputs, trial.band.expected)
+        if replay.distance(trial.outputs, outputs) <= replay.CLOSER * gap:
             words = "Your engine file is of this model, but in FP16: a fresh FP16 engine gives the same output."
-            cause = Cause(
-                "build-flags", "reproduced", f"{words} {_GIVE_FLAGS}", {"Shell": "trtlab run ... --trtexec=--fp16"}
-            )
+            correction = {"Shell": "trtlab run ... --trtexec=--fp16"}
+            cause = Cause("build-flags", "reproduced", f"{words} {_GIVE_FLAGS}", correction)
             return Diagnosis(Finding("engine-file", cause), ["One built in FP16 gives what your engine file does."])
     return None
 
 
 def _by_weights(evidence: Evidence) -> Diagnosis:
+    """Looks for the model's weights in the file."""
     case, build = evidence.subject.case, evidence.build
     missing = looked_for = 0
     with suppress(EngineFailure):

@@ -17,13 +17,13 @@ def explain(evidence: Evidence) -> Diagnosis:
     build, failure = evidence.build, evidence.trial.failure
     if failure is None or failure.kind != "unsupported" or not _in_training(build.graph):
         return Diagnosis()
-    calm = build.graph.clone()
-    for node in _in_training(calm):
+    in_eval = build.graph.clone()
+    for node in _in_training(in_eval):
         if any(value.uses() or value.is_graph_output() for value in node.outputs[1:]):
             return Diagnosis()
         del node.attributes["training_mode"]
         node.resize_outputs(1)
-    with suppress(EngineFailure), closing(build.runner.build(calm, build.options)):
+    with suppress(EngineFailure), closing(build.runner.build(in_eval, build.options)):
         summary = "The model was exported or traced in train mode, and TensorRT builds no training. Call eval() first."
         culprits = [evidence.culprit(node, cause="train-mode") for node in _in_training(build.graph)[:3]]
         finding = Finding("pytorch", Cause("train-mode", "cured", summary, {"Python": "model.eval()"}), culprits)

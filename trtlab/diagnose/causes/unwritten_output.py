@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from trtlab.diagnose import rerun
 from trtlab.diagnose.causes.stale_buffer import WAIT
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.formats import trtexec
+from trtlab.judge.chain import Trial
 from trtlab.result import Cause, Finding
 
 _WHOLE = {
@@ -27,34 +29,31 @@ _UNCOPIED = (
 _FEWEST_VALUES, _COMMON_SHARE = 2, 0.1
 
 
+class _Gap(NamedTuple):
+    """The part of one output that seems not to have been written."""
+
+    # Where it begins: 0 if nothing at all was written.
+    start: int
+    words: str
+    # The output with the right values in the gap.
+    filled: np.ndarray
+    # The model could have computed what stands there, so it is no proof.
+    is_natural: bool
+
+
 def explain(evidence: Evidence) -> Diagnosis:
     """Proved if the output is right up to where its filler starts, and the model would not give that filler."""
-    trial = evidence.trial
-    expected, allowed = trial.band.expected, trial.band.allowed()
-    mended, signs, natural = dict(trial.outputs), [], False
-    for item in trial.judgement.comparisons:
-        values, right = trial.outputs[item.output], expected[item.output]
-        if item.level != "outside":
-            continue
-        if values.shape != right.shape:
-            batched = any(array.shape[:1] == right.shape[:1] for array in trial.feeds.values())
-            if not (batched and values.ndim == right.ndim > 1 and values.shape[1:] == right.shape[1:] and len(values)):
-                return Diagnosis()
-            mended[item.output] = np.concatenate([values[: len(right)], cast(right[len(values) :], values.dtype)])
-            signs.append((len(values), f"the output has {len(values)} batch rows for an input of {len(right)}"))
-            natural = natural or item.output in trial.band.facts.listed
-            continue
-        wrong = (deviation(values, right) > allowed[item.output] + trial.slack.get(item.output, 0)).reshape(-1)
-        if not wrong.any() or not (found := _unwritten_tail(cast(values, np.float64), int(wrong.argmax()))):
+    trial, gaps = evidence.trial, {}
+    for name in [item.output for item in trial.judgement.comparisons if item.level == "outside"]:
+        has_shape = trial.outputs[name].shape == trial.band.expected[name].shape
+        if (gap := _filler(trial, name) if has_shape else _missing_rows(trial, name)) is None:
             return Diagnosis()
-        whole = cast(values, right.dtype).flatten()
-        whole[found[0] :] = right.reshape(-1)[found[0] :]
-        mended[item.output] = whole.reshape(right.shape)
-        signs.append(found)
-        natural = natural or _could_be_computed(values.reshape(-1)[found[0] :], right, allowed[item.output])
-    if not signs or not trial.band.judge(mended, replay.slack_anywhere(trial.slack)).inside:
+        gaps[name] = gap
+    mended = trial.outputs | {name: gap.filled for name, gap in gaps.items()}
+    if not gaps or not trial.band.judge(mended, replay.slack_anywhere(trial.slack)).inside:
         return Diagnosis()
-    start, words = signs[0]
+    start, words, *_ = next(iter(gaps.values()))
+    natural = any(gap.is_natural for gap in gaps.values())
     if start == 0 and _may_be_uncopied(evidence):
         return Diagnosis(Finding(None, Cause("stale-buffer", "suspected", _UNCOPIED)), doubt=_UNCOPIED)
     experiments = [f"Apart from this, your output is within the band: {words}."]
@@ -63,6 +62,30 @@ def explain(evidence: Evidence) -> Diagnosis:
         return Diagnosis(Finding(None, Cause("stale-buffer", "suspected", summary)), experiments)
     cause = Cause("stale-buffer", "reproduced", f"The calling code is wrong: {words}.", _WHOLE if start else WAIT)
     return Diagnosis(Finding("caller", cause), experiments)
+
+
+def _missing_rows(trial: Trial, name: str) -> _Gap | None:
+    """For an output that has the right shape but for its count of batch rows."""
+    values, right = trial.outputs[name], trial.band.expected[name]
+    batched = any(array.shape[:1] == right.shape[:1] for array in trial.feeds.values())
+    if not (batched and values.ndim == right.ndim > 1 and values.shape[1:] == right.shape[1:] and len(values)):
+        return None
+    filled = np.concatenate([values[: len(right)], cast(right[len(values) :], values.dtype)])
+    words = f"the output has {len(values)} batch rows for an input of {len(right)}"
+    return _Gap(len(values), words, filled, name in trial.band.facts.listed)
+
+
+def _filler(trial: Trial, name: str) -> _Gap | None:
+    """For an output that ends in one value or one row, repeated."""
+    values, right, allowed = trial.outputs[name], trial.band.expected[name], trial.band.allowed()[name]
+    wrong = (deviation(values, right) > allowed + trial.slack.get(name, 0)).reshape(-1)
+    if not wrong.any() or not (found := _unwritten_tail(cast(values, np.float64), int(wrong.argmax()))):
+        return None
+    start, words = found
+    filled = cast(values, right.dtype).flatten()
+    filled[start:] = right.reshape(-1)[start:]
+    is_natural = _could_be_computed(values.reshape(-1)[start:], right, allowed)
+    return _Gap(start, words, filled.reshape(right.shape), is_natural)
 
 
 def _may_be_uncopied(evidence: Evidence) -> bool:

@@ -1,5 +1,6 @@
 """Buffers bound by position, in another order than the engine's."""
 
+import functools
 import itertools
 from collections.abc import Iterator
 
@@ -17,31 +18,24 @@ _FEW = 3
 def mistakes(run: ObservedRun) -> Iterator[Mistake]:
     """Inputs or outputs in another order, and one buffer bound twice."""
     for index, order in enumerate(_orders(run.feeds)):
-        words, feed = _reordering(run.feeds, order)
-        yield Mistake(
-            "binding-order",
-            f"the inputs were bound in the order {words}",
-            _PYTHON,
-            _CPP,
-            feed=feed,
-            step=BINDING,
-            is_common=index < 6,
-            look_alike=True,
-        )
+        places, feed = _reordering(run.feeds, order)
+        words = f"the inputs were bound in the order {places}"
+        yield Mistake("binding-order", words, _PYTHON, _CPP, feed, step=BINDING, is_common=index < 6, look_alike=True)
     outputs = {name: run.expected[name] for name in run.expected if name in run.observed}
     for order in _orders(outputs) if len(outputs) <= _FEW else _matched(outputs, run.observed):
-        words, undo = _reordering(outputs, order)
-        words = f"the outputs belong in the order {words}"
+        places, undo = _reordering(outputs, order)
+        words = f"the outputs belong in the order {places}"
         yield Mistake("binding-order", words, _PYTHON, _CPP, undo=undo, step=READING, is_common=len(outputs) <= _FEW)
     names = list(run.feeds)
     for one, other in itertools.islice(_alike(run.feeds), _MOST_ORDERS):
         for source, target in ((one, other), (other, one)):
-
-            def shared(feeds: Tensors, source: str = names[source], target: str = names[target]) -> Tensors:
-                return {**feeds, target: into_buffer(feeds[source], feeds[target])}
-
             words = f"input {target + 1} was bound to another input's buffer"
-            yield Mistake("binding-order", words, _PYTHON, _CPP, shared)
+            feed = functools.partial(_shared, names[source], names[target])
+            yield Mistake("binding-order", words, _PYTHON, _CPP, feed)
+
+
+def _shared(source: str, target: str, feeds: Tensors) -> Tensors:
+    return {**feeds, target: into_buffer(feeds[source], feeds[target])}
 
 
 def _alike(tensors: Tensors) -> Iterator[tuple[int, int]]:
@@ -55,6 +49,7 @@ def _pairs(count: int) -> Iterator[tuple[int, int]]:
 
 
 def _orders(tensors: Tensors) -> list[tuple[int, ...]]:
+    """Wrong orders, the likeliest first: two swapped, by the alphabet, reversed, and then any."""
     positions, names = range(len(tensors)), list(tensors)
     pairs = itertools.islice(itertools.chain(_alike(tensors), _pairs(len(tensors))), 2 * _MOST_ORDERS)
     swaps = [tuple({a: b, b: a}.get(p, p) for p in positions) for a, b in pairs]
@@ -76,7 +71,8 @@ def _matched(expected: Tensors, observed: Tensors) -> list[tuple[int, ...]]:
         with np.errstate(all="ignore"):
             apart = np.nan_to_num(np.abs(held - cast(right.flat[:count], np.float64)).sum(1), nan=np.inf)
         order.append(position if apart[position] <= apart.min() else int(apart.argmin()))
-    return [tuple(order)] if sorted(order) == list(range(len(order))) != order else []
+    in_place = list(range(len(order)))
+    return [tuple(order)] if order != in_place and sorted(order) == in_place else []
 
 
 def _reordering(tensors: Tensors, order: tuple[int, ...]) -> tuple[str, Change]:

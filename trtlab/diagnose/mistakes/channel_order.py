@@ -17,16 +17,17 @@ def mistakes(run: ObservedRun) -> Iterator[Mistake]:
         yield _swap(which, names, UNIT, "")
         origin = run.origin(names[0])
         for normalisation in [origin.normalisation, None if origin.is_certain else IMAGENET]:
+            # When it happened matters only if the channels are normalised differently.
             if normalisation and len({*zip(*normalisation.arrays(3), strict=True)}) > 1:
                 yield _swap(which, names, normalisation, " before any normalising")
 
 
 def of_pixels(run: ObservedRun, names: tuple[str, ...]) -> Mistake | None:
     """The swap that leaves each channel of those inputs with its own normalisation, so that another can follow."""
-    found = (
-        _swap(which, n, run.origin(n[0]).normalisation or UNIT, "") for which, n in _targets(run) if (*n,) == names
-    )
-    return next(found, None)
+    for which, found in _targets(run):
+        if tuple(found) == names:
+            return _swap(which, found, run.origin(found[0]).normalisation or UNIT, "")
+    return None
 
 
 def _targets(run: ObservedRun) -> Iterator[tuple[str, list[str]]]:

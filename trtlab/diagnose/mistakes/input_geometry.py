@@ -83,9 +83,9 @@ class _Framing:
         if self.right.pads:
             yield from (self._mistake(frame) for frame in self._frames(_COLOURS[:2]))
             return
-        frames = [replace(frame, filter=self.right.filter) for frame in FRAMES]
-        yield from (self._mistake(frame, own) for own in _SHAPES for frame in frames[1:4])
-        yield self._mistake(frames[4])
+        _, letterbox, in_corner, crop, tighter_crop = (replace(frame, filter=self.right.filter) for frame in FRAMES[:5])
+        yield from (self._mistake(frame, own) for own in _SHAPES for frame in (letterbox, in_corner, crop))
+        yield self._mistake(tighter_crop)
 
     def _frames(self, colours: tuple[float, ...]) -> Iterator[Geometry]:
         for frame in FRAMES[:5]:
@@ -93,6 +93,8 @@ class _Framing:
                 yield replace(frame, filter=self.right.filter, pad=pad)
 
     def _mistake(self, geometry: Geometry, own: Size | None = None, freedom: int = 0) -> Mistake:
+        """`geometry` in the place of the right one. `own` is the photograph's size, where that is only guessed."""
+
         def feed(array: np.ndarray) -> np.ndarray:
             _, height, width, _ = pictures_in(array).shape
             made = np.stack([geometry.apply(photo, (height, width), own) for photo in self.pixels])
@@ -145,7 +147,7 @@ class _Framing:
         return f"was {geometry.words}, as it should be, but the sizes or the margins were rounded the other way"
 
     def _is_guessed(self, geometry: Geometry) -> bool:
-        """Whether it departs only from what trtlab did for want of being told."""
+        """Whether it differs only in something that the case does not state, and that trtlab chose by itself."""
         case = self.run.case
         if not self.is_photo or case.preprocess:
             return False
@@ -176,8 +178,11 @@ def _resampled(which: str, names: list[str], parameters: np.ndarray) -> Mistake:
             x = x + shift * (before - after) / 2 + (abs(shift) / 2 - sharper / 4) * (before + after - 2 * x)
         return as_tensor(cast(x, np.float32), array)
 
-    signs = [f"shifted by {down:.1f} of a pixel down and {right:.1f} right"] * (max(abs(down), abs(right)) >= 0.1)
-    signs += [f"{'sharper' if sharper > 0 else 'softer'} than yours"] * (abs(sharper) >= 0.1 or not signs)
+    signs = []
+    if max(abs(down), abs(right)) >= 0.1:
+        signs.append(f"shifted by {down:.1f} of a pixel down and {right:.1f} right")
+    if abs(sharper) >= 0.1 or not signs:
+        signs.append(f"{'sharper' if sharper > 0 else 'softer'} than yours")
     remark = "resize with the library, the filter and the antialiasing that the model was trained with"
     return Mistake(
         _ID,

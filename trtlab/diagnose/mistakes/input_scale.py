@@ -9,9 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from trtlab.base.tensors import cast, finite, is_float
-from trtlab.diagnose import normalisation as known
 from trtlab.diagnose.mistake import SCALE, Family, Mistake, ObservedRun, channel_axis, each, white_of
-from trtlab.diagnose.normalisation import BYTES, CLIP, HALF, IMAGENET, MNIST, UNIT, Normalisation
+from trtlab.diagnose.normalisation import BYTES, CLIP, HALF, IMAGENET, MNIST, UNIT, Normalisation, known
 from trtlab.diagnose.origin import picture_axis
 
 # A fit is this exact, as a share of the way from black to white, or of the values' spread.
@@ -22,18 +21,23 @@ _MOST_CHANNELS = 6
 def mistakes(run: ObservedRun) -> Iterator[Mistake]:
     """Common factors, and the well-known normalisations in each other's place, repeated or done in part."""
     for which, names in run.targets(lambda array: is_float(array) or array.ndim >= 3):
-        scaling = _Scaling(run, which, names)
-        source = run.origin(names[0]).normalisation
-        if source:
+        scaling, origin = _Scaling(run, which, names), run.origin(names[0])
+        if source := origin.normalisation:
             yield from (scaling.between(source, other, common) for other, common in _others(source, scaling.channels))
         for words, python, scale, offset, common in _factors(run.feeds[names[0]], source):
             yield scaling.mistake(np.array([scale]), np.array([offset]), words, python, f"{python};", common)
-        for assumed in (IMAGENET, HALF, UNIT, CLIP, MNIST) if not run.origin(names[0]).is_certain else ():
-            # What the tensor seems to be may deceive. With nothing better, it is most likely one of the first two.
-            is_likely = source is None and assumed in (IMAGENET, HALF) and picture_axis(run.feeds[names[0]]) is not None
-            for other, common in _others(assumed, scaling.channels) if assumed != source else ():
-                found = scaling.between(assumed, other, common and is_likely and other in (UNIT, BYTES))
-                yield from [replace(found, rare=not found.is_common)] if common else ()
+        if not origin.is_certain:
+            yield from _if_misjudged(scaling, source, picture_axis(run.feeds[names[0]]) is not None)
+
+
+def _if_misjudged(scaling: _Scaling, seeming: Normalisation | None, is_picture: bool) -> Iterator[Mistake]:
+    """The common mistakes once more, in case the right normalisation is not the one that the tensor seems to have."""
+    for assumed in [item for item in (IMAGENET, HALF, UNIT, CLIP, MNIST) if item != seeming]:
+        # With nothing to go by, a picture most likely has one of the first two.
+        is_likely = seeming is None and is_picture and assumed in (IMAGENET, HALF)
+        for other in [item for item, common in _others(assumed, scaling.channels) if common]:
+            found = scaling.between(assumed, other, is_likely and other in (UNIT, BYTES))
+            yield replace(found, rare=not found.is_common)
 
 
 def unchanged(run: ObservedRun, swapped: bool) -> Iterator[Mistake]:
@@ -44,6 +48,7 @@ def unchanged(run: ObservedRun, swapped: bool) -> Iterator[Mistake]:
 
 
 def _factors(array: np.ndarray, source: Normalisation | None) -> Iterator[tuple[str, str, float, float, bool]]:
+    """For each: its words, its correction, the factor, the offset, and whether it is common."""
     yield "was on a scale of 0 to 255, not 0 to 1", "x = x / 255.0", 255, 0, source in (None, UNIT)
     yield "was divided by 255 once too often", "x = x * 255.0", 1 / 255, 0, source in (None, UNIT, BYTES)
     yield "was inverted", "x = white - x", -1, white_of(array), False
@@ -54,10 +59,13 @@ def _factors(array: np.ndarray, source: Normalisation | None) -> Iterator[tuple[
 def _others(source: Normalisation, channels: int) -> Iterator[tuple[Normalisation, bool]]:
     """What code may do in the place of `source`, and whether that is common."""
     yield from ((other, True) for other in (UNIT, BYTES, IMAGENET, HALF))
-    yield from ((other, False) for other in known.known(channels))
+    yield from ((other, False) for other in known(channels))
     mean, std = source.arrays(channels)
+    # With no division by 255, with the means or everything in BGR order, and done twice.
     parts = [(mean / 255, std / 255), (mean[::-1], std), (mean[::-1], std[::-1]), (mean + mean * std, std * std)]
-    rarer = [(mean, std * 0 + 1), (mean * 0, std), (mean, std * 0 + 1 / 255), (std, mean)]
+    # Only subtracted, only divided, subtracted and left from 0 to 255, and with the two lists swapped.
+    ones = np.ones_like(std)
+    rarer = [(mean, ones), (mean * 0, std), (mean, ones / 255), (std, mean)]
     if source in (UNIT, BYTES):  # another normalisation, with no division by 255 before it
         parts = [(m / 255, s / 255) for m, s in (other.arrays(channels) for other in (IMAGENET, HALF))]
     for index, (other_mean, other_std) in enumerate([*parts, *rarer]):
@@ -76,12 +84,12 @@ class _Scaling:
 
     @property
     def channels(self) -> int:
-        """One, for an input that has none."""
+        """How many the input has, or 1 if it has no axis for them."""
         first = self.run.feeds[self.names[0]]
         return 1 if (axis := _axis(first)) is None else first.shape[axis]
 
     def between(self, source: Normalisation, other: Normalisation, common: bool = False) -> Mistake:
-        """`other` is done where `source` should be."""
+        """The mistake of normalising by `other` where `source` is right."""
         (mean, std), (other_mean, other_std) = source.arrays(self.channels), other.arrays(self.channels)
         scale, offset = std / other_std, (mean - other_mean) / other_std
         order = ""
@@ -95,7 +103,7 @@ class _Scaling:
     def mistake(
         self, scale: np.ndarray, offset: np.ndarray, words: str, python: str, cpp: str, common: bool
     ) -> Mistake:
-        """With the family of all others, starting at this one."""
+        """The mistake of that scale and offset, from which a fit can go on to any other."""
         if self.run.case.private and "normalised" in words:  # a data set's statistics are the user's
             words, python = "was normalised otherwise", "x = (pixel / 255.0 - mean) / std"
             cpp = f"{python};"
@@ -106,7 +114,7 @@ class _Scaling:
         )
 
     def fitted(self, scale: np.ndarray, offset: np.ndarray) -> Mistake:
-        """In the user's terms, as far as the right normalisation or the wrong one can be told."""
+        """The mistake that a fit found, in terms of pixels if the right or the wrong normalisation can be told."""
         scale, offset = (np.resize(values, self.channels) for values in (scale, offset))
         if pair := self._in_pixels(scale, offset):
             found = self.between(*pair)
@@ -155,6 +163,7 @@ class _Scaling:
         return Family(start, lambda at: self.fitted(*numbers(at)), lambda at: each(self.names, _scaled, *numbers(at)))
 
     def _in_pixels(self, scale: np.ndarray, offset: np.ndarray) -> tuple[Normalisation, Normalisation] | None:
+        """The right and the wrong normalisation that are that scale and offset apart, if they can be told."""
         origin = self.run.origin(self.names[0])
         if picture_axis(self.run.feeds[self.names[0]]) is None:
             return None
@@ -168,7 +177,7 @@ class _Scaling:
                 return pair
         # The right normalisation may be the user's own, and the wrong one well known.
         ends = (self._ends[:, ::-1] if self.swapped else self._ends) * scale + offset
-        other = max(known.known(self.channels), key=lambda item: item.span_in(ends))
+        other = max(known(self.channels), key=lambda item: item.span_in(ends))
         if pair or other.span_in(ends) < 200:
             return pair
         other_mean, other_std = other.arrays(self.channels)

@@ -4,30 +4,26 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from trtlab.base.tensors import Tensors, cast, is_float
+from trtlab.base.tensors import cast, is_float
 from trtlab.diagnose.mistake import Mistake, ObservedRun, each
 
 _PYTHON, _CPP = "scores = output  # as the engine gives it", "float score = output[i];"
 
 
 def mistakes(run: ObservedRun) -> Iterator[Mistake]:
-    """Only for outputs that lie between 0 and 1."""
+    """A further sigmoid or softmax, for outputs that lie between 0 and 1."""
 
     def is_probability(name: str) -> bool:
         values = run.observed[name]
-        return (
-            values.shape == run.expected[name].shape and is_float(values) and bool(np.all((values > 0) & (values < 1)))
-        )
+        is_comparable = values.shape == run.expected[name].shape and is_float(values)
+        return is_comparable and bool(np.all((values > 0) & (values < 1)))
 
     if not (names := run.misread(is_probability)):
         return
     words = "the output went through a {} that the model does not have, or has already"
     yield Mistake("output-activation", words.format("sigmoid"), _PYTHON, _CPP, undo=each(names, _logit))
     for axis in (1, -1):
-
-        def undo(observed: Tensors, axis: int = axis) -> Tensors:
-            return observed | {name: _before_softmax(observed[name], run.expected[name], axis) for name in names}
-
+        undo = run.undoing(names, _before_softmax, axis)
         yield Mistake("output-activation", words.format("softmax"), _PYTHON, _CPP, undo=undo)
 
 

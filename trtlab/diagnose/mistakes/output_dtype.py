@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from trtlab.base.tensors import Tensors, cast, is_float
+from trtlab.base.tensors import cast, is_float
 from trtlab.diagnose.mistake import READING, Mistake, ObservedRun
 from trtlab.diagnose.mistakes.input_dtype import C_TYPES
 
@@ -17,17 +17,13 @@ _FEWEST_VALUES = 4
 
 def mistakes(run: ObservedRun) -> Iterator[Mistake]:
     """Each pair of a type written and a type read."""
+    of_floats = run.misread(lambda name: is_float(run.expected[name]))
+    of_integers = run.misread(lambda name: not is_float(run.expected[name]))
     for written, read in itertools.product(_WRITTEN, _READ):
-        names = run.misread(lambda name: is_float(run.expected[name]) == ("float" in written))  # noqa: B023
+        names = of_floats if "float" in written else of_integers
         if written == read or not names:
             continue
-
-        def undo(observed: Tensors, names: list[str] = names, written: str = written, read: str = read) -> Tensors:
-            return {
-                **observed,
-                **{name: _rewritten(observed[name], run.expected[name], written, read) for name in names},
-            }
-
+        undo = run.undoing(names, _rewritten, written, read)
         python = "y = np.empty(shape, trt.nptype(engine.get_tensor_dtype(name)))"
         cpp = f"auto* values = static_cast<{C_TYPES[written]}*>(buffer);"
         words = f"the engine wrote {written}, and its bytes were read as {read}"

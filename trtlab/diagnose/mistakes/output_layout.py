@@ -1,11 +1,11 @@
 """An output buffer read with its axes in another order, or as if it were not vectorised."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
 from trtlab.base.tensors import cast, finite
-from trtlab.diagnose.mistake import READING, Change, Mistake, ObservedRun
+from trtlab.diagnose.mistake import READING, Mistake, ObservedRun
 from trtlab.diagnose.mistakes.input_layout import ASK_FORMAT, axis_orders
 from trtlab.formats import vectorised
 
@@ -25,27 +25,23 @@ def mistakes(run: ObservedRun) -> Iterator[Mistake]:
 
 
 def _of_rank(run: ObservedRun, names: list[str], rank: int) -> Iterator[Mistake]:
-    def each(change: Callable[..., np.ndarray], *more: object) -> Change:
-        return lambda observed: observed | {name: change(observed[name], run.expected[name], *more) for name in names}
-
     for index, (order, words) in enumerate(axis_orders(rank).items()):
         for how, change in (("read as if it lay", _misread), ("saved", _stored)):
-            said, undo = f"the output was {how} {words}", each(change, order)
+            said, undo = f"the output was {how} {words}", run.undoing(names, change, order)
             yield Mistake(_ID, said, *_CORRECTION, undo=undo, step=READING, is_common=not index)
     for axis in range(rank):
-        yield Mistake(
-            _ID,
-            f"the output was flipped along axis {axis}",
-            f"y = np.flip(y, {axis})",
-            _CORRECTION[1],
-            undo=each(lambda values, right, axis: np.flip(values.reshape(right.shape), axis), axis),
-            rival="the engine puts its list together in that order" if run.listed & set(names) else None,
-        )
-    reshaped = each(lambda values, right: values.reshape(right.shape))
+        words, python = f"the output was flipped along axis {axis}", f"y = np.flip(y, {axis})"
+        rival = "the engine puts its list together in that order" if run.listed & set(names) else None
+        yield Mistake(_ID, words, python, _CORRECTION[1], undo=run.undoing(names, _flipped, axis), rival=rival)
+    reshaped = run.undoing(names, lambda values, right: values.reshape(right.shape))
     yield Mistake(_ID, "the output buffer was given the wrong shape", *_CORRECTION, undo=reshaped)
     for name in vectorised.formats_of(run.expected[names[0]].shape):
         words = f"the engine wrote the output in the {name.upper()} format, and it was read in plain order"
-        yield Mistake(_ID, words, *ASK_FORMAT, undo=each(_unpacked, name))
+        yield Mistake(_ID, words, *ASK_FORMAT, undo=run.undoing(names, _unpacked, name))
+
+
+def _flipped(values: np.ndarray, right: np.ndarray, axis: int) -> np.ndarray:
+    return np.flip(values.reshape(right.shape), axis)
 
 
 def _stored(values: np.ndarray, right: np.ndarray, order: tuple[int, ...]) -> np.ndarray:

@@ -6,14 +6,13 @@ import numpy as np
 
 from trtlab.diagnose.mistake import Mistake, ObservedRun, each, into_buffer
 
-_PYTHON, _CPP = (
-    "cuda.memcpy_htod(device, x)  # all x.nbytes, before every run",
-    "cudaMemcpy(device, host, count * sizeof(float), kind);",
-)
+_PYTHON = "cuda.memcpy_htod(device, x)  # all x.nbytes, before every run"
+_CPP = "cudaMemcpy(device, host, count * sizeof(float), kind);"
 
 
 def mistakes(run: ObservedRun) -> Iterator[Mistake]:
     """Each usual way of copying too few bytes."""
+    # How many values each of them copies.
     parts = {
         "was never filled": lambda array: 0,
         "was copied with its count of values as its count of bytes": lambda array: array.size // array.itemsize,
