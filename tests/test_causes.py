@@ -119,3 +119,28 @@ def test_train_mode_is_not_blamed_for_what_eval_mode_gives_too():
 
     result = investigate(Shifted(), X, NoGpu(), exporter="legacy")
     assert result.stage == "export" and result.cause.id != "train-mode" and not result.further
+
+
+def sine(tmp_path):
+    return saved(graph("(float[1,64] x) => (float[1,64] y) { y = Sin(x) }"), tmp_path)
+
+
+def test_a_dump_that_holds_the_inputs_own_nan_and_infinity_is_right(tmp_path):
+    x = normal(1, 64)
+    x[0, :2] = np.nan, -np.inf
+    np.savez(tmp_path / "dump.npz", x=x, y=normal(1, 64, seed=5))
+    result = investigate(sine(tmp_path), x, NoGpu(), observed=tmp_path / "dump.npz")
+    assert "The input buffer that you dumped holds the right values." in result.experiments
+
+
+@pytest.mark.parametrize(("order", "proof"), [((2, 1, 0), "suspected"), ((2, 0, 1), "reproduced")])
+def test_outputs_in_reverse_order_are_no_stale_buffer(tmp_path, order, proof):
+    samples = [normal(1, 64, seed=seed) for seed in range(3)]
+    cause = investigate(sine(tmp_path), samples, NoGpu(), observed=[{"y": np.sin(samples[i])} for i in order]).cause
+    assert cause.proof == proof and ("same order" in cause.summary) == (proof == "suspected")
+
+
+def test_an_axis_that_is_no_batch_has_no_batch_rows(tmp_path):
+    model, x = graph("(float[64,4] x) => (float[4,64] y) { y = Transpose(x) }"), normal(64, 4)
+    half = x.T * np.float32([[1], [1], [0], [0]])
+    assert "only the first 50%" in investigate(saved(model, tmp_path), x, NoGpu(), observed={"y": half}).cause.summary

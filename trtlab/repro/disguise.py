@@ -113,7 +113,7 @@ def disclosed(piece: Piece, own_weights: bool, own_inputs: bool) -> list[str]:
     settings += sum(array.size for array in piece.feeds.values() if _is_setting(array) and not own_inputs)
     found = [f"the operators {ops} with their attributes and how they are connected"]
     if settings:
-        found.append(f"{settings:,} constants that configure them (axes, sizes, scales, scalars)")
+        found.append(f"the constants that configure them (axes, sizes, scales, scalars), {settings:,} in all")
     if piece.options.flags.calibration:
         found.append("the INT8 scales of their tensors")
     if weights:

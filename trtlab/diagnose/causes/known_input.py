@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trtlab.base.tensors import Tensors, cast, digest_of, is_float
+from trtlab.base.tensors import Tensors, cast, digest_of, finite, is_float
 from trtlab.compare import chance, replay
+from trtlab.compare.measure import deviation
 from trtlab.diagnose import rerun
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.diagnose.input_difference import difference_of
@@ -177,10 +178,10 @@ def _is_same(got: np.ndarray, right: np.ndarray, item: Loaded) -> bool:
     """Equal apart from the last digits, which change with the order of the arithmetic, in printing and in FP16."""
     if not is_float(right):
         return np.array_equal(got, right)
-    wide = cast(right, np.float32)
+    size = finite(np.abs(cast(right, np.float32)))
     printed = 0 if item.slack is None else np.max(item.slack)
-    tolerance = 2.0**-10 * np.abs(wide) + 1e-5 * np.abs(wide).max(initial=0) + printed
-    return bool(np.all(np.abs(cast(got, np.float32) - wide) <= tolerance))
+    tolerance = 2.0**-10 * size + 1e-5 * size.max(initial=0) + printed
+    return bool(np.all(deviation(got, right) <= tolerance))
 
 
 def _looks_random(array: np.ndarray) -> bool:

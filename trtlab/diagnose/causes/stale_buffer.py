@@ -28,12 +28,28 @@ def explain(evidence: Evidence) -> Diagnosis:
     others = {index: samples[index] for index in near if 0 <= index < len(samples) and index != trial.sample}
     for index, feeds in others.items():
         if rerun.gives(evidence, feeds, trial.outputs, trial.slack):
+            if _changed_places(evidence, index, feeds):
+                summary = (
+                    f"Your outputs for samples {index} and {trial.sample} have changed places, which no stale buffer "
+                    "does. Check that the inputs and the outputs are listed in the same order."
+                )
+                return Diagnosis(Finding("caller", Cause("unknown", "suspected", summary)))
             # Only a buffer that is still shared can hold the result of a later call.
             kind, correction = ("shared", _COPY) if index > trial.sample else ("stale", WAIT)
             words = f"output for sample {trial.sample} is the result of sample {index}"
             return _found(evidence, words, kind, correction, len(others))
     earlier = {index: feeds for index, feeds in others.items() if index < trial.sample}
     return _stale_rows(evidence, earlier, len(others) + 1)
+
+
+def _changed_places(evidence: Evidence, index: int, feeds: Tensors) -> bool:
+    """Whether the other sample's output is this one's result too. Of just two, that may be a lag in a loop."""
+    if len(evidence.subject.samples) < 3:
+        return False
+    backend = evidence.run.backend
+    band = evidence.subject.band(feeds, backend.numerics)
+    recorded = backend.compute(index, feeds, band)
+    return replay.recreates(evidence.trial.band, recorded.outputs, band.expected, recorded.slack)
 
 
 def _stale_rows(evidence: Evidence, earlier: dict[int, Tensors], tries: int) -> Diagnosis:

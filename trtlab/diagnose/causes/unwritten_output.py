@@ -67,8 +67,8 @@ def explain(evidence: Evidence) -> Diagnosis:
 def _missing_rows(trial: Trial, name: str) -> _Gap | None:
     """For an output that has the right shape but for its count of batch rows."""
     values, right = trial.outputs[name], trial.band.expected[name]
-    batched = any(array.shape[:1] == right.shape[:1] for array in trial.feeds.values())
-    if not (batched and values.ndim == right.ndim > 1 and values.shape[1:] == right.shape[1:] and len(values)):
+    has_rows = values.ndim == right.ndim > 1 and values.shape[1:] == right.shape[1:] and len(values)
+    if not (has_rows and _is_batch(trial, right)):
         return None
     filled = np.concatenate([values[: len(right)], cast(right[len(values) :], values.dtype)])
     words = f"the output has {len(values)} batch rows for an input of {len(right)}"
@@ -79,13 +79,20 @@ def _filler(trial: Trial, name: str) -> _Gap | None:
     """For an output that ends in one value or one row, repeated."""
     values, right, allowed = trial.outputs[name], trial.band.expected[name], trial.band.allowed()[name]
     wrong = (deviation(values, right) > allowed + trial.slack.get(name, 0)).reshape(-1)
-    if not wrong.any() or not (found := _unwritten_tail(cast(values, np.float64), int(wrong.argmax()))):
+    if not wrong.any():
+        return None
+    if not (found := _unwritten_tail(cast(values, np.float64), int(wrong.argmax()), _is_batch(trial, right))):
         return None
     start, words = found
     filled = cast(values, right.dtype).flatten()
     filled[start:] = right.reshape(-1)[start:]
     is_natural = _could_be_computed(values.reshape(-1)[start:], right, allowed)
     return _Gap(start, words, filled.reshape(right.shape), is_natural)
+
+
+def _is_batch(trial: Trial, output: np.ndarray) -> bool:
+    """Whether its first axis is as long as that of an input."""
+    return any(array.shape[:1] == output.shape[:1] for array in trial.feeds.values())
 
 
 def _may_be_uncopied(evidence: Evidence) -> bool:
@@ -113,7 +120,7 @@ def _could_be_computed(filler: np.ndarray, right: np.ndarray, allowed: np.ndarra
     return bool(saturates or np.mean(np.abs(right - last) <= allowed) > _COMMON_SHARE)
 
 
-def _unwritten_tail(values: np.ndarray, first_wrong: int) -> tuple[int, str] | None:
+def _unwritten_tail(values: np.ndarray, first_wrong: int, is_batch: bool) -> tuple[int, str] | None:
     """Where the written part ends, if what follows is filler or a repeat of the first batch row."""
     flat = values.reshape(-1)
     filler = (flat == flat[-1]) | (np.isnan(flat) & np.isnan(flat[-1]))
@@ -123,7 +130,7 @@ def _unwritten_tail(values: np.ndarray, first_wrong: int) -> tuple[int, str] | N
     if start <= first_wrong and (start > 0 or flat[-1] == 0) and flat.size - start >= min(row, max(2, flat.size // 16)):
         if start == 0:
             return 0, "the output buffer is all zeros: it was never written, or was read before the engine finished"
-        if start % row == 0:
+        if is_batch and start % row == 0:
             return start, f"only {start // row} of {len(values)} batch rows were computed or copied back"
         return start, f"only the first {start / flat.size:.0%} of the output buffer was written or copied back"
     if first_wrong >= row and all(np.array_equal(other, values[0], equal_nan=True) for other in values[1:]):
