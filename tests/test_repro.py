@@ -132,3 +132,10 @@ def test_two_plugins_of_one_name_are_both_taken_along(tmp_path):
         (tmp_path / owner / "plugin.so").write_text(owner)
     copies = [tmp_path / copy_plugin(str(tmp_path / owner / "plugin.so"), tmp_path) for owner in "ab"]
     assert [(path.name, path.read_text()) for path in copies] == [("plugin.so", "a"), ("plugin.so", "b")]
+
+
+def test_a_refused_sequence_gets_a_reason_in_place_of_a_reproducer(tmp_path):
+    text = "(float[4,16] x, int64 i) => (float[1,16] y) { s = SplitToSequence(x)  y = SequenceAt(s, i) }"
+    runner = PlantedRunner(Plant("SplitToSequence", "unsupported"), Plant("SequenceAt", "unsupported"))
+    result = investigate(saved(graph(text, i=np.int64(1)), tmp_path), normal(4, 16), runner, fix=True)
+    assert result.culprits[0].op == "SplitToSequence" and "give a sequence" in result.caveats[-1]

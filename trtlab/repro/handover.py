@@ -9,6 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import onnx_ir as ir
+
 from trtlab.base.background import in_background
 from trtlab.base.files import replacing, write_text
 from trtlab.base.progress import say
@@ -67,6 +69,8 @@ class Handover:
             self.discard()
             return None
         fault = next((fault for fault in diagnosis.faults if fault.outcome.failure), diagnosis.faults[0])
+        if _ends_in_sequence(fault.outcome.piece.model):
+            return Note("There is no reproducer: the guilty nodes take or give a sequence, which an engine cannot.")
         draft = self._draft if self._draft and self._draft.fault is fault else self._write(diagnosis.prober, fault)
         if draft.checked:
             return draft.checked.result()
@@ -89,3 +93,7 @@ class Handover:
 
     def _checked(self, reproducer: Reproducer) -> Reproducer:
         return replace(reproducer, confirmed=bundle.shows_fault(self._evidence, self._folder))
+
+
+def _ends_in_sequence(model: ir.Model) -> bool:
+    return any(isinstance(value.type, ir.SequenceType) for value in [*model.graph.inputs, *model.graph.outputs])
