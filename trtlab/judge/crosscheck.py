@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
+from trtlab.base.tensors import digest_of
 from trtlab.compare import number_range
 from trtlab.compare.band import Band
 from trtlab.errors import InputError
@@ -21,7 +22,8 @@ def crosscheck(subject: Subject, chain: Chain) -> Chain:
     checks: tuple[Callable[[Subject, Chain], Chain], ...] = (
         # First, since bad input should be refused before any engine is built for the others.
         _refuse_unpaired_outputs,
-        # These two set aside runs that are off for reasons of their own, before anything is concluded from them.
+        # These set aside runs that are off for reasons of their own, before anything is concluded from them.
+        _settle_training,
         _settle_pytorch,
         _settle_onnxruntime,
         # These two may add a run that is broken, or excuse one.
@@ -43,6 +45,15 @@ def _refuse_unpaired_outputs(subject: Subject, chain: Chain) -> Chain:
     if run and run.broken and subject.samples.first and not subject.case.inputs:
         raise InputError("--observed needs the input that gave those outputs, and none was given. Add --input FILE.")
     return chain
+
+
+def _settle_training(subject: Subject, chain: Chain) -> Chain:
+    """Train mode is not to blame for an output that eval mode gives too."""
+    run = chain.find("torch-train")
+    if not (run and run.broken and {"torch", "torch-train"} <= run.trial.siblings.keys()):
+        return chain
+    is_same = digest_of(run.trial.siblings["torch-train"]) == digest_of(run.trial.siblings["torch"])
+    return chain.updated(run.as_advice()) if is_same else chain
 
 
 def _settle_pytorch(subject: Subject, chain: Chain) -> Chain:

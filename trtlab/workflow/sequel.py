@@ -21,13 +21,13 @@ class Sequel:
     def __init__(self, seconds: float | None, note: Callable[[Note], None], stop_workers: Callable[[], None]) -> None:
         self._allowed, self._spent, self._note, self._stop_workers = seconds, 0.0, note, stop_workers
 
-    def attempt(self, what: str, work: Callable[[], T]) -> T | None:
-        """None, with a note that says why, if `work` did not finish."""
-        started = time.monotonic()
+    def attempt(self, what: str, work: Callable[[], T], is_timed: bool = True) -> T | None:
+        """None, with a note that says why, if `work` did not finish. The time limit holds only if `is_timed`."""
+        started, allowed = time.monotonic(), self._allowed if is_timed else None
         try:
-            if self._allowed is not None and self._spent >= self._allowed:
+            if allowed is not None and self._spent >= allowed:
                 raise TimeUp
-            with nullcontext() if self._allowed is None else time_limit(self._allowed - self._spent):
+            with nullcontext() if allowed is None else time_limit(allowed - self._spent):
                 return work()
         except TimeUp:
             self._stop_workers()

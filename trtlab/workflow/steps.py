@@ -21,7 +21,7 @@ from trtlab.judge.installations import builds_for, departures
 from trtlab.judge.quantization import Quantization, quantization_of
 from trtlab.judge.subject import Subject
 from trtlab.report.console import headline
-from trtlab.repro.handover import Handover
+from trtlab.repro.handover import Handover, pack
 from trtlab.result import Finding, Note, Reproducer, Result
 from trtlab.runners.contract import Runner
 from trtlab.runners.tensorrt.idle import Idle
@@ -139,10 +139,9 @@ class Steps:
         for run, diagnosis in [(first, self._diagnosis), *further]:
             record.diagnosis(self._result, run.trial.sample, diagnosis, run is first)
         if isinstance(handed, Reproducer):
-            record.reproducer(self._result, handed)
-            handover.pack(handed.ticket)
+            self._pack(handed)
         else:
-            handover.finish(Diagnosis())  # which removes a draft
+            handover.discard()
             record.notes(self._result, [handed] if handed else [])
 
     def cure(self) -> None:
@@ -158,10 +157,15 @@ class Steps:
                 unverified.unlink()
         elif (found.fix and found.fix.verified) or not self._is_cut_off(evidence.build, what):
             record.cure(self._result, evidence.trial.sample, found)
-            # The ticket gives the cure. A bundle that was published before stays as it is.
-            if self._result.reproducer and (self._folder / "repro.zip").exists():
-                record.reproducer(self._result, self._result.reproducer)
-                Handover(evidence, self._folder).pack(self._result.reproducer.ticket)
+            if self._result.reproducer:  # its ticket gives the cure
+                self._pack(self._result.reproducer)
+
+    def _pack(self, reproducer: Reproducer) -> None:
+        def work() -> None:
+            record.reproducer(self._result, reproducer)
+            pack(self._folder, reproducer.ticket, self._result.folder)
+
+        self._sequel.attempt("packing of the reproducer", work, is_timed=False)
 
     def _record_engines(self, builds: Sequence[Build]) -> None:
         if log := "".join(build.outcome.log for build in builds):
