@@ -7,7 +7,10 @@ import onnx
 from graphs import graph, normal, saved, segmenter
 from planted import Plant, PlantedRunner, investigate
 
+from trtlab import Case, Investigation
 from trtlab.graph import walk
+from trtlab.repro.plugins import copy_plugin
+from trtlab.workflow import steps
 
 X = normal(2, 3, 30, 30)
 
@@ -90,3 +93,49 @@ def test_the_bundle_follows_the_first_culprit_although_that_is_found_last(tmp_pa
     result = investigate(saved(graph(text), tmp_path), normal(2, 8), runner, tmp_path / "out")
     assert [culprit.op for culprit in result.culprits] == ["Neg", "Tanh", "Softsign"]
     assert [node.op_type for node in onnx.load(tmp_path / "out/repro/model.onnx").graph.node] == ["Neg", "Tanh"]
+
+
+def small_fault(tmp_path):
+    model = saved(graph("(float[2,8] x) => (float[2,8] y) { y = Softsign(x) }"), tmp_path)
+    case = Case.of({"model": model, "inputs": normal(2, 8)})
+    return Investigation(case, tmp_path / "out", PlantedRunner(Plant("Softsign")))
+
+
+def test_a_cure_after_the_finish_reaches_the_ticket_in_the_zip(tmp_path):
+    def packed():
+        with zipfile.ZipFile(tmp_path / "out/repro.zip") as archive:
+            return {name: archive.read(name) for name in archive.namelist()}
+
+    with small_fault(tmp_path) as lab:
+        lab.finish()
+        before = packed()
+        (tmp_path / "out/repro/repro.py").write_text("mine")
+        fix = lab.cure().fix
+        lab.finish()
+    ticket = (tmp_path / "out/ticket.md").read_bytes()
+    assert fix.summary.encode() in ticket and packed() == before | {"repro/ticket.md": ticket} != before
+    assert (tmp_path / "out/repro/ticket.md").read_bytes() == ticket
+    assert (tmp_path / "out/repro/repro.py").read_text() == "mine"
+
+
+def test_a_defect_in_packing_is_a_note(tmp_path, monkeypatch):
+    monkeypatch.delenv("TRTLAB_DEBUG")
+    monkeypatch.setattr(steps, "pack", lambda *arguments: 1 / 0)
+    with small_fault(tmp_path) as lab:
+        result = lab.finish()
+    assert result.cause.id == "operator" and "packing of the reproducer stopped on a defect" in result.caveats[-1]
+
+
+def test_two_plugins_of_one_name_are_both_taken_along(tmp_path):
+    for owner in "ab":
+        (tmp_path / owner).mkdir()
+        (tmp_path / owner / "plugin.so").write_text(owner)
+    copies = [tmp_path / copy_plugin(str(tmp_path / owner / "plugin.so"), tmp_path) for owner in "ab"]
+    assert [(path.name, path.read_text()) for path in copies] == [("plugin.so", "a"), ("plugin.so", "b")]
+
+
+def test_a_refused_sequence_gets_a_reason_in_place_of_a_reproducer(tmp_path):
+    text = "(float[4,16] x, int64 i) => (float[1,16] y) { s = SplitToSequence(x)  y = SequenceAt(s, i) }"
+    runner = PlantedRunner(Plant("SplitToSequence", "unsupported"), Plant("SequenceAt", "unsupported"))
+    result = investigate(saved(graph(text, i=np.int64(1)), tmp_path), normal(4, 16), runner, fix=True)
+    assert result.culprits[0].op == "SplitToSequence" and "give a sequence" in result.caveats[-1]

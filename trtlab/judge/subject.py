@@ -158,6 +158,11 @@ class Subject:
         return Dataset(self)
 
     @property
+    def is_all_random(self) -> bool:
+        """Whether every output depends on random numbers, so that none can be judged."""
+        return not self.facts(self.native).dtypes
+
+    @property
     def is_dynamic(self) -> bool:
         """Whether an input has an open size."""
         return any(spec.is_dynamic for spec in self.inputs)

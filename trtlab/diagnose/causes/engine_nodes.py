@@ -43,7 +43,8 @@ def explain(evidence: Evidence) -> Diagnosis:
     except NoReference:
         return Diagnosis(_from_failure(evidence), experiments)
     rest = " With the guilty nodes replaced by the reference's results, the rest is right."
-    experiments.append(f"The search took {prober.builds} builds.{rest if search.rest_is_right else ''}")
+    builds = "one build" if prober.builds == 1 else f"{prober.builds} builds"
+    experiments.append(f"The search took {builds}.{rest if search.rest_is_right else ''}")
     finding = blame(evidence, prober, faults)
     culprits = finding.culprits if finding else []
     if unsteady:

@@ -52,7 +52,8 @@ def explain(evidence: Evidence) -> Diagnosis:
             if lucky or len(fitting) > 1 or not chance.is_coarse(trial.outputs):
                 break
     if not fitting:
-        return Diagnosis(experiments=[f"None of {tried} variants of an operator recreates your output."])
+        line = f"No variant of an operator recreates your output; {tried} were tried."
+        return Diagnosis(experiments=[line] if tried > 1 else [])
     experiments = [
         f"Replayed on the reference, {nodes[0].op_type} with {variant.words} gives your output within the band."
         for nodes, variant in fitting

@@ -18,7 +18,8 @@ def propose(problem: Problem) -> Iterator[Candidate]:
     torch_side = problem.subject.torch
     if torch_side is None or problem.stage not in ("pytorch", "export"):
         return
-    if problem.cause == "train-mode":
+    # Only a model that could be switched to eval mode was exported so. A traced one keeps its training.
+    if problem.cause == "train-mode" and problem.evidence.run.backend.kind == "torch-train":
         yield Candidate(
             "Put the model in eval mode before exporting.", torch_side.exported.model, pytorch="model.eval()"
         )
@@ -35,7 +36,7 @@ def propose(problem: Problem) -> Iterator[Candidate]:
 
 
 def other_exports(problem: Problem) -> Iterator[Candidate]:
-    """Those that fail are added to what was tried."""
+    """The model as exported with one setting changed. An export that fails is added to what was tried."""
     from trtlab.export.exporter import export
 
     subject = problem.subject
@@ -51,10 +52,9 @@ def other_exports(problem: Problem) -> Iterator[Candidate]:
         (f"at opset {n}", {"opset": n}, f"opset_version={n}") for n in _OPSETS if n != walk.opset(subject.graph)
     ]
     for words, settings, argument in changes:
+        case = replace(subject.case, **{"exporter": used, **settings})
         try:
-            graph = export(
-                subject.torch.model, subject.samples.first, replace(subject.case, **{"exporter": used, **settings})
-            ).model
+            graph = export(subject.torch.model, subject.samples.first, case).model
         except (ExportError, InputError):
             problem.tried.append(f"Export {words}. Rejected: the export fails.")
             continue
