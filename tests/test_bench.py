@@ -7,7 +7,7 @@ from planted import NoGpu, Plant, PlantedRunner
 
 import trtlab
 from trtlab import Bench, Case, InputError, Investigation
-from trtlab.report.cells import NOT_IN_PAGE
+from trtlab.report.html import NOT_IN_PAGE
 
 X, W = normal(1, 3, 8, 8), normal(3, 3, 1, 1, seed=1)
 SIGNATURE = "(float[1,3,8,8] x, float[3,3,1,1] w) => (float[1,3,8,8] y)"

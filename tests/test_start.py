@@ -15,6 +15,7 @@ from trtlab.base.bundled import NOTEBOOKS
 from trtlab.batch.index import junit_xml
 from trtlab.batch.summary import Batch, Row
 from trtlab.cli import flags, main
+from trtlab.cli.parser import parse
 from trtlab.jupyter.settings import HEADER
 from trtlab.report.wording import as_settings
 
@@ -116,6 +117,14 @@ def test_help_has_groups_and_takes_a_setting_that_they_lack(capsys, monkeypatch)
     text = capsys.readouterr().out
     assert "more settings:\n  --time-limit LIMIT" in text and "which TensorRT:\n  --via COMMAND" in text
     assert all(flags.flag(item.name) in text for item in fields(Case)[1:]) and " X " not in text
+
+
+def test_a_value_may_begin_with_a_dash():
+    options = parse(["run", "m.onnx", "--trtexec", "--fp16", "--image-mean", "-.5,0,1", "--threshold", "-1e-3"])
+    assert (options.trtexec, options.image_mean, options.threshold) == ("--fp16", "-.5,0,1", "-1e-3")
+    assert parse(["lab", "--jupyter-arg", "--port=9000", "--no-start"]).jupyter_arg == ["--port=9000"]
+    with pytest.raises(InputError, match="one pair of quotes"):
+        parse(["run", "m.onnx", "--trtexec", "--fp16", "--noTF32"])
 
 
 def test_junit_has_the_reason_as_text():

@@ -11,12 +11,14 @@ import threading
 import traceback
 from typing import IO, Any
 
+from trtlab.base.startup import speed_up
 from trtlab.errors import first_line
 from trtlab.runners.contract import EngineFailure
 
 
 def main() -> None:
     """Serves until the parent's pipe closes."""
+    speed_up()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C ends
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # libraries print, and that belongs in the log

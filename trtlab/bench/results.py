@@ -12,8 +12,7 @@ from trtlab.base.tensors import Tensors, finite, widen
 from trtlab.case import Case
 from trtlab.compare.band import Band, Judgement
 from trtlab.report import sections
-from trtlab.report.cells import NOT_IN_PAGE
-from trtlab.report.html import Section, section
+from trtlab.report.html import NOT_IN_PAGE, Section, section
 from trtlab.report.view import views_of
 from trtlab.result import Comparison, Level, Link, Result
 

@@ -83,7 +83,7 @@ _UNLISTED = "more settings"
 
 
 def add_case_flags(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
-    """Returns the group for the command's own flags about what it writes."""
+    """Adds a flag for each setting of a case. Returns the group "what is written", for the command to add to."""
     settings = {item.name: item.metadata for item in fields(Case)}
     parser.usage = "%(prog)s MODEL [--input PATH] [--observed PATH] [more flags]"
     parser.add_argument("model", metavar="MODEL", help=settings.pop("model")["about"])
@@ -104,5 +104,5 @@ def add_case_flags(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
 
 
 def flag(name: str) -> str:
-    """Of a setting."""
+    """The flag of a setting, such as --input for `inputs`."""
     return "--" + SINGULAR.get(name, name).replace("_", "-")

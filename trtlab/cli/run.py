@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 from pathlib import Path
 
 from trtlab.base.progress import say
@@ -13,13 +12,9 @@ from trtlab.result import Result
 from trtlab.storage import store
 from trtlab.storage.manifest import Manifest
 
-# Imports and graphs make many objects that stay, so frequent collections find little.
-_COLLECT_AFTER = 50_000
-
 
 def run(case: Case, out: Path, report: bool) -> int:
-    """Returns the verdict's exit status."""
-    gc.set_threshold(_COLLECT_AFTER)
+    """Investigates the case into the folder `out`, prints the result, and returns its exit status."""
     earlier = _stored_digests(out)
     try:
         result = _investigated(case, out, report)
@@ -59,4 +54,5 @@ def _kept(out: Path, report: bool) -> Result:
 
 
 def _stored_digests(out: Path) -> set[str]:
+    """The checksums that the folder lists for its result.json. A new one means that this run stored a verdict."""
     return set(Manifest(out).digests.get(store.RESULT, ()) if (out / store.RESULT).is_file() else ())

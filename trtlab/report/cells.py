@@ -11,9 +11,8 @@ from nbformat.v4 import new_markdown_cell, new_output
 
 from trtlab.base.bundled import NOTEBOOKS
 from trtlab.base.progress import PREFIX
+from trtlab.report.html import NOT_IN_PAGE
 
-# In an output that is for the notebook alone.
-NOT_IN_PAGE = "data-not-in-page"
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 _PROGRESS = re.compile(rf"(?m)^{PREFIX}.*\n?")
 _PRIVATE = re.compile(r"(?im)^private *= *+(?!['\"]?(?:none|false|no|0)\b)")

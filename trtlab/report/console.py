@@ -31,7 +31,7 @@ def describe(result: Result) -> str:
         rows.append(("trtexec", result.fix.trtexec))
     rows += [("warning", f"{hazard.summary} (suspected)") for hazard in result.open_hazards]
     rows += [("note", caveat) for caveat in result.caveats]
-    products = ("report.html", "result.json", "ticket.md", "repro.zip", "fixed.onnx")
+    products = ("report.html", "result.json", "ticket.md", "repro.zip", "fixed.onnx", "fixed.cache")
     if result.folder:
         written = Manifest(result.folder).digests
         rows.append(("files", ", ".join(str(result.folder / name) for name in products if name in written)))

@@ -18,6 +18,8 @@ from trtlab.report import pictures
 from trtlab.report.links import file_link
 from trtlab.report.wording import as_settings
 
+# Marks an output that is for the notebook alone.
+NOT_IN_PAGE = "data-not-in-page"
 STYLE = Markup(f"<style>{(Path(__file__).with_name('templates') / 'style.css').read_text(encoding='utf-8')}</style>")
 
 

@@ -9,6 +9,7 @@ from trtlab.base.background import in_background
 from trtlab.report import pictures, strips
 from trtlab.report.gallery import gallery, worst_classes
 from trtlab.report.html import Section, section
+from trtlab.report.origin import origin_of
 from trtlab.report.privacy import shareable, shareable_study
 from trtlab.report.seen import changed_inputs
 from trtlab.report.ticket import ticket_of
@@ -21,9 +22,9 @@ _PICTURED_OUTPUTS, _PICTURED_SLICES = 3, 3
 
 def verdict(result: Result) -> Section:
     """The verdict, its cause and cure, and the right, wrong and cured masks or boxes."""
-    result = shareable(result)
+    place, result = origin_of(result).place, shareable(result)
     masks = next(filter(None, map(strips.of, views_of(result))), None)
-    return section("verdict", result=result, masks=masks)
+    return section("verdict", result=result, place=place, masks=masks)
 
 
 def whole(found: Result | SavedStudy) -> Section:

@@ -1,0 +1,108 @@
+"""The commands and their flags, and what is said of a command line that does not fit them."""
+
+from __future__ import annotations
+
+import argparse
+import difflib
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from trtlab.cli.flags import add_case_flags, flag
+from trtlab.errors import InputError
+
+_POSITIONAL = ("command", "model", "cases", "source", "folder")
+_EXIT_STATUS = "exit status: 0 match or rounding, 1 mismatch or failure, 2 bad usage or input, 3 incomplete"
+# Their values are another program's flags.
+_PASS_FLAGS_ON = ("--trtexec", "--jupyter-arg")
+_NEGATIVE_NUMBER = re.compile(r"-\.?\d")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+
+def parse(words: Sequence[str]) -> argparse.Namespace:
+    """The options, with the command's name as `command`. Raises InputError."""
+    options, unknown = _parser().parse_known_args(_with_values_joined(words))
+    if unknown:
+        raise InputError(f"unrecognized arguments: {' '.join(unknown)}. {_advice(unknown[0], options)}")
+    return options
+
+
+def _with_values_joined(words: Sequence[str]) -> list[str]:
+    """argparse takes a value that begins with a dash for a flag, unless an equals sign joins it to its own."""
+    joined: list[str] = []
+    for word in words:
+        before = joined[-1] if joined else ""
+        if before in _PASS_FLAGS_ON or (re.fullmatch(r"--[\w-]+", before) and _NEGATIVE_NUMBER.match(word)):
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined
+
+
+def _advice(given: str, options: argparse.Namespace) -> str:
+    """People bring trtexec's spellings along."""
+    name = given.partition("=")[0].lstrip("-").lower()
+    if getattr(options, "trtexec", None) and given.startswith("-"):
+        return 'If that is for trtexec, put all of its flags in one pair of quotes: --trtexec "--fp16 --noTF32".'
+    if "precision" in options and name in ("fp16", "bf16", "int8"):
+        return f"Did you mean --precision {name}? For trtexec's own flag, write --trtexec=--{name}."
+    known = [flag(key).removeprefix("--") for key in vars(options) if key not in _POSITIONAL]
+    close = difflib.get_close_matches(name, known, 1) if given.startswith("-") else []
+    return f"Did you mean --{close[0]}?" if close else f"See `trtlab {options.command} --help`."
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="trtlab",
+        description="Finds out why a model is right in PyTorch and wrong in TensorRT.",
+        epilog=_EXIT_STATUS,
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, about: str) -> argparse.ArgumentParser:
+        child = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
+        child.set_defaults(command=name)
+        return child
+
+    run = command("run", "judge one model, and write a report")
+    run.epilog = _EXIT_STATUS
+    written = add_case_flags(run)
+    written.add_argument("--out", type=Path, default=Path("trtlab-out"), metavar="DIR", help="default: trtlab-out")
+    written.add_argument("--no-report", action="store_true", help="write no page and start no kernel")
+
+    kit = command("kit", "pack a case into one zip, for a device that trtlab cannot reach")
+    written = add_case_flags(kit)
+    written.add_argument("--out", type=Path, default=Path("kit.zip"), metavar="FILE", help="default: kit.zip")
+
+    batch = command("batch", "run the cases of a YAML file, and write an index")
+    batch.add_argument("cases", type=Path, metavar="CASES.yaml")
+    batch.add_argument("--out", type=Path, required=True, metavar="DIR")
+    batch.add_argument("--jobs", type=int, help="cases at a time; default: one for each GPU, or half the cores")
+    batch.add_argument("--baseline", type=Path, metavar="DIR", help="an earlier batch to compare with")
+    batch.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster, which shares the storage")
+    batch.add_argument("--no-report", action="store_true", help="write no page for each case and start no kernel")
+
+    render = command("render", "turn an executed notebook, or a result folder, into the page")
+    render.add_argument("source", type=Path, metavar="NOTEBOOK|DIR")
+    render.add_argument("--out", type=Path, metavar="FILE", help="default: beside the notebook")
+
+    lab = command("lab", "copy the notebooks and demo data into a folder, and open JupyterLab")
+    lab.add_argument("folder", type=Path, nargs="?", default=Path("trtlab-work"), help="default: trtlab-work")
+    lab.add_argument("--no-start", action="store_true", help="only copy")
+    lab.add_argument(
+        "--jupyter-arg", action="append", default=[], metavar="ARG", help="a flag for JupyterLab, such as --port=9000"
+    )
+
+    demo = command("demo", "write the example reports")
+    demo.add_argument("--out", type=Path, default=Path("reports/demo"), metavar="DIR", help="default: reports/demo")
+    demo.add_argument("--jobs", type=int, help="cases at a time")
+
+    doctor = command("doctor", "show versions, the GPU and what can run")
+    doctor.add_argument("--check", action="store_true", help="also build and run engines that test this installation")
+    doctor.add_argument("--via", metavar="COMMAND", help="look at the TensorRT of the Python that this starts")
+    return parser
