@@ -29,3 +29,10 @@ cases:
     dynamic_axes: image:0,1,2
     min_shapes: image:1x32x32x3
     max_shapes: image:3x192x192x3
+
+  # What `trtlab kit` brought back from TensorRT 8.6.0 on an H100. It holds inner tensors, so even without a GPU
+  # the result has each node's error.
+  - name: scatter-kit
+    model: scatter.onnx
+    inputs: scatter-input.npy
+    observed: recorded/scatter-kit/kit-result.npz

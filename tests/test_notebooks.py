@@ -12,6 +12,19 @@ from trtlab.base.bundled import NOTEBOOKS
 from trtlab.jupyter.lab import copy_workbook
 
 NAMES = sorted(path.stem for path in NOTEBOOKS.glob("*.ipynb"))
+CONTROLS = {"Sample", "Output", "Left", "Right", "Class", "Slice", "Threshold", "Opacity", "Probe row", "Layer"}
+
+
+def controls_that_move(notebook):
+    """The names of the visible widgets that have more than one value to offer."""
+    (saved_state,) = notebook.metadata.widgets.values()
+    widgets = {f"IPY_MODEL_{key}": widget["state"] for key, widget in saved_state["state"].items()}
+    return {
+        widget["description"]
+        for widget in widgets.values()
+        if (len(widget.get("_options_labels", ())) > 1 or widget.get("max"))
+        and widgets[widget["layout"]].get("display") != "none"
+    }
 
 
 def papermill(folder, name, **parameters):
@@ -39,7 +52,10 @@ def test_plain_papermill_runs_each_notebook_and_it_renders(tmp_path, cli, name):
     assert done.returncode == 0, done.stderr[-3000:]
     assert cli("render", "executed.ipynb").returncode == 0
     page = (tmp_path / "executed.html").read_text(encoding="utf-8")
-    assert page.count('class="trtlab') >= 1 and (name != "explore" or "read as a mask" in page)
+    assert page.count('class="trtlab') >= 1
+    if name == "explore":
+        assert "read as a mask" in page
+        assert controls_that_move(nbformat.read(tmp_path / "executed.ipynb", 4)) >= CONTROLS
 
 
 def test_an_unknown_parameter_stops_the_notebook(tmp_path):

@@ -1,5 +1,6 @@
 """Makes a process start sooner. Only for trtlab's own processes, since it changes the interpreter's state."""
 
+import atexit
 import gc
 import sys
 
@@ -10,6 +11,7 @@ _COLLECT_AFTER = 50_000
 def speed_up() -> None:
     """Call it before the heavy imports."""
     gc.set_threshold(_COLLECT_AFTER)
+    atexit.register(gc.freeze)  # or Python would go through all of them once more as it ends
     # nbformat imports jsonschema, and that imports this package if JupyterLab has installed it. It takes seconds
     # to load, and checks a kind of address that notebooks do not hold.
     sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]

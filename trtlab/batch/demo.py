@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -9,31 +10,34 @@ from pathlib import Path
 from trtlab.base.bundled import DATA
 from trtlab.base.progress import say
 from trtlab.batch.cases import Job, read_jobs
+from trtlab.errors import InputError
 from trtlab.runners.tensorrt import TensorRT
 
 
-def demo_jobs() -> list[Job]:
-    """Live where engines can run, and otherwise with their recorded outputs."""
-    jobs = read_jobs(DATA / "demo.yaml")
-    with closing(TensorRT()) as runner:
-        if runner.can_run:
-            return jobs
-    say("engines cannot run here, so the demo judges outputs that were recorded on an H100")
-    return [
-        replace(
-            job,
-            values={
-                **job.values,
-                "observed": f"recorded/{job.name}",
-                "name": f"{job.name}, with outputs recorded on an H100",
-            },
-        )
-        for job in jobs
-    ]
+def demo_job(name: str) -> Job:
+    """The example of that name. Raises InputError if there is none."""
+    jobs = {job.name: job for job in read_jobs(DATA / "demo.yaml")}
+    if name not in jobs:
+        raise InputError(f"There is no demo named {name}. Choose from {', '.join(jobs)}.")
+    return _for_this_machine([jobs[name]])[0]
 
 
 def run_demo(out: Path, parallel: int | None) -> int:
-    """One example is meant to be wrong, so the status says only whether all of them ran."""
+    """Runs all examples as a batch. Some are meant to be wrong, so the exit status says only whether all ran."""
     from trtlab.batch.run import run_batch
 
-    return 2 if any(row.verdict == "error" for row in run_batch(demo_jobs(), out, parallel).rows) else 0
+    batch = run_batch(_for_this_machine(read_jobs(DATA / "demo.yaml")), out, parallel)
+    return 2 if any(row.verdict == "error" for row in batch.rows) else 0
+
+
+def _for_this_machine(jobs: Sequence[Job]) -> list[Job]:
+    with closing(TensorRT()) as runner:
+        if runner.can_run:
+            return list(jobs)
+    say("engines cannot run here, so the demo judges outputs that were recorded on an H100")
+    return [job if "observed" in job.values else _with_recording(job) for job in jobs]
+
+
+def _with_recording(job: Job) -> Job:
+    recorded = {"observed": f"recorded/{job.name}", "name": f"{job.name}, with outputs recorded on an H100"}
+    return replace(job, values=job.values | recorded)

@@ -11,22 +11,22 @@ import ipywidgets as widgets
 import numpy as np
 from PIL import Image
 
-from trtlab.base.tensors import finite
 from trtlab.errors import InputError
+from trtlab.jupyter.layer_stepper import PANEL_WIDTH, LayerStepper
 from trtlab.report import figures, pictures, sections, strips
 from trtlab.report.html import section
 from trtlab.report.view import BoxView, MaskView, OutputView, view_of, views_of
 from trtlab.result import Result
 from trtlab.storage import store
 
-_PANEL_WIDTH, _PROBED_CLASSES = 300, 8
+_PROBED_CLASSES = 8
 _HEAT = "Error ÷ band"
 # Classes are offered where a box of theirs scores this much.
 _FAINT = 0.05
 
 
 def explore(result: Result | str | PathLike[str]) -> Explorer:
-    """Takes a result, or the folder that holds one."""
+    """Widgets for looking through a result, or through the one that a folder holds."""
     return Explorer(result if isinstance(result, Result) else store.load(result))
 
 
@@ -37,7 +37,7 @@ class Explorer(widgets.VBox):
         views = views_of(result)
         if not views:
             raise InputError(f"This result has no outputs to explore. {result.summary}")
-        self._result, self._quiet = result, False
+        self._result, self._is_adjusting = result, False
         self._view = functools.lru_cache(maxsize=8)(functools.partial(view_of, result))
         stored = sorted(sample for sample, backend in result.tensors if backend == "reference")
         self.sample = widgets.Dropdown(
@@ -72,12 +72,12 @@ class Explorer(widgets.VBox):
 
     @property
     def view(self) -> OutputView:
-        """Of the chosen sample and output."""
+        """The chosen output of the chosen sample."""
         return self._view(self.sample.value, self.output.value)
 
     def redraw(self, change: Any = None) -> None:
-        """For the controls as they now stand."""
-        if self._quiet:
+        """Draws the panels again from the controls' present values."""
+        if self._is_adjusting:
             return
         view, plane, sides = self.view, self.plane.value, [self.left.value, self.right.value]
         if isinstance(view, BoxView):
@@ -91,7 +91,7 @@ class Explorer(widgets.VBox):
         for index, frame in enumerate(self._frames):
             frame.layout.display = None if index < len(shown) else "none"
         for panel, caption, (image, words) in zip(self.panels, self._captions, shown, strict=False):
-            legend = section("legend", caption=words, heat=words == _HEAT, width=_PANEL_WIDTH)
+            legend = section("legend", caption=words, heat=words == _HEAT, width=PANEL_WIDTH)
             panel.value, caption.value = image, legend.html
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
@@ -104,20 +104,29 @@ class Explorer(widgets.VBox):
 
     def _choose(self, change: Any = None) -> None:
         """Fits the controls to another sample or output. Another sample keeps the class and the threshold."""
-        view, self._quiet = self.view, True
+        view, self._is_adjusting = self.view, True
         for control, default in ((self.left, "reference"), (self.right, view.suspect)):
             _offer(control, [(view.label(backend), backend) for backend in view.backends], default)
         _offer(self.label, [("all", None), *((view.class_name(label), label) for label in self._classes())], None)
         if change is None or change["owner"] is self.output:
             self.label.index, self.threshold.value = 0, _usual_threshold(view)
         _place(self.plane, view.plane_count, view.worst_planes(self.right.value)[0])
+        if not isinstance(view, BoxView):
+            self._probe_the_worst(view)
+        self._hide_unused_controls(view)
+        self.layers.show_for(self.sample.value)
+        self._is_adjusting = False
+        self.redraw()
+
+    def _probe_the_worst(self, view: OutputView) -> None:
+        ratio = view.ratio(self.right.value)
+        ratio = ratio.reshape(-1, *ratio.shape[-2:])[self.plane.value]
+        worst = np.unravel_index(ratio.argmax(), ratio.shape)
+        for slider, size, index in zip((self.row, self.column), ratio.shape, worst, strict=True):
+            _place(slider, size, int(index))
+
+    def _hide_unused_controls(self, view: OutputView) -> None:
         is_mask, is_boxes = isinstance(view, MaskView), isinstance(view, BoxView)
-        if not is_boxes:
-            ratio = view.ratio(self.right.value)
-            ratio = ratio.reshape(-1, *ratio.shape[-2:])[self.plane.value]
-            worst = np.unravel_index(ratio.argmax(), ratio.shape)
-            for slider, size, index in zip((self.row, self.column), ratio.shape, worst, strict=True):
-                _place(slider, size, int(index))
         useful = {
             self.label: is_mask or is_boxes,
             self.opacity: is_mask,
@@ -128,9 +137,6 @@ class Explorer(widgets.VBox):
         }
         for control, applies in useful.items():
             control.layout.display = None if applies else "none"
-        self.layers.show_for(self.sample.value)
-        self._quiet = False
-        self.redraw()
 
     def _classes(self) -> list[int]:
         """All that the model has or, where its outputs do not tell, those that occur."""
@@ -157,7 +163,7 @@ class Explorer(widgets.VBox):
 
     def _panel(self, under: Image.Image, layer: Image.Image, opacity: float) -> bytes:
         x, y = ((slider.value + 0.5) / (slider.max + 1) for slider in (self.column, self.row))
-        return pictures.png(pictures.marked(pictures.blend(under, layer, opacity, _PANEL_WIDTH), x, y), 1)
+        return pictures.png(pictures.marked(pictures.blend(under, layer, opacity, PANEL_WIDTH), x, y), 1)
 
     def _probed(self) -> str:
         view, place = self.view, (self.plane.value, self.row.value, self.column.value)
@@ -168,48 +174,8 @@ class Explorer(widgets.VBox):
         return section("probe", title=f"At row {place[1]}, column {place[2]}", columns=columns, rows=rows).html
 
 
-class LayerStepper(widgets.VBox):
-    """Each node's error map against its band, on the sample that a diagnosis has measured them on."""
-
-    def __init__(self, result: Result) -> None:
-        self._result, self._maps = result, result.tensors.get((result.focus, "layer-error"), {})
-        self._nodes = [item for item in result.node_errors if item.node in self._maps]
-        first_wrong = next((index for index, item in enumerate(self._nodes) if item.local > 1), 0)
-        self.layer = widgets.IntSlider(description="Layer", max=max(len(self._nodes) - 1, 0), value=first_wrong)
-        self.picture = widgets.Image(format="png", width=_PANEL_WIDTH).add_class("trtlab-layer")
-        self._caption = widgets.HTML()
-        super().__init__()
-        self.layer.observe(self._redraw, "value")
-        self.show_for(result.focus)
-
-    def show_for(self, sample: int) -> None:
-        """The maps, or why that sample has none."""
-        if self._nodes and sample == self._result.focus:
-            self.children = [self.layer, self.picture, self._caption]
-            self._redraw()
-            return
-        reason = "There are no layers to step through: they are measured only where a live engine is wrong."
-        if self._nodes:
-            reason = f"The layers were measured on {self._result.samples[self._result.focus]}. Choose it to see them."
-        self.children, self._caption.value = [self._caption], section("note", text=reason).html
-
-    def _redraw(self, change: Any = None) -> None:
-        item = self._nodes[self.layer.value]
-        ratio = finite(self._maps[item.node].astype(np.float32))
-        # After a fault everything is beyond the usual scale, so the scale follows the map.
-        top = max(float(ratio.max()), 1.0)
-        heat = pictures.share_map(ratio, top)
-        self.picture.value = pictures.png(pictures.blend(heat, heat, 1, _PANEL_WIDTH), 1)
-        words = (
-            f"{item.op} {item.node}: its own error is {item.local:.3g} times "
-            f"the band, and {item.total:.3g} with what it inherits."
-        )
-        ticks = ("0", "error ÷ band", f"{top:,.0f}")
-        self._caption.value = section("legend", caption=words, heat=ticks, width=_PANEL_WIDTH).html
-
-
 def _usual_threshold(view: OutputView) -> float:
-    """As a probability."""
+    """The threshold that the verdict used, as a probability."""
     if isinstance(view, MaskView):
         return view.task.probability
     return view.task.threshold if isinstance(view, BoxView) else 0.0

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 import subprocess
+from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from trtlab.base import parsers
 from trtlab.base.files import safe_name, write_text
 from trtlab.case import Case
 from trtlab.errors import InputError
+from trtlab.jupyter.start import with_path_hint
 from trtlab.report.html import section
 from trtlab.report.wording import as_settings
 from trtlab.result import Result
@@ -30,60 +32,42 @@ _FIELD = {"style": {"description_width": "140px"}, "layout": {"width": "760px", 
 
 
 def case_form() -> CaseForm:
-    """Show it as a cell's last expression."""
+    """A form that runs a new case, or saves it as YAML. To see it, make it the last expression of a cell."""
     return CaseForm()
 
 
 class CaseForm(widgets.VBox):
-    """After a run, `result` holds what it found."""
+    """A field for each setting, with Save and Run. After a run, `result` holds what it found."""
 
     def __init__(self) -> None:
         self.result: Result | None = None
         self.entries = {item.name: _entry(item.name, item.metadata) for item in fields(Case)}
         self.file = widgets.Text("case.yaml", description="save as", **_FIELD)
-        self.save_button, self.run_button = (
-            widgets.Button(description="Save"),
-            widgets.Button(description="Run", button_style="primary"),
-        )
+        self.save_button = widgets.Button(description="Save")
+        self.run_button = widgets.Button(description="Run", button_style="primary")
         self.message, self._shown = widgets.HTML(), widgets.Output()
-        more = widgets.Accordion(
-            [widgets.VBox([e for name, e in self.entries.items() if name not in _MAIN])], titles=["More settings"]
-        )
-        super().__init__(
-            [
-                *map(self.entries.get, _MAIN),
-                more,
-                self.file,
-                widgets.HBox([self.save_button, self.run_button]),
-                self.message,
-                self._shown,
-            ]
-        )
+        main = [self.entries[name] for name in _MAIN]
+        others = widgets.VBox([entry for name, entry in self.entries.items() if name not in _MAIN])
+        more = widgets.Accordion([others], titles=["More settings"])
+        buttons = widgets.HBox([self.save_button, self.run_button])
+        super().__init__([*main, more, self.file, buttons, self.message, self._shown])
         self.save_button.on_click(lambda _: self._attempt(self._save))
         self.run_button.on_click(lambda _: self._attempt(self._run))
 
     def values(self) -> dict[str, Any]:
         """The settings as they were typed."""
-        given = {
-            name: entry.value.strip() if isinstance(entry.value, str) else entry.value
-            for name, entry in self.entries.items()
-        }
-        lists = {name for name, entry in self.entries.items() if isinstance(entry, widgets.Textarea)}
-        return {
-            name: [line.strip() for line in v.splitlines() if line.strip()] if name in lists else v
-            for name, v in given.items()
-        }
+        return {name: _typed_in(entry) for name, entry in self.entries.items()}
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
         note = section("note", text=f"In JupyterLab this is a form for a new case: {', '.join(_MAIN)} and more.")
         return {**super()._repr_mimebundle_(**options), "text/plain": "trtlab case form", "text/html": note.html}
 
-    def _attempt(self, action: Any) -> None:
+    def _attempt(self, action: Callable[[], str]) -> None:
         self._tell("Working…")
         try:
             self._tell(action())
         except (InputError, OSError) as error:
-            self._tell(as_settings(str(error)))
+            self._tell(as_settings(with_path_hint(error)))
         except KeyboardInterrupt:
             self._tell("Interrupted.")
         except Exception as error:  # a button's callback has no cell to show it in
@@ -98,10 +82,8 @@ class CaseForm(widgets.VBox):
             raise InputError(f"{path} exists, and is not overwritten. Choose another name.")
         # Paths in a case file start at its own folder.
         moved = case.relative_to(Path(os.path.relpath(Path.cwd(), path.absolute().parent)), home=Path())
-        write_text(
-            path,
-            yaml.safe_dump({"cases": [{"name": case.title, **moved.to_dict()}]}, sort_keys=False, allow_unicode=True),
-        )
+        document = {"cases": [{"name": case.title, **moved.to_dict()}]}
+        write_text(path, yaml.safe_dump(document, sort_keys=False, allow_unicode=True))
         words = ["trtlab", "batch", str(path.absolute()), "--out", "results"]
         return f"Saved {path}. Run it with:\n{(subprocess.list2cmdline if os.name == 'nt' else shlex.join)(words)}"
 
@@ -134,6 +116,12 @@ def _name_in(folder: Path) -> str | None:
         return store.load(folder, tensors=False).case.get("name")
     except InputError:
         return None
+
+
+def _typed_in(entry: widgets.Widget) -> Any:
+    if isinstance(entry, widgets.Textarea):
+        return [line.strip() for line in entry.value.splitlines() if line.strip()]
+    return entry.value.strip() if isinstance(entry, widgets.Text) else entry.value
 
 
 def _entry(name: str, about: Any) -> widgets.Widget:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import ast
+import itertools
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -18,16 +18,24 @@ _SEEN = "_trtlab_started_in_cell"
 
 
 def start(namespace: Mapping[str, Any], demo: str = "unet-faulty") -> Investigation:
-    """`namespace` is the notebook's `globals()`, or a dict of settings. With no model, the case is the named demo."""
+    """An investigation of the settings in `namespace`, which is a notebook's `globals()` or a dict of settings.
+
+    If they name no model, the case is the example named `demo` in data/demo.yaml.
+    """
     _retire_earlier(namespace)
     values = settings_in(namespace)
     out, stored = (None if (path := values.pop(name, None)) is None else str(path) for name in ("out", "stored"))
     try:
         return Investigation.reopen(stored) if stored else Investigation(_case(values, demo), out)
     except InputError as error:
-        if in_notebook() and any(words in str(error) for words in ("does not exist", "holds no")):
-            raise InputError(f"{error} Relative paths start at the notebook's folder, {Path.cwd()}.") from None
-        raise
+        raise InputError(with_path_hint(error)) from None
+
+
+def with_path_hint(error: Exception) -> str:
+    """The error's message. If a notebook misses a file, it also says where that was looked for."""
+    if in_notebook() and any(words in str(error) for words in ("does not exist", "holds no")):
+        return f"{error} Relative paths start at the notebook's folder, {Path.cwd()}."
+    return str(error)
 
 
 def _case(values: dict[str, Any], demo: str) -> Case:
@@ -36,10 +44,10 @@ def _case(values: dict[str, Any], demo: str) -> Case:
         return Case.of(given)
     if given.keys() & {"inputs", "observed", "engine", "weights"}:
         raise InputError("No model was given for these inputs. Set the `model` parameter.")
-    from trtlab.batch.demo import demo_jobs
+    from trtlab.batch.demo import demo_job
 
     say(f"no model was given, so this is the demo {demo}")
-    job = next(job for job in demo_jobs() if job.name == demo)
+    job = demo_job(demo)
     return Case.of({**job.values, **given}, job.base)
 
 
@@ -60,11 +68,17 @@ def _retire_earlier(namespace: Mapping[str, Any]) -> None:
     if not isinstance(namespace, dict) or not namespace.get("In") or namespace.get(_SEEN) == len(namespace["In"]):
         return
     namespace[_SEEN] = len(namespace["In"])  # what a second call in the cell finds is this cell's own
-    with suppress(SyntaxError, ValueError):
-        reached = False
-        for statement in ast.parse(namespace["In"][-1]).body:
-            reached = reached or "start(" in ast.unparse(statement)
-            for target in statement.targets if reached and isinstance(statement, ast.Assign) else ():
-                earlier = namespace.get(name := getattr(target, "id", ""))
-                if type(earlier).__name__ in ("Investigation", "Result", "Bench"):
-                    namespace[name] = _Retired()
+    for name in _assigned_from_start_on(namespace["In"][-1]):
+        if type(namespace.get(name)).__name__ in ("Investigation", "Result", "Bench"):
+            namespace[name] = _Retired()
+
+
+def _assigned_from_start_on(cell: str) -> list[str]:
+    """The names that the cell assigns in its call of `start` and after it."""
+    try:
+        statements = ast.parse(cell).body
+    except (SyntaxError, ValueError):
+        return []
+    rest = itertools.dropwhile(lambda statement: "start(" not in ast.unparse(statement), statements)
+    targets = [target for statement in rest if isinstance(statement, ast.Assign) for target in statement.targets]
+    return [target.id for target in targets if isinstance(target, ast.Name)]

@@ -12,7 +12,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from trtlab.base.tensors import cast, finite
 from trtlab.report import pictures
@@ -168,7 +168,7 @@ def _band_axis(axes: Any) -> None:
     axes.set_ylim(_LOWEST / 2, max(5, axes.get_ylim()[1] * 3))
     axes.axhspan(_LOWEST / 2, 1, color="#e8eef2", zorder=0, label="inside the band")
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-    axes.yaxis.set_minor_formatter(NullFormatter())
+    axes.minorticks_off()  # drawing them takes longer than all the rest
     axes.set_ylabel("error ÷ band")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,6 +11,7 @@ from typing import Any
 
 import nbformat
 from markupsafe import Markup
+from nbformat.v4 import new_markdown_cell, new_notebook
 
 from trtlab.base.files import write_text
 from trtlab.base.parsers import boolean
@@ -44,15 +46,22 @@ def page_of(notebook: Any, problem: Exception | None = None, home: Path = Path()
     """
     stopped = _why_it_stopped(notebook, problem)
     notebook.cells, notebook.metadata = for_readers(notebook.cells), nbformat.NotebookNode()
-    exporter = NotesExporter(
-        template_name="basic", exclude_input=True, exclude_output_prompt=True, exclude_input_prompt=True
-    )
-    cells = exporter.from_notebook_node(notebook, {"metadata": {"path": str(home)}})[0]
+    cells = exporter().from_notebook_node(notebook, {"metadata": {"path": str(home)}})[0]
     body = (section("stopped", reason=stopped).html if stopped else "") + cells
     name = re.search(r"data-title[^>]*>([^<]*)<", body)
     title = Markup(f"trtlab: {name[1]}" if name else "trtlab")
     page = render("page", title=title, body=Markup(render("notes") + body.replace(STYLE, "")))
     return scrub(page)
+
+
+@functools.cache
+def exporter() -> NotesExporter:
+    """nbconvert, ready to use. A caller that has to wait anyway can ask for it early, since it is slow to start."""
+    ready = NotesExporter(
+        template_name="basic", exclude_input=True, exclude_output_prompt=True, exclude_input_prompt=True
+    )
+    ready.from_notebook_node(new_notebook(cells=[new_markdown_cell("&")]), {"metadata": {"path": ""}})
+    return ready
 
 
 def _why_it_stopped(notebook: Any, problem: Exception | None) -> str | None:

@@ -39,7 +39,8 @@ def overview(result: Result) -> Section:
 
 def export(result: Result) -> Section:
     """The graph's inputs, outputs and operators."""
-    in_background(_figures)  # the build comes next, and leaves this process idle
+    if "observed" not in result.case:  # a build comes next, and leaves this process idle
+        in_background(_figures)
     return section("export", result=shareable(result))
 
 
