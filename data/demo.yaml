@@ -36,3 +36,4 @@ cases:
     model: scatter.onnx
     inputs: scatter-input.npy
     observed: recorded/scatter-kit/kit-result.npz
+    task: tensor

@@ -17,6 +17,7 @@ from trtlab.batch.summary import Batch, Row
 from trtlab.cli import flags, main
 from trtlab.cli.parser import parse
 from trtlab.jupyter.settings import HEADER
+from trtlab.report.html import NOT_IN_PAGE
 from trtlab.report.wording import as_settings
 
 START = "import trtlab\nlab = trtlab.start(globals())"
@@ -96,6 +97,19 @@ def test_after_an_error_the_previous_model_is_gone(run):
 )
 def test_a_notebook_advises_settings(text, shown):
     assert as_settings(text) == (shown or text)
+
+
+def test_in_a_notebook_a_result_advises_settings_and_an_empty_section_says_why(monkeypatch):
+    result = trtlab.Result("m", "mismatch", "tensorrt")
+    assert "--fix" in result._repr_html_() and trtlab.show.shapes(result)._repr_html_() == ""
+    monkeypatch.setattr("trtlab.report.html.in_notebook", lambda: True)
+    assert "fix=True" in result._repr_html_() and "--fix" not in result._repr_html_()
+    assert trtlab.show.shapes(result)._repr_html_().startswith(f"<div {NOT_IN_PAGE}>")
+
+
+def test_an_unknown_demo_is_named():
+    with pytest.raises(InputError, match="Choose from unet-healthy"):
+        trtlab.start({}, demo="unet")
 
 
 def test_the_form_escapes_its_errors_clears_them_and_quotes_its_command(run, tmp_path):

@@ -4,70 +4,65 @@ import subprocess
 import sys
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 import psutil
 import pytest
 
-from trtlab.batch.worker import Worker
-from trtlab.runners.contract import EngineFailure
+from trtlab.batch.worker import call_in_worker
+from trtlab.errors import InputError, Killed
 
 
-class Server:
-    def pid(self):
-        print("talking on stdout", flush=True)
-        return os.getpid()
-
-    def abort(self):
-        os.abort()
-
-    def sleep(self):
-        time.sleep(600)
+def talk():
+    print("talking on stdout", flush=True)
+    return os.getpid()
 
 
-@pytest.fixture
-def worker():
-    worker = Worker("test_worker:Server", ())
-    yield worker
-    worker.stop()
+def fail(error):
+    raise error
 
 
-def test_it_is_reused_and_what_it_prints_is_kept(worker):
-    assert worker.call("pid", timeout=60) == worker.call("pid", timeout=60) != os.getpid()
-    assert worker.log.strip() == "talking on stdout"
+def kill_itself():
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
-@pytest.mark.parametrize(("method", "kind"), [("abort", "crash"), ("sleep", "hang")])
-def test_it_is_replaced_after_a_crash_or_a_hang(worker, method, kind):
-    first = worker.call("pid", timeout=60)
-    with pytest.raises(EngineFailure) as caught:
-        worker.call(method, timeout=2)
-    assert caught.value.kind == kind and not psutil.pid_exists(first) and worker.call("pid", timeout=60) != first
+def hang():
+    print(os.getpid(), flush=True)
+    time.sleep(600)
+
+
+def test_it_answers_from_another_process_whatever_that_prints(capfd):
+    pid = call_in_worker(talk, {})
+    assert pid != os.getpid() and not psutil.pid_exists(pid) and capfd.readouterr() == ("", "talking on stdout\n")
+
+
+def test_the_users_error_comes_back_as_it_is_and_a_defect_is_called_one():
+    with pytest.raises(InputError, match="^Mend it.$"):
+        call_in_worker(partial(fail, InputError("Mend it.")), {})
+    with pytest.raises(Killed, match="defect in trtlab. KeyError"):
+        call_in_worker(partial(fail, KeyError("x")), {})
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
-def test_a_kill_from_outside_is_not_blamed_on_the_model(worker):
-    threading.Timer(0.3, os.kill, (worker.call("pid", timeout=60), signal.SIGKILL)).start()
-    with pytest.raises(EngineFailure) as caught:
-        worker.call("sleep", timeout=60)
-    assert caught.value.kind == "unavailable" and worker.call("pid", timeout=60)
+@pytest.mark.parametrize(("function", "words"), [(os.abort, "died with SIGABRT"), (kill_itself, "from outside")])
+def test_its_death_is_explained(function, words):
+    with pytest.raises(Killed, match=words):
+        call_in_worker(function, {})
 
 
-def test_an_interrupt_ends_it(worker):
-    pid = worker.call("pid", timeout=60)
-    threading.Timer(0.3, signal.raise_signal, (signal.SIGINT,)).start()
+def test_an_interrupt_ends_it():
+    before = psutil.Process().children()
+    threading.Timer(0.5, signal.raise_signal, (signal.SIGINT,)).start()
     with pytest.raises(KeyboardInterrupt):
-        worker.call("sleep", timeout=60)
-    assert not psutil.pid_exists(pid)
+        call_in_worker(hang, {})
+    assert set(psutil.Process().children()) <= set(before)
 
 
 def test_it_ends_when_its_parent_is_killed():
-    code = (
-        "from test_worker import *; w = Worker('test_worker:Server', ()); print(w.call('pid', "
-        "timeout=60), flush=True); w.call('sleep', timeout=600)"
-    )
-    with subprocess.Popen([sys.executable, "-c", code], cwd=Path(__file__).parent, stdout=subprocess.PIPE) as parent:
-        child = psutil.Process(int(parent.stdout.readline()))
+    code = "from test_worker import *; call_in_worker(hang, {})"
+    with subprocess.Popen([sys.executable, "-c", code], cwd=Path(__file__).parent, stderr=subprocess.PIPE) as parent:
+        child = psutil.Process(int(parent.stderr.readline()))
         parent.kill()
     assert wait_until_gone([child]) == []
 

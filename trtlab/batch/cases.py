@@ -23,7 +23,7 @@ _ARGUMENT = "model_args."
 
 @dataclass(frozen=True)
 class Job:
-    """Its values are validated when it runs, so that one broken case costs no other its report."""
+    """One case of a batch. Its values are validated only when it runs, so that a broken one stops no other."""
 
     name: str
     values: dict[str, Any]
@@ -34,7 +34,7 @@ class Job:
 
     @property
     def is_private(self) -> bool:
-        """Also if the setting is there and cannot be read."""
+        """Whether the case is private. A value that cannot be read counts as yes."""
         try:
             return self.values.get("private") is not None and parsers.boolean(self.values["private"])
         except ValueError:
@@ -47,7 +47,7 @@ class Job:
 
     @property
     def folder(self) -> str:
-        """Stable from batch to batch, and distinct even where names differ only in case or punctuation."""
+        """Its folder's name: the same in every batch, and distinct where names differ only in case or punctuation."""
         name = short = self.public_name
         for folder in folders_in(self.axes):  # the index links to it, and shows no paths
             short = short.replace(folder, "")
@@ -62,7 +62,7 @@ def alias(name: str) -> str:
 
 
 def read_jobs(path: Path) -> list[Job]:
-    """Raises InputError for a file that is malformed; a bad setting is reported when its case runs."""
+    """The file's jobs. Raises InputError if it is malformed; a bad setting is reported when its case runs."""
     check_exists(path)
     document = read_yaml(path)
     if not isinstance(document, dict) or not isinstance(document.get("cases"), list) or not document["cases"]:
@@ -102,11 +102,10 @@ def _merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
     for key, value in [*under.items(), *over.items()]:
         try:
             name = setting_name(key)
-            merged[name] = (
-                {**parsers.arguments(merged[name]), **parsers.arguments(value)}
-                if name == "model_args" and name in merged
-                else value
-            )
+            if name == "model_args" and name in merged:
+                merged[name] = parsers.arguments(merged[name]) | parsers.arguments(value)
+            else:
+                merged[name] = value
         except (InputError, ValueError):
             merged[key] = value  # the case reports it when it runs
     return merged

@@ -21,7 +21,7 @@ _LIBRARIES = ("tensorrt", "torch", "onnx", "numpy", "trtlab", "pycuda")
 
 
 def fingerprint(case: Case, report: bool) -> str:
-    """Changes with the settings, the files' contents, the libraries and the GPU."""
+    """A digest that changes with the settings, the files' contents, the libraries and the GPU."""
     described = [case.to_dict(), report, _machine(), *(_far_machine(via, case.library) for via in case.via)]
     digest = hashlib.sha256(json.dumps(described, sort_keys=True, default=repr).encode())
     for path in _files(case):

@@ -14,7 +14,7 @@ _MOST_BY_DEFAULT = 4
 
 
 def gpu_count() -> int:
-    """Of those that this process may use."""
+    """How many GPUs this process may use."""
     return int(describe_gpu().get("GPU count", 0))
 
 

@@ -34,7 +34,7 @@ def index_page(batch: Batch, title: str, folders: Sequence[str]) -> str:
 
 
 def junit_xml(batch: Batch, title: str, folders: Sequence[str]) -> str:
-    """For a CI server. A case without a verdict counts as skipped."""
+    """The batch as JUnit XML, for a CI server. A case without a verdict counts as skipped."""
     batch = reworded(batch, lambda text: without_folders(text, folders))
     tags = [_JUNIT_TAGS.get(row.verdict) for row in batch.rows]
     counts = {

@@ -7,14 +7,16 @@ import os
 import time
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from trtlab.batch.cases import Job, alias
 from trtlab.batch.fingerprint import fingerprint
+from trtlab.batch.single import run_here
 from trtlab.batch.summary import Row
-from trtlab.batch.worker import run_watched
+from trtlab.batch.worker import call_in_worker
 from trtlab.case import Case
-from trtlab.errors import InputError, first_line
+from trtlab.errors import InputError, Killed
 from trtlab.report.privacy import PUBLIC_SETTINGS, shareable
 from trtlab.runners.contract import EngineFailure
 from trtlab.storage import store
@@ -35,7 +37,7 @@ def waiting_row(job: Job) -> Row:
 
 
 def run_job(job: Job, out: Path, report: bool, gpu: str | None = None) -> Row:
-    """Never raises for a broken case: its row says what is wrong."""
+    """Runs the job into its folder under `out`. It never raises for a broken case: the row says what is wrong."""
     folder, started = out / job.folder, time.monotonic()
     try:
         case = Case.of(job.values, job.base.absolute())
@@ -43,58 +45,43 @@ def run_job(job: Job, out: Path, report: bool, gpu: str | None = None) -> Row:
         if done := _finished(folder, digest):
             return replace(done, resumed=True)
         with claimed(folder, case) as lock:
-            environment = {**lock, "TRTLAB_QUIET": "1", **({"CUDA_VISIBLE_DEVICES": gpu} if gpu else {})}
-            row = run_watched("trtlab.batch.job:Executor", (job, case, folder, report), environment)
-            if row.verdict != "error":
-                row.fingerprint, row.seconds = digest, round(time.monotonic() - started, 1)
-                # Written last, so a folder that has it is whole.
-                write_listed(folder, {STAMP: dumps(row)})
+            # Jobs run side by side, so each keeps its linear algebra to one core.
+            environment = {**lock, "TRTLAB_QUIET": "1", "OPENBLAS_NUM_THREADS": "1"}
+            environment |= {"CUDA_VISIBLE_DEVICES": gpu} if gpu else {}
+            row = call_in_worker(partial(_investigated, job, case, folder, report), environment, quiet=True)
+            row.fingerprint, row.seconds = digest, round(time.monotonic() - started, 1)
+            # Written last, so a folder that has it is whole.
+            write_listed(folder, {STAMP: dumps(row)})
         return row
-    except (InputError, EngineFailure, OSError) as error:
+    except (InputError, EngineFailure, Killed, OSError) as error:
         return replace(waiting_row(job), verdict="error", summary=str(error))
 
 
-class Executor:
-    """What a job's process serves."""
+def _investigated(job: Job, case: Case, folder: Path, report: bool) -> Row:
+    """Runs in the job's own process, and sums the result up as a row."""
+    from trtlab.batch.index import thumbnail
 
-    def run(self, job: Job, case: Case, folder: Path, report: bool) -> Row:
-        """Investigates the case, and sums its result up as a row."""
-        from trtlab.batch.index import thumbnail
-        from trtlab.workflow.execute import run_with_report
-        from trtlab.workflow.investigation import Investigation
-
-        row = waiting_row(job)
-        try:
-            if report:
-                run_with_report(case, folder)
-            else:
-                with Investigation(case, folder) as investigation:
-                    investigation.finish()
-        except Exception as error:
-            return replace(
-                row, verdict="error", summary=str(error) if isinstance(error, InputError) else first_line(error)
-            )
-        result = shareable(store.load(folder))
-        if picture := thumbnail(result):
-            write_listed(folder, {THUMBNAIL: picture})
-        link = result.decisive
-        return replace(
-            row,
-            verdict=result.verdict,
-            summary=result.summary,
-            stage=result.stage,
-            cause=result.cause.id if result.cause else None,
-            culprit=result.culprits[0].op if result.culprits else None,
-            error=max((item.relative_error for item in link.comparisons), default=None)
-            if link and result.verdict != "incomplete"
-            else None,
-            page=f"{job.folder}/report.html" if report else None,
-            thumbnail=f"{job.folder}/{THUMBNAIL}" if picture else None,
-            environment=result.environment,
-        )
+    run_here(case, folder, report)
+    result = shareable(store.load(folder))
+    if picture := thumbnail(result):
+        write_listed(folder, {THUMBNAIL: picture})
+    link = result.decisive if result.verdict != "incomplete" else None
+    return replace(
+        waiting_row(job),
+        verdict=result.verdict,
+        summary=result.summary,
+        stage=result.stage,
+        cause=result.cause.id if result.cause else None,
+        culprit=result.culprits[0].op if result.culprits else None,
+        error=max((item.relative_error for item in link.comparisons), default=None) if link else None,
+        page=f"{job.folder}/report.html" if report else None,
+        thumbnail=f"{job.folder}/{THUMBNAIL}" if picture else None,
+        environment=result.environment,
+    )
 
 
 def _finished(folder: Path, digest: str) -> Row | None:
+    """The stored row, if it is of the same fingerprint and its files are all still there."""
     with suppress(OSError, ValueError, TypeError, InputError):
         row: Row = from_json(Row, json.loads((folder / STAMP).read_text(encoding="utf-8")))
         files = [folder / store.TENSORS, *(folder.parent / name for name in (row.page, row.thumbnail) if name)]

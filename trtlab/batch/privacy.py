@@ -13,13 +13,13 @@ from trtlab.storage import store
 
 
 def without_error_text(row: Row) -> Row:
-    """An error names the user's files and tensors."""
+    """The row without the words of its error, which may name the user's files and tensors."""
     summary = "The case could not be run. It is private, so only the terminal says why."
     return replace(row, summary=summary) if row.verdict == "error" else row
 
 
 def with_aliases(baseline: Batch, folder: Path, jobs: Sequence[Job]) -> Batch:
-    """A baseline may name a case that was not private then, or that the first release listed under its name."""
+    """The baseline with an alias for each private case. It may have been written before the case was private."""
     private, public = {job.name for job in jobs if job.is_private}, {job.public_name for job in jobs}
 
     def needs_alias(row: Row) -> bool:

@@ -1,61 +1,50 @@
-"""The worker process: builds an object, then calls its methods as the parent asks over a pipe."""
+"""The child process of `worker.py`: reads a pickled function, calls it, and sends back its value or its error."""
 
 from __future__ import annotations
 
-import importlib
 import os
 import pickle
-import queue
 import signal
 import threading
 import traceback
+from collections.abc import Callable
 from typing import IO, Any
 
 from trtlab.base.startup import speed_up
-from trtlab.errors import first_line
-from trtlab.runners.contract import EngineFailure
+from trtlab.errors import InputError, Killed, first_line
 
 
 def main() -> None:
-    """Serves until the parent's pipe closes."""
+    """Answers one call. The parent then ends this process."""
     speed_up()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C ends
     replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # libraries print, and that belongs in the log
+    os.dup2(2, 1)  # libraries print, and that must not get into the reply
     incoming = os.fdopen(os.dup(0), "rb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # the user's code may read its input, or close it
-    target, arguments = pickle.load(incoming)
-    module, _, name = target.partition(":")
-    server, broken = None, None
-    try:
-        server = getattr(importlib.import_module(module), name)(*arguments)
-    except EngineFailure as failure:
-        broken = failure
+    function = pickle.load(incoming)
     # Started only now: on Windows, a blocked read of stdin stalls the loading of libraries.
-    requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(incoming, requests), daemon=True).start()
-    while True:
-        method, arguments = requests.get()
-        pickle.dump(broken or _answer(server, method, arguments), replies, pickle.HIGHEST_PROTOCOL)
-        replies.flush()
+    ending = threading.Thread(target=_end_with_parent, args=(incoming,), daemon=True)
+    ending.start()
+    pickle.dump(_outcome(function), replies)
+    replies.flush()
+    ending.join()
 
 
-def _answer(server: Any, method: str, arguments: tuple[Any, ...]) -> Any:
+def _outcome(function: Callable[[], Any]) -> tuple[Any, BaseException | None]:
     try:
-        return getattr(server, method)(*arguments)
-    except EngineFailure as failure:
-        return failure
+        return function(), None
+    except (InputError, OSError, Killed, KeyboardInterrupt) as error:
+        return None, error
     except Exception as error:
-        # Raised by Python and not reported by the library, so it says nothing about the model.
         traceback.print_exc()
-        return EngineFailure("unavailable", f"The worker's {method} raised {type(error).__name__}: {first_line(error)}")
+        return None, Killed(f"The run stopped on a defect in trtlab. {type(error).__name__}: {first_line(error)}")
 
 
-def _listen(pipe: IO[bytes], requests: queue.SimpleQueue[Any]) -> None:
-    """Ends the process when the parent is gone, even in the middle of a hang."""
+def _end_with_parent(pipe: IO[bytes]) -> None:
+    """Even in the middle of a hang. The kernel and TensorRT's processes follow this one in turn."""
     try:
-        while True:
-            requests.put(pickle.load(pipe))
+        pipe.read()
     finally:
         os._exit(0)
 

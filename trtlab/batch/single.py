@@ -1,44 +1,31 @@
-"""Runs one case without a page in a process of its own, which the user's code may end or hang without harm."""
+"""Runs one case into its folder, with or without a page."""
 
 from __future__ import annotations
 
-import os
+from functools import partial
 from pathlib import Path
 
 from trtlab.base.progress import child_environment
-from trtlab.batch.worker import run_watched
+from trtlab.batch.worker import call_in_worker
 from trtlab.case import Case
-from trtlab.errors import InputError, Killed
-from trtlab.result import Result
-from trtlab.runners.contract import EngineFailure
-from trtlab.storage import store
 from trtlab.storage.staging import claimed
 
 
-def run_apart(case: Case, out: Path) -> Result:
-    """Returns the result without its tensors."""
-    threads = {"OPENBLAS_NUM_THREADS": os.environ.get("OPENBLAS_NUM_THREADS", "")}  # it has the machine to itself
-    with claimed(out, case) as lock:
-        environment = {**lock, **threads, "PYTHONUNBUFFERED": "1", **child_environment()}
-        try:
-            problem = run_watched("trtlab.batch.single:Executor", (case, out), environment, logged=False)
-        except EngineFailure as death:
-            raise Killed(death.message) from None
-        if problem:
-            raise problem
-        return store.load(out, tensors=False)
+def run_here(case: Case, out: Path, report: bool) -> None:
+    """With a `report`, the steps run in a kernel. Without one they run in this process."""
+    if report:
+        from trtlab.workflow.execute import run_with_report
 
-
-class Executor:
-    """What the process serves."""
-
-    def run(self, case: Case, out: Path) -> BaseException | None:
-        """Returns the error that is the user's to mend, if there is one."""
+        run_with_report(case, out)
+    else:
         from trtlab.workflow.investigation import Investigation
 
-        try:
-            with Investigation(case, out) as investigation:
-                investigation.finish()
-        except (InputError, OSError, KeyboardInterrupt) as error:
-            return error
-        return None
+        with Investigation(case, out) as investigation:
+            investigation.finish()
+
+
+def run_apart(case: Case, out: Path) -> None:
+    """Without a page, in a process of its own, which the user's code may end or hang without harm."""
+    with claimed(out, case) as lock:
+        environment = {**lock, "PYTHONUNBUFFERED": "1", **child_environment()}
+        call_in_worker(partial(run_here, case, out, report=False), environment)

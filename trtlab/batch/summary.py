@@ -71,12 +71,12 @@ class Batch:
 
     @property
     def environment(self) -> dict[str, str]:
-        """Of the first case that had TensorRT."""
+        """The versions and the GPU of the first case that had TensorRT."""
         return next((row.environment for row in self.rows if "TensorRT" in row.environment), {})
 
     @property
     def exit_status(self) -> int:
-        """A fault comes before a case that could not run, and that before one without a verdict."""
+        """1 if any case has a fault, else 2 if one could not run, else 3 if one has no verdict, else 0."""
         verdicts = {row.verdict for row in self.rows}
         if verdicts & {"mismatch", "failure"}:
             return 1
@@ -86,7 +86,7 @@ class Batch:
 
 
 def read_batch(folder: Path) -> Batch:
-    """Raises InputError for a folder that is no batch's."""
+    """The batch that was written into that folder. Raises InputError if there is none."""
     if not (folder / SUMMARY).is_file():
         raise InputError(f"{folder} holds no {SUMMARY}. Name the --out folder of an earlier batch.")
     try:
@@ -99,7 +99,7 @@ def read_batch(folder: Path) -> Batch:
 
 
 def changes_since(baseline: Batch, batch: Batch) -> list[Change]:
-    """A case that has no verdict on either side is `changed`: it says nothing about better or worse."""
+    """The cases that differ from the baseline. One that lacks a verdict on a side is only `changed`, never worse."""
     before, changes = {row.name: row for row in baseline.rows}, []
     for row in batch.rows:
         old = before.pop(row.name, None)

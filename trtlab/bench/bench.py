@@ -49,12 +49,12 @@ class Bench:
 
     @classmethod
     def of(cls, model: Any, inputs: Any = None, **settings: Any) -> Bench:
-        """Without an investigation. The arguments are those of `investigate`."""
+        """A bench for a model, without an investigation of your own. The arguments are those of `investigate`."""
         return cls(Investigation(Case.of({"model": model, "inputs": inputs, **settings})))
 
     @property
     def backends(self) -> list[str]:
-        """Those that give outputs here, from the reference to what you ship."""
+        """The backends that give outputs here, from the reference to what you ship."""
         return [_REFERENCE, *(key for key, backend in self._rig.backends.items() if _runs(backend))]
 
     @property
@@ -76,13 +76,14 @@ class Bench:
     def tensor(self, name: str, on: str = _REFERENCE, inputs: Any = None) -> Tensor:
         """Any tensor, by its ONNX name or by the node or PyTorch module whose result it is."""
         subject, (sample, feeds) = self._rig.subject, self._rig.feeds(inputs)
-        name, kind = names.tensor_named(subject.graph, name), "" if on == _REFERENCE else self._backend(on).kind
+        name = names.tensor_named(subject.graph, name)
+        kind = _REFERENCE if on == _REFERENCE else self._backend(on).kind
         if name in {spec.name for spec in walk.output_specs(subject.graph)}:
             return Tensor.of(self._read(self._rig, on, sample, feeds, only=name))
         rig = self._rig.exposing(name)
         if kind == "torch":
             return Tensor.of(_judged(rig, self._backend(on).label, {name: self._in_torch(name, feeds)}, feeds))
-        if kind not in ("", "ort", "tensorrt"):
+        if kind not in (_REFERENCE, "ort", "tensorrt"):
             raise InputError(f"Only the model's outputs can be had from {on}. For {name}, choose another backend.")
         reading = self._read(rig, on, sample, feeds, name, _EXPOSED if kind == "tensorrt" else "")
         if kind == "tensorrt" and (build := rig.backends[on].build):
@@ -123,21 +124,15 @@ class Bench:
             layers, failure = layers_of(build), None
         except EngineFailure as error:
             layers, failure = [], error.message
-        return Listing(
-            "bench_layers",
-            layers,
-            subject.case.private,
-            label=build.label,
-            failure=failure,
-            guessed=not build.runner.can_run,
-        )
+        about = {"label": build.label, "failure": failure, "guessed": not build.runner.can_run}
+        return Listing("bench_layers", layers, subject.case.private, **about)
 
     def onnx(self) -> onnx.ModelProto:
         """A copy of the graph, to edit or to save."""
         return ir.to_proto(self._rig.subject.graph)
 
     def piece(self, *nodes: str, to: str | None = None, inputs: Any = None) -> Bench:
-        """Some nodes alone, or all from one `to` another. They are fed the reference's tensors, so inherit no error."""
+        """A bench of some nodes, or of all from one `to` another. They are fed the reference's own tensors."""
         graph = self._rig.subject.graph
         if not nodes or (to and len(nodes) > 1):
             raise InputError('Name the nodes, as in piece("a", "b"), or their ends, as in piece("a", to="z").')
@@ -198,7 +193,7 @@ def _runs(backend: Backend) -> bool:
 
 
 def _judged(rig: Rig, label: str, values: Tensors, feeds: Tensors, slack: Tensors | None = None) -> Reading:
-    """Against the band of the engine that the user ships."""
+    """Those values, held against the band of the engine that the user ships."""
     with _needing_reference():
         band = rig.subject.band(feeds, rig.subject.shipped)
         return Reading(label, values, feeds, band, band.judge(values, slack), rig.subject.case)

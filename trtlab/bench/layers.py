@@ -15,7 +15,7 @@ _FORMATS = {"Float": "FP32", "Half": "FP16", "BFloat16": "BF16", "Int8": "INT8"}
 
 
 def layers_of(build: Build) -> list[Layer]:
-    """Raises EngineFailure."""
+    """The layers of that build's engine. Raises EngineFailure if it cannot be built."""
     if build.runner.can_run:
         return build.engine.summary.layers
     with closing(build.runner.build(build.graph, replace(build.options, verbose=True))) as engine:

@@ -12,7 +12,7 @@ from trtlab.graph import provenance, walk
 
 
 def nodes_named(model: ir.Model, names: Sequence[str]) -> list[ir.Node]:
-    """In the graph's order."""
+    """The nodes that any of the names stands for, in the graph's order."""
     chosen = {node for name in names for node in _nodes(model, name)}
     return [node for node in model.graph if node in chosen]
 
@@ -35,7 +35,8 @@ def tensor_named(model: ir.Model, name: str) -> str:
     inside = set(nodes)
     written = [value for node in nodes for value in walk.writes(node)]
     leaving = [value for value in written if value.is_graph_output() or not inside.issuperset(value.consumers())]
-    results = [walk.name_of(value) for value in [v for v in leaving if v.name in data] or leaving or written]
+    computed = [value for value in leaving if value.name in data]
+    results = [walk.name_of(value) for value in computed or leaving or written]
     if len(results) > 1:
         raise InputError(f"{name} gives {len(results)} tensors. Name one of them: {', '.join(results[:12])}.")
     return results[0]

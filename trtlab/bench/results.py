@@ -41,12 +41,13 @@ class Reading:
     slack: Tensors = field(default_factory=dict)
 
     def html(self) -> str:
-        """Their figures, and the pictures that suit them."""
+        """A table of the tensors' errors, and the pictures that suit them."""
         rows = [(item, _extent(self.values[item.output])) for item in self.judgement.comparisons]
         table = section("bench_reading", label=self.label, rows=rows, remark=self.remark)
         return _html(self.case.private, table, sections.overlay(self._as_result()))
 
     def _as_result(self) -> Result:
+        """Just enough of a result for the page's overlay to draw."""
         expected = {name: self.band.expected[name] for name in self.values}
         allowed = self.band.allowed()
         link = Link("observed", "caller", self.judgement.level, comparisons=self.judgement.comparisons)
@@ -91,7 +92,7 @@ class Tensor(np.ndarray):
 
     @classmethod
     def of(cls, reading: Reading) -> Tensor:
-        """For a reading of one tensor."""
+        """The one tensor that the reading holds."""
         (array,), judgement = reading.values.values(), reading.judgement
         tensor = np.array(array).view(cls)
         tensor._reading = reading

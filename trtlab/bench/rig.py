@@ -37,9 +37,10 @@ _INSTALLATION = ("via", "library", "plugins", "gpu_memory", "allow_host_code")
 
 
 class Rig:
-    """`given` is the case as the user stated it, before trtexec's flags completed it.
+    """A graph with its samples, and a build of it for each TensorRT.
 
-    `is_altered` says that loading that case would not give this graph.
+    `given` is the case as the user stated it, before trtexec's flags completed it. `is_altered` says that the graph
+    is a piece or was edited, so that loading that case again would not give it.
     """
 
     def __init__(self, given: Case, subject: Subject, builds: Sequence[Build], is_altered: bool = False) -> None:
@@ -47,7 +48,7 @@ class Rig:
 
     @functools.cached_property
     def backends(self) -> dict[str, Backend]:
-        """By id, also those that cannot run here."""
+        """All backends by their id, also those that cannot run here."""
         return {backend.id: backend for backend in backends_of(self.subject, self.builds)}
 
     def feeds(self, inputs: Any) -> tuple[int | None, Tensors]:
@@ -70,7 +71,7 @@ class Rig:
         return None, samples.first | own.first
 
     def trial(self, backend: Backend, sample: int | None, feeds: Tensors) -> Trial:
-        """Raises InputError if the backend gives nothing."""
+        """Runs the backend on that input, and judges its outputs. Raises InputError if it gives none."""
         build = backend.build if backend.kind in ("tensorrt", "engine-file") else None
         if build and not build.runner.can_run:
             raise InputError(f"{build.runner.lack} Run this on a GPU, or reach one with --via.")
@@ -87,7 +88,7 @@ class Rig:
         return trial
 
     def with_settings(self, changes: Mapping[str, Any]) -> Rig:
-        """The model is loaded again only if a setting concerns more than the builder."""
+        """A rig with those settings changed. The model is loaded again only if one concerns more than the builder."""
         parsed, subject = parse_settings(changes), self.subject
         given = replace(self.given, **parsed)
         given._check()
@@ -107,7 +108,7 @@ class Rig:
         return Rig(given, subject, builds_for(subject, runners))
 
     def with_graph(self, graph: ir.Model) -> Rig:
-        """For a graph with the same inputs and outputs."""
+        """A rig of another graph, which has to have the same inputs and outputs."""
         subject = self.subject
         for side, specs in (("inputs", walk.input_specs), ("outputs", walk.output_specs)):
             theirs, own = (sorted(spec.name for spec in specs(model)) for model in (graph, subject.graph))
@@ -116,13 +117,13 @@ class Rig:
         return self._of(Subject(subject.deployment, graph, subject.samples, subject.torch, subject.source))
 
     def exposing(self, *tensors: str) -> Rig:
-        """With more outputs. The others stay, so that the builder has the same work to do."""
+        """A rig with those tensors as further outputs. The others stay, so that the builder has the same work to do."""
         subject = self.subject
         deployment = self._bare((*_BUILDER, *_PROFILE))
         return self._of(Subject(deployment, cut.with_outputs(subject.graph, tensors), subject.samples))
 
     def piece(self, nodes: Sequence[ir.Node], feeds: Tensors) -> Rig:
-        """Its one sample is what the reference gives those nodes."""
+        """A rig of those nodes alone. Its one sample is the tensors that they get in the reference."""
         subject, build = self.subject, self.builds[0]
         piece = Prober(build.runner, subject.graph, subject.graph_feeds(feeds), build.options, 0).piece(nodes)
         cut.declare_outputs(piece.model, piece.band.expected)
@@ -131,7 +132,7 @@ class Rig:
         return self._of(Subject(deployment, piece.model, samples))
 
     def _bare(self, kept: Collection[str], **values: Any) -> Deployment:
-        """Without what describes the model's own outputs."""
+        """A deployment with only the `kept` settings. The others describe the whole model's inputs and outputs."""
         deployment, case = self.subject.deployment, self.subject.case
         values |= {name: value for name, value in vars(case).items() if name in kept}
         bare = Case(model=case.model, private=case.private, task="tensor", **values)
@@ -141,6 +142,6 @@ class Rig:
         return Rig(self.given, subject, builds_for(subject, self._runners()), is_altered=True)
 
     def _runners(self) -> list[Runner]:
-        """A kit's result answers only for the graph that the kit held."""
+        """The TensorRTs for a derived rig. A kit's result is left out, since it answers only for its own graph."""
         runners = [build.runner for build in self.builds]
         return [Idle(runners_for(Deployment(Case()))[0]) if isinstance(r, Recording) else r for r in runners]

@@ -13,7 +13,7 @@ _NOTHING_TO_CURE = "A fresh engine of the graph as it was is right here too, so 
 
 
 def try_cure(rig: Rig, edited: Rig) -> Attempt:
-    """Against the first fault of the graph as it was."""
+    """Whether the `edited` graph cures the first fault that `rig` has."""
     chain = examine(rig.subject, rig.builds)
     run = [*chain.broken, *chain.of_kind("tensorrt")][0]
     stage, build, graph = run.backend.stage, run.backend.build or rig.builds[0], edited.subject.graph

@@ -19,7 +19,7 @@ _ABILITIES = {
 
 
 def doctor(check: bool, via: str | None = None) -> int:
-    """0 if trtlab can judge something here; with `check`, if engines pass every check too."""
+    """Prints the findings. Returns 0 if trtlab can judge something here and, with `check`, engines pass every check."""
     with closing(TensorRT(via=via)) as runner:
         versions, lack = {**describe_environment(), **describe_machine(), **runner.environment()}, runner.lack
     for name, version in versions.items():

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from trtlab.base.progress import say
+from trtlab.batch.single import run_apart, run_here
 from trtlab.case import Case
 from trtlab.errors import Killed
 from trtlab.report.console import describe
@@ -17,40 +18,28 @@ def run(case: Case, out: Path, report: bool) -> int:
     """Investigates the case into the folder `out`, prints the result, and returns its exit status."""
     earlier = _stored_digests(out)
     try:
-        result = _investigated(case, out, report)
+        if report or case.is_onnx:
+            run_here(case, out, report)
+        else:
+            run_apart(case, out)
     except (KeyboardInterrupt, Killed) as stop:
         if _stored_digests(out) <= earlier:
             raise
         say(f"{str(stop) or 'The run was stopped.'} The verdict is kept.")
-        result = _kept(out, report)
+        if report:
+            from trtlab.workflow.execute import report_stored
+
+            report_stored(out)
         if isinstance(stop, KeyboardInterrupt):
-            print(describe(result))
+            _print_result(out)
             raise
+    return _print_result(out).exit_status
+
+
+def _print_result(out: Path) -> Result:
+    result = store.load(out, tensors=False)
     print(describe(result))
-    return result.exit_status
-
-
-def _investigated(case: Case, out: Path, report: bool) -> Result:
-    if report:
-        from trtlab.workflow.execute import run_with_report
-
-        return run_with_report(case, out)
-    if not case.is_onnx:
-        from trtlab.batch.single import run_apart
-
-        return run_apart(case, out)
-    from trtlab.workflow.investigation import Investigation
-
-    with Investigation(case, out) as investigation:
-        return investigation.finish()
-
-
-def _kept(out: Path, report: bool) -> Result:
-    if report:
-        from trtlab.workflow.execute import report_stored
-
-        report_stored(out)
-    return store.load(out, tensors=False)
+    return result
 
 
 def _stored_digests(out: Path) -> set[str]:

@@ -39,7 +39,7 @@ CHECKS = tuple(_GRAPHS)
 
 
 def run_checks(via: str | None = None) -> int:
-    """Returns 1 if a check fails. An operator that this TensorRT refuses is reported, and is no failure."""
+    """Prints each check, and returns 1 if one fails. An operator that this TensorRT refuses is no failure."""
     failed = False
     for memory in ("driver", "pycuda", "torch"):
         with closing(TensorRT(memory=memory, via=via)) as runner:
@@ -53,7 +53,7 @@ def run_checks(via: str | None = None) -> int:
 
 
 def check(runner: Runner, name: str, flags: BuilderFlags | None = None) -> str:
-    """One line that starts with ok, refused or FAILED."""
+    """Builds and runs that check's engine. Returns one line that starts with ok, refused or FAILED."""
     traits = traits_of(runner)
     header = f'<ir_version: 8, opset_import: ["": {traits.highest_opset or 18}]>'
     precision = name.lower() if name in ("FP16", "BF16") else "fp32"

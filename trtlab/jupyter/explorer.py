@@ -99,7 +99,7 @@ class Explorer(widgets.VBox):
         return {
             **super()._repr_mimebundle_(**options),
             "text/plain": "trtlab explorer",
-            "text/html": sections.overlay(self._result).html,
+            "text/html": sections.overlay(self._result)._repr_html_(),
         }
 
     def _choose(self, change: Any = None) -> None:

@@ -13,7 +13,7 @@ from trtlab.base.progress import say
 
 
 def copy_workbook(folder: Path) -> tuple[int, int]:
-    """Returns how many files were copied, and how many were already there and were left alone."""
+    """Copies the notebooks and data. Returns how many files were copied, and how many were there and left alone."""
     sources = [path for home in (NOTEBOOKS, DATA) for path in home.rglob("*") if path.is_file()]
     sources = [path for path in sources if not {"__pycache__", ".ipynb_checkpoints"} & set(path.parts)]
     missing = {path: target for path in sources if not (target := folder / path.relative_to(NOTEBOOKS.parent)).exists()}
@@ -24,7 +24,7 @@ def copy_workbook(folder: Path) -> tuple[int, int]:
 
 
 def open_lab(folder: Path, start: bool, jupyter_arguments: list[str]) -> int:
-    """Returns JupyterLab's exit status, or 0 if it is not started."""
+    """Copies the workbook and, with `start`, runs JupyterLab on it. Returns JupyterLab's exit status, or 0."""
     copied, kept = copy_workbook(folder)
     say(f"copied {copied} files into {folder}" + (f", and kept the {kept} that were there" if kept else ""))
     if not start:

@@ -9,7 +9,7 @@ import numpy as np
 
 from trtlab.base.tensors import finite
 from trtlab.report import pictures
-from trtlab.report.html import section
+from trtlab.report.html import number, section
 from trtlab.result import Result
 
 PANEL_WIDTH = 300
@@ -48,8 +48,8 @@ class LayerStepper(widgets.VBox):
         heat = pictures.share_map(ratio, top)
         self.picture.value = pictures.png(pictures.blend(heat, heat, 1, PANEL_WIDTH), 1)
         words = (
-            f"{item.op} {item.node}: its own error is {item.local:.3g} times "
-            f"the band, and {item.total:.3g} with what it inherits."
+            f"{item.op} {item.node}: its own error ÷ band is {number(item.local)}. "
+            f"The map also holds what it inherits, and that comes to {number(item.total)}."
         )
         ticks = ("0", "error ÷ band", f"{top:,.0f}")
         self._caption.value = section("legend", caption=words, heat=ticks, width=PANEL_WIDTH).html

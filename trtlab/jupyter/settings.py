@@ -1,4 +1,7 @@
-"""Tells a notebook's settings from its other variables, by the cells that the kernel has run."""
+"""Tells a notebook's settings from its other variables, by the source of the cells that the kernel has run.
+
+Settings are the names that the cell with `HEADER` assigns, and papermill's parameters.
+"""
 
 from __future__ import annotations
 
@@ -34,19 +37,20 @@ def settings_in(namespace: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _injected(cells: Sequence[str]) -> dict[str, ast.expr | None]:
-    """papermill only warns of a parameter that the notebook lacks, so a misspelt one has to be refused here."""
+    """papermill's parameters. It only warns of one that the notebook lacks, so a misspelt one is refused here."""
     given = [item for cell in cells if cell.startswith(_INJECTED) for item in _assigned(cell).items()]
     return {key: expression for key, expression in given if not key.startswith("PAPERMILL_")}
 
 
 def _from_header(cells: Sequence[str], namespace: Mapping[str, Any]) -> dict[str, Any]:
-    """The header's cell comes first, and the one that starts the investigation last."""
+    """`cells` run from the cell of settings to the one that is now calling `start`."""
     declared, last = _assigned(cells[0]) | _injected(cells), _assigned(cells[-1])
     helpers = {node.id for node in _nodes(cells[0]) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
     between = [cell for cell in cells[1:-1] if not cell.startswith(_INJECTED)]
     rebound = set(itertools.chain(*map(_bound, between)))
     values: dict[str, Any] = {}
     for key, expression in declared.items():
+        # A name that is no setting is an error, unless it is plainly a variable of the user's own.
         is_helper = key in helpers or key.startswith("_") or isinstance(last.get(key), ast.Call)
         if is_helper and key not in (*_CASE, *_OWN):
             continue
@@ -60,6 +64,7 @@ def _from_header(cells: Sequence[str], namespace: Mapping[str, Any]) -> dict[str
 
 
 def _as_declared(name: str, expression: ast.expr | None, now: Any) -> Any:
+    """The value from the cell of settings, for a name that a later cell has used for something else."""
     declared = _literal(expression, ...)
     if declared is None and name in _MADE:
         return now
@@ -70,7 +75,7 @@ def _as_declared(name: str, expression: ast.expr | None, now: Any) -> Any:
 
 
 def _from_anywhere(cells: Sequence[str], namespace: Mapping[str, Any]) -> dict[str, Any]:
-    """Nothing here may stop a notebook that used to run, so a name that looks like a setting only gets a remark."""
+    """For a notebook without `HEADER`. It may be an old one that has to keep running, so a slip only gets a remark."""
     own = [_assigned(cell) for cell in cells if not cell.startswith(_INJECTED)]
     for key in next((names for names in reversed(own) if "model" in names), ()):
         if key not in _RELEASED and namespace.get(key) is not None:

@@ -57,7 +57,10 @@ def _place(notebook: Path, folder: Path | None) -> Path:
 
 
 def _saved() -> Path:
-    """The file in which a mark that is shown now turns up. Its name may have changed since the kernel started."""
+    """Has the notebook saved, and returns its file.
+
+    The notebook may have been renamed since the kernel started, so this shows a mark and waits for a file to hold it.
+    """
     from IPython.display import HTML, clear_output, display
 
     mark, started = f"trtlab-{uuid.uuid4().hex}", time.time()
@@ -84,7 +87,7 @@ def _open_notebooks() -> Iterator[Path]:
 
 
 def _run_by_papermill() -> Path | None:
-    """papermill saves its output before each cell, and marks that cell as running."""
+    """The file that papermill is writing. It saves that before each cell, and marks the cell as running."""
     import psutil
     from IPython import get_ipython
 

@@ -29,14 +29,16 @@ _STYLE = {
     "legend.frameon": False,
     "figure.facecolor": "white",
 }
-_INK = ("#000000", "#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
-_MARKERS = "ox+s^vD"
+INK = ("#000000", "#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+_MARKERS, _HATCHES = "ox+s^vD", ("", "//", "..")
 _MOST_POINTS, _TOP_CLASSES = 4000, 6
 _LOWEST, _HIGHEST = 1e-3, 1e6
 _CHARACTERS_PER_INCH = 16
 
 
-def _plot(width: float, height: float) -> Callable[[Callable[..., None]], Callable[..., bytes]]:
+def plot(width: float, height: float) -> Callable[[Callable[..., None]], Callable[..., bytes]]:
+    """Turns a function that draws on axes into one that returns a PNG of that size in inches."""
+
     def decorate(draw: Callable[..., None]) -> Callable[..., bytes]:
         @wraps(draw)
         def render(*arguments: Any) -> bytes:
@@ -52,12 +54,12 @@ def _plot(width: float, height: float) -> Callable[[Callable[..., None]], Callab
     return decorate
 
 
-@_plot(8.4, 2.9)
+@plot(8.4, 2.9)
 def error_along_graph(axes: Any, errors: Sequence[NodeError], guilty: set[str]) -> None:
     """Each node's own and inherited error, with the guilty ones ringed."""
     total, local = (np.clip([getattr(item, side) for item in errors], _LOWEST, _HIGHEST) for side in ("total", "local"))
-    axes.plot(total, color=_INK[2], linewidth=1.2, label="with what it inherits")
-    axes.plot(local, "o", color=_INK[1], markersize=3, label="the node's own")
+    axes.plot(total, color=INK[2], linewidth=1.2, label="with what it inherits")
+    axes.plot(local, "o", color=INK[1], markersize=3, label="the node's own")
     for index in [index for index, item in enumerate(errors) if item.node in guilty][:4]:
         axes.plot(index, local[index], "o", color="black", markersize=10, fillstyle="none")
         side = "right" if index > len(errors) / 2 else "left"
@@ -71,7 +73,7 @@ def error_along_graph(axes: Any, errors: Sequence[NodeError], guilty: set[str]) 
     _legend(axes)
 
 
-@_plot(8.4, 2.9)
+@plot(8.4, 2.9)
 def over_samples(axes: Any, series: Mapping[str, Sequence[float]], scores: bool = False) -> None:
     """A curve for each backend: of error over the band, or of `scores`."""
     for (label, values), (colour, marker) in zip(series.items(), _pens(), strict=False):
@@ -88,33 +90,33 @@ def over_samples(axes: Any, series: Mapping[str, Sequence[float]], scores: bool 
     _legend(axes)
 
 
-@_plot(6.4, 4.2)
+@plot(6.4, 4.2)
 def keypoints(axes: Any, view: OutputView, backends: Sequence[str]) -> None:
     """The points over the input, with a line from each to where it moved."""
     rows = {
         key: cast(view.arrays[key], np.float64).reshape(-1, view.expected.shape[-1])[:_MOST_POINTS] for key in backends
     }
-    columns = position_columns(next(iter(rows.values())))
+    right, *others = rows.values()
+    columns = position_columns(right)
     feeds = view.result.tensors.get((view.sample, "input"), {})
     if (image := pictures.image_in(feeds)) is not None:
         source = next(array for array in feeds.values() if array.ndim in (4, 5))
         height, width = source.shape[-3:-1] if source.shape[-1] <= 4 else source.shape[-2:]
-        normalised = np.nanmax(np.abs(next(iter(rows.values()))[:, columns])) <= 1.5
+        normalised = np.nanmax(np.abs(right[:, columns])) <= 1.5
         axes.imshow(image, extent=(0, 1, 1, 0) if normalised else (-0.5, width - 0.5, height - 0.5, -0.5), alpha=0.45)
     for (key, points), (colour, marker) in zip(rows.items(), _pens(), strict=False):
         axes.plot(*points[:, columns].T, marker, color=colour, fillstyle="none", markersize=6, label=view.label(key))
-    for start, end in (
-        zip(*(points[:, columns] for points in list(rows.values())[:2]), strict=False) if len(rows) > 1 else ()
-    ):
+    moved = others[0] if others else right
+    for start, end in zip(right[:, columns], moved[:, columns], strict=False):
         if not np.allclose(start, end, rtol=1e-2):
-            axes.plot(*zip(start, end, strict=True), color=_INK[1], linewidth=0.6)
-    for label, point in enumerate(next(iter(rows.values()))[: len(view.result.class_names), columns]):
+            axes.plot(*zip(start, end, strict=True), color=INK[1], linewidth=0.6)
+    for label, point in enumerate(right[: len(view.result.class_names), columns]):
         axes.annotate(view.class_name(label), point, (4, 4), textcoords="offset points", fontsize=7)
     axes.set(xlabel=f"column {columns[0]}, taken as x", ylabel=f"column {columns[1]}, taken as y")
     _legend(axes)
 
 
-@_plot(8.4, 2.9)
+@plot(8.4, 2.9)
 def class_scores(axes: Any, view: OutputView, backends: Sequence[str]) -> None:
     """The best classes of the row with the largest error."""
     width = view.task.width if isinstance(view.task, Scores) else view.expected.shape[-1]
@@ -122,9 +124,8 @@ def class_scores(axes: Any, view: OutputView, backends: Sequence[str]) -> None:
     scores = {key: finite(cast(view.arrays[key], np.float32).reshape(-1, width)[row]) for key in backends}
     best = [*np.argsort(-next(iter(scores.values())))[:_TOP_CLASSES], *(values.argmax() for values in scores.values())]
     classes, step = list(dict.fromkeys(map(int, best))), 0.8 / len(scores)
-    for index, ((key, values), hatch) in enumerate(
-        zip(scores.items(), itertools.cycle(["", "//", ".."]), strict=False)
-    ):
+    for index, (key, values) in enumerate(scores.items()):
+        hatch = _HATCHES[index % len(_HATCHES)]
         places = np.arange(len(classes)) + (index + 0.5) * step - 0.4
         axes.bar(places, values[classes], step, color=pictures.colour_of(index + 1), hatch=hatch, label=view.label(key))
     axes.set_xticks(range(len(classes)), [view.class_name(item)[:24] for item in classes])
@@ -132,35 +133,28 @@ def class_scores(axes: Any, view: OutputView, backends: Sequence[str]) -> None:
     _legend(axes)
 
 
-@_plot(8.4, 2.9)
+@plot(8.4, 2.9)
 def error_by_value(axes: Any, view: OutputView, backends: Sequence[str]) -> None:
     """Each element's error against its right value."""
     for key, (colour, marker) in zip(backends[1:], itertools.islice(_pens(), 1, None), strict=False):
         ratio = view.ratio(key, backends[0]).reshape(-1)
         shown = np.append(np.arange(0, ratio.size, ratio.size // _MOST_POINTS + 1), ratio.argmax())
         values = cast(view.arrays[backends[0]].reshape(-1)[shown], np.float64)
-        axes.plot(
-            values,
-            np.clip(ratio[shown], _LOWEST, _HIGHEST),
-            marker,
-            color=colour,
-            markersize=3,
-            alpha=0.6,
-            label=view.label(key),
-        )
+        errors = np.clip(ratio[shown], _LOWEST, _HIGHEST)
+        axes.plot(values, errors, marker, color=colour, markersize=3, alpha=0.6, label=view.label(key))
     _band_axis(axes)
     axes.set_xlabel("the reference's value")
     _legend(axes)
 
 
 def of_output(view: OutputView, backends: Sequence[str]) -> bytes:
-    """For anything but a mask. The first of `backends` is what the others are held against."""
+    """The plot that suits an output which is no mask or boxes. The other backends are compared with the first."""
     drawings: dict[type, Callable[..., bytes]] = {Keypoints: keypoints, Scores: class_scores}
     return drawings.get(type(view.task), error_by_value)(view, backends)
 
 
 def _pens() -> Iterator[tuple[str, str]]:
-    return itertools.cycle(zip(_INK, _MARKERS, strict=True))
+    return itertools.cycle(zip(INK, _MARKERS, strict=True))
 
 
 def _band_axis(axes: Any) -> None:

@@ -16,36 +16,38 @@ _SAMPLES, _CLASSES = 5, 12
 
 
 def gallery(result: Result) -> list[dict[str, Any]]:
-    """The worst of the stored samples in the run that the verdict rests on, where that differs at all."""
+    """The worst few samples of the run that the verdict rests on, each with its words and pictures."""
     link = result.decisive
     if link is None or len(link.ratios) < 2:
         return []
     stored = [index for index, backend in result.tensors if backend == link.backend and index < len(link.ratios)]
     ranks = {index: (_loss(result.dataset, link, index), link.ratios[index]) for index in stored}
-    worst = sorted((index for index in stored if ranks[index][0] or link.state != "match"), key=ranks.__getitem__)
+    differing = [index for index in stored if ranks[index][0] or link.state != "match"]
+    worst = sorted(differing, key=ranks.__getitem__)
     views = [next(iter(views_of(result, index)), None) for index in worst[::-1][:_SAMPLES]]
     return [_entry(view, link) for view in views if view]
 
 
 def worst_classes(result: Result) -> dict[str, Any] | None:
-    """Their values in the reference and in the run that the verdict rests on."""
+    """The classes that lose most of the metric, and the backends to show them for. None without classes."""
     scores, link = result.dataset, result.decisive
     if not (scores and link and len(own := scores.classes.get(link.backend, {})) > 1):
         return None
     right = scores.classes["reference"]
     labels = sorted(own | right, key=lambda label: _sign(link) * (own.get(label, 0) - right.get(label, 0)))
-    backends = ["reference"] * scores.labelled + [link.backend]
+    backends = ["reference", link.backend] if scores.labelled else [link.backend]
     return {"labels": labels[:_CLASSES], "backends": backends, "left_out": len(labels[_CLASSES:])}
 
 
 def _loss(scores: DatasetScores | None, link: Link, index: int) -> float:
-    values = scores.by_sample.get(link.backend, []) if scores else []
-    loss = scores.by_sample["reference"][index] - values[index] if scores and index < len(values) else 0.0
-    return _sign(link) * loss
+    """How much of the metric that sample loses."""
+    if scores is None or index >= len(values := scores.by_sample.get(link.backend, [])):
+        return 0.0
+    return _sign(link) * (scores.by_sample["reference"][index] - values[index])
 
 
 def _sign(link: Link) -> int:
-    """What the reference's graph was made from is right, so what it gains is what the graph loses."""
+    """-1 where the run is PyTorch or a graph's source. Those are right, so it is the reference that loses."""
     return -1 if link.stage in ("export", "conversion") else 1
 
 
@@ -55,11 +57,12 @@ def _entry(view: OutputView, link: Link) -> dict[str, Any]:
     if isinstance(view.task, Scores):
         words = f"{_answers(view)} {words}"
     elif scores and index < len(values := scores.by_sample.get(link.backend, [])):
-        right = f", and {scores.shown(scores.by_sample['reference'][index])} in the reference" * scores.labelled
+        reference = scores.shown(scores.by_sample["reference"][index])
+        right = f", and {reference} in the reference" if scores.labelled else ""
         words = f"Its {scores.words.removeprefix('your ')} is {scores.shown(values[index])}{right}. {words}"
     pixels = pictures.image_in(view.result.tensors.get((index, "input"), {}), _row(view))
     photo = None if pixels is None else pictures.photo(pixels, pixels.shape[:2])
-    return {"sample": index, "words": words, "strip": strips.of(view, with_labels=True), "photo": photo}
+    return {"sample": index, "words": words, "strip": strips.worst(view, with_labels=True), "photo": photo}
 
 
 def _top_classes(view: OutputView) -> list[np.ndarray]:

@@ -25,19 +25,25 @@ STYLE = Markup(f"<style>{(Path(__file__).with_name('templates') / 'style.css').r
 
 @dataclass(frozen=True)
 class Section:
-    """A part of the page, which shows itself in a notebook. An empty one shows nothing."""
+    """A part of the page, which shows itself in a notebook. An empty one stays off the page."""
 
     html: str = ""
+    # What a notebook shows in place of an empty one.
+    why_empty: str = ""
 
     def _repr_html_(self) -> str:
-        return as_settings(self.html, "<code>{}</code>") if in_notebook() else self.html
+        if not in_notebook():
+            return self.html
+        if self.why_empty:
+            return f"<div {NOT_IN_PAGE}>{section('note', text=self.why_empty)._repr_html_()}</div>"
+        return as_settings(self.html, "<code>{}</code>")
 
     def __repr__(self) -> str:
         return ""
 
 
 def render(template: str, **values: Any) -> str:
-    """A template by its name without the suffix."""
+    """Fills in the template of that name, which is given without .html."""
     return _environment().get_template(f"{template}.html").render(file_link=file_link, **values)
 
 
@@ -50,7 +56,7 @@ def section(template: str, **values: Any) -> Section:
 
 
 def number(value: float | None, digits: int = 3) -> str:
-    """As the page shows it."""
+    """The value to that many significant digits, or whole if it is in the thousands."""
     if value is None:
         return ""
     if math.isinf(value) or math.isnan(value):

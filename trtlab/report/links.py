@@ -16,7 +16,7 @@ _LINK = re.compile(r'<a class="kept" href="([^"]*)">(.*?)</a>')
 
 
 def file_link(result: Result, name: str) -> Markup:
-    """The file's name, with a link if the result has a folder. Only a folder under the working one is named."""
+    """The file's name as a link, or with a remark that it was not kept. The link shows no folder of the user's."""
     if result.folder is None:
         return Markup("<code>{}</code> (not kept: set <code>out</code> to a folder)").format(name)
     path, here = (result.folder / name).resolve(), Path.cwd().resolve()
@@ -26,7 +26,10 @@ def file_link(result: Result, name: str) -> Markup:
 
 
 def relinked(html: str, page: Path, folders: Sequence[Path], homes: Sequence[Path] = ()) -> str:
-    """Points each link from the page's folder. The result is one of `folders`, or was made from one of `homes`."""
+    """Makes the links of `file_link` work from where the `page` is written, and unlinks files that it cannot reach.
+
+    A file is looked for in `folders`, and then at the link's own path from each of `homes`.
+    """
 
     def moved(link: re.Match[str]) -> str:
         address, start = Path(unquote(link[1])), page.resolve().parent

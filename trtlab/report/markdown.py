@@ -19,7 +19,7 @@ _IMAGE = re.compile(r"<img\s[^>]*>", re.IGNORECASE)
 
 
 class NotesExporter(HTMLExporter):
-    """nbconvert's, with `_Renderer`."""
+    """nbconvert's HTML exporter, with a Markdown renderer that keeps stray angle brackets as text."""
 
     @jinja2.pass_context
     def markdown2html(self, context: Any, source: str) -> str:

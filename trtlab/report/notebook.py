@@ -18,7 +18,7 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 def read_notebook(path: Path) -> Any:
-    """Raises InputError for a file that is none."""
+    """The notebook in that file. Raises InputError if it is not one."""
     try:
         return nbformat.reads(read_text(path), as_version=4)
     except (ValueError, AttributeError, TypeError, nbformat.ValidationError):

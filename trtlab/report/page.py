@@ -25,7 +25,10 @@ from trtlab.report.notebook import read_notebook, without_paths
 
 
 def render_notebook(path: Path, out: Path | None = None, folders: Sequence[Path] = ()) -> Path:
-    """Writes the page to `out` or beside the notebook, and returns where. Its result may be one of `folders`."""
+    """Writes the page to `out` or beside the notebook, and returns where.
+
+    The files that it links to, such as repro.zip, are also looked for in `folders`.
+    """
     out, notebook = out or path.with_suffix(".html"), read_notebook(path)
     if not any(cell.get("execution_count") for cell in notebook.cells):
         raise InputError(f"{path} has not been run. Run it with papermill or in JupyterLab, and save it.")
@@ -40,9 +43,10 @@ def render_notebook(path: Path, out: Path | None = None, folders: Sequence[Path]
 
 
 def page_of(notebook: Any, problem: Exception | None = None, home: Path = Path()) -> str:
-    """Uses the notebook up. The pictures that its notes name are looked for in `home`.
+    """The page's HTML. It strips the notebook that it is given, so pass a copy.
 
-    `problem` is what ended the run early, which the notebook may not show.
+    `problem` is what ended the run early, which the notebook may not show. Pictures that the notes name are looked
+    for in `home`.
     """
     stopped = _why_it_stopped(notebook, problem)
     notebook.cells, notebook.metadata = for_readers(notebook.cells), nbformat.NotebookNode()

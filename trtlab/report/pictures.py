@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import functools
 import io
+import math
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -32,7 +33,7 @@ def image_in(feeds: Tensors, row: int = 0, depth: float = 0.5) -> np.ndarray | N
             item = item if item.shape[-1] <= 4 < item.shape[0] else np.moveaxis(item, 0, -1)
             item = item[min(int(depth * len(item)), len(item) - 1)] if item.ndim == 4 else item
             if min(item.shape[:2]) >= 4:
-                step = -(-max(item.shape[:2]) // LONGEST_SIDE)
+                step = math.ceil(max(item.shape[:2]) / LONGEST_SIDE)
                 return _as_bytes(finite(cast(item[::step, ::step], np.float32)))
     return None
 
@@ -48,14 +49,14 @@ def photo(pixels: np.ndarray | None, shape: tuple[int, ...]) -> Image.Image:
 
 
 def mask_layer(labels: np.ndarray, only: int | None = None) -> Image.Image:
-    """Class 0 is clear, unless it is the one asked for."""
+    """A transparent image with each class in its colour, or with `only` that class. Class 0 is otherwise clear."""
     labels = _fitted(labels)
     shown = labels > 0 if only is None else labels == only
     return _indexed(np.where(shown, (labels - 1) % len(COLOURS) + 1, 0), COLOURS)
 
 
 def disagreement_layer(labels: np.ndarray, right: np.ndarray, only: int | None = None) -> Image.Image:
-    """Pixels that are added, missing or of another class."""
+    """A transparent image of the pixels that are added, missing or of another class."""
     if only is not None:
         labels, right = (labels == only).astype(np.int8), (right == only).astype(np.int8)
     kinds = np.select([labels == right, right == 0, labels == 0], [0, 1, 2], 3)
@@ -63,16 +64,14 @@ def disagreement_layer(labels: np.ndarray, right: np.ndarray, only: int | None =
 
 
 def heat_map(ratio: np.ndarray) -> Image.Image:
-    """Of error over the band, on a logarithmic scale."""
+    """A picture of error ÷ band, on a logarithmic scale."""
     with np.errstate(all="ignore"):
-        level = (np.log10(_fitted(np.nan_to_num(cast(ratio, np.float32)), keep_peaks=True)) + _HEAT_DECADES) / (
-            2 * _HEAT_DECADES
-        )
-    return _coloured(level)
+        decades = np.log10(_fitted(np.nan_to_num(cast(ratio, np.float32)), keep_peaks=True))
+    return _coloured((decades + _HEAT_DECADES) / (2 * _HEAT_DECADES))
 
 
 def share_map(ratio: np.ndarray, top: float | None = None) -> Image.Image:
-    """Against `top` or its own largest value, which shows the pattern of an error that is far beyond the band."""
+    """A heat map from zero to `top`, or to the largest value. It shows the pattern of an error of any size."""
     values = cast(ratio, np.float32)
     return _coloured(values / (top or values.max() or 1))
 
@@ -85,10 +84,8 @@ def _coloured(level: np.ndarray) -> Image.Image:
 
 def heat_gradient() -> str:
     """The heat map's colours, for CSS."""
-    return ", ".join(
-        "#{:02x}{:02x}{:02x}".format(*colour)
-        for colour in _heat_colours()[::32].tolist() + [_heat_colours()[-1].tolist()]
-    )
+    stops = [*_heat_colours()[::32], _heat_colours()[-1]]
+    return ", ".join(f"#{colour.tobytes().hex()}" for colour in stops)
 
 
 def blend(under: Image.Image, layer: Image.Image, opacity: float, width: int | None = None) -> Image.Image:
@@ -100,7 +97,7 @@ def blend(under: Image.Image, layer: Image.Image, opacity: float, width: int | N
 
 
 def marked(image: Image.Image, x: float, y: float) -> Image.Image:
-    """With a ring at a place given in shares of the width and height."""
+    """Draws a ring on the image, at a place given in shares of its width and height."""
     left, top, pen = x * image.width, y * image.height, ImageDraw.Draw(image)
     for radius, colour in ((6, "black"), (5, "white")):
         pen.ellipse((left - radius, top - radius, left + radius, top + radius), outline=colour)
@@ -108,7 +105,7 @@ def marked(image: Image.Image, x: float, y: float) -> Image.Image:
 
 
 def outlined(image: Image.Image, corners: np.ndarray) -> Image.Image:
-    """With a frame around each box, whose corners are in shares of the width and height."""
+    """Draws each box on the image. The corners are in shares of its width and height."""
     pen = ImageDraw.Draw(image)
     for box in corners.clip(0, 1) * np.tile(image.size, 2):
         pen.rectangle(np.sort(box.reshape(2, 2), 0).ravel().tolist(), outline=ADDED, width=1 + image.width // 64)
@@ -116,19 +113,19 @@ def outlined(image: Image.Image, corners: np.ndarray) -> Image.Image:
 
 
 def png(image: Image.Image, effort: int = 6) -> bytes:
-    """A low `effort` is quicker and larger."""
+    """The image as a PNG file. With a low `effort` that is quicker to make, and larger."""
     buffer = io.BytesIO()
     image.save(buffer, "PNG", compress_level=effort)
     return buffer.getvalue()
 
 
 def data_uri(image: Image.Image | bytes) -> str:
-    """From an image or PNG bytes."""
+    """An image, or a PNG file, as an address that holds it."""
     return "data:image/png;base64," + base64.b64encode(image if isinstance(image, bytes) else png(image)).decode()
 
 
 def photo_uri(image: Image.Image) -> str:
-    """As JPEG, since a page with many photographs must still fit in a ticket."""
+    """Like `data_uri`, but as JPEG, since a page with many photographs must still fit in a ticket."""
     buffer = io.BytesIO()
     image.save(buffer, "JPEG", quality=88, subsampling=0)
     return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
@@ -149,7 +146,7 @@ def _as_bytes(pixels: np.ndarray) -> np.ndarray:
 
 def _fitted(plane: np.ndarray, keep_peaks: bool = False) -> np.ndarray:
     """No larger than a page needs. With `keep_peaks`, a single wrong pixel stays visible."""
-    step = -(-max(plane.shape) // LONGEST_SIDE)
+    step = math.ceil(max(plane.shape) / LONGEST_SIDE)
     if step == 1 or not keep_peaks:
         return plane[::step, ::step]
     for axis in (0, 1):

@@ -106,7 +106,7 @@ def _custom_operators(result: Result) -> set[str]:
 
 
 def _without_custom_operators(copy: Result, names: set[str]) -> Result:
-    """They also stand in the sentences that name operators."""
+    """Takes their names and attributes out, also from the sentences that name operators."""
     if not names:
         return copy
     for culprit in _all_culprits(copy):
@@ -151,7 +151,7 @@ def _fix(fix: Fix) -> Fix:
 def _quantization(loss: QuantizationLoss) -> QuantizationLoss:
     layers = [LayerCost(item.op, item.op, item.loss, item.error) for item in loss.layers]
     return QuantizationLoss(
-        loss.own, loss.engine, {}, loss.metric, loss.samples, loss.values, layers, [], loss.in_points
+        loss.own, loss.engine, {}, loss.metric, loss.samples, loss.values, layers, ranges=[], in_points=loss.in_points
     )
 
 

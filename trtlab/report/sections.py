@@ -14,7 +14,7 @@ from trtlab.report.privacy import shareable, shareable_study
 from trtlab.report.seen import changed_inputs
 from trtlab.report.ticket import ticket_of
 from trtlab.report.view import BoxView, MaskView, OutputView, view_of, views_of
-from trtlab.result import Result, SavedStudy
+from trtlab.result import Effect, Result, SavedStudy
 from trtlab.tasks.plain import PlainTensor
 
 _PICTURED_OUTPUTS, _PICTURED_SLICES = 3, 3
@@ -23,12 +23,12 @@ _PICTURED_OUTPUTS, _PICTURED_SLICES = 3, 3
 def verdict(result: Result) -> Section:
     """The verdict, its cause and cure, and the right, wrong and cured masks or boxes."""
     place, result = origin_of(result).place, shareable(result)
-    masks = next(filter(None, map(strips.of, views_of(result))), None)
+    masks = next(filter(None, map(strips.worst, views_of(result))), None)
     return section("verdict", result=result, place=place, masks=masks)
 
 
 def whole(found: Result | SavedStudy) -> Section:
-    """What a result or a study shows of itself."""
+    """What a result, or a study of a saved engine, shows as the last expression of a cell."""
     return overview(found) if isinstance(found, Result) else saved_study(found)
 
 
@@ -62,7 +62,7 @@ def chain(result: Result) -> Section:
 
 
 def dataset(result: Result) -> Section:
-    """The metric of each backend, by class too, and the worst samples. The chain and the overlay hold both."""
+    """The metric of each backend, by class too, and the worst samples. `chain` and `overlay` show these too."""
     result = shareable(result)
     return section("dataset", result=result, classes=worst_classes(result), gallery=gallery(result))
 
@@ -72,11 +72,8 @@ def overlay(result: Result) -> Section:
     result = shareable(result)
     views = views_of(result)
     if not views:
-        return (
-            section("note", text="This page is private, so it has no pictures.")
-            if result.case.get("private")
-            else Section()
-        )
+        is_private = result.case.get("private")
+        return section("note", text="This page is private, so it has no pictures.") if is_private else Section()
     outputs = [_pictured(view, first=view is views[0]) for view in views[:_PICTURED_OUTPUTS]]
     others = [item for item in gallery(result) if item["sample"] != result.focus]
     return section("overlay", result=result, outputs=outputs, left_out=len(views) - len(outputs), gallery=others)
@@ -86,7 +83,7 @@ def diagnosis(result: Result) -> Section:
     """The cause, the culprits and the experiments."""
     result = shareable(result)
     if result.verdict not in ("mismatch", "failure") or not result.cause:
-        return Section()
+        return Section(why_empty="There is no fault to diagnose.")
     guilty = {culprit.node for culprit in result.culprits}
     plot = _figures().error_along_graph(result.node_errors, guilty) if len(result.node_errors) > 1 else None
     maps = result.tensors.get((result.focus, "layer-error"), {})
@@ -100,7 +97,7 @@ def quantization(result: Result) -> Section:
     """What INT8 costs, the tensors whose scales do not fit, and the costliest layers."""
     result = shareable(result)
     if not (loss := result.quantization):
-        return Section()
+        return Section(why_empty="This applies only to a quantised model.")
     plot = importlib.import_module("trtlab.report.quantization").ranges(loss.ranges) if loss.ranges else None
     return section("quantization", result=result, plot=plot)
 
@@ -109,9 +106,9 @@ def cure(result: Result) -> Section:
     """The fix with its checks, and what else was tried."""
     result = shareable(result)
     if not result.fix:
-        return Section()
+        return Section(why_empty="There is no cure to show. For a fault, --fix searches for one.")
     view = next((view for view in views_of(result) if "fixed" in view.backends), None)
-    masks = strips.of(view) if view else None
+    masks = strips.worst(view) if view else None
     figure = _figures().of_output(view, view.principals) if view and not masks else None
     return section("cure", result=result, masks=masks, figure=figure)
 
@@ -124,7 +121,9 @@ def ticket(result: Result) -> Section:
 def shapes(result: Result) -> Section:
     """The engine at each size that was tried."""
     result = shareable(result)
-    return section("shapes", result=result) if result.shape_trials else Section()
+    if not result.shape_trials:
+        return Section(why_empty="No other shapes were tried. That takes a model with dynamic shapes, and a GPU.")
+    return section("shapes", result=result)
 
 
 def saved_study(study: SavedStudy) -> Section:
@@ -140,20 +139,18 @@ def _figures() -> Any:
 
 
 def _pictured(view: OutputView, first: bool) -> dict[str, Any]:
-    link, planes = view.result.link(view.suspect), view.worst_planes(view.suspect)
-    # What the user's function makes is the effect of every output.
-    has_own = link and link.sample == view.sample and view.is_processed == bool(view.result.case.get("postprocess"))
-    effects = [item for item in link.effects if view.is_processed or item.output == view.output] if link else []
+    """One output's pictures, as overlay.html takes them. Only the `first` output gets several slices."""
+    planes = view.worst_planes(view.suspect)
     shown: dict[str, Any] = {
         "view": view,
-        "effect": next((item for item in effects if has_own and item.task == view.task.name), None),
+        "effect": _effect_in(view),
         "planes": [],
         "boxes": None,
         "figure": None,
         "heat": None,
     }
     if isinstance(view, BoxView):
-        return shown | {"boxes": strips.of(view)}
+        return shown | {"boxes": strips.worst(view)}
     if isinstance(view, MaskView):
         for rank, plane in enumerate(planes[: _PICTURED_SLICES if first and len(view.planes) > 1 else 1]):
             masks = strips.masks(view, plane, view.principals if rank else view.backends)
@@ -163,6 +160,15 @@ def _pictured(view: OutputView, first: bool) -> dict[str, Any]:
     if isinstance(view.task, PlainTensor) and view.expected.ndim >= 2 and min(view.expected.shape[-2:]) >= 4:
         shown["heat"] = (view.heat(view.suspect, planes[0]), view.plane_name(planes[0]))
     return shown
+
+
+def _effect_in(view: OutputView) -> Effect | None:
+    """What the difference does to the task. With a postprocess function, that was measured on what it makes."""
+    link = view.result.link(view.suspect)
+    if not link or link.sample != view.sample or view.is_processed != bool(view.result.case.get("postprocess")):
+        return None
+    own = (item for item in link.effects if view.is_processed or item.output == view.output)
+    return next((item for item in own if item.task == view.task.name), None)
 
 
 def _worst_element(result: Result) -> dict[str, Any] | None:

@@ -29,21 +29,22 @@ def _compared(name: str, meant: np.ndarray, got: np.ndarray) -> dict[str, Any]:
     shown = [pictures.image_in({name: array}, row) for array in both]
     heat = None
     if error is not None and shown[0] is not None and error.ndim == 4:
-        is_last = error.shape[-1] <= 4 < error.shape[1]
-        heat = pictures.share_map(error[row].max(-1 if is_last else 0))
+        channels_last = error.shape[-1] <= 4 < error.shape[1]
+        heat = pictures.share_map(error[row].max(-1 if channels_last else 0))
         heat.thumbnail((pictures.LONGEST_SIDE,) * 2)
         if error.max() <= _SHARED_SCALE * np.ptp(both[0]):
-            joined = np.concatenate([side[row : row + 1] for side in both], 2 if is_last else 3)
-            if (pixels := pictures.image_in({name: joined})) is not None:
+            side_by_side = np.concatenate([side[row : row + 1] for side in both], 2 if channels_last else 3)
+            if (pixels := pictures.image_in({name: side_by_side})) is not None:
                 shown = list(np.array_split(pixels, 2, 1))
-    sides = [
-        {
-            "words": words,
-            "image": None if pixels is None else pictures.photo(pixels, pixels.shape[:2]),
-            "low": np.fmin.reduce(array, None),
-            "high": np.fmax.reduce(array, None),
-            "head": array.flat[:6],
-        }
-        for words, array, pixels in zip(("as you meant it", "as the network got it"), (meant, got), shown, strict=True)
-    ]
+    sides = [_side("as you meant it", meant, shown[0]), _side("as the network got it", got, shown[1])]
     return {"name": name, "sides": sides, "heat": heat, "largest": 0 if error is None else float(error.max())}
+
+
+def _side(words: str, array: np.ndarray, pixels: np.ndarray | None) -> dict[str, Any]:
+    return {
+        "words": words,
+        "image": None if pixels is None else pictures.photo(pixels, pixels.shape[:2]),
+        "low": np.fmin.reduce(array, None),
+        "high": np.fmax.reduce(array, None),
+        "head": array.flat[:6],
+    }

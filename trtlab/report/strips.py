@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,13 @@ from trtlab.report.view import BoxView, MaskView, OutputView
 from trtlab.result import BoxChange
 
 _LABELS = "your labels"
-_FATES = {"lost": "#56B4E9", "new": pictures.ADDED, "moved": pictures.CHANGED, "relabelled": "#CC79A7"}
+_FATES: dict[Any, str] = {"lost": "#56B4E9", "new": pictures.ADDED, "moved": pictures.CHANGED, "relabelled": "#CC79A7"}
 # Past these, boxes hide the picture, and their captions hide one another.
 _DRAWN, _CAPTIONED = 100, 12
 
 
-def of(view: OutputView, with_labels: bool = False) -> dict[str, Any] | None:
-    """The worst plane: right, wrong and cured. None for other outputs than masks and boxes."""
+def worst(view: OutputView, with_labels: bool = False) -> dict[str, Any] | None:
+    """The right, wrong and cured masks or boxes of the worst image. None for other kinds of output."""
     if isinstance(view, MaskView):
         return masks(view, view.worst_planes(view.suspect)[0], view.principals, with_labels)
     if isinstance(view, BoxView):
@@ -28,7 +29,7 @@ def of(view: OutputView, with_labels: bool = False) -> dict[str, Any] | None:
 
 
 def masks(view: MaskView, plane: int, backends: list[str], with_labels: bool = False) -> dict[str, Any]:
-    """With where the wrong one departs from the right one."""
+    """Each backend's mask of that plane, and the pixels in which the wrong one departs from the right one."""
     right, *others = (view.labels(backend, plane) for backend in view.principals)
     row, *depth = np.unravel_index(plane, view.planes)
     truth = view.truth(int(row)) if with_labels else None
@@ -51,7 +52,7 @@ def boxes(
     threshold: float | None = None,
     only: int | None = None,
 ) -> dict[str, Any]:
-    """With what becomes of the first backend's boxes in the second. `only` picks a class."""
+    """Each backend's boxes, and how the first one's change in the second. `only` picks a class."""
     changes = view.changes(backends[1], backends[0], threshold) if len(backends) > 1 else []
     changes = [item for item in changes if item.row == plane and only in (None, item.label, item.new_label)]
     panels = [_found(view, view.label(key), view.boxes(key, plane, threshold), only) for key in backends]
@@ -72,11 +73,9 @@ def boxes(
 
 def _found(view: BoxView, label: str, found: Detections, only: int | None) -> dict[str, Any]:
     found = found if only is None else found[found.labels == only]
-    drawn = []
-    for rank, (corners, score, kind) in enumerate(
-        zip(found.corners[:_DRAWN], found.scores, found.labels, strict=False)
-    ):
-        text = view.class_name(kind) + ("" if np.isnan(score) else f" {score:.2f}")
+    drawn, best = [], zip(found.corners[:_DRAWN], found.scores, found.labels, strict=False)
+    for rank, (corners, score, kind) in enumerate(best):
+        text = view.class_name(kind) + ("" if np.isnan(score) else f": {score:.2f}")
         drawn.append(_box(view, corners, pictures.COLOURS[kind % 5], text if rank < _CAPTIONED else ""))
     # The best are drawn last, on top.
     return {"caption": f"{label}: {len(found)} box{'es' * (len(found) != 1)}", "boxes": drawn[::-1], "key": {}}
@@ -89,9 +88,8 @@ def _changed(view: BoxView, changes: list[BoxChange]) -> dict[str, Any]:
         if item.kind == "moved":
             drawn.append(_box(view, item.corners, colour, "", dashed=True))
         drawn.append(_box(view, item.new_corners or item.corners, colour, text, dashed=item.kind == "lost"))
-    key = {
-        f"{count} {kind}": colour for kind, colour in _FATES.items() if (count := sum(c.kind == kind for c in changes))
-    }
+    counts = Counter(item.kind for item in changes)
+    key = {f"{counts[kind]} {kind}": colour for kind, colour in _FATES.items() if kind in counts}
     return {"caption": "Changes:" if key else "No box changes", "boxes": drawn[::-1], "key": key}
 
 
@@ -101,7 +99,7 @@ def _name(view: BoxView, change: BoxChange) -> str:
 
 
 def _box(view: BoxView, corners: ArrayLike, colour: str, text: str, dashed: bool = False) -> dict[str, Any]:
-    """In percent of the picture."""
+    """A box as the template draws it, with its place in percent of the picture."""
     low, high = np.sort(np.reshape(corners, (2, 2)) / view.frame, 0).clip(0, 1) * 100
     place = dict(zip(("left", "top", "width", "height"), np.round([*low, *(high - low)], 2).tolist(), strict=True))
     return {**place, "colour": colour, "text": text, "dashed": dashed}

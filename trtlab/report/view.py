@@ -27,14 +27,16 @@ def view_of(result: Result, sample: int, output: str) -> OutputView:
 
 
 def views_of(result: Result, sample: int | None = None) -> list[OutputView]:
-    """One for each task of a sample, the worst first. The sample is by default the one that the verdict rests on."""
+    """A view of each output of a sample, the worst first. By default that is the sample that the verdict rests on."""
     sample = result.focus if sample is None else sample
     link, expected = result.decisive, result.tensors.get((sample, "reference"), {})
     rank = {item.output: (LEVELS.index(item.level), item.ratio) for item in link.comparisons} if link else {}
-    tasks = list(dict.fromkeys(tasks_of(expected, Reading.stored(result)).values()))
-    tasks.sort(
-        key=lambda t: (t.outputs[0].startswith(PROCESSED), max(rank.get(n, (0, 0)) for n in t.outputs)), reverse=True
-    )
+
+    def interest(task: Task) -> tuple[bool, tuple[int, float]]:
+        """What the user's own function made comes first."""
+        return task.outputs[0].startswith(PROCESSED), max(rank.get(name, (0, 0)) for name in task.outputs)
+
+    tasks = sorted(dict.fromkeys(tasks_of(expected, Reading.stored(result)).values()), key=interest, reverse=True)
     views = [_view(result, sample, task.outputs[0], task) for task in tasks]
     return [view for view in views if view.expected.size or isinstance(view, BoxView)]
 
@@ -45,7 +47,7 @@ def _view(result: Result, sample: int, output: str, task: Task) -> OutputView:
 
 
 class OutputView:
-    """Its planes are the output's last two axes."""
+    """One output of one sample, in every backend. A plane is what one picture shows: here, the last two axes."""
 
     _AXES: tuple[str, ...] = ("plane",)
 
@@ -62,7 +64,7 @@ class OutputView:
 
     @functools.cached_property
     def backends(self) -> list[str]:
-        """Those that can be pictured."""
+        """The backends whose output can be pictured."""
         return list(self.arrays)
 
     @property
@@ -72,7 +74,7 @@ class OutputView:
 
     @property
     def is_processed(self) -> bool:
-        """Whether the user's function made them."""
+        """Whether the user's postprocess function made this output."""
         return self.output.startswith(PROCESSED)
 
     @property
@@ -84,14 +86,14 @@ class OutputView:
 
     @property
     def principals(self) -> list[str]:
-        """Right, wrong and cured. Where the graph is wrong, what it was made from is the one that is right."""
+        """The right, the wrong and the cured backend. If the graph itself is wrong, the right one is its source."""
         link = self.result.link(self.suspect)
         is_source = link and link.broken and link.stage in ("export", "conversion")
         order = [self.suspect, "reference"] if is_source else ["reference", self.suspect]
         return [backend for backend in dict.fromkeys([*order, "fixed"]) if backend in self.backends]
 
     def class_name(self, label: int) -> str:
-        """The user's name for it, or its number."""
+        """The user's name for that class, or its number."""
         return self.result.class_names.get(label, f"class {label}")
 
     def truth(self, row: int) -> np.ndarray | None:
@@ -123,7 +125,7 @@ class OutputView:
         return np.argsort(-self._peaks(backend), kind="stable").tolist()
 
     def ratio(self, backend: str, against: str = "reference", only: int | None = None) -> np.ndarray:
-        """Error over the band."""
+        """Each element's error ÷ band. `only` picks a class, where the output has classes."""
         allowed = 1e-30 if self.allowed is None or self.allowed.shape != self.expected.shape else self.allowed
         with np.errstate(all="ignore"):
             ratio = deviation(self.arrays[backend], self.arrays[against])
@@ -146,7 +148,7 @@ class OutputView:
 
 
 class MaskView(OutputView):
-    """Its planes are batch rows, and in a volume their slices."""
+    """A mask. Its planes are the images of the batch, and in a volume their slices."""
 
     _AXES = ("batch row", "slice")
     task: Mask
@@ -195,14 +197,14 @@ class MaskView(OutputView):
 
 
 class BoxView(OutputView):
-    """Its planes are batch rows. Boxes are laid over one another however many each backend has."""
+    """Boxes. Its planes are the images of the batch, and each backend may have another number of boxes."""
 
     _AXES = ("batch row",)
     task: Boxes
 
     @functools.cached_property
     def backends(self) -> list[str]:
-        """Those whose outputs can be read as boxes."""
+        """The backends whose outputs can be read as boxes."""
         return [key for key in self._order if self.task.fits(self._group(key), self._group("reference"))]
 
     @functools.cached_property
@@ -224,12 +226,12 @@ class BoxView(OutputView):
         return sorted(range(self.plane_count), key=lambda plane: -counts[plane])
 
     def boxes(self, backend: str, plane: int, threshold: float | None = None) -> Detections:
-        """Those that reach the threshold."""
+        """That image's boxes that reach the threshold."""
         found = self.task.predictions(self._group(backend), self.task.threshold if threshold is None else threshold)
         return padded(found, plane + 1)[plane]
 
     def changes(self, backend: str, against: str = "reference", threshold: float | None = None) -> list[BoxChange]:
-        """In all planes."""
+        """The boxes that differ between the two backends, in all images of the batch."""
         return self.task.box_changes(self._group(backend), self._group(against), threshold)
 
     def heat(self, backend: str, plane: int, against: str = "reference", only: int | None = None) -> Image.Image:

@@ -1,4 +1,4 @@
-"""Advice names command-line flags. In a notebook they are settings."""
+"""Rewords advice for a notebook, where the command line's flags are settings."""
 
 from __future__ import annotations
 
