@@ -14,7 +14,8 @@ from test_worker import wait_until_gone
 import trtlab
 from trtlab.batch.cases import read_jobs
 from trtlab.batch.gpus import free_gpu, lanes
-from trtlab.batch.summary import read_batch
+from trtlab.batch.index import index_page
+from trtlab.batch.summary import Batch, Row, read_batch
 
 X = normal(1, 3, 16, 16)
 pytestmark = pytest.mark.usefixtures("without_gpu")
@@ -60,6 +61,15 @@ def test_names_cannot_leave_the_folder_or_collide(tmp_path):
 def test_each_lane_gets_a_gpu_of_its_own(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,5")
     assert (lanes(None, 2), lanes(3, 2), lanes(2, 1)) == (["2", "5"], ["2", "5", "2"], [None, None])
+
+
+def test_the_index_names_a_release_only_for_the_cases_that_ran_on_it():
+    old = Row("old", "", {}, "", "mismatch", "Wrong.", environment={"TensorRT": "TensorRT 8.6.0", "GPU": "Orin"})
+    recorded, broken = Row("recorded", "", {}, "", "rounding"), Row("broken", "", {}, "", "error")
+    heading, cases = index_page(Batch([old, recorded]), "t", []).split("<h2>Cases")
+    assert "8.6.0" not in heading and cases.count("TensorRT 8.6.0 on Orin") == 1
+    heading, cases = index_page(Batch([old, broken]), "t", []).split("<h2>Cases")
+    assert "TensorRT 8.6.0 on Orin" in heading and "8.6.0" not in cases
 
 
 @pytest.mark.browser

@@ -142,5 +142,10 @@ def test_the_form_saves_a_case_that_a_batch_reads(tmp_path, monkeypatch):
     assert "not overwritten" in form.message.value
 
 
+def test_the_verdict_says_that_a_kits_outputs_were_recorded():
+    result = trtlab.start({}, demo="scatter-kit").finish()
+    assert "H100 80GB HBM3, TensorRT 8.6.0 (recorded by the kit)" in show.verdict(result).html
+
+
 def test_home_folders_of_any_system_are_scrubbed():
     assert scrub(r"C:\Users\ann\m.onnx /home/bo/x /Users/cy/y") == r"~\m.onnx ~/x ~/y"

@@ -77,7 +77,7 @@ def _holds_a_batch(out: Path) -> bool:
 def _write(rows: dict[str, Row], earlier: Batch | None, title: str, folders: list[str], out: Path) -> Batch:
     batch = Batch(list(rows.values()))
     if earlier:
-        batch.changes, batch.baseline_tensorrt = changes_since(earlier, batch), earlier.environment.get("TensorRT")
+        batch.changes, batch.baseline_tensorrt = changes_since(earlier, batch), earlier.tensorrt
     index, junit = index_page(batch, title, folders), junit_xml(batch, title, folders)
     write_listed(out, {SUMMARY: dumps(batch), _INDEX: index, _JUNIT: junit})
     return batch

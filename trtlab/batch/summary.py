@@ -43,6 +43,13 @@ class Row:
         return self.verdict + (f" ({self.cause})" if self.cause and _WRONG.get(self.verdict) else "")
 
     @property
+    def tensorrt(self) -> str | None:
+        """The release and the GPU that the case was judged on, as far as they are known."""
+        if "TensorRT" not in self.environment:
+            return None
+        return " on ".join(self.environment[key] for key in ("TensorRT", "GPU") if key in self.environment)
+
+    @property
     def reason(self) -> list[str]:
         """The summary and what is known of the fault, in lines. Many CI servers show no more than these."""
         details = {"Stage": self.stage, "Cause": self.cause, "Culprit": self.culprit, "Page": self.page}
@@ -70,9 +77,10 @@ class Batch:
     format: int = FORMAT
 
     @property
-    def environment(self) -> dict[str, str]:
-        """The versions and the GPU of the first case that had TensorRT."""
-        return next((row.environment for row in self.rows if "TensorRT" in row.environment), {})
+    def tensorrt(self) -> str | None:
+        """The release and the GPU, if all cases that ran have the same."""
+        used = {row.tensorrt for row in self.rows if row.verdict not in ("waiting", "error")}
+        return used.pop() if len(used) == 1 else None
 
     @property
     def exit_status(self) -> int:
