@@ -148,7 +148,7 @@ def test_every_control_in_jupyterlab(result, lab, tmp_path):
     choose("Sample", f"sample {result.focus}")
     shows("Softsign")
     after_fault = redrawn("img.trtlab-layer", lambda: slide("Layer", 2))
-    shows(f"Add {result.node_errors[2].node}: its own error ÷ band is {result.node_errors[2].local:.3g}")
+    shows(f"Add {result.node_errors[2].node}: its own error is {result.node_errors[2].local:.3g}")
     assert after_fault.mean(-1).std() > 20
 
     lab.evaluate("() => window.jupyterapp.commands.execute('apputils:change-theme', {theme: 'JupyterLab Dark'})")

@@ -48,8 +48,8 @@ class LayerStepper(widgets.VBox):
         heat = pictures.share_map(ratio, top)
         self.picture.value = pictures.png(pictures.blend(heat, heat, 1, PANEL_WIDTH), 1)
         words = (
-            f"{item.op} {item.node}: its own error ÷ band is {number(item.local)}. "
-            f"The map also holds what it inherits, and that comes to {number(item.total)}."
+            f"{item.op} {item.node}: its own error is {number(item.local)} times the band of this node alone. "
+            f"The map adds what it inherits, and reaches {number(item.total)} times the band of the graph so far."
         )
         ticks = ("0", "error ÷ band", f"{top:,.0f}")
         self._caption.value = section("legend", caption=words, heat=ticks, width=PANEL_WIDTH).html
