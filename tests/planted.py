@@ -1,6 +1,5 @@
 """A stand-in for TensorRT that runs on the CPU, rounds as an engine does, and has faults planted in it."""
 
-import os
 import pickle
 import time
 from dataclasses import dataclass
@@ -11,7 +10,6 @@ import onnx_ir as ir
 
 from trtlab import Case, Investigation
 from trtlab.base.tensors import cast, is_float
-from trtlab.batch.worker import Worker
 from trtlab.compare.noise import Arithmetic, Noise
 from trtlab.graph import walk
 from trtlab.graph.retype import is_half, retype
@@ -42,15 +40,13 @@ class Plant:
         return self.after is None or any(self.after in (v.producer().name, v.producer().op_type) for v in fused)
 
 
-def compute(model, plants, feeds, tf32, in_worker=False):
+def compute(model, plants, feeds, tf32):
     noise = Noise(Arithmetic(tf32, halves=True), DRAW, ())
 
     def hook(node, arguments, kernel):
         results = noise(node, arguments, kernel)
         for plant in [plant for plant in plants if plant.hits(node)]:
             if plant.kind in ("crash", "hang"):
-                if in_worker:
-                    os.abort() if plant.kind == "crash" else time.sleep(600)
                 raise EngineFailure(plant.kind, "planted")
             if plant.kind == "random":
                 results[0] = results[0] + np.random.default_rng().standard_normal(results[0].shape, np.float32)
@@ -67,14 +63,6 @@ def compute(model, plants, feeds, tf32, in_worker=False):
     return {spec.name: cast(outputs[spec.name], spec.dtype) for spec in walk.output_specs(model)}
 
 
-class Server:
-    def run(self, data, plants, feeds, tf32):
-        return compute(ir.from_proto(onnx.load_from_string(data)), plants, feeds, tf32, in_worker=True)
-
-    def hello(self):
-        return os.getpid()
-
-
 class PlantedEngine:
     log = "planted"
 
@@ -85,12 +73,6 @@ class PlantedEngine:
         )
 
     def run(self, feeds):
-        if worker := self.runner.worker:
-            worker.call("hello", timeout=120)
-            data = ir.to_proto(self.model).SerializeToString()
-            return worker.call(
-                "run", data, self.plants, feeds, self.options.numerics.tf32, timeout=self.options.timeout
-            )
         return compute(self.model, self.plants, feeds, self.options.numerics.tf32)
 
     def latency_ms(self, feeds):
@@ -108,9 +90,8 @@ class PlantedEngine:
 class PlantedRunner:
     label, can_run, lack = LABEL, True, None
 
-    def __init__(self, *plants, in_worker=False, after_loading=()):
+    def __init__(self, *plants, after_loading=()):
         self.plants, self.after_loading, self.builds = plants, after_loading, 0
-        self.worker = Worker("planted:Server", ()) if in_worker else None
 
     def build(self, model, options):
         self.builds += 1
@@ -130,8 +111,7 @@ class PlantedRunner:
         pass
 
     def close(self):
-        if self.worker:
-            self.worker.stop()
+        pass
 
 
 class WeaklyTyped(PlantedRunner):

@@ -4,7 +4,6 @@ import shutil
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,8 +12,9 @@ from planted import found
 
 import trtlab
 from trtlab import InputError
+from trtlab.base.bundled import DATA
 
-RECORDED = Path(__file__).with_name("recorded") / "scattering-kit-result.npz"
+RECORDED = DATA / "recorded/scatter-kit/kit-result.npz"
 X = normal(6, 8)
 
 

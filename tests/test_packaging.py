@@ -42,6 +42,7 @@ def test_demo_batch_and_lab_run_from_an_installed_copy(tmp_path, source, without
         return
     assert run("-m", "trtlab", "demo", "--out", "demo", "--jobs", "2").returncode == 0
     rows = {row.name: row for row in read_batch(tmp_path / "demo").rows}
+    assert rows.pop("scatter-kit").culprit == "ScatterND"
     assert (rows.pop("unet-faulty").culprit, {row.verdict for row in rows.values()}) == (
         "GroupNormalization",
         {"rounding"},

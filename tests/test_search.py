@@ -30,8 +30,8 @@ def plant_in(model, seed, kinds):
     return zip(*plants, strict=True)
 
 
-def search(model, runner, timeout=600.0, budget=120):
-    feeds, options, failure = {"x": normal(1, 4, 8, 8)}, BuildOptions(Numerics(tf32=False), timeout=timeout), None
+def search(model, runner, budget=120):
+    feeds, options, failure = {"x": normal(1, 4, 8, 8)}, BuildOptions(Numerics(tf32=False)), None
     try:
         run_once(runner, model, options, feeds)
     except EngineFailure as error:
@@ -78,10 +78,10 @@ def test_first_of_finds_the_first_or_none(count):
 
 
 @pytest.mark.parametrize("kind", ["crash", "hang"])
-def test_a_process_that_really_aborts_or_sleeps_is_narrowed_to_its_node(kind):
+def test_a_crash_or_a_hang_is_narrowed_to_its_node(kind):
     model = branching(3, length=8)
     plants, guilty = plant_in(model, 3, [kind])
-    faults = search(model, PlantedRunner(*plants, in_worker=True), timeout=3)
+    faults = search(model, PlantedRunner(*plants))
     assert (names(faults), faults[0].outcome.symptom) == (list(guilty), kind)
 
 

@@ -73,4 +73,4 @@ def _without_traceback(error: InputError) -> list[str]:
 
 
 InputError._render_traceback_ = _without_traceback  # type: ignore[attr-defined]
-Displayable.draw = lambda value: __getattr__("show").whole(value).html
+Displayable.draw = lambda value: __getattr__("show").whole(value)._repr_html_()

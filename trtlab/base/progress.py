@@ -38,14 +38,10 @@ def counted(items: Iterable[T], what: str, total: int | None = None) -> Iterable
     """The items, with a bar in a terminal or in Jupyter while they are gone through."""
     if os.environ.get("TRTLAB_QUIET"):
         return items
-    if _is_terminal():
-        from tqdm import tqdm
+    if _is_terminal() or in_notebook():
+        from tqdm import tqdm  # its notebook widget stays, in red, if the loop is left early
 
-        return tqdm(items, what, total, leave=False, delay=_DELAY_SECONDS, bar_format=_BAR)
-    if in_notebook():
-        from tqdm import auto
-
-        return auto.tqdm(items, what, total, leave=False, file=sys.stdout, delay=_DELAY_SECONDS)
+        return tqdm(items, what, total, leave=False, file=stream(), delay=_DELAY_SECONDS, bar_format=_BAR)
     return items
 
 

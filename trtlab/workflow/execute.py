@@ -77,7 +77,7 @@ def _execute(parameters: dict[str, Any], lock: dict[str, str]) -> tuple[Any, Exc
     def on_start(notebook: Any) -> None:
         begun.append(notebook)
         # This process only waits for the kernel, so the slow import that the page needs happens meanwhile.
-        in_background(lambda: importlib.import_module("trtlab.report.page"))
+        in_background(lambda: importlib.import_module("trtlab.report.page").exporter())
 
     with (
         watching() as watch,

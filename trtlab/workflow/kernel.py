@@ -33,6 +33,7 @@ def own_kernel(environment: Mapping[str, str]) -> Iterator[KernelManager]:
     manager = _Manager()
     try:
         arguments = ["--HistoryManager.enabled=False", "--IPKernelApp.log_level=ERROR"]
+        arguments += ["--IPKernelApp.exec_lines=import trtlab.base.startup; trtlab.base.startup.speed_up()"]
         manager.start_kernel(extra_arguments=arguments, env={**os.environ, **environment})
         yield manager
     except KeyboardInterrupt:

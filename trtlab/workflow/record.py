@@ -15,6 +15,7 @@ from trtlab.judge.chain import Chain
 from trtlab.judge.shapes import Sweep
 from trtlab.judge.subject import Subject
 from trtlab.judge.verdict import Ruling
+from trtlab.report.origin import origin_of
 from trtlab.report.ticket import ticket_text
 from trtlab.result import Cause, EngineSummary, Installation, Link, Note, QuantizationLoss, Reproducer, Result
 from trtlab.runners.contract import EngineFailure
@@ -132,7 +133,7 @@ def quantization(result: Result, found: QuantizationLoss) -> None:
 def reproducer(result: Result, found: Reproducer) -> None:
     """With its ticket, which is written from the result as it now stands."""
     result.reproducer = found
-    found.ticket = ticket_text(result)
+    found.addressee, found.ticket = origin_of(result).addressee, ticket_text(result)
 
 
 def cure(result: Result, sample: int, found: Cure) -> None:
