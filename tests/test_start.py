@@ -15,7 +15,9 @@ from trtlab.base.bundled import NOTEBOOKS
 from trtlab.batch.index import junit_xml
 from trtlab.batch.summary import Batch, Row
 from trtlab.cli import flags, main
+from trtlab.cli.parser import parse
 from trtlab.jupyter.settings import HEADER
+from trtlab.report.html import NOT_IN_PAGE
 from trtlab.report.wording import as_settings
 
 START = "import trtlab\nlab = trtlab.start(globals())"
@@ -97,6 +99,19 @@ def test_a_notebook_advises_settings(text, shown):
     assert as_settings(text) == (shown or text)
 
 
+def test_in_a_notebook_a_result_advises_settings_and_an_empty_section_says_why(monkeypatch):
+    result = trtlab.Result("m", "mismatch", "tensorrt")
+    assert "--fix" in result._repr_html_() and trtlab.show.shapes(result)._repr_html_() == ""
+    monkeypatch.setattr("trtlab.report.html.in_notebook", lambda: True)
+    assert "fix=True" in result._repr_html_() and "--fix" not in result._repr_html_()
+    assert trtlab.show.shapes(result)._repr_html_().startswith(f"<div {NOT_IN_PAGE}>")
+
+
+def test_an_unknown_demo_is_named():
+    with pytest.raises(InputError, match="Choose from unet-healthy"):
+        trtlab.start({}, demo="unet")
+
+
 def test_the_form_escapes_its_errors_clears_them_and_quotes_its_command(run, tmp_path):
     form, said = trtlab.case_form(), []
     form.entries["model"].value, form.file.value = "<b>.onnx", "my case's.yaml"
@@ -116,6 +131,14 @@ def test_help_has_groups_and_takes_a_setting_that_they_lack(capsys, monkeypatch)
     text = capsys.readouterr().out
     assert "more settings:\n  --time-limit LIMIT" in text and "which TensorRT:\n  --via COMMAND" in text
     assert all(flags.flag(item.name) in text for item in fields(Case)[1:]) and " X " not in text
+
+
+def test_a_value_may_begin_with_a_dash():
+    options = parse(["run", "m.onnx", "--trtexec", "--fp16", "--image-mean", "-.5,0,1", "--threshold", "-1e-3"])
+    assert (options.trtexec, options.image_mean, options.threshold) == ("--fp16", "-.5,0,1", "-1e-3")
+    assert parse(["lab", "--jupyter-arg", "--port=9000", "--no-start"]).jupyter_arg == ["--port=9000"]
+    with pytest.raises(InputError, match="one pair of quotes"):
+        parse(["run", "m.onnx", "--trtexec", "--fp16", "--noTF32"])
 
 
 def test_junit_has_the_reason_as_text():

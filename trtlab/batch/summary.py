@@ -43,6 +43,13 @@ class Row:
         return self.verdict + (f" ({self.cause})" if self.cause and _WRONG.get(self.verdict) else "")
 
     @property
+    def tensorrt(self) -> str | None:
+        """The release and the GPU that the case was judged on, as far as they are known."""
+        if "TensorRT" not in self.environment:
+            return None
+        return " on ".join(self.environment[key] for key in ("TensorRT", "GPU") if key in self.environment)
+
+    @property
     def reason(self) -> list[str]:
         """The summary and what is known of the fault, in lines. Many CI servers show no more than these."""
         details = {"Stage": self.stage, "Cause": self.cause, "Culprit": self.culprit, "Page": self.page}
@@ -70,13 +77,14 @@ class Batch:
     format: int = FORMAT
 
     @property
-    def environment(self) -> dict[str, str]:
-        """Of the first case that had TensorRT."""
-        return next((row.environment for row in self.rows if "TensorRT" in row.environment), {})
+    def tensorrt(self) -> str | None:
+        """The release and the GPU, if all cases that ran have the same."""
+        used = {row.tensorrt for row in self.rows if row.verdict not in ("waiting", "error")}
+        return used.pop() if len(used) == 1 else None
 
     @property
     def exit_status(self) -> int:
-        """A fault comes before a case that could not run, and that before one without a verdict."""
+        """1 if any case has a fault, else 2 if one could not run, else 3 if one has no verdict, else 0."""
         verdicts = {row.verdict for row in self.rows}
         if verdicts & {"mismatch", "failure"}:
             return 1
@@ -86,7 +94,7 @@ class Batch:
 
 
 def read_batch(folder: Path) -> Batch:
-    """Raises InputError for a folder that is no batch's."""
+    """The batch that was written into that folder. Raises InputError if there is none."""
     if not (folder / SUMMARY).is_file():
         raise InputError(f"{folder} holds no {SUMMARY}. Name the --out folder of an earlier batch.")
     try:
@@ -99,7 +107,7 @@ def read_batch(folder: Path) -> Batch:
 
 
 def changes_since(baseline: Batch, batch: Batch) -> list[Change]:
-    """A case that has no verdict on either side is `changed`: it says nothing about better or worse."""
+    """The cases that differ from the baseline. One that lacks a verdict on a side is only `changed`, never worse."""
     before, changes = {row.name: row for row in baseline.rows}, []
     for row in batch.rows:
         old = before.pop(row.name, None)
