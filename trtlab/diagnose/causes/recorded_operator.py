@@ -96,7 +96,8 @@ def _candidates(graph: ir.Model, shapes: dict[str, tuple[int, ...]]) -> Iterator
     """A faulty kernel serves all the nodes that are alike, so those go together first, and rare kinds before common."""
     groups: dict[tuple[str, str], list[ir.Node]] = {}
     for node in graph.graph:
-        groups.setdefault(walk.signature(node), []).append(node)
+        if node.op_type != "Constant":
+            groups.setdefault(walk.signature(node), []).append(node)
     suspicious = {hazard.node for hazard in hazards_in(graph)}
     ordered = sorted(
         groups.values(), key=lambda nodes: (nodes[0].name not in suspicious, nodes[0].op_type == "Conv", len(nodes))
