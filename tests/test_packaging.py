@@ -48,4 +48,5 @@ def test_demo_batch_and_lab_run_from_an_installed_copy(tmp_path, source, without
         {"rounding"},
     )
     for page in (tmp_path / "demo").glob("*/report.html"):
-        assert page.stat().st_size < 3e6 and "recorded on an H100" in page.read_text(encoding="utf-8")
+        says_recorded = "recorded by the kit" if page.parent.name == "scatter-kit" else "recorded on an H100"
+        assert page.stat().st_size < 3e6 and says_recorded in page.read_text(encoding="utf-8")

@@ -1,4 +1,4 @@
-"""Values on another scale, or normalised otherwise, than the model was trained for."""
+"""Values on another scale, or normalised differently, than the model was trained for."""
 
 from __future__ import annotations
 
@@ -95,7 +95,7 @@ class _Scaling:
         order = ""
         if np.ptp(mean) > 0.01 and any(other.is_like(Normalisation(tuple(mean[::-1]), s)) for s in _both_ways(std)):
             order = ", for the means are in BGR order (or the reverse)"
-        words = f"was normalised otherwise{order}: your code {other.words}, where the right way {source.words}"
+        words = f"was normalised differently{order}: your code {other.words}, where the right way {source.words}"
         found = self.mistake(scale, offset, words, source.code("Python"), source.code("C++"), common)
         is_guess = self.run.guessed_values and any(np.round(other_mean, 3))
         return replace(found, flags=other.flags if is_guess else None)
@@ -105,7 +105,7 @@ class _Scaling:
     ) -> Mistake:
         """The mistake of that scale and offset, from which a fit can go on to any other."""
         if self.run.case.private and "normalised" in words:  # a data set's statistics are the user's
-            words, python = "was normalised otherwise", "x = (pixel / 255.0 - mean) / std"
+            words, python = "was normalised differently", "x = (pixel / 255.0 - mean) / std"
             cpp = f"{python};"
         feed = each(self.names, _scaled, scale, offset)
         family = self._family(scale, offset) if is_float(self.run.feeds[self.names[0]]) and scale.min() > 0 else None
@@ -122,7 +122,7 @@ class _Scaling:
                 found = replace(found, words=f"{found.words}, to judge by the input's range")
         else:
             factor, added = (", ".join(f"{value:.3g}" for value in values) for values in (scale, offset))
-            words = f"was normalised otherwise: channel by channel, it is the right one times {factor}, plus {added}"
+            words = f"was normalised differently: channel by channel, it is the right one times {factor}, plus {added}"
             python = f"x = (x - np.float32([{added}])) / np.float32([{factor}])  # channels last"
             cpp = f"float added[] = {{{added}}}, factor[] = {{{factor}}};\nx = (x - added[c]) / factor[c];"
             found = self.mistake(scale, offset, words, python, cpp, False)
