@@ -17,7 +17,7 @@ from trtlab.export.load import load_module
 from trtlab.export.torch_model import TorchModel
 from trtlab.export.user_code import UserCode
 from trtlab.formats.onnx_digest import content_digest
-from trtlab.runners.contract import BuildOptions
+from trtlab.runners.contract import BuildOptions, Traits
 from trtlab.runners.tensorrt import TensorRT, caching
 
 
@@ -107,6 +107,7 @@ def test_an_export_is_recalled_until_its_code_weights_switches_or_settings_chang
 def test_a_slow_engine_is_built_once_for_the_same_graph_and_options(monkeypatch):
     """The engines are real. Loading one needs a GPU, so without one the plan is handed back as it was kept."""
     monkeypatch.setattr(caching, "_SLOW_SECONDS", 0)
+    monkeypatch.setattr(Traits, "is_rtx", False)  # which keeps its kernels instead
     build, built, loaded = TensorRT.build, [], []
     monkeypatch.setattr(TensorRT, "build", lambda *arguments: built.append(build(*arguments)) or built[-1])
     with closing(caching.CachingTensorRT()) as runner:

@@ -17,7 +17,7 @@ from trtlab.base.numerics import Numerics
 from trtlab.cli import selfcheck
 from trtlab.formats.onnx_model import write_model
 from trtlab.graph.retype import retype
-from trtlab.runners.contract import BuildOptions, run_once
+from trtlab.runners.contract import BuildOptions, Traits, run_once
 from trtlab.runners.cpu.ort import Session
 from trtlab.runners.tensorrt import TensorRT, caching
 
@@ -138,11 +138,22 @@ def test_an_engine_file_in_fp16_is_not_stale(tmp_path):
 def test_an_engine_from_the_cache_runs(monkeypatch, tmp_path):
     monkeypatch.setenv("TRTLAB_CACHE", str(tmp_path))
     monkeypatch.setattr(caching, "_SLOW_SECONDS", 0)
+    monkeypatch.setattr(Traits, "is_rtx", False)  # which keeps its kernels instead
     with closing(caching.CachingTensorRT()) as runner:
         built = run_once(runner, segmenter(), BuildOptions(), {"x": X})
     monkeypatch.setattr(TensorRT, "build", None)
     with closing(caching.CachingTensorRT()) as runner:
         np.testing.assert_array_equal(run_once(runner, segmenter(), BuildOptions(), {"x": X})["y"], built["y"])
+
+
+def test_kernels_from_the_cache_serve_other_weights_too(monkeypatch, tmp_path):
+    monkeypatch.setenv("TRTLAB_CACHE", str(tmp_path))
+    monkeypatch.setattr(caching, "_SLOW_COMPILING_SECONDS", 0)
+    for model in (segmenter(), segmenter(seed=1)):
+        with closing(caching.CachingTensorRT()) as runner:
+            outputs = run_once(runner, model, BuildOptions(Numerics(tf32=False)), {"x": X})
+            np.testing.assert_allclose(outputs["y"], Session(model).run({"x": X})["y"], atol=1e-4)
+            assert len(list(tmp_path.rglob("*.npz"))) == runner.traits.is_rtx
 
 
 def test_builds_that_share_kernels_keep_their_own_constants():

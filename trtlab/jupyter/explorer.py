@@ -39,6 +39,8 @@ class Explorer(widgets.VBox):
             raise InputError(f"This result has no outputs to explore. {result.summary}")
         self._result, self._is_adjusting = result, False
         self._view = functools.lru_cache(maxsize=8)(functools.partial(view_of, result))
+        # These are slow to draw, and most controls leave them as they are.
+        self._photo, self._heat = (functools.lru_cache(maxsize=8)(draw) for draw in (MaskView.photo, OutputView.heat))
         stored = sorted(sample for sample, backend in result.tensors if backend == "reference")
         self.sample = widgets.Dropdown(
             description="Sample", options=[(result.samples[i], i) for i in stored], value=result.focus
@@ -85,7 +87,7 @@ class Explorer(widgets.VBox):
             self.boxes.value, self.probe.value, shown = section("boxes", shown=found).html, "", []
         else:
             shown = self._masks(view) if isinstance(view, MaskView) else [(figures.of_output(view, sides), "")]
-            heat = view.heat(sides[1], plane, sides[0], self.label.value)
+            heat = self._heat(view, sides[1], plane, sides[0], self.label.value)
             shown += [(self._panel(heat, heat, 1), _HEAT)] if min(heat.size) >= 4 and not view.is_processed else []
             self.boxes.value, self.probe.value = "", self._probed()
         for index, frame in enumerate(self._frames):
@@ -149,7 +151,7 @@ class Explorer(widgets.VBox):
 
     def _masks(self, view: MaskView) -> list[tuple[bytes, str]]:
         plane, only, sides = self.plane.value, self.label.value, (self.left.value, self.right.value)
-        photo, threshold = view.photo(plane), view.task.cut_at(self.threshold.value)
+        photo, threshold = self._photo(view, plane), view.task.cut_at(self.threshold.value)
         theirs, ours = (view.labels(backend, plane, threshold) for backend in sides)
         shown = [
             (self._panel(photo, pictures.mask_layer(labels, only), self.opacity.value), view.label(backend))

@@ -839,6 +839,7 @@ class Library:
         self._runtime: Any = None
         self._timings: Dict[str, Any] = {}
         self._kernels: Any = None
+        self._offered = b""
         self._plans: Dict[str, Any] = {}
         self._executions: Dict[str, _Execution] = {}
 
@@ -931,6 +932,14 @@ class Library:
         self._check(handle)
         return bytes(self._plans[handle])
 
+    def kernels(self) -> bytes:
+        """Those that TensorRT-RTX has compiled so far."""
+        return bytes(self._kernels.serialize()) if self._kernels else b""
+
+    def offer_kernels(self, kernels: bytes) -> None:
+        """The first build starts from these, which an earlier process compiled."""
+        self._offered = kernels
+
     def release(self, handle: str) -> None:
         """Frees the engine."""
         self._executions.pop(handle, None)
@@ -955,7 +964,10 @@ class Library:
     def _sharing_kernels(self, engine: Any) -> Any:
         """TensorRT-RTX compiles its kernels when an engine is loaded. A later one then compiles only its new ones."""
         config = engine.create_runtime_config()
-        self._kernels = self._kernels or config.create_runtime_cache()
+        if self._kernels is None:
+            self._kernels = config.create_runtime_cache()
+            if self._offered:
+                self._kernels.deserialize(self._offered)
         config.set_runtime_cache(self._kernels)
         return config
 
