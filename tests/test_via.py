@@ -10,7 +10,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
@@ -65,10 +65,11 @@ def ssh(tmp_path):
 def cut(server, sign=signal.SIGKILL):
     """Ends or stalls the server's side of the line, and returns the Pythons behind it."""
     family = server.children(recursive=True)
-    pythons = [process for process in family if process.name().startswith("python")]
-    for process in family:
-        if process.name().startswith("sshd"):
-            process.send_signal(sign)
+    # All are named before any is signalled, since the others may end with it.
+    pythons, sessions = ([p for p in family if p.name().startswith(name)] for name in ("python", "sshd"))
+    for session in sessions:
+        with suppress(psutil.NoSuchProcess):
+            session.send_signal(sign)
     return pythons
 
 
