@@ -49,8 +49,8 @@ class Detections:
         """Intersection over union of each pair. With a crowd, it is the share of the box that lies in it."""
         ours, theirs = self.corners[:, None], other.corners[None]
         with np.errstate(all="ignore"):
-            shared = _area(np.maximum(ours[..., :2], theirs[..., :2]), np.minimum(ours[..., 2:], theirs[..., 2:]))
-            own, others = (_area(box[..., :2], box[..., 2:]) for box in (ours, theirs))
+            shared = area(np.maximum(ours[..., :2], theirs[..., :2]), np.minimum(ours[..., 2:], theirs[..., 2:]))
+            own, others = (area(box[..., :2], box[..., 2:]) for box in (ours, theirs))
             ratio = np.nan_to_num(shared / np.where(other.crowd, own, own + others - shared))
         # A box without an area is still itself.
         return np.where((ours == theirs).all(-1), 1.0, ratio)
@@ -62,5 +62,7 @@ def corners_of(centred: np.ndarray) -> np.ndarray:
     return np.concatenate([centre - half, centre + half], -1)
 
 
-def _area(low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    return np.maximum(high - low, 0).prod(-1)
+def area(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Of the boxes between those two corners. One that is turned inside out has none."""
+    sides = np.maximum(high - low, 0)
+    return sides[..., 0] * sides[..., 1]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -56,3 +57,8 @@ def is_file(text: str) -> bool:
 def exists(text: str) -> bool:
     """As `is_file`, for a file or a folder."""
     return os.path.exists(text)  # noqa: PTH110
+
+
+def search_path() -> str:
+    """The PYTHONPATH with which a child process imports what this one does, from any working folder."""
+    return os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)

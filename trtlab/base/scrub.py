@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import getpass
-import os
 import re
 import shlex
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+from trtlab.base.files import exists
 
 _HOME = re.compile(r"(?i)(?:/home/|/Users/|[A-Z]:\\{1,2}Users\\{1,2})[^/\\\s'\"<]+")
 _DATA_URI = re.compile(r"(data:image/\w+;base64,[A-Za-z0-9+/=]+)")
@@ -66,7 +67,7 @@ def _words(settings: Mapping[Any, Any]) -> Iterator[str]:
         for item in value if isinstance(value, list | tuple) else [value]:
             if isinstance(item, Mapping):
                 yield from _words(item)
-            elif isinstance(item, str) and name in ("via", "trtexec") and not os.path.exists(item):  # noqa: PTH110
+            elif isinstance(item, str) and name in ("via", "trtexec") and not exists(item):
                 with contextlib.suppress(ValueError):
                     yield from (word for word in shlex.split(item.replace("\\", "\\\\")) if "--layer" not in word)
             elif isinstance(item, str) and not str(name).endswith(("shapes", "axes")):
@@ -86,6 +87,6 @@ def _scrubbed(text: str) -> str:
 
 
 def _shortened(found: re.Match[str]) -> str:
-    # Path would raise for a name that is too long. One folder alone, such as /model, may be there by chance.
-    is_here = os.path.exists(found[0] if found["folder"].count("/") == 1 else found["folder"])  # noqa: PTH110
+    # One folder alone, such as /model, may be there by chance.
+    is_here = exists(found[0] if found["folder"].count("/") == 1 else found["folder"])
     return f"…/{found['name']}" if found["root"] or is_here or _FILE_NAME.search(found["name"]) else found[0]

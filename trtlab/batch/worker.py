@@ -10,10 +10,10 @@ import sys
 from collections.abc import Callable
 from concurrent import futures
 from contextlib import suppress
-from pathlib import Path
 from typing import TypeVar
 
 from trtlab.base.background import in_background
+from trtlab.base.files import search_path
 from trtlab.base.watch import watching
 from trtlab.errors import Killed
 
@@ -26,14 +26,13 @@ def call_in_worker(function: Callable[[], T], environment: dict[str, str], quiet
     Raises CodeStopped if the user's code ended the process, and Killed if anything else did. Unless the worker is
     `quiet`, what it prints goes to standard error.
     """
-    search_path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
     with watching() as watch:
         worker = subprocess.Popen(
             [sys.executable, "-P", "-m", "trtlab.batch.serve"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL if quiet else None,
-            env={**os.environ, "PYTHONPATH": search_path, **environment, **watch.environment},
+            env={**os.environ, "PYTHONPATH": search_path(), **environment, **watch.environment},
         )
         try:
             value, error = _ask(worker, function)

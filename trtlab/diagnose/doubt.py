@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from trtlab.feed.dumped import dumped_inputs
-from trtlab.judge.chain import Run
+from trtlab.formats.loaded import Loaded
+from trtlab.judge.chain import Run, Trial
 from trtlab.judge.subject import Subject
 
 
@@ -12,8 +13,12 @@ def may_be_doubted(subject: Subject, run: Run) -> bool:
     if run.backend.kind != "observed":
         return False
     samples, trial = subject.samples, run.trial
-    names = trial.feeds.keys() - trial.outputs.keys()
-    is_dumped = dumped_inputs(subject.case.observed, names, trial.sample, len(samples), samples.files)
-    may_have_other_input = is_dumped or not samples.exact or samples.from_images
+    may_have_other_input = dumps_of(subject, trial) or not samples.exact or samples.from_images
     may_be_uncopied = not all(array.any() for array in trial.outputs.values())
     return bool(may_have_other_input or may_be_uncopied or (subject.calibration and subject.lack_of_reference))
+
+
+def dumps_of(subject: Subject, trial: Trial) -> dict[str, Loaded]:
+    """The inputs that the user dumped for that sample."""
+    names, samples = trial.feeds.keys() - trial.outputs.keys(), subject.samples
+    return dumped_inputs(subject.case.observed, names, trial.sample, len(samples), samples.files)

@@ -101,7 +101,7 @@ class Problem:
         dataset, run = self.subject.dataset, self.evidence.run
         if dataset.has_target:
             scores = self.evidence.chain.findings.scores
-            return not scores or scores.values.get(run.backend.id, -math.inf) < float(goal.partition("=")[2])
+            return not scores or scores.values.get(run.backend.id, -math.inf) < target.value_in(goal)
         if not (outputs := run.trial.outputs):
             return True
         expected = run.trial.band.expected

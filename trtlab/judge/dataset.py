@@ -46,7 +46,7 @@ def reaches(subject: Subject, run: Run, most: int | None = None) -> bool:
     if goal is None:
         return True
     if dataset.has_target:
-        return measure(subject, run, most).value >= float(goal.partition("=")[2])
+        return measure(subject, run, most).value >= target.value_in(goal)
     samples = map(subject.samples.__getitem__, range(len(subject.samples))[:most])
     return all(target.meets(goal, run(f), subject.band(f, subject.shipped).expected, dataset.reading) for f in samples)
 

@@ -16,6 +16,7 @@ from trtlab.errors import InputError
 from trtlab.judge import dataset
 from trtlab.judge.subject import Subject
 from trtlab.runners.cpu.reference import Compute, Hook, Interpreter
+from trtlab.tasks import target
 from trtlab.tasks.tally import Score
 
 # Work is counted in values computed, so that the same case always gives the same answer.
@@ -86,7 +87,7 @@ class Yardstick:
         best = (
             dataset.measure(self.subject, self.reference.run).value if self.subject.dataset.labelled else self._in_float
         )
-        return best - float(str(self.subject.case.target).partition("=")[2])
+        return best - target.value_in(str(self.subject.case.target))
 
     def _shown(self, value: float) -> str:
         return f"{100 * value:.1f}" if self.in_points else f"{value:.4g}"

@@ -38,6 +38,11 @@ def metric_in(case: Case) -> Function | None:
     return case.metric or name
 
 
+def value_in(target: str) -> float:
+    """The number that the target's measure has to reach."""
+    return float(target.partition("=")[2])
+
+
 def meets(target: str, outputs: Tensors, expected: Tensors, reading: Reading) -> bool:
     """Whether every output of one sample that has the target's measure reaches it."""
     measure, _, number = target.partition("=")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from trtlab.base.detections import area
 from trtlab.compare.decisions import IOU_NUDGE
 from trtlab.graph import walk
 
@@ -75,12 +76,7 @@ def overlapping(first: np.ndarray, second: np.ndarray, threshold: float, surely:
     inner, outer = (0, 1) if surely else (1, 0)
     a, b = first[:, None], second[None]
     lower, upper = np.maximum(a[..., inner, :2], b[..., inner, :2]), np.minimum(a[..., inner, 2:], b[..., inner, 2:])
-    shared = _area(lower, upper)
+    shared = area(lower, upper)
     # The union is never smaller than what is shared, whichever way the edges move.
-    union = sum(np.maximum(_area(box[..., outer, :2], box[..., outer, 2:]), shared) for box in (a, b)) - shared
+    union = sum(np.maximum(area(box[..., outer, :2], box[..., outer, 2:]), shared) for box in (a, b)) - shared
     return np.asarray(shared > union * threshold * (1 + IOU_NUDGE if surely else 1 - IOU_NUDGE))
-
-
-def _area(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
-    sides = np.maximum(upper - lower, 0)
-    return sides[..., 0] * sides[..., 1]

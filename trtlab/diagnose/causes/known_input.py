@@ -11,12 +11,12 @@ from trtlab.base.tensors import Tensors, cast, digest_of, finite, is_float
 from trtlab.compare import chance, replay
 from trtlab.compare.measure import deviation
 from trtlab.diagnose import rerun
+from trtlab.diagnose.doubt import dumps_of
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.diagnose.input_difference import difference_of
 from trtlab.diagnose.mistake import into_buffer
 from trtlab.errors import InputError
 from trtlab.feed import padded
-from trtlab.feed.dumped import dumped_inputs
 from trtlab.feed.functions import load_function
 from trtlab.feed.preprocess import SUSPECT, returned
 from trtlab.formats import prepared
@@ -41,13 +41,6 @@ class Known:
     is_right: bool = False
 
 
-def dumps_of(evidence: Evidence) -> dict[str, Loaded]:
-    """The sample's dumped inputs."""
-    subject, trial = evidence.subject, evidence.trial
-    names = trial.feeds.keys() - trial.outputs.keys()
-    return dumped_inputs(subject.case.observed, names, trial.sample, len(subject.samples), subject.samples.files)
-
-
 def is_right(evidence: Evidence, dumps: Mapping[str, Loaded]) -> bool:
     """Whether the dumps hold the right values, however they are stored."""
     feeds = evidence.trial.feeds
@@ -57,7 +50,7 @@ def is_right(evidence: Evidence, dumps: Mapping[str, Loaded]) -> bool:
 def examine(evidence: Evidence) -> Known:
     """Tests the user's guess and their dump. The dump's finding counts, unless the guess is proven."""
     guess = _suspected(evidence) if evidence.subject.case.suspect else Diagnosis()
-    if not (dumps := dumps_of(evidence)):
+    if not (dumps := dumps_of(evidence.subject, evidence.trial)):
         return Known(guess)
     dump, is_sound = _dumped(evidence, dumps), is_right(evidence, dumps)
     is_settled = guess.finding is not None and guess.finding.cause.proof == "reproduced"

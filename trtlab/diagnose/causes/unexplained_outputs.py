@@ -3,6 +3,7 @@
 import numpy as np
 
 from trtlab.diagnose.causes import known_input, stale_buffer
+from trtlab.diagnose.doubt import dumps_of
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.diagnose.origin import picture_axis
 from trtlab.formats import prepared
@@ -25,7 +26,7 @@ def explain(evidence: Evidence) -> Diagnosis:
         return rows
     has_picture = any(picture_axis(array) is not None for array in trial.feeds.values())
     slips = "layout, type, channel order, normalisation and resizing" if has_picture else "layout, type and scale"
-    input_is_right = known_input.is_right(evidence, known_input.dumps_of(evidence))
+    input_is_right = known_input.is_right(evidence, dumps_of(evidence.subject, trial))
     ruled_out = [
         f"the usual slips in the input's {slips}",
         "the usual misreadings of the output",

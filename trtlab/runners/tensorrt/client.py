@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from trtlab.base.background import in_background
-from trtlab.base.files import is_file
+from trtlab.base.files import is_file, search_path
 from trtlab.base.tensors import Tensors, cast, dtype_named
 from trtlab.result import EngineSummary
 from trtlab.runners.contract import BuildOptions, EngineFailure, Traits
@@ -277,8 +277,7 @@ def _words(via: str) -> list[str]:
 
 
 def _to_this_python() -> Connection:
-    search_path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
-    return Connection([sys.executable], {**os.environ, "PYTHONPATH": search_path, "PYTHONSTARTUP": ""})
+    return Connection([sys.executable], {**os.environ, "PYTHONPATH": search_path(), "PYTHONSTARTUP": ""})
 
 
 def _put(connection: Connection, path: Path, name: str) -> str:
