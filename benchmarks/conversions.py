@@ -23,11 +23,11 @@ from graph_generator import random_graph
 from onnx import helper, numpy_helper
 
 from trtlab.case import Case
-from trtlab.diagnose.causes.graph_rewrite import parting_of
-from trtlab.diagnose.changes import change_at
+from trtlab.check.conversion import judge_source
+from trtlab.check.deployed import subject_of
+from trtlab.diagnose.graph.changes import change_at
+from trtlab.diagnose.graph.graph_rewrite import divergence_of
 from trtlab.feed.deployment import Deployment
-from trtlab.judge.conversion import judge_source
-from trtlab.judge.deployed import subject_of
 
 # A planted change counts if it moves an output by this share.
 LEAST_EFFECT = 0.01
@@ -133,7 +133,7 @@ def effect(model, changed, feeds):
 
 
 def examined(source, deployed, feeds, folder):
-    """The link's judgement and, if that is an alarm, the parting and the change."""
+    """The link's judgement and, if that is an alarm, the divergence and the change."""
     onnx.save(source, folder / "source.onnx")
     onnx.save(deployed, folder / "deployed.onnx")
     case = Case.of({"model": folder / "source.onnx", "deployed": folder / "deployed.onnx", "inputs": feeds})
@@ -142,14 +142,14 @@ def examined(source, deployed, feeds, folder):
     judgement = judge_source(subject, first, subject.band(first, subject.native), own.run(subject.source.typed(first)))
     if judgement.inside:
         return judgement, None, None
-    parting, *sides = parting_of(subject, own.model, subject.graph, first)
-    return judgement, parting, change_at(parting, *sides)
+    divergence, *sides = divergence_of(subject, own.model, subject.graph, first)
+    return judgement, divergence, change_at(divergence, *sides)
 
 
-def holds(parting, model, tensor):
-    """Whether the source's nodes at the parting include the one that writes `tensor`."""
+def holds(divergence, model, tensor):
+    """Whether the source's nodes at the divergence include the one that writes `tensor`."""
     name = next(node.name for node in model.graph.node if tensor in node.output)
-    return any(node.name == name for node in parting.source)
+    return any(node.name == name for node in divergence.source)
 
 
 def main():
@@ -191,15 +191,15 @@ def trial(name, model, feeds, plant, folder, counts, verbose, seed):
     except Exception:  # nothing to plant in, or the converter refuses the graph
         return
     started = time.process_time()
-    judgement, parting, change = examined(model, deployed, feeds, folder)
-    located = bool(parting and tensor and holds(parting, model, tensor))
+    judgement, divergence, change = examined(model, deployed, feeds, folder)
+    located = bool(divergence and tensor and holds(divergence, model, tensor))
     if tensor is None:
-        counts.update(healthy=1, alarms=int(bool(parting)))
+        counts.update(healthy=1, alarms=int(bool(divergence)))
     else:
-        counts.update(planted=1, noticed=bool(parting), located=located)
-        if parting:
-            counts.update(nodes=len(parting.source), seconds=time.process_time() - started)
-    if parting and (verbose or not located):
+        counts.update(planted=1, noticed=bool(divergence), located=located)
+        if divergence:
+            counts.update(nodes=len(divergence.source), seconds=time.process_time() - started)
+    if divergence and (verbose or not located):
         print(f"{name}, seed {seed}, planted {tensor}, error {judgement.error:.2g}, located {located}: {change.words}")
 
 

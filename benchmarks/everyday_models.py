@@ -21,7 +21,7 @@ from torch import nn
 from torch.nn import functional
 
 from trtlab import Case, Investigation
-from trtlab.runners.tensorrt import TensorRT
+from trtlab.targets.tensorrt import TensorRT
 
 PRECISIONS = ("fp32", "fp16", "bf16")
 

@@ -21,7 +21,7 @@ import numpy as np
 import onnx
 
 from trtlab import Case, InputError, Investigation
-from trtlab.runners.tensorrt import TensorRT
+from trtlab.targets.tensorrt import TensorRT
 
 # Differing grossly: far beyond the suite's own tolerance and any rounding.
 RTOL, ATOL = 2e-2, 2e-3

@@ -23,7 +23,7 @@ import onnxruntime
 from graph_generator import random_graph
 
 from trtlab import Case, Investigation
-from trtlab.runners.tensorrt import TensorRT
+from trtlab.targets.tensorrt import TensorRT
 
 # Of an output's largest value: far beyond what TF32 does to these graphs.
 GROSS = 0.02

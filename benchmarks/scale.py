@@ -20,7 +20,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtlab.formats.onnx_model import write_model
-from trtlab.runners.tensorrt import TensorRT
+from trtlab.targets.tensorrt import TensorRT
 
 MEASURED = """
 import json, resource, time
@@ -116,11 +116,11 @@ def main():
     with closing(TensorRT()) as runner:
         live = runner.can_run
     for kind in sys.argv[1:] or CASES:
-        for label, recipe in CASES[kind].items():
+        for label, rewrite in CASES[kind].items():
             with tempfile.TemporaryDirectory() as name:
                 # In another process, since a child inherits this one's peak.
                 with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-                    pool.submit(prepare, Path(name), *recipe).result()
+                    pool.submit(prepare, Path(name), *rewrite).result()
                 plain, ours = measure(PLAIN, name), measure(TRTLAB.format(None if live else "observed"), name)
                 subprocess.run(
                     [sys.executable, "-m", "trtlab", "render", "out"], cwd=name, check=True, capture_output=True

@@ -22,7 +22,7 @@ import onnxruntime
 import timed_models
 
 from trtlab.formats.polygraphy import write_inputs
-from trtlab.runners.tensorrt import TensorRT
+from trtlab.targets.tensorrt import TensorRT
 
 TRTLAB = [sys.executable, "-m", "trtlab", "run", "model.onnx", "--input", "inputs.npz", "--out", "out"]
 POLYGRAPHY = [sys.executable, shutil.which("polygraphy")]

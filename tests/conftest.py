@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 from hypothesis import HealthCheck, settings
 
-from trtlab.runners.tensorrt import TensorRT
+from trtlab.targets.tensorrt import TensorRT
 
 os.environ |= {"TRTLAB_DEBUG": "1", "TRTLAB_CACHE": "off"}
 # A background job starts with Ctrl-C ignored, and would pass that on to the processes that the tests interrupt.

@@ -6,7 +6,7 @@ import pytest
 
 from trtlab import Case, InputError
 from trtlab.base.bundled import NOTEBOOKS
-from trtlab.runners.tensorrt.builder_log import messages
+from trtlab.targets.tensorrt.builder_log import messages
 
 MODEL = __file__ + ":build"
 

@@ -11,7 +11,7 @@ from trtlab.base.bundled import DATA
 from trtlab.base.progress import say
 from trtlab.batch.cases import Job, read_jobs
 from trtlab.errors import InputError
-from trtlab.runners.tensorrt import TensorRT
+from trtlab.targets.tensorrt import TensorRT
 
 
 def demo_job(name: str) -> Job:

@@ -14,8 +14,8 @@ from pathlib import Path
 from trtlab.base.files import is_file
 from trtlab.case import Case
 from trtlab.formats.trtexec_flags import read_command
-from trtlab.runners.tensorrt import TensorRT
-from trtlab.runners.tensorrt.agent import describe_gpu
+from trtlab.targets.tensorrt import TensorRT
+from trtlab.targets.tensorrt.agent import describe_gpu
 
 _LIBRARIES = ("tensorrt", "torch", "onnx", "numpy", "trtlab", "pycuda")
 

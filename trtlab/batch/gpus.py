@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from trtlab.runners.tensorrt.agent import describe_gpu
+from trtlab.targets.tensorrt.agent import describe_gpu
 
 _MOST_BY_DEFAULT = 4
 

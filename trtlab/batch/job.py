@@ -18,11 +18,11 @@ from trtlab.batch.worker import call_in_worker
 from trtlab.case import Case
 from trtlab.errors import InputError, Killed
 from trtlab.report.privacy import PUBLIC_SETTINGS, shareable
-from trtlab.runners.contract import EngineFailure
 from trtlab.storage import store
 from trtlab.storage.manifest import write_listed
 from trtlab.storage.plain_json import dumps, from_json
 from trtlab.storage.staging import STAMP, THUMBNAIL, claimed
+from trtlab.targets.runner import EngineFailure
 
 
 def waiting_row(job: Job) -> Row:

@@ -20,16 +20,16 @@ from trtlab.bench.layers import layers_of
 from trtlab.bench.results import Attempt, Listing, Node, Outputs, Reading, Tensor
 from trtlab.bench.rig import Rig
 from trtlab.case import Case
-from trtlab.compare.band import Judgement
+from trtlab.check.chain import Backend
+from trtlab.check.installations import builds_for
+from trtlab.check.subject import read_graph
 from trtlab.errors import InputError, NoReference
 from trtlab.graph import provenance, walk
 from trtlab.graph.prepare import prepare
-from trtlab.judge.chain import Backend
-from trtlab.judge.installations import builds_for
-from trtlab.judge.subject import read_graph
+from trtlab.numerics.band import Judgement
 from trtlab.result import Layer
-from trtlab.runners.contract import EngineFailure
-from trtlab.runners.tensorrt.idle import Idle
+from trtlab.targets.runner import EngineFailure
+from trtlab.targets.tensorrt.idle import Idle
 from trtlab.workflow.investigation import Investigation
 
 Graph = onnx.ModelProto | ir.Model | str | PathLike[str]

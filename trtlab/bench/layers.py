@@ -6,7 +6,7 @@ import re
 from contextlib import closing
 from dataclasses import replace
 
-from trtlab.judge.builds import Build
+from trtlab.check.builds import Build
 from trtlab.result import Layer
 
 _LINE = re.compile(r"(?m)^Name: (.*?), LayerType: (\w+), .*?Outputs: \[(.*)TacticName: ([^,]*),.*?Metadata: ?(.*)$")

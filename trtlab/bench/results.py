@@ -10,7 +10,7 @@ import numpy as np
 
 from trtlab.base.tensors import Tensors, finite, widen
 from trtlab.case import Case
-from trtlab.compare.band import Band, Judgement
+from trtlab.numerics.band import Band, Judgement
 from trtlab.report import sections
 from trtlab.report.html import NOT_IN_PAGE, Section, section
 from trtlab.report.view import views_of

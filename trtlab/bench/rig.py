@@ -15,20 +15,20 @@ from trtlab.base import parsers
 from trtlab.base.files import check_exists
 from trtlab.base.tensors import Tensors
 from trtlab.case import Case, parse_settings
-from trtlab.diagnose.probe import Prober
+from trtlab.check.backends import backends_of
+from trtlab.check.builds import Build
+from trtlab.check.chain import Backend, Trial, attempt
+from trtlab.check.installations import builds_for
+from trtlab.check.subject import Subject
+from trtlab.diagnose.search.probe import Prober
 from trtlab.errors import ExportError, InputError
 from trtlab.feed.deployment import Deployment
 from trtlab.feed.inputs import Samples
 from trtlab.graph import cut, walk
-from trtlab.judge.backends import backends_of
-from trtlab.judge.builds import Build
-from trtlab.judge.chain import Backend, Trial, attempt
-from trtlab.judge.installations import builds_for
-from trtlab.judge.subject import Subject
-from trtlab.runners.contract import Runner, traits_of
-from trtlab.runners.tensorrt.choose import runners_for
-from trtlab.runners.tensorrt.idle import Idle
-from trtlab.runners.tensorrt.recording import Recording
+from trtlab.targets.runner import Runner, traits_of
+from trtlab.targets.tensorrt.choose import runners_for
+from trtlab.targets.tensorrt.idle import Idle
+from trtlab.targets.tensorrt.recording import Recording
 
 # Settings that hold for any piece of a graph, those that hold for the whole, and those that choose the TensorRT.
 _BUILDER = ("precision", "calibration", "typing", "tf32", "workspace", "optimization_level", "timeout", "atol", "rtol")

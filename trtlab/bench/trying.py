@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from trtlab.bench.results import Attempt
 from trtlab.bench.rig import Rig
+from trtlab.check.examine import examine
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.fix.problem import Candidate, Problem
 from trtlab.fix.verify import Rejected, verify
-from trtlab.judge.examine import examine
 
 _NOTHING_TO_CURE = "A fresh engine of the graph as it was is right here too, so this does not show that the edit cures."
 

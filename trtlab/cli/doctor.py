@@ -6,8 +6,8 @@ import importlib.util
 from contextlib import closing
 
 from trtlab.base.environment import describe_environment, installed
-from trtlab.runners.tensorrt import TensorRT
-from trtlab.runners.tensorrt.agent import describe_machine
+from trtlab.targets.tensorrt import TensorRT
+from trtlab.targets.tensorrt.agent import describe_machine
 
 _ABILITIES = {
     "export PyTorch models": ("torch", "onnxscript"),
@@ -50,7 +50,7 @@ def _missing(modules: tuple[str, ...]) -> str | None:
 
 
 def _cuda_provider_gap() -> str | None:
-    from trtlab.runners.cpu.ort import import_onnxruntime
+    from trtlab.cpu.kernels import import_onnxruntime
 
     if "CUDAExecutionProvider" in import_onnxruntime().get_available_providers():
         return None

@@ -10,12 +10,12 @@ import onnx_ir as ir
 from trtlab.base.builder_flags import BuilderFlags
 from trtlab.base.numerics import Numerics
 from trtlab.base.tensors import Tensors
-from trtlab.compare.band import Band
+from trtlab.check.subject import converted
 from trtlab.graph.prepare import prepare
-from trtlab.judge.subject import converted
-from trtlab.runners.contract import BuildOptions, EngineFailure, Runner, traits_of
-from trtlab.runners.profile import ranges_of
-from trtlab.runners.tensorrt import TensorRT
+from trtlab.numerics.band import Band
+from trtlab.targets.profile import ranges_of
+from trtlab.targets.runner import BuildOptions, EngineFailure, Runner, traits_of
+from trtlab.targets.tensorrt import TensorRT
 
 _WEIGHTS = ", ".join(f"{weight:.4f}" for weight in np.random.default_rng(1).standard_normal(4 * 8 * 3 * 3))
 _CONV = (

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 import onnx_ir as ir
 
 from trtlab.base.tensors import Tensors
-from trtlab.diagnose.probe import Prober
-from trtlab.diagnose.search import Fault, OnFault
+from trtlab.check.builds import Build
+from trtlab.check.chain import Chain, Run, Trial
+from trtlab.check.subject import Subject
+from trtlab.diagnose.search.narrowing import Fault, OnFault
+from trtlab.diagnose.search.probe import Prober
 from trtlab.graph import provenance, walk
-from trtlab.judge.builds import Build
-from trtlab.judge.chain import Chain, Run, Trial
-from trtlab.judge.subject import Subject
 from trtlab.result import Culprit, Finding, NodeError
-from trtlab.runners.contract import Engine, EngineFailure
+from trtlab.targets.runner import Engine, EngineFailure
 
 if TYPE_CHECKING:
     from trtlab.export.intermediates import Call

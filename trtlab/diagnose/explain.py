@@ -5,30 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from trtlab.diagnose.causes import (
-    bad_calibration,
-    baked_trace,
-    caller,
-    engine_nodes,
-    exporter_lowering,
-    exporter_optimizer,
-    graph_rewrite,
-    int8_layers,
+from trtlab.diagnose.caller import calling_code, stale_buffer, unexplained_outputs, unwritten_output
+from trtlab.diagnose.engine import (
+    inherited,
+    inner_tensors,
     kernel_choice,
-    kit_nodes,
-    number_range,
-    ort_optimizer,
-    pytorch_itself,
-    recorded_operator,
-    same_as_engine,
-    stale_buffer,
+    nodes,
+    operator_variant,
     stale_engine,
-    train_mode,
     training_graph,
-    unexplained_outputs,
-    unwritten_output,
 )
 from trtlab.diagnose.evidence import Diagnosis, Evidence
+from trtlab.diagnose.export import exporter_lowering, exporter_optimizer, pytorch_itself, train_mode
+from trtlab.diagnose.graph import baked_trace, graph_rewrite, ort_optimizer
+from trtlab.diagnose.precision import bad_calibration, int8_layers, overflow
 from trtlab.result import BackendKind, Cause, Finding
 
 # Each cause with the kinds of backend that it can explain. A cheap, narrow test comes before a search.
@@ -40,19 +30,19 @@ CAUSES: tuple[tuple[Callable[[Evidence], Diagnosis], tuple[BackendKind, ...]], .
     (exporter_optimizer.explain, ("torch",)),
     (exporter_lowering.explain, ("torch",)),
     (ort_optimizer.explain, ("ort",)),
-    (same_as_engine.explain, ("engine-file", "observed")),
+    (inherited.explain, ("engine-file", "observed")),
     (training_graph.explain, ("tensorrt",)),
-    (number_range.explain, ("tensorrt", "engine-file", "observed")),
+    (overflow.explain, ("tensorrt", "engine-file", "observed")),
     (bad_calibration.explain, ("tensorrt", "engine-file", "observed")),
     (int8_layers.explain, ("tensorrt", "engine-file", "observed")),
-    (kit_nodes.explain, ("tensorrt", "strict")),
-    (engine_nodes.explain, ("tensorrt", "strict")),
+    (inner_tensors.explain, ("tensorrt", "strict")),
+    (nodes.explain, ("tensorrt", "strict")),
     (kernel_choice.explain, ("tensorrt", "strict")),
     (stale_buffer.explain, ("observed",)),
-    (caller.explain, ("observed",)),
+    (calling_code.explain, ("observed",)),
     (bad_calibration.guess, ("engine-file", "observed")),
     (stale_engine.explain, ("engine-file",)),
-    (recorded_operator.explain, ("engine-file", "observed")),
+    (operator_variant.explain, ("engine-file", "observed")),
     # After the operators' variants, since an overflow or a wrong padding also gives zeros.
     (unwritten_output.explain, ("observed",)),
     (unexplained_outputs.explain, ("observed",)),

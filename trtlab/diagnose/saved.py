@@ -11,18 +11,18 @@ import numpy as np
 
 from trtlab.base.progress import say
 from trtlab.base.tensors import Tensors, is_float, to_numpy
-from trtlab.compare import replay
-from trtlab.compare.band import Band
+from trtlab.check.builds import Build
+from trtlab.check.engine_file import engine_file_backend
+from trtlab.check.subject import Subject
 from trtlab.feed.observed import fit_outputs
 from trtlab.feed.records import Entry
 from trtlab.feed.synthetic import relatives
 from trtlab.formats.loaded import Loaded
-from trtlab.judge.builds import Build
-from trtlab.judge.engine_file import engine_file_backend
-from trtlab.judge.subject import Subject
+from trtlab.numerics import replay
+from trtlab.numerics.band import Band
 from trtlab.result import Cause, SavedStudy, Series
-from trtlab.runners.contract import Engine, EngineFailure
-from trtlab.runners.tensorrt.kernels import differences
+from trtlab.targets.runner import Engine, EngineFailure
+from trtlab.targets.tensorrt.kernels import differences
 
 Infer = Callable[[Tensors], Any]
 _Run = Callable[[Tensors, Band], Tensors]

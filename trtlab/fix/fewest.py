@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from trtlab.diagnose.minimize import minimize, shortest_prefix
+from trtlab.check.quantization import Quantization
+from trtlab.diagnose.search.minimize import minimize, shortest_prefix
 from trtlab.fix.problem import Problem
-from trtlab.judge.quantization import Quantization
 
 # A longer list would take too many emulated runs to thin out.
 _MOST_THINNED = 12

@@ -11,14 +11,14 @@ from typing import Any
 import onnx_ir as ir
 
 from trtlab.base.tensors import Tensors
+from trtlab.check.builds import Build
+from trtlab.check.quantization import Quantization
+from trtlab.check.subject import Subject
 from trtlab.diagnose.evidence import Diagnosis, Evidence
-from trtlab.diagnose.probe import BudgetSpent
-from trtlab.judge.builds import Build
-from trtlab.judge.quantization import Quantization
-from trtlab.judge.subject import Subject
+from trtlab.diagnose.search.probe import BudgetSpent
 from trtlab.result import Stage
-from trtlab.runners.contract import BuildOptions, Engine
-from trtlab.tasks import target
+from trtlab.targets.runner import BuildOptions, Engine
+from trtlab.tasks import goals
 
 FIXED_MODEL, FIXED_CACHE = "fixed.onnx", "fixed.cache"
 
@@ -101,11 +101,11 @@ class Problem:
         dataset, run = self.subject.dataset, self.evidence.run
         if dataset.has_target:
             scores = self.evidence.chain.findings.scores
-            return not scores or scores.values.get(run.backend.id, -math.inf) < target.value_in(goal)
+            return not scores or scores.values.get(run.backend.id, -math.inf) < goals.value_in(goal)
         if not (outputs := run.trial.outputs):
             return True
         expected = run.trial.band.expected
-        return bool(expected.keys() - outputs.keys()) or not target.meets(goal, outputs, expected, dataset.reading)
+        return bool(expected.keys() - outputs.keys()) or not goals.meets(goal, outputs, expected, dataset.reading)
 
     @property
     def goal(self) -> str | None:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
+from trtlab.check.quantization import ByPairs, ByScales, Quantization
+from trtlab.check.verdict import Ruling
 from trtlab.diagnose.evidence import Diagnosis, Evidence
-from trtlab.fix.cure import Cure, cure
 from trtlab.fix.problem import Problem
+from trtlab.fix.search import Cure, cure
 from trtlab.graph.hazards import hazards_in
-from trtlab.judge.quantization import ByPairs, ByScales, Quantization
-from trtlab.judge.verdict import Ruling
 from trtlab.result import Fix
 
 _NO_REFERENCE = (

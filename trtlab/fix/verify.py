@@ -10,17 +10,17 @@ import onnx_ir as ir
 
 from trtlab.base.numerics import ON_CPU
 from trtlab.base.tensors import Tensors, digest_of
-from trtlab.compare.band import Band
-from trtlab.compare.emulation import GraphEmulation, GraphFacts
+from trtlab.check import dataset
+from trtlab.check.subject import converted
+from trtlab.cpu.interpreter import Interpreter
 from trtlab.errors import InputError, NoReference
 from trtlab.feed.synthetic import relatives
 from trtlab.fix.problem import Candidate, Problem
-from trtlab.judge import dataset
-from trtlab.judge.subject import converted
-from trtlab.runners.contract import BuildOptions, Engine, EngineFailure
-from trtlab.runners.cpu.ort import Session
-from trtlab.runners.cpu.reference import Interpreter
-from trtlab.tasks import target
+from trtlab.numerics.band import Band
+from trtlab.numerics.emulation import GraphEmulation, GraphFacts
+from trtlab.targets.ort import Session
+from trtlab.targets.runner import BuildOptions, Engine, EngineFailure
+from trtlab.tasks import goals
 
 _UNSEEN, _UNSEEN_SEED = 3, 7
 # Further builds that have to be right, where the builder's choice of kernels decides whether the fault shows.
@@ -75,7 +75,7 @@ def _check(problem: Problem, candidate: Candidate, inputs: _Inputs) -> Verificat
         on_cpu = _check_export(problem, graph, inputs)
         reference, graph = graph, converted(graph, options.numerics)
     elif candidate.emulation and problem.quantization:
-        check = f"Emulated on the CPU, {problem.quantization.yardstick.told(candidate.emulation)}."
+        check = f"Emulated on the CPU, {problem.quantization.evaluator.told(candidate.emulation)}."
         on_cpu = Verification([check], candidate.emulation(problem.feeds), "fixed, emulated on the CPU")
     elif candidate.graph and not candidate.reference:
         on_cpu = _check_equal(problem, graph, inputs)
@@ -201,19 +201,19 @@ def _describe_int8(problem: Problem, engine: Engine) -> list[str]:
         return []
     formats = [layer.precision for layer in engine.summary.layers if layer.precision]
     kept = [f"{formats.count('INT8')} of its {len(formats)} layers write INT8."] if formats else []
-    return [f"In the rebuilt engine, {problem.quantization.yardstick.told(engine.run)}.", *kept]
+    return [f"In the rebuilt engine, {problem.quantization.evaluator.told(engine.run)}.", *kept]
 
 
 def holds(problem: Problem, facts: GraphFacts, run: dataset.Run, inputs: Iterable[Tensors]) -> bool:
     """Whether a changed model meets the user's target or, with none, is inside its band on all of `inputs`."""
     subject, goal = problem.subject, problem.goal
     if goal and subject.dataset.has_target:
-        return dataset.reaches(problem.quantization.yardstick.subject if problem.quantization else subject, run)
+        return dataset.reaches(problem.quantization.evaluator.subject if problem.quantization else subject, run)
 
     def is_right(feeds: Tensors) -> bool:
         outputs, band = run(feeds), subject.band_of(facts, feeds, problem.build.numerics)
         if goal:
-            return target.meets(goal, outputs, band.expected, subject.dataset.reading)
+            return goals.meets(goal, outputs, band.expected, subject.dataset.reading)
         return band.judge(outputs).inside
 
     return all(map(is_right, inputs))

@@ -42,7 +42,7 @@ def cut(
     weights = dict.fromkeys(value for node in nodes for value in walk.reads(node) if value.is_initializer())
     graph = ir.GraphView(entering, outputs, nodes=nodes, initializers=list(weights), name="cut").clone()
     graph.opset_imports.update(model.opset_imports)
-    for node in walk.all_nodes(graph):
+    for node in graph.all_nodes():
         for value in node.outputs:
             value.shape = None
     feeds: Tensors = {}

@@ -101,13 +101,13 @@ class NodeEdit:
 
 
 # Returns the values that replace the node's outputs, or None where it does not apply.
-Rewrite = Callable[[NodeEdit], Sequence[ir.Value] | None]
+Rule = Callable[[NodeEdit], Sequence[ir.Value] | None]
 
 
-def rewrite(
+def replace_nodes(
     model: ir.Model,
     names: Collection[str],
-    rule: Rewrite,
+    rule: Rule,
     shapes: dict[str, tuple[int, ...]] | None = None,
     infer: bool = True,
 ) -> ir.Model | None:

@@ -133,7 +133,7 @@ def hazards_in(model: ir.Model) -> list[Hazard]:
     """The first node of each pattern."""
     found = []
     for fault in KNOWN_FAULTS:
-        if nodes := [node for node in walk.all_nodes(model.graph) if node.op_type in fault.ops and fault.applies(node)]:
+        if nodes := [node for node in model.graph.all_nodes() if node.op_type in fault.ops and fault.applies(node)]:
             count = f" The graph has {len(nodes)} such nodes." if len(nodes) > 1 else ""
             summary = f"In {fault.seen_in}, {nodes[0].op_type} {fault.words}.{count}"
             found.append(Hazard(walk.name_of(nodes[0]), nodes[0].op_type, summary))

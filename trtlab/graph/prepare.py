@@ -34,7 +34,7 @@ def prepare(model: ir.Model) -> ir.Model:
 def _name_nodes(model: ir.Model) -> None:
     """Not by onnx-ir's NameFixPass, which also names the optional outputs that a node leaves out."""
     taken: set[str] = set()
-    for index, node in enumerate(walk.all_nodes(model.graph)):
+    for index, node in enumerate(model.graph.all_nodes()):
         name = node.name or f"{node.op_type}_{index}"
         while name in taken:
             name += f"_{index}"
@@ -46,7 +46,7 @@ def infer_types(model: ir.Model) -> ir.Model:
     """In place, as far as they can be known."""
     passes.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(model)
     # Inference stops at an operator that has no rule for it, such as GroupNormalization.
-    for node in walk.all_nodes(model.graph):
+    for node in model.graph.all_nodes():
         for position, value in enumerate(node.outputs):
             if value.name and value.dtype is None and (dtype := _result_type(node, position, walk.opset(model))):
                 value.type = ir.TensorType(dtype)

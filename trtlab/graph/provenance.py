@@ -10,8 +10,6 @@ from typing import Any
 
 import onnx_ir as ir
 
-from trtlab.graph import walk
-
 _FRAME = re.compile(r'File "([^"]+)", line (\d+), in \S+\n(?!\s*File )\s*(.*)')
 _NOT_THE_USERS = re.compile(r"[\\/](torch|trtlab[\\/]export)[\\/]")
 _MODULE, _SOURCE = "trtlab.module", "trtlab.source"
@@ -57,7 +55,7 @@ def restore(model: ir.Model, calls: Iterable[Any]) -> None:
 
 def condense(model: ir.Model, wrapper: str) -> None:
     """In place: keeps module and source line, less the `wrapper` module's name, and drops the exporter's paths."""
-    for node in walk.all_nodes(model.graph):
+    for node in model.graph.all_nodes():
         path = (module_of(node) or "").split(".")
         kept = {_MODULE: ".".join(path[path[0] == wrapper :]), _SOURCE: source_of(node) or ""}
         node.metadata_props.clear()

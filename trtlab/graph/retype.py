@@ -24,7 +24,7 @@ _SENTINEL = 1e9
 
 def precision_of(model: ir.Model) -> str:
     """The narrowest format that the graph holds a tensor in."""
-    types = {value.dtype for node in walk.all_nodes(model.graph) for value in [*node.outputs, *walk.reads(node)]}
+    types = {value.dtype for node in model.graph.all_nodes() for value in [*node.outputs, *walk.reads(node)]}
     return next((name for name in ("bf16", "fp16") if PRECISIONS[name] in types), "fp32")
 
 

@@ -32,14 +32,6 @@ def _may_have_bodies(node: ir.Node) -> bool:
     return node.op_type in _WITH_BODIES or bool(node.domain)
 
 
-def all_nodes(graph: ir.Graph) -> Iterator[ir.Node]:
-    """With those inside bodies. Several times as fast as onnx-ir's, which looks at every attribute."""
-    for node in graph:
-        yield node
-        for body in subgraphs(node):
-            yield from all_nodes(body)
-
-
 def captured(node: ir.Node) -> list[ir.Value]:
     """What the bodies of an If, Loop or Scan read from the graph around them."""
     found: dict[ir.Value, None] = {}

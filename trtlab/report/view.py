@@ -10,8 +10,8 @@ from PIL import Image
 
 from trtlab.base.detections import Detections
 from trtlab.base.tensors import Tensors
-from trtlab.compare.measure import deviation
 from trtlab.feed.labels.placement import frame_of
+from trtlab.numerics.measure import deviation
 from trtlab.report import pictures
 from trtlab.result import LEVELS, BoxChange, Result
 from trtlab.tasks.boxes import Boxes, padded

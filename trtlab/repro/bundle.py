@@ -18,20 +18,20 @@ import numpy as np
 from trtlab.base.files import is_file
 from trtlab.base.scrub import folders_in, scrub
 from trtlab.base.tensors import cast, dtype_named, finite
-from trtlab.compare.measure import deviation
 from trtlab.diagnose.evidence import Evidence
-from trtlab.diagnose.probe import Outcome, Piece, Prober
-from trtlab.diagnose.search import Fault
+from trtlab.diagnose.search.narrowing import Fault
+from trtlab.diagnose.search.probe import Outcome, Piece, Prober
 from trtlab.formats import polygraphy
 from trtlab.formats.onnx_model import write_model
+from trtlab.numerics.measure import deviation
 from trtlab.repro import lowering
 from trtlab.repro.commands import CACHE, Commands
 from trtlab.repro.plugins import copy_plugin
 from trtlab.repro.smallest import smallest
 from trtlab.result import EngineSummary, Reproducer
-from trtlab.runners.contract import EngineFailure
-from trtlab.runners.tensorrt import TensorRT, agent
-from trtlab.runners.tensorrt.client import agent_options, as_bits
+from trtlab.targets.runner import EngineFailure
+from trtlab.targets.tensorrt import TensorRT, agent
+from trtlab.targets.tensorrt.client import agent_options, as_bits
 
 if TYPE_CHECKING:
     from trtlab.export.intermediates import Call

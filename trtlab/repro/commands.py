@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from trtlab.diagnose.probe import Piece
+from trtlab.diagnose.search.probe import Piece
 from trtlab.feed.deployment import type_name
 from trtlab.graph import walk
-from trtlab.runners.contract import Ranges, Traits
+from trtlab.targets.runner import Ranges, Traits
 
 CACHE = "calibration.cache"
 _ENDS = ("min", "opt", "max")

@@ -11,10 +11,10 @@ from onnx_ir.passes.common import LiftConstantsToInitializersPass
 
 from trtlab.base.builder_flags import BuilderFlags
 from trtlab.base.tensors import cast, finite, is_float
-from trtlab.diagnose.probe import Piece
+from trtlab.diagnose.search.probe import Piece
 from trtlab.formats.calibration_cache import ENTROPY, Cache, parse_cache
 from trtlab.graph import walk
-from trtlab.runners.tensorrt import agent
+from trtlab.targets.tensorrt import agent
 
 # Their float operands say what the operator does, and are not learned.
 _CONFIGURED = {"Resize", "Upsample", "Pow", "Clip", "Range", "Pad", "NonMaxSuppression", "OneHot", "Dropout"}

@@ -15,8 +15,8 @@ from trtlab.base.background import in_background
 from trtlab.base.files import replacing, write_text
 from trtlab.base.progress import say
 from trtlab.diagnose.evidence import Diagnosis, Evidence
-from trtlab.diagnose.probe import Prober
-from trtlab.diagnose.search import Fault
+from trtlab.diagnose.search.narrowing import Fault
+from trtlab.diagnose.search.probe import Prober
 from trtlab.repro import bundle
 from trtlab.result import Note, Reproducer
 

@@ -19,18 +19,18 @@ from trtlab.base.numerics import Numerics, Typing
 from trtlab.base.progress import say
 from trtlab.base.tensors import digest_of
 from trtlab.case import Case
-from trtlab.diagnose.local_error import exposable, segments
+from trtlab.check.subject import Subject
+from trtlab.cpu.trace import Trace
+from trtlab.diagnose.search.local_error import exposable, segments
 from trtlab.errors import ExportError, InputError
 from trtlab.feed.deployment import KIT_SETTINGS, Deployment
 from trtlab.formats.kit_result import Origin
 from trtlab.formats.onnx_model import write_model
 from trtlab.graph import walk
-from trtlab.judge.subject import Subject
 from trtlab.repro.plugins import copy_plugin
-from trtlab.runners.cpu.trace import Trace
-from trtlab.runners.tensorrt import agent
-from trtlab.runners.tensorrt.client import agent_options, as_bits
-from trtlab.runners.tensorrt.recording import model_digest
+from trtlab.targets.tensorrt import agent
+from trtlab.targets.tensorrt.client import agent_options, as_bits
+from trtlab.targets.tensorrt.recording import model_digest
 
 # The device's release is not known yet. Every parser from 8.2 on reads the usual operators of this opset.
 _OPSET = 16

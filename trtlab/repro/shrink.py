@@ -8,10 +8,10 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from trtlab.base.tensors import Shapes, is_float
-from trtlab.diagnose.probe import Piece
+from trtlab.diagnose.search.probe import Piece
 from trtlab.feed.synthetic import resized
 from trtlab.graph import walk
-from trtlab.runners.profile import ranges_of
+from trtlab.targets.profile import ranges_of
 
 
 def shrink(piece: Piece, still_fails: Callable[[Piece], bool]) -> Piece:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from contextlib import suppress
 
-from trtlab.diagnose.probe import BudgetSpent, Outcome, Piece, Prober
+from trtlab.diagnose.search.probe import BudgetSpent, Outcome, Piece, Prober
 from trtlab.errors import InputError, NoReference
 from trtlab.repro import disguise
 from trtlab.repro.shrink import shrink

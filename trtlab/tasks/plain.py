@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from trtlab.base.tensors import cast, finite, is_float
-from trtlab.compare.measure import deviation
+from trtlab.numerics.measure import deviation
 from trtlab.result import Effect
 from trtlab.tasks.task import OneOutputTask
 

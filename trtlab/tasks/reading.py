@@ -16,7 +16,7 @@ from trtlab.formats.class_names import class_names
 from trtlab.result import Result
 
 if TYPE_CHECKING:
-    from trtlab.compare.emulation import Facts
+    from trtlab.numerics.emulation import Facts
 
 # Begins the names of what the user's function makes of the outputs.
 PROCESSED = "postprocess:"

@@ -20,13 +20,13 @@ from trtlab.feed.picture import advised
 from trtlab.formats.prepared import is_worth_preparing, write_prepared
 from trtlab.report.ticket import ticket_of
 from trtlab.result import Result, SavedStudy
-from trtlab.runners.contract import Runner, traits_of
-from trtlab.runners.tensorrt.agent import load_driver
-from trtlab.runners.tensorrt.choose import runners_for
-from trtlab.runners.tensorrt.idle import Idle
 from trtlab.storage import store
 from trtlab.storage.lock import locked
 from trtlab.storage.staging import Staging, claim
+from trtlab.targets.runner import Runner, traits_of
+from trtlab.targets.tensorrt.agent import load_driver
+from trtlab.targets.tensorrt.choose import runners_for
+from trtlab.targets.tensorrt.idle import Idle
 
 if TYPE_CHECKING:
     from trtlab.diagnose.saved import Infer
@@ -104,7 +104,7 @@ class Investigation:
         for runner in self._runners:
             runner.warm_up()
         say("reading the model" if self.case.is_onnx else "exporting the model")
-        from trtlab.judge.subject import Subject
+        from trtlab.check.subject import Subject
         from trtlab.workflow import record
         from trtlab.workflow.steps import Steps
 

@@ -8,23 +8,23 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from trtlab.base.environment import describe_environment
+from trtlab.check.builds import Build
+from trtlab.check.chain import Chain
+from trtlab.check.shapes import Sweep
+from trtlab.check.subject import Subject
+from trtlab.check.verdict import Ruling
 from trtlab.diagnose.evidence import Diagnosis
 from trtlab.graph.hazards import hazards_in
-from trtlab.judge.builds import Build
-from trtlab.judge.chain import Chain
-from trtlab.judge.shapes import Sweep
-from trtlab.judge.subject import Subject
-from trtlab.judge.verdict import Ruling
 from trtlab.report.origin import origin_of
 from trtlab.report.ticket import ticket_text
 from trtlab.result import Cause, EngineSummary, Installation, Link, Note, QuantizationLoss, Reproducer, Result
-from trtlab.runners.contract import EngineFailure
-from trtlab.runners.tensorrt import builder_log
-from trtlab.runners.tensorrt.agent import describe_machine
-from trtlab.runners.tensorrt.idle import Idle
+from trtlab.targets.runner import EngineFailure
+from trtlab.targets.tensorrt import builder_log
+from trtlab.targets.tensorrt.agent import describe_machine
+from trtlab.targets.tensorrt.idle import Idle
 
 if TYPE_CHECKING:
-    from trtlab.fix.cure import Cure
+    from trtlab.fix.search import Cure
 
 
 def model(result: Result, subject: Subject) -> None:

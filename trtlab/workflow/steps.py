@@ -9,24 +9,24 @@ from pathlib import Path
 from trtlab.base.background import beside
 from trtlab.base.progress import say
 from trtlab.base.scrub import folders_in, scrub
-from trtlab.diagnose.doubt import may_be_doubted
+from trtlab.check import shapes, verdict
+from trtlab.check.builds import Build
+from trtlab.check.chain import Chain, Run
+from trtlab.check.conversion import with_conversion
+from trtlab.check.examine import examine
+from trtlab.check.installations import builds_for, departures
+from trtlab.check.quantization import Quantization, quantization_of
+from trtlab.check.subject import Subject
+from trtlab.diagnose.caller.doubt import may_be_doubted
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.formats.onnx_model import write_model
-from trtlab.judge import shapes, verdict
-from trtlab.judge.builds import Build
-from trtlab.judge.chain import Chain, Run
-from trtlab.judge.conversion import with_conversion
-from trtlab.judge.examine import examine
-from trtlab.judge.installations import builds_for, departures
-from trtlab.judge.quantization import Quantization, quantization_of
-from trtlab.judge.subject import Subject
 from trtlab.report.console import headline
 from trtlab.repro.handover import Handover, pack
 from trtlab.result import Finding, Note, Reproducer, Result
-from trtlab.runners.contract import Runner
-from trtlab.runners.tensorrt.idle import Idle
+from trtlab.targets.runner import Runner
+from trtlab.targets.tensorrt.idle import Idle
 from trtlab.workflow import record
-from trtlab.workflow.sequel import Sequel
+from trtlab.workflow.time_budget import TimeBudget
 
 
 class Steps:
@@ -46,7 +46,9 @@ class Steps:
         self._builds: list[Build] = []
         self._diagnosis, self._keep = Diagnosis(), keep
         self._narrowest: Finding | None = None
-        self._sequel = Sequel(subject.case.time_limit, lambda note: record.notes(result, [note]), self.stop_workers)
+        self._time_budget = TimeBudget(
+            subject.case.time_limit, lambda note: record.notes(result, [note]), self.stop_workers
+        )
         if subject.torch and not subject.source:
             write_model(subject.graph, folder / "exported.onnx")
         record.model(result, subject)
@@ -134,7 +136,7 @@ class Steps:
         self._ruling = self._ruling_after(found) if found else self._ruling_so_far()
         self._keep(record.unfinished(self._result, self._ruling))
         further = [(run, self._explained(self._evidence(run)) or Diagnosis()) for run in later]
-        handed = self._sequel.attempt("reproducer", lambda: handover.finish(found)) if found else None
+        handed = self._time_budget.attempt("reproducer", lambda: handover.finish(found)) if found else None
         record.ruling(self._result, self._ruling)
         for run, diagnosis in [(first, self._diagnosis), *further]:
             record.diagnosis(self._result, run.trial.sample, diagnosis, run is first)
@@ -151,7 +153,7 @@ class Steps:
         self._keep(record.unfinished(self._result, self._ruling))
         what, evidence = "search for a fix", self._evidence([*self._chain.broken, *self._chain.of_kind("tensorrt")][0])
         known = evidence, self._diagnosis, self._ruling, self._folder, self._quantization
-        found = self._sequel.attempt(what, lambda: treat(*known))
+        found = self._time_budget.attempt(what, lambda: treat(*known))
         if found is None:
             for unverified in self._folder.glob("fixed.*"):
                 unverified.unlink()
@@ -165,7 +167,7 @@ class Steps:
             record.reproducer(self._result, reproducer)
             pack(self._folder, reproducer.ticket, self._result.folder)
 
-        self._sequel.attempt("packing of the reproducer", work, is_timed=False)
+        self._time_budget.attempt("packing of the reproducer", work, is_timed=False)
 
     def _record_engines(self, builds: Sequence[Build]) -> None:
         if log := "".join(build.outcome.log for build in builds):
@@ -194,7 +196,9 @@ class Steps:
     def _weigh_quantization(self, quantization: Quantization) -> None:
         engines = [run.trial for run in self._chain.of_kind("tensorrt", "engine-file", "observed") if run.trial.outputs]
         feeds, outputs = (engines[-1].feeds, engines[-1].outputs) if engines else (self.subject.samples.first, {})
-        if loss := self._sequel.attempt("ranking of the quantised layers", lambda: quantization.loss(feeds, outputs)):
+        if loss := self._time_budget.attempt(
+            "ranking of the quantised layers", lambda: quantization.loss(feeds, outputs)
+        ):
             record.quantization(self._result, loss)
 
     def _evidence(self, run: Run, handover: Handover | None = None) -> Evidence:
@@ -210,7 +214,7 @@ class Steps:
         from trtlab.diagnose.explain import explain
 
         say(f"diagnosing {evidence.run.backend.label}")
-        found = self._sequel.attempt("diagnosis", lambda: explain(evidence))
+        found = self._time_budget.attempt("diagnosis", lambda: explain(evidence))
         return None if evidence.run.backend.build and self._is_cut_off(evidence.build, "diagnosis") else found
 
     def _is_cut_off(self, build: Build, what: str) -> bool:

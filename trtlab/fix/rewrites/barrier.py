@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
-from trtlab.fix.recipe import Recipe, node_recipe
+from trtlab.fix.rewrites.rewrite import Rewrite, node_rewrite
 from trtlab.graph import walk
 from trtlab.graph.edit import NodeEdit
 
@@ -43,7 +43,7 @@ def _shaped_like(edit: NodeEdit, result: ir.Value, value: ir.Value) -> ir.Value:
     return edit.op("Reshape", result, edit.op("Shape", value) if shape is None or None in shape else edit.ints(shape))
 
 
-def _recipe(barrier: Barrier, words: str, pytorch: str | None = None) -> Recipe:
+def _rewrite(barrier: Barrier, words: str, pytorch: str | None = None) -> Rewrite:
     def rule(edit: NodeEdit) -> list[ir.Value] | None:
         node, dtype = edit.node, edit.node.outputs[0].dtype
         if dtype is None or not dtype.is_floating_point() or any(walk.subgraphs(node)) or node.op_type == "Constant":
@@ -53,17 +53,17 @@ def _recipe(barrier: Barrier, words: str, pytorch: str | None = None) -> Recipe:
         first, *others = edit.again()
         return [barrier(edit, first), *others]
 
-    return node_recipe(f"Put a barrier after {{op}}, so that it is not fused: {words}.", rule, pytorch=pytorch)
+    return node_rewrite(f"Put a barrier after {{op}}, so that it is not fused: {words}.", rule, pytorch=pytorch)
 
 
 # The cheapest first.
-RECIPES = [
-    _recipe(maximum, "a Max with -inf"),
-    _recipe(
+REWRITES = [
+    _rewrite(maximum, "a Max with -inf"),
+    _rewrite(
         pooled,
         "a MaxPool that changes no value",
         "y = F.max_pool2d(x.reshape(1, 1, -1, 1), (1, 2), 1, (0, 1))[..., 0].reshape(x.shape)",
     ),
-    _recipe(scattered, "a scatter of one value onto itself"),
-    _recipe(ranked, "a TopK of rows that hold one value", "y = x.reshape(-1, 1).topk(1).values.reshape(x.shape)"),
+    _rewrite(scattered, "a scatter of one value onto itself"),
+    _rewrite(ranked, "a TopK of rows that hold one value", "y = x.reshape(-1, 1).topk(1).values.reshape(x.shape)"),
 ]

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from trtlab.fix.recipe import node_recipe
+from trtlab.fix.rewrites.rewrite import node_rewrite
 from trtlab.graph import walk
 from trtlab.graph.edit import NodeEdit
 
@@ -25,4 +25,4 @@ def time_first(edit: NodeEdit) -> list[ir.Value] | None:
     ]
 
 
-RECIPES = [node_recipe("Transpose around {op} in place of layout=1.", time_first, ("LSTM", "GRU", "RNN"))]
+REWRITES = [node_rewrite("Transpose around {op} in place of layout=1.", time_first, ("LSTM", "GRU", "RNN"))]

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from trtlab.fix.parts import TO_THE_END, combined, window_of
-from trtlab.fix.recipe import node_recipe
+from trtlab.fix.rewrites.parts import TO_THE_END, combined, window_of
+from trtlab.fix.rewrites.rewrite import node_rewrite
 from trtlab.graph import walk
 from trtlab.graph.edit import NodeEdit
 
@@ -50,13 +50,13 @@ def by_planes(edit: NodeEdit) -> list[ir.Value] | None:
     return [edit.op("Transpose", edit.op("Reshape", total, unfolded), perm=[0, 2, 1, 3, 4])]
 
 
-RECIPES = [
-    node_recipe("Pad explicitly before {op}.", padded_first, ("Conv",), "y = conv(F.pad(x, pads))  # with padding=0"),
-    node_recipe(
+REWRITES = [
+    node_rewrite("Pad explicitly before {op}.", padded_first, ("Conv",), "y = conv(F.pad(x, pads))  # with padding=0"),
+    node_rewrite(
         "Run {op} with stride 1 and slice its result.",
         unstrided,
         ("Conv",),
         "y = conv(x)[..., ::stride, ::stride]  # where conv has stride=1",
     ),
-    node_recipe("Compute the 3D {op} as a sum of 2D ones.", by_planes, ("Conv",)),
+    node_rewrite("Compute the 3D {op} as a sum of 2D ones.", by_planes, ("Conv",)),
 ]

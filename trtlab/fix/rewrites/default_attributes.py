@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from trtlab.fix.recipe import node_recipe
+from trtlab.fix.rewrites.rewrite import node_rewrite
 from trtlab.graph import walk
 from trtlab.graph.edit import NodeEdit
 
@@ -18,4 +18,4 @@ def spelled_out(edit: NodeEdit) -> list[ir.Value] | None:
     return edit.again(None, **missing) if missing and not any(walk.subgraphs(edit.node)) else None
 
 
-RECIPES = [node_recipe("Spell out the default attributes of {op}.", spelled_out)]
+REWRITES = [node_rewrite("Spell out the default attributes of {op}.", spelled_out)]

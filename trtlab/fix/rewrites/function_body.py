@@ -5,7 +5,7 @@ from __future__ import annotations
 import onnx
 import onnx_ir as ir
 
-from trtlab.fix.recipe import node_recipe
+from trtlab.fix.rewrites.rewrite import node_rewrite
 from trtlab.graph import walk
 from trtlab.graph.edit import NodeEdit
 
@@ -61,4 +61,4 @@ def _type(edit: NodeEdit, value: ir.Value | None) -> onnx.TypeProto:
     return onnx.helper.make_tensor_type_proto(value.dtype, edit.shape(value))
 
 
-RECIPES = [node_recipe("Replace {op} by its ONNX function body.", inlined)]
+REWRITES = [node_rewrite("Replace {op} by its ONNX function body.", inlined)]

@@ -8,8 +8,8 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from trtlab.fix.parts import combined
-from trtlab.fix.recipe import node_recipe
+from trtlab.fix.rewrites.parts import combined
+from trtlab.fix.rewrites.rewrite import node_rewrite
 from trtlab.graph import walk
 from trtlab.graph.edit import NodeEdit
 
@@ -74,4 +74,4 @@ def _taps(edit: NodeEdit, coordinate: ir.Value, size: int) -> list[Tap]:
     return taps
 
 
-RECIPES = [node_recipe("Compute {op} with GatherElements.", by_gathers, ("GridSample",))]
+REWRITES = [node_rewrite("Compute {op} with GatherElements.", by_gathers, ("GridSample",))]

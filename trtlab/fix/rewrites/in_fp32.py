@@ -5,7 +5,7 @@ from collections.abc import Collection
 import onnx_ir as ir
 
 from trtlab.base.tensors import Shapes
-from trtlab.fix.recipe import Recipe
+from trtlab.fix.rewrites.rewrite import Rewrite
 from trtlab.graph.retype import is_half, retype
 
 
@@ -14,4 +14,4 @@ def widened(model: ir.Model, names: Collection[str], shapes: Shapes) -> ir.Model
     return retype(model, "fp32", names) if any(node.name in names and is_half(node) for node in model.graph) else None
 
 
-RECIPES = [Recipe("Compute {op} in FP32.", widened, pytorch="y = layer(x.float()).to(x.dtype)")]
+REWRITES = [Rewrite("Compute {op} in FP32.", widened, pytorch="y = layer(x.float()).to(x.dtype)")]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from trtlab.fix.recipe import node_recipe
+from trtlab.fix.rewrites.rewrite import node_rewrite
 from trtlab.graph import walk
 from trtlab.graph.edit import NodeEdit
 
@@ -48,8 +48,8 @@ def _standardized(edit: NodeEdit, value: ir.Value, axes: list[int], centre: bool
 
 
 _WORDS = "Compute {op} from its mean and variance."
-RECIPES = [
-    node_recipe(
+REWRITES = [
+    node_rewrite(
         _WORDS,
         by_group,
         ("GroupNormalization", "InstanceNormalization"),
@@ -57,5 +57,5 @@ RECIPES = [
         "y = ((g - g.mean(2, True)) / (g.var(2, False, True) + eps).sqrt()).reshape(x.shape)\n"
         "y = (y.movedim(1, -1) * weight + bias).movedim(-1, 1)",
     ),
-    node_recipe(_WORDS, by_layer, ("LayerNormalization", "RMSNormalization")),
+    node_rewrite(_WORDS, by_layer, ("LayerNormalization", "RMSNormalization")),
 ]

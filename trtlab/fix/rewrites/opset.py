@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from trtlab.base import limits
 from trtlab.base.tensors import Shapes
-from trtlab.fix.recipe import Recipe
+from trtlab.fix.rewrites.rewrite import Rewrite
 from trtlab.graph import walk
 from trtlab.graph.prepare import prepare
 
@@ -35,4 +35,4 @@ def _spelling(schema: onnx.defs.OpSchema) -> tuple[list[str], int]:
     return sorted(schema.attributes), len(schema.inputs)
 
 
-RECIPES = [Recipe(f"Convert the model to opset {n}.", functools.partial(converted, n)) for n in (21, 17, 13)]
+REWRITES = [Rewrite(f"Convert the model to opset {n}.", functools.partial(converted, n)) for n in (21, 17, 13)]

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from trtlab.fix.parts import TO_THE_END
-from trtlab.fix.recipe import node_recipe
+from trtlab.fix.rewrites.parts import TO_THE_END
+from trtlab.fix.rewrites.rewrite import node_rewrite
 from trtlab.graph import walk
 from trtlab.graph.edit import NodeEdit
 
@@ -26,4 +26,4 @@ def cropped_first(edit: NodeEdit) -> list[ir.Value] | None:
     return edit.again([value, edit.ints(np.maximum(pads, 0)), *node.inputs[2:]])
 
 
-RECIPES = [node_recipe("Crop with Slice before {op}, in place of negative pads.", cropped_first, ("Pad",))]
+REWRITES = [node_rewrite("Crop with Slice before {op}, in place of negative pads.", cropped_first, ("Pad",))]

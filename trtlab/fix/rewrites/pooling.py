@@ -10,8 +10,8 @@ import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
-from trtlab.fix.parts import TO_THE_END, Window, combined, window_of
-from trtlab.fix.recipe import node_recipe
+from trtlab.fix.rewrites.parts import TO_THE_END, Window, combined, window_of
+from trtlab.fix.rewrites.rewrite import node_rewrite
 from trtlab.graph import walk
 from trtlab.graph.edit import NodeEdit
 
@@ -81,13 +81,13 @@ def _trimmed(edit: NodeEdit, window: Window, value: ir.Value) -> ir.Value:
 
 
 _OPS = ("AveragePool", "MaxPool")
-RECIPES = [
-    node_recipe(
+REWRITES = [
+    node_rewrite(
         "Pad explicitly, and use {op} without ceil_mode or padding.",
         padded_first,
         _OPS,
         "# F.pad by stride - 1 on the right and below, then pool with ceil_mode=False;\n"
         "# divide an average by the same pooling of ones",
     ),
-    node_recipe("Compute {op} from strided slices.", by_slices, _OPS),
+    node_rewrite("Compute {op} from strided slices.", by_slices, _OPS),
 ]

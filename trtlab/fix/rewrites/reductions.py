@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from trtlab.fix.recipe import node_recipe
+from trtlab.fix.rewrites.rewrite import node_rewrite
 from trtlab.graph import walk
 from trtlab.graph.edit import NodeEdit
 
@@ -63,10 +63,10 @@ def _axes(edit: NodeEdit) -> list[int] | None:
     return [int(axis) for axis in given] or list(range(len(edit.shape(edit.input(0)) or ()))) or None
 
 
-RECIPES = [
-    node_recipe("Scale {op} by its largest operand.", scaled, ("ReduceL2", "ReduceMean", "ReduceLogSumExp")),
-    node_recipe(
+REWRITES = [
+    node_rewrite("Scale {op} by its largest operand.", scaled, ("ReduceL2", "ReduceMean", "ReduceLogSumExp")),
+    node_rewrite(
         "Compute {op} as x - logsumexp(x).", log_softmax, ("LogSoftmax",), "y = x - x.logsumexp(dim, keepdim=True)"
     ),
-    node_recipe("Compute {op} from a sum of powers.", global_lp_pool, ("GlobalLpPool",)),
+    node_rewrite("Compute {op} from a sum of powers.", global_lp_pool, ("GlobalLpPool",)),
 ]

@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from trtlab.fix.parts import combined
-from trtlab.fix.recipe import node_recipe
+from trtlab.cpu.kernels import Kernel
+from trtlab.fix.rewrites.parts import combined
+from trtlab.fix.rewrites.rewrite import node_rewrite
 from trtlab.graph import walk
 from trtlab.graph.edit import NodeEdit
-from trtlab.runners.cpu.kernels import Kernel
 
 _MOST_TAPS = 32
 
@@ -60,4 +60,4 @@ def _weights(edit: NodeEdit, size: int, scale: float | None, length: int | None)
     return Kernel(probe, {"": edit.opset})(arguments)[0]
 
 
-RECIPES = [node_recipe("Compute {op} with Gather and fixed weights.", by_gathers, ("Resize",))]
+REWRITES = [node_rewrite("Compute {op} with Gather and fixed weights.", by_gathers, ("Resize",))]

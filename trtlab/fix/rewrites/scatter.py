@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from trtlab.fix.recipe import node_recipe
+from trtlab.fix.rewrites.rewrite import node_rewrite
 from trtlab.graph import walk
 from trtlab.graph.edit import NodeEdit
 
@@ -70,8 +70,8 @@ def _with_axis(edit: NodeEdit, value: ir.Value, axis: int) -> ir.Value:
     return edit.op("Unsqueeze", value, edit.ints([axis]))
 
 
-RECIPES = [
-    node_recipe(
+REWRITES = [
+    node_rewrite(
         "Combine the updates of {op} first, and scatter them with no reduction; that compares every pair of them.",
         overwriting,
         ("ScatterND", "ScatterElements"),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from trtlab.fix.recipe import node_recipe
+from trtlab.fix.rewrites.rewrite import node_rewrite
 from trtlab.graph import walk
 from trtlab.graph.edit import NodeEdit
 
@@ -19,4 +19,4 @@ def sliced(edit: NodeEdit) -> list[ir.Value] | None:
     return [edit.slice(edit.op("Shape", edit.input(0)), 0, start, end)]
 
 
-RECIPES = [node_recipe("Take the whole result of {op}, and cut it with Slice.", sliced, ("Shape",))]
+REWRITES = [node_rewrite("Take the whole result of {op}, and cut it with Slice.", sliced, ("Shape",))]

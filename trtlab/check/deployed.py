@@ -1,0 +1,172 @@
+"""Makes the subject of a case with `deployed`: that graph, with the model as its source."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import onnx_ir as ir
+
+from trtlab.base.tensors import Spec, Tensors, cast, shape_text
+from trtlab.case import Case
+from trtlab.check.source import Source
+from trtlab.check.subject import Subject, TorchSide, read_graph
+from trtlab.cpu.interpreter import Interpreter
+from trtlab.errors import InputError, NoReference
+from trtlab.feed.deployment import Deployment, type_name
+from trtlab.feed.inputs import Samples
+from trtlab.graph import interface, walk
+from trtlab.graph.retype import precision_of
+from trtlab.numerics import dither, replay
+from trtlab.result import Note
+
+_OWN_SOURCE = "If it does more or less, such as preprocessing, give it as the model, without --deployed."
+
+
+def subject_of(deployment: Deployment) -> Subject:
+    """Raises InputError where the two do not take or give the same things."""
+    graph = read_graph(Path(str(deployment.case.deployed)))
+    subject = (_from_onnx if deployment.case.is_onnx else _from_torch)(deployment, graph)
+    try:
+        _ = subject.lack_of_reference
+    except InputError as error:
+        raise InputError(
+            f"The source takes this input, and the deployed graph does not. {error} If they are right, a trace or a "
+            "simplifier froze a shape: export again with that axis dynamic, and simplify without input shapes."
+        ) from None
+    return subject
+
+
+def _from_onnx(deployment: Deployment, graph: ir.Model) -> Subject:
+    case = deployment.case
+    model = read_graph(Path(case.model))
+    own = walk.input_specs(model)
+    inputs = _inputs(graph, own)
+    samples = _samples(case, graph, inputs)
+    dtypes = {name: str(spec.dtype) for name, spec in inputs.items()}
+    source = Source(dtypes, precision_of(model), dither.is_quantized(model))
+    taken = {name: spec.name for name, spec in inputs.items()}
+    try:
+        outputs = Interpreter(model).run({taken[name]: array for name, array in source.typed(samples.first).items()})
+    except NoReference:
+        outputs = {}
+    given = _outputs(graph, _specs_of(outputs) or walk.output_specs(model), samples.first, outputs)
+    source.notes += _notes(graph, taken, given)
+    interface.rename(model, {old: new for new, old in taken.items()} | given)
+    source.interpreter = Interpreter(model)
+    return Subject(deployment, graph, samples, source=source)
+
+
+def _from_torch(deployment: Deployment, graph: ir.Model) -> Subject:
+    from trtlab.export.exporter import Exported
+    from trtlab.export.load import load_module
+    from trtlab.export.renamed import Renamed
+    from trtlab.export.torch_model import TorchModel
+    from trtlab.export.user_code import UserCode
+
+    case = deployment.case
+    code = UserCode.of(case)
+    as_given = TorchModel(load_module(case, code), code=code)
+    inputs, theirs = _inputs(graph, as_given.inputs, as_given.optional), {s.name: s for s in walk.input_specs(graph)}
+    for name, spec in inputs.items():
+        dtype = theirs[name].dtype if name in theirs else None
+        usual = as_given.float_type() if "float" in (dtype or "float") else "int64" if dtype == "int32" else dtype
+        inputs[name] = replace(spec, dtype=spec.dtype or (usual if name in theirs else None))
+    samples = _samples(case, graph, inputs, loose_names=True)
+    dtypes = {name: spec.dtype or samples.first[name].dtype.name for name, spec in inputs.items()}
+    source = Source(dtypes, type_name(Spec("", as_given.float_type())))
+    taken = {name: spec.name for name, spec in inputs.items()}
+    feeds = {taken[name]: array for name, array in source.typed(samples.first).items()}
+    model = as_given.settled(feeds)
+    outputs = model.run(feeds)
+    given = _outputs(graph, _specs_of(outputs), samples.first, outputs)
+    source.notes += _notes(graph, taken, given)
+    settled = Renamed(model, taken, given, source.typed)
+    training = settled if model is as_given else Renamed(as_given, taken, given, source.typed)
+    # For all that is known, the deployed graph is a trace.
+    return Subject(deployment, graph, samples, TorchSide(training, settled, Exported(graph, "legacy")), source)
+
+
+def _inputs(graph: ir.Model, own: Sequence[Spec], optional: Collection[str] = ()) -> dict[str, Spec]:
+    """The source's inputs in its order, by their names in `graph`. A simplifier may have dropped an unused one."""
+    theirs = walk.input_specs(graph)
+    names = interface.paired(own, theirs, lambda a, b: 0 if interface.are_alike(a, b) else None)
+    inputs = {names.get(spec.name, spec.name): spec for spec in own if spec.name in names or spec.name not in optional}
+    if not all(spec.name in inputs and interface.are_alike(spec, inputs[spec.name]) for spec in theirs):
+        raise InputError(f"The deployed graph takes {_listed(theirs)}, and its source {_listed(own)}. {_OWN_SOURCE}")
+    return inputs
+
+
+def _outputs(graph: ir.Model, own: Sequence[Spec], feeds: Tensors, values: Tensors) -> dict[str, str]:
+    """The name in `graph` of each of the source's outputs. Where both have several new names, the values decide."""
+    theirs, deployed = walk.output_specs(graph), {}
+    if values and max(len(own), len(theirs)) > 1 and {spec.name for spec in theirs} - values.keys():
+        with suppress(InputError, NoReference):
+            deployed = Interpreter(graph).run(feeds)
+
+    def cost(a: Spec, b: Spec) -> float | None:
+        if interface.are_alike(a, b):
+            return replay.distance({"": values[a.name]}, {"": deployed[b.name]}) if deployed else 0
+        # Other sizes of the same rank are a fault to report, and no other kind of output.
+        open_sizes = replace(a, shape=a.shape and ["?"] * len(a.shape))
+        return 2 if len(own) == len(theirs) and interface.are_alike(open_sizes, b) else None
+
+    names, specs = interface.paired(own, theirs, cost), {spec.name: spec for spec in theirs}
+    # A step that was added at the end, such as ArgMax, often keeps the output's name.
+    kinds = [interface.are_alike(Spec("", s.dtype), specs[names[s.name]]) for s in own if s.name in names]
+    if not kinds or not all(kinds):
+        raise InputError(f"The deployed graph gives {_listed(theirs)}, and its source {_listed(own)}. {_OWN_SOURCE}")
+    return names
+
+
+def _samples(case: Case, graph: ir.Model, inputs: Mapping[str, Spec], loose_names: bool = False) -> Samples:
+    """Files may have the names and the types of either graph."""
+    theirs = {spec.name: spec for spec in walk.input_specs(graph)}
+    specs = [theirs.get(name, spec) for name, spec in inputs.items()]
+    try:
+        return Samples(case, specs, loose_names=loose_names)
+    except InputError:
+        pairs = list(zip(specs, inputs.values(), strict=True))
+        for renamed, retyped in ((True, True), (True, False), (False, True)):
+            saved = [Spec((b if renamed else a).name, (b if retyped else a).dtype, a.shape) for a, b in pairs]
+            with suppress(InputError):
+                return _Converted(case, saved, loose_names, _converter(saved, specs))
+        raise
+
+
+class _Converted(Samples):
+    def __init__(self, case: Case, specs: list[Spec], loose_names: bool, convert: Callable[[Tensors], Tensors]) -> None:
+        if not case.inputs:
+            raise InputError("Random inputs need no converting.")
+        self._convert = convert
+        super().__init__(case, specs, loose_names=loose_names)
+
+    def _read(self, index: int) -> Tensors:
+        return self._convert(super()._read(index))
+
+
+def _converter(saved: Sequence[Spec], wanted: Sequence[Spec]) -> Callable[[Tensors], Tensors]:
+    pairs = list(zip(saved, wanted, strict=True))
+    return lambda feeds: {new.name: cast(feeds[old.name], new.dtype or feeds[old.name].dtype) for old, new in pairs}
+
+
+def _notes(graph: ir.Model, taken: Mapping[str, str], given: Mapping[str, str]) -> list[Note]:
+    notes = []
+    pairs = [f"{new} for {old}" for new, old in taken.items() if new != old]
+    if len(pairs) > 1:
+        text = "The deployed graph's inputs have other names than its source's, and were paired by shape and order."
+        notes.append(Note(text, f"It has {', '.join(pairs)}."))
+    if extra := [spec.name for spec in walk.output_specs(graph) if spec.name not in given.values()]:
+        text = "Outputs of the deployed graph that its source lacks were not held against the source."
+        notes.append(Note(text, f"They are {', '.join(extra)}."))
+    return notes
+
+
+def _specs_of(tensors: Tensors) -> list[Spec]:
+    return [Spec(name, array.dtype.name, list(array.shape)) for name, array in tensors.items()]
+
+
+def _listed(specs: Sequence[Spec]) -> str:
+    return ", ".join(f"{s.name} ({shape_text(s.shape)}, {s.dtype})" if s.dtype else s.name for s in specs[:8])

@@ -1,0 +1,140 @@
+"""Measures emulated engines against a float model, on as many of the samples as is quick."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import onnx_ir as ir
+
+from trtlab.base.tensors import Tensors, is_float
+from trtlab.check import dataset
+from trtlab.check.subject import Subject
+from trtlab.cpu.interpreter import Compute, Hook, Interpreter
+from trtlab.errors import InputError
+from trtlab.numerics import decisions
+from trtlab.numerics.measure import deviation, relative_norm
+from trtlab.tasks import goals
+from trtlab.tasks.tally import Score
+
+# Work is counted in values computed, so that the same case always gives the same answer.
+_NODE_WORK, _MEASURING_WORK, _MOST_SAMPLES = 30_000, 10**8, 32
+
+
+class Evaluator:
+    """`subject` has the float model."""
+
+    def __init__(self, subject: Subject) -> None:
+        self.subject, facts = subject, subject.facts(subject.native)
+        self.reference = facts.reference
+        # After a choice a slight error looks huge, so there the scores before it are measured.
+        scores = [name for node in facts.decisions for name in decisions.score_names(node)]
+        self.wanted = [name for name in dict.fromkeys([*facts.dtypes, *scores]) if name not in facts.decided]
+        self._expected: dict[int, Tensors] = {}
+
+    @functools.cached_property
+    def work(self) -> int:
+        """Of one run."""
+        sizes = []
+
+        def count(node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
+            results = compute(arguments)
+            sizes.append(_NODE_WORK + sum(getattr(array, "size", 0) for array in results))
+            return results
+
+        self._expected[0] = self.reference.run(self.subject.samples.first, self.wanted, count)
+        return max(1, sum(sizes))
+
+    @functools.cached_property
+    def samples(self) -> int:
+        """How many are measured on."""
+        return min(self.subject.samples.given, _MOST_SAMPLES, max(2, _MEASURING_WORK // self.work))
+
+    @property
+    def metric(self) -> str:
+        """What the page calls the case's metric."""
+        return self.subject.dataset.metric.words + ("" if self.subject.dataset.labelled else " against the float model")
+
+    @property
+    def in_points(self) -> bool:
+        """Whether the metric runs from 0 to 1."""
+        return self.subject.dataset.metric.is_share
+
+    def change(self, before: float, after: float) -> str:
+        """As part of a sentence."""
+        return f"the {self.metric} goes from {self._shown(before)} to {self._shown(after)}"
+
+    def told(self, run: dataset.Run) -> str:
+        """The metric, as part of a sentence."""
+        plain = f", and {self._shown(self._in_float)} in float" if self.subject.dataset.labelled else ""
+        return f"the {self.metric} is {self._shown(self.score(run).value)}{plain}"
+
+    def reaches(self, run: dataset.Run) -> bool:
+        """Whether it meets the case's target, as far as these samples tell."""
+        if not self.subject.dataset.has_target:
+            return dataset.reaches(self.subject, run, self.samples)
+        return self._in_float - self.score(run).value <= self._leeway
+
+    @functools.cached_property
+    def _in_float(self) -> float:
+        return self.score(self.reference.run).value
+
+    @functools.cached_property
+    def _leeway(self) -> float:
+        """What may be lost. The target is for all samples, of which these may be harder or easier ones."""
+        best = (
+            dataset.measure(self.subject, self.reference.run).value if self.subject.dataset.labelled else self._in_float
+        )
+        return best - goals.value_in(str(self.subject.case.target))
+
+    def _shown(self, value: float) -> str:
+        return f"{100 * value:.1f}" if self.in_points else f"{value:.4g}"
+
+    def score(self, run: Callable[[Tensors], Tensors], samples: int | None = None) -> Score:
+        """The case's metric."""
+        return dataset.measure(self.subject, run, samples or self.samples)
+
+    def error(self, hook: Hook) -> float:
+        """The relative error of the float model under `hook`."""
+        runs = ((index, self.subject.samples[index]) for index in range(self.samples))
+        return _overall([self._error(index, self._run(self.reference, feeds, hook)) for index, feeds in runs])
+
+    def both(self, interpreter: Interpreter, hook: Hook | None, samples: int | None = None) -> tuple[float, float]:
+        """The metric and the relative error of a graph with the float model's names, from one run of each sample."""
+        errors: list[float] = []
+
+        def run(feeds: Tensors) -> Tensors:
+            tensors = interpreter.run(feeds, list(dict.fromkeys([*interpreter.output_names, *self.wanted])), hook)
+            errors.append(self._error(len(errors), tensors))
+            return {name: tensors[name] for name in interpreter.output_names}
+
+        return self.score(run, samples).value, _overall(errors)
+
+    def _run(self, interpreter: Interpreter, feeds: Tensors, hook: Hook) -> Tensors:
+        try:
+            return interpreter.run(feeds, self.wanted, hook)
+        except InputError:  # a ruined tensor may not even be valid for the next node
+            return {}
+
+    def _error(self, index: int, tensors: Tensors) -> float:
+        if index not in self._expected:
+            self._expected[index] = self.reference.run(self.subject.samples[index], self.wanted)
+        return relative_error(tensors, self._expected[index])
+
+
+def relative_error(tensors: Tensors, expected: Tensors) -> float:
+    """Of the float tensor that suffers most. One that is missing or of another shape is wholly wrong."""
+    errors = [
+        relative_norm(deviation(tensors[name], want), want)
+        if name in tensors and tensors[name].shape == want.shape
+        else 1.0
+        for name, want in expected.items()
+        if is_float(want)
+    ]
+    return max((error if math.isfinite(error) else 1.0 for error in errors), default=0.0)
+
+
+def _overall(errors: list[float]) -> float:
+    return math.sqrt(sum(error**2 for error in errors) / max(1, len(errors)))

@@ -1,0 +1,92 @@
+"""Finds what really rounded the user's outputs: a deployment may run in half precision although no one says so."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from trtlab.base.tensors import Tensors, cast, finite, is_float
+from trtlab.check.chain import Chain, Run, Trial
+from trtlab.check.subject import Subject
+from trtlab.graph.retype import PRECISIONS
+from trtlab.numerics.band import Band
+
+PRINTED = "printed-digits"
+# The least correlation with the emulated error, and how many times it must exceed what chance gives.
+_ALIKE, _BEYOND_CHANCE = 0.3, 3.0
+# BF16 rounds 8 times as coarsely as FP16, so an error this far outside FP16's band is not worth emulating it for.
+_BEYOND_BF16 = 200.0
+
+
+def identify_formats(subject: Subject, chain: Chain) -> Chain:
+    """Sets `rounded_by` where it is not what the case states."""
+    for run in chain.of_kind("engine-file", "observed"):
+        if run.state in ("rounding", "outside") and not subject.tolerance:
+            chain = _identify(subject, chain, run)
+    return chain
+
+
+def _identify(subject: Subject, chain: Chain, run: Run) -> Chain:
+    trial, label = run.trial, run.backend.label
+    if run.state == "rounding" and trial.slack and not trial.band.judge(trial.outputs).inside:
+        return chain.updated(replace(run, rounded_by=PRINTED))
+    if trial.band.facts.precision != "fp32" or run.backend.numerics.int8:
+        return chain
+    if run.state == "rounding":
+        # BF16 first, since most of its numbers are FP16's too.
+        narrow = next((name for name in ("bf16", "fp16") if _was_stored_in(trial, name)), None)
+        return chain.updated(replace(run, rounded_by=narrow))
+    for precision in ("fp16", "bf16"):
+        band = subject.band(trial.feeds, replace(run.backend.numerics, format=precision))
+        judgement = band.judge(trial.outputs, trial.slack)
+        if _BEYOND_BF16 < judgement.ratio < math.inf and not band.facts.decided:
+            break
+        if not judgement.inside:
+            continue
+        name = precision.upper()
+        if len(subject.samples) == 1 and _was_stored_in(trial, precision):
+            judged = replace(run, trial=replace(trial, band=band, judgement=judgement), rounded_by=precision)
+            return chain.updated(judged).noted(f"Every value of {label} fits in {name}, so they were judged as {name}.")
+        # BF16's band is so wide that most small faults fit in it, so fitting says nothing by itself.
+        if precision == "bf16" and not (_was_stored_in(trial, precision) or _errs_alike(band, trial.outputs)):
+            continue
+        return chain.noted(
+            f"The error of {label} is no larger than {name} rounding. "
+            f"If that engine was built in {name}, run again with --precision {precision}."
+        )
+    return chain
+
+
+def _was_stored_in(trial: Trial, precision: str) -> bool:
+    """Whether every value fits the format, also in places where the right one does not, as a label's would."""
+    dtype, telling = PRECISIONS[precision].numpy(), 0
+    for name, array in trial.outputs.items():
+        if not is_float(array):
+            continue
+        values, right = cast(array, np.float32), trial.band.expected[name]
+        if not np.array_equal(cast(cast(values, dtype), np.float32), values):
+            return False
+        if values.shape == right.shape:
+            values = values[cast(cast(right, dtype), np.float32) != right]
+        telling += len(np.unique(values.flat[:4096]))
+    return telling >= 3
+
+
+def _errs_alike(band: Band, outputs: Tensors) -> bool:
+    """Every engine rounds the weights as the first draw does, so their errors rise and fall together."""
+    drawn, allowed, right = band.emulation.draw(band.arithmetic, 0), band.allowed(), band.expected
+    names = [
+        n for n in outputs if n in drawn and is_float(right[n]) and outputs[n].shape == drawn[n].shape == right[n].shape
+    ]
+    if not names:
+        return False
+    with np.errstate(all="ignore"):
+        seen, emulated = (
+            np.concatenate([finite((cast(side[n], np.float64) - right[n]) / allowed[n]).reshape(-1) for n in names])
+            for side in (outputs, drawn)
+        )
+    if not (seen.size and seen.std() and emulated.std()):
+        return False
+    return bool(np.corrcoef(seen, emulated)[0, 1] > max(_ALIKE, _BEYOND_CHANCE / math.sqrt(seen.size)))

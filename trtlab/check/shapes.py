@@ -1,0 +1,164 @@
+"""Runs a dynamic engine across its profile: the ends, odd sizes and larger batches."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from trtlab.base.progress import say
+from trtlab.base.tensors import Shapes, Tensors
+from trtlab.check.builds import Build
+from trtlab.check.subject import Subject
+from trtlab.errors import InputError
+from trtlab.feed.synthetic import resized
+from trtlab.graph.cut import with_static_inputs
+from trtlab.numerics.band import Band
+from trtlab.numerics.measure import deviation
+from trtlab.result import Note, ShapeTrial
+from trtlab.targets.profile import ranges_of
+from trtlab.targets.runner import BuildOptions, Engine, EngineFailure, Ranges, run_once
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """An engine at several shapes."""
+
+    trials: Sequence[ShapeTrial]
+    notes: Sequence[Note] = ()
+    # The first input at which it is wrong, with a label, if that can join the case's samples.
+    wrong_sample: tuple[str, Tensors] | None = None
+
+
+def has_profile(subject: Subject) -> bool:
+    """Whether the case states a range of shapes for a dynamic model."""
+    case = subject.case
+    return subject.is_dynamic and case.min_shapes != case.max_shapes
+
+
+def sweep(subject: Subject, builds: Sequence[Build]) -> Sweep:
+    """Of each installation, up to the first that is wrong at some shape."""
+    if not subject.is_dynamic:
+        raise InputError("The model has no dynamic axis. Export it with dynamic_axes, or use `trtlab run`.")
+    trials: list[ShapeTrial] = []
+    for build in builds:
+        found = _sweep(subject, build)
+        prefix = f"{build.label}: " if len(builds) > 1 else ""
+        trials += [replace(trial, label=prefix + trial.label) for trial, _ in found]
+        for trial, feeds in found:
+            if trial.state not in ("outside", "failed"):
+                continue
+            if subject.case.observed or subject.case.engine or not has_profile(subject):
+                note = f"The engine is wrong at another shape ({trial.label}). Run that shape as a case of its own."
+                return Sweep(trials, [Note(note)])
+            return Sweep(trials, wrong_sample=(f"the input at {trial.label}", feeds))
+    return Sweep(trials)
+
+
+def _sweep(subject: Subject, build: Build) -> list[tuple[ShapeTrial, Tensors]]:
+    """Without a stated profile, sizes from half to twice the input's are tried."""
+    first = subject.graph_feeds(subject.samples.first)
+    spans = build.options.shapes if has_profile(subject) else _around(subject, first)
+    cases = {label: resized(subject.samples.first, shapes) for label, shapes in _shapes_to_try(spans, first)}
+    valid = {label: feeds for label, feeds in cases.items() if _model_takes(subject, feeds)}
+    options = (
+        build.options if has_profile(subject) else replace(build.options, shapes=ranges_of([first, *valid.values()])[0])
+    )
+    found = {
+        label: _row(label, feeds, "skipped", note="The model itself does not run at this size.")
+        for label, feeds in cases.items()
+    }
+    try:
+        with ExitStack() as stack:
+            is_own = options is build.options
+            engine = build.engine if is_own else stack.enter_context(closing(build.runner.build(build.graph, options)))
+            for label, feeds in valid.items():
+                say(f"shapes: {label}")
+                found[label] = _trial(subject, build, engine, options, label, feeds)
+    except EngineFailure as failure:
+        found |= {label: _failed(label, feeds, failure) for label, feeds in valid.items()}
+    return [(found[label], feeds) for label, feeds in cases.items()]
+
+
+def _around(subject: Subject, feeds: Tensors) -> Ranges:
+    spans = {}
+    for spec in subject.inputs:
+        own = np.array(feeds[spec.name].shape, np.int64)
+        free = np.array([isinstance(size, str) for size in spec.shape] if spec.shape is not None else True, bool)
+        spans[spec.name] = [
+            np.where(free, np.maximum(1, own // 2), own).tolist(),
+            own.tolist(),
+            np.where(free, 2 * own, own).tolist(),
+        ]
+    return spans
+
+
+def _shapes_to_try(spans: Ranges, feeds: Tensors) -> Iterator[tuple[str, Shapes]]:
+    def within(name: str, shape: list[int]) -> tuple[int, ...]:
+        return tuple(np.clip(shape, spans[name][0], spans[name][2]).astype(int).tolist())
+
+    own = {name: list(array.shape) for name, array in feeds.items() if array.ndim}
+    wanted = {label: {name: spans[name][end] for name in own} for end, label in enumerate(("min", "opt", "max"))}
+    wanted["odd sizes"] = {name: [shape[0], *(size | 1 for size in shape[1:])] for name, shape in own.items()}
+    wanted["smaller odd sizes"] = {
+        name: [shape[0], *(size * 3 // 4 | 1 for size in shape[1:])] for name, shape in own.items()
+    }
+    wanted |= {f"batch of {rows}": {name: [rows, *shape[1:]] for name, shape in own.items()} for rows in (2, 3)}
+    seen = []
+    for label, shapes in wanted.items():
+        fitted = {name: within(name, shape) for name, shape in shapes.items()}
+        if fitted not in seen:
+            seen.append(fitted)
+            yield label, fitted
+
+
+def _model_takes(subject: Subject, feeds: Tensors) -> bool:
+    try:
+        return bool(subject.band(feeds, subject.native).expected) and (
+            subject.torch is None or bool(subject.torch.model.run(feeds))
+        )
+    except InputError:
+        return False
+
+
+def _trial(
+    subject: Subject, build: Build, engine: Engine, options: BuildOptions, label: str, feeds: Tensors
+) -> ShapeTrial:
+    band = subject.band(feeds, build.numerics)
+    try:
+        outputs = engine.run(feeds)
+    except EngineFailure as failure:
+        return _failed(label, feeds, failure)
+    judgement = band.judge(outputs)
+    static: str | None = None
+    if not judgement.inside:
+        try:
+            fixed = run_once(build.runner, with_static_inputs(build.graph, feeds), options, feeds)
+            static = band.judge(fixed).level
+        except EngineFailure:
+            static = "failed"
+    row = _row(label, feeds, judgement.level)
+    return replace(row, ratio=judgement.ratio, rows_agree=_rows_agree(band, outputs), static_state=static)
+
+
+def _rows_agree(band: Band, outputs: Tensors) -> bool | None:
+    """Whether batch rows that are equal in the reference are equal in the engine; None if there are none."""
+    allowed, answers = band.allowed(), []
+    for name, want in band.expected.items():
+        if want.ndim > 1 and len(want) > 1 and outputs[name].shape == want.shape:
+            for row in range(1, len(want)):
+                if np.all(deviation(want[row], want[0]) <= allowed[name][0]):
+                    answers.append(
+                        bool(np.all(deviation(outputs[name][row], outputs[name][0]) <= 2 * allowed[name][0]))
+                    )
+    return all(answers) if answers else None
+
+
+def _row(label: str, feeds: Tensors, state: str, note: str | None = None) -> ShapeTrial:
+    return ShapeTrial(label, {name: list(array.shape) for name, array in feeds.items()}, state, note=note)
+
+
+def _failed(label: str, feeds: Tensors, failure: EngineFailure) -> ShapeTrial:
+    return _row(label, feeds, "skipped" if failure.kind == "unavailable" else "failed", failure.message)

@@ -1,0 +1,80 @@
+"""A band can be so wide that a wrong result fits in it too. A pass must then rest on something else."""
+
+from __future__ import annotations
+
+import math
+
+from trtlab.check.chain import Chain, Run
+from trtlab.check.number_format import PRINTED
+from trtlab.numerics import replay
+from trtlab.numerics.measure import WHOLE_FACTOR
+from trtlab.result import Comparison, Note
+
+# The band cannot tell once the relative error times the relative band passes this: an error of a third in a band
+# of a third, or of a tenth in a band as wide as the values. An error below a hundredth speaks for itself.
+_TOO_WIDE, _SMALL_ERROR = 0.1, 0.01
+# FP32 leaves about this much of a result that cancels to zero, whose relative error means nothing.
+_FP32_RESIDUE = 1e-3
+_SCORES = "make the scores before the choice an output of the model"
+
+
+def doubts(chain: Chain) -> list[Note]:
+    """For each run that is inside a band too wide to tell, and that no run in plain FP32 settles, what to do."""
+    runs = [run for run in chain.of_kind("tensorrt", "engine-file", "observed") if not run.backend.advisory]
+    return [_advice(run) for run in runs if _is_doubtful(run) and not _is_settled(chain, run)]
+
+
+def _is_doubtful(run: Run) -> bool:
+    return run.is_right and _doubtful_error(run) > 0
+
+
+def _doubtful_error(run: Run) -> float:
+    """The largest relative error that passed only because the band is wide, or zero."""
+    comparisons = run.trial.judgement.comparisons
+    if run.trial.band.arithmetic.steps:  # INT8 is expected to cost what was emulated, and only more is in doubt
+        comparisons = [item for item in comparisons if item.relative_error * WHOLE_FACTOR > item.relative_band]
+    errors = [item.relative_error for item in comparisons if _cannot_tell(item)]
+    # Only the sample that is nearest to its band's edge is kept. Another's band is at least as wide as its error.
+    if run.state == "rounding":
+        errors += [error for error in run.errors if math.sqrt(_TOO_WIDE) < error < math.inf]
+    return max(errors, default=0.0)
+
+
+def _cannot_tell(item: Comparison) -> bool:
+    if item.level == "match" and item.worst_error < _FP32_RESIDUE:
+        return False
+    return item.relative_error > _SMALL_ERROR and item.relative_error * item.relative_band > _TOO_WIDE
+
+
+def _is_settled(chain: Chain, run: Run) -> bool:
+    """Whether these are the outputs of a fresh engine, and that engine is plainly right once it does not round."""
+    for fresh in chain.of_kind("tensorrt"):
+        strict = chain.strict_of(fresh.backend.build) if fresh.backend.build else None
+        if strict is None or not strict.is_right or _is_doubtful(strict):
+            continue
+        if fresh.backend.id == run.backend.id:
+            return True
+        outputs, theirs = run.trial.outputs, run.trial.siblings.get(fresh.backend.id)
+        gap = replay.distance(outputs, run.trial.band.expected)
+        if run.backend.kind != "tensorrt" and theirs and replay.distance(outputs, theirs) <= replay.CLOSER * gap:
+            return True
+    return False
+
+
+def _advice(run: Run) -> Note:
+    arithmetic = run.trial.band.arithmetic
+    if run.rounded_by == PRINTED:
+        remedy = "Too few digits were kept: save the outputs with numpy.save, without rounding them."
+    elif arithmetic.steps:
+        remedy = "This model suffers much from INT8: keep its costliest layers in float, and examine that engine."
+    elif run.backend.kind != "tensorrt" and (arithmetic.halves or arithmetic.tf32):
+        other = f", or {_SCORES}" if run.state == "tie" else ""
+        remedy = f"Build the engine in FP32 without TF32 and examine that with --precision fp32 --no-tf32{other}."
+    elif run.state == "tie":
+        remedy = f"To settle it, {_SCORES}."
+    else:
+        remedy = "Try a real input, or make a tensor from earlier in the model an output."
+    return Note(
+        f"The relative error of {run.backend.label} is {_doubtful_error(run):.2g}. Rounding could cause that here, "
+        f"but the band is too wide to tell it from a fault. {remedy}"
+    )

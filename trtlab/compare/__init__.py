@@ -1,1 +1,0 @@
-"""Tells a fault from rounding."""

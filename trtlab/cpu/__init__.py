@@ -1,0 +1,1 @@
+"""Runs an ONNX graph node by node on the CPU, which gives the reference."""

@@ -1,0 +1,76 @@
+"""Names the difference between the right input and a wrong one, by replaying mistakes on the input alone."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from trtlab.base.tensors import Tensors, cast, finite, shape_text
+from trtlab.diagnose.caller.mistakes.input_origin import picture_axis, pictures_in
+from trtlab.diagnose.caller.mistakes.mistake import ObservedRun
+from trtlab.diagnose.caller.mistakes.replays import Combination, Reading, Replays
+from trtlab.diagnose.caller.mistakes.search import known_mistakes, search
+from trtlab.numerics import replay
+
+# How much of the distance between the two inputs a mistake may leave: to be it, and to be named as like it.
+_SAME, _ALIKE = 0.02, 0.5
+_MOST_TRIES = 300
+_BLOCK, _FEWEST_VALUES = 4, 100
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A cause's id and words for it. `mistakes` is empty if it is no slip that trtlab knows."""
+
+    id: str
+    words: str
+    mistakes: Combination = ()
+
+
+def difference_of(run: ObservedRun, got: Tensors) -> Difference:
+    """How `got` differs from the run's right input."""
+    right = run.feeds
+    if name := next((name for name in right if got[name].shape != right[name].shape), None):
+        sizes = f"{shape_text(got[name].shape)}, and not {shape_text(right[name].shape)}"
+        return Difference("input-geometry", f"the input had the shape {sizes}")
+    gap = replay.distance(got, right)
+
+    def is_same(feeds: Tensors, reading: Reading) -> bool:
+        return replay.distance(got, feeds) <= _SAME * gap
+
+    # The search runs as for an output, on a model that gives its input back.
+    replays = Replays(right, right, [Reading(got)], lambda feeds: feeds, is_same)
+    if found := search(run, [item for item in known_mistakes(run) if item.feed], replays, _MOST_TRIES):
+        return Difference(found.id, found.words, found.slips)
+    if (found := replays.closest()) and found.left < (_ALIKE if found.id == "input-geometry" else _ALIKE / 5):
+        return Difference(found.id, f"it is nearly as if {found.words}", found.slips)
+    name = max(right, key=lambda name: replay.distance({name: got[name]}, right))
+    return _described(*(finite(cast(side[name], np.float32)) for side in (got, right)))
+
+
+def _described(got: np.ndarray, right: np.ndarray) -> Difference:
+    """For a difference that no known mistake gives."""
+    error = got.astype(np.float64) - right
+    size = f"{np.mean(error != 0):.0%} of its values differ, by up to {np.abs(error).max():.3g}"
+    channels = [pictures_in(side).T if picture_axis(side) is not None else [side] for side in (got, right)]
+    if right.size > _FEWEST_VALUES and all(map(_is_curve_of, *channels)):
+        return Difference("input-scale", f"the input's values went through a curve, such as a gamma or a clip ({size})")
+    if picture_axis(right) is not None and _is_fine_detail(pictures_in(error)) and error.std() < right.std():
+        words = f"the input differs only in fine detail, as after another resize filter or decoder ({size})"
+        return Difference("input-geometry", words)
+    return Difference("preprocessing", f"the input is not the right one, in a way that is no known slip ({size})")
+
+
+def _is_fine_detail(error: np.ndarray) -> bool:
+    """Whether most of an error in pictures cancels out within small blocks of pixels."""
+    count, height, width, channels = error.shape
+    rows, columns = height // _BLOCK, width // _BLOCK
+    blocks = error[:, : rows * _BLOCK, : columns * _BLOCK].reshape(count, rows, _BLOCK, columns, _BLOCK, channels)
+    return bool(np.linalg.norm(blocks.mean((2, 4))) * _BLOCK < 0.4 * np.linalg.norm(error))
+
+
+def _is_curve_of(got: np.ndarray, right: np.ndarray) -> bool:
+    """Whether it only rises, or only falls, as the right value grows."""
+    in_order = got.reshape(-1)[np.argsort(right, axis=None)].astype(np.float64)
+    return bool(0 < np.abs(np.diff(in_order)).sum() <= 1.01 * np.ptp(in_order))

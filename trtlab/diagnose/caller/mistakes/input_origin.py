@@ -1,0 +1,139 @@
+"""Works out how an input was made: from which pixels, with which geometry and normalisation. It runs no model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from trtlab.base.filters import FILTERS
+from trtlab.base.tensors import cast, is_float
+from trtlab.case import Case
+from trtlab.diagnose.caller.mistakes.normalisation import Normalisation, shown_by
+from trtlab.feed.geometry import ROUNDINGS, Geometry, Size
+from trtlab.feed.picture import in_channels
+
+# What is kept of the shorter side by torchvision's and timm's usual crops.
+CROP_SHARES = (1.0, 0.875, 224 / 232, 0.9, 0.95)
+FRAMES = (
+    *(Geometry(fit) for fit in ("stretch", "letterbox", "letterbox-corner")),
+    *(Geometry("crop", share=share, rounding=(False, True)) for share in CROP_SHARES),
+)
+_SMALLEST_SIDE, _LOOKED_AT = 8, 20_000
+# The share of a tensor's spread that a geometry may leave unexplained: to be the one, and to end the search.
+_RECOGNISED, _EXACT = 0.2, 1e-3
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What is known of one input's making."""
+
+    normalisation: Normalisation | None = None
+    is_certain: bool = False
+    # The photograph, with the input's order of channels, and how it was brought to the input's size.
+    photo: np.ndarray | None = None
+    geometry: Geometry | None = None
+
+
+def picture_axis(array: np.ndarray) -> int | None:
+    """Where a picture, or a batch of them, has its one, three or four channels."""
+    for axis in (array.ndim - 3, array.ndim - 1) if array.ndim in (3, 4) else ():
+        sides = array.shape[-2:] if axis == array.ndim - 3 else array.shape[-3:-1]
+        if array.shape[axis] in (1, 3, 4) and min(sides) >= _SMALLEST_SIDE and array.size:
+            return axis
+    return None
+
+
+def pictures_in(array: np.ndarray) -> np.ndarray:
+    """As batch x height x width x channels, in FP32."""
+    moved = np.moveaxis(cast(array, np.float32), picture_axis(array) or 0, -1)
+    return moved.reshape(-1, *moved.shape[-3:])
+
+
+def as_tensor(pictures: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """The reverse of `pictures_in`. One picture fills the whole batch."""
+    axis = picture_axis(like) or 0
+    values = pictures if is_float(like) else np.rint(pictures)
+    whole = np.broadcast_to(values if like.ndim == 4 else values[0], np.moveaxis(like, axis, -1).shape)
+    return np.ascontiguousarray(cast(np.moveaxis(whole, -1, axis), like.dtype))
+
+
+def origin_of(array: np.ndarray, rgba: np.ndarray | None, case: Case) -> Origin:
+    """What the settings, the values and the photograph tell of an input. `rgba` is the photograph, if there is one."""
+    stated = Normalisation.stated(case)
+    if picture_axis(array) is None or not np.isfinite(pictures := pictures_in(array)).all():
+        return Origin(stated, stated is not None)
+    shown, is_certain = (stated, True) if stated else shown_by(pictures)
+    if rgba is None or not (found := _traced(pictures[0], rgba, Geometry.of(case))):
+        return Origin(shown, is_certain)
+    return replace(found, normalisation=shown) if is_certain else found
+
+
+def inner_part(geometry: Geometry, own: Size, size: Size) -> tuple[slice, slice]:
+    """Where the photograph lies in the input."""
+    (height, width), (top, left) = geometry.frame(own, size)
+    return slice(max(0, top), top + height), slice(max(0, left), left + width)
+
+
+@dataclass(frozen=True)
+class _Match:
+    """The best straight line from the photograph's pixels to the picture, and the share that it leaves unexplained."""
+
+    left: float
+    geometry: Geometry
+    is_reversed: bool
+    mean: np.ndarray
+    std: np.ndarray
+
+
+def _traced(picture: np.ndarray, rgba: np.ndarray, stated: Geometry) -> Origin | None:
+    """The geometry under which the picture is, channel by channel, a linear function of the photograph."""
+    photo = in_channels(rgba, picture.shape[-1], "rgb")
+    photo = photo.astype(np.uint8) if np.array_equal(photo, np.rint(photo)) else photo
+    best = _match(picture, photo, stated)
+    for variations in (_other_frames, _other_roundings, _other_filters):
+        for geometry in variations(best.geometry):
+            if best.left > _EXACT:
+                best = min(best, _match(picture, photo, geometry), key=lambda match: match.left)
+    if not best.left <= _RECOGNISED:
+        return None
+    normalisation, geometry = Normalisation.of(best.mean, best.std), best.geometry
+    outside = np.ones(picture.shape[:2], bool)
+    outside[inner_part(geometry, photo.shape[:2], picture.shape[:2])] = False
+    if outside.any():
+        geometry = replace(geometry, pad=tuple(normalisation.undo(np.median(picture[outside], 0)).tolist()))
+    return Origin(normalisation, True, _reversed(photo) if best.is_reversed else photo, geometry)
+
+
+def _other_frames(geometry: Geometry) -> list[Geometry]:
+    """Antialiasing or the lack of it can change a fine pattern beyond recognition, so each is tried with both."""
+    return [replace(frame, filter=name) for name in ("pillow-bilinear", "opencv-bilinear") for frame in FRAMES]
+
+
+def _other_roundings(geometry: Geometry) -> list[Geometry]:
+    return [replace(geometry, rounding=rounding) for rounding in ROUNDINGS if geometry.fit != "stretch"]
+
+
+def _other_filters(geometry: Geometry) -> list[Geometry]:
+    return [replace(geometry, filter=name) for name in FILTERS]
+
+
+def _match(picture: np.ndarray, photo: np.ndarray, geometry: Geometry) -> _Match:
+    size = (picture.shape[0], picture.shape[1])
+    inner = inner_part(geometry, (photo.shape[0], photo.shape[1]), size)
+    values, pixels = (side[inner].reshape(-1, side.shape[-1]) for side in (picture, geometry.apply(photo, size)))
+    values, pixels = (side[:: len(side) // _LOOKED_AT | 1].astype(np.float64) for side in (values, pixels / 255))
+    matches = []
+    for is_reversed in (False, True):
+        ordered = _reversed(pixels) if is_reversed else pixels
+        x, y = ordered - ordered.mean(0), values - values.mean(0)
+        with np.errstate(all="ignore"):
+            slope = (x * y).sum(0) / (x * x).sum(0)
+            left = float(np.nan_to_num(np.linalg.norm(y - slope * x) / np.linalg.norm(y), nan=1))
+            matches.append(_Match(left, geometry, is_reversed, ordered.mean(0) - values.mean(0) / slope, 1 / slope))
+    return min(matches, key=lambda match: match.left)
+
+
+def _reversed(pixels: np.ndarray) -> np.ndarray:
+    """With red and blue swapped."""
+    return pixels[..., [2, 1, 0, 3][: pixels.shape[-1]]] if pixels.shape[-1] > 1 else pixels

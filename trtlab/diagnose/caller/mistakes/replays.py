@@ -1,0 +1,184 @@
+"""Replays mistakes against one wrong result. Each costs a plain run, and only the closest is held against its band."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from trtlab.base.tensors import Tensors, cast, digest_of, is_float
+from trtlab.diagnose.caller.mistakes import fitting
+from trtlab.diagnose.caller.mistakes.mistake import Mistake
+from trtlab.numerics import replay
+
+# Mistakes made together, in the order in which they happen.
+Combination = tuple[Mistake, ...]
+
+# A replay that leaves this little of the distance is judged at once, and others when their round is over.
+_AT_ONCE = 0.01
+# A replay is judged only if it is this much closer than every one that was refuted.
+_WORTH_JUDGING = 0.9
+# How many times closer a replay has to come, to be worth a further slip or a misreading.
+_FOR_EACH_SLIP, _FOR_A_MISREADING = 1.2, 2.0
+_VALUES_FOR_EACH_PARAMETER = 1.5
+# A fit has to leave this many times less of the wrong result than of one that its family did not cause.
+_BEYOND_IMITATION = 3.0
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The wrong result, as it was recorded or with a misreading undone."""
+
+    outputs: Tensors
+    slack: Tensors = field(default_factory=dict)
+    mistake: Mistake | None = None
+
+
+@dataclass(frozen=True)
+class Replay:
+    """What came of replaying some slips of the input."""
+
+    slips: Combination
+    reading: Reading
+    distance: float
+    # The distance to the wrong result, over that of the right result.
+    left: float
+    # It was fitted, and the fit would have done about as well on the result of another fault.
+    fits_anything: bool = False
+
+    @property
+    def mistakes(self) -> Combination:
+        """With the misreading."""
+        return (*self.slips, *filter(None, [self.reading.mistake]))
+
+    @property
+    def id(self) -> str:
+        """That of the first mistake."""
+        return self.mistakes[0].id
+
+    @property
+    def words(self) -> str:
+        """Of all the mistakes."""
+        return ", and ".join(item.words for item in self.mistakes)
+
+    @property
+    def is_imitation(self) -> bool:
+        """Whether it can only come close."""
+        return any(item.is_imitation for item in self.slips)
+
+
+def fed(slips: Combination, feeds: Tensors) -> Tensors:
+    """What the network gets."""
+    with np.errstate(all="ignore"):
+        for mistake in slips:
+            feeds = mistake.feed(feeds) if mistake.feed else feeds
+    return feeds
+
+
+class Replays:
+    """`compute` gives the result of an input, or None. `confirm` says whether an input gives a reading exactly enough.
+
+    The first of `readings` is the result as it was recorded. The others are tried with common slips only.
+    """
+
+    def __init__(
+        self,
+        feeds: Tensors,
+        right: Tensors,
+        readings: Sequence[Reading],
+        compute: Callable[[Tensors], Tensors | None],
+        confirm: Callable[[Tensors, Reading], bool],
+        listed: Set[str] = frozenset(),
+    ) -> None:
+        self._feeds, self._right, self._compute, self._confirm, self._listed = feeds, right, compute, confirm, listed
+        self._readings = [(reading, replay.distance(reading.outputs, right)) for reading in readings]
+        self._right_input = digest_of(feeds)
+        self._seen: set[tuple[str, str]] = set()
+        self._refuted = replay.CLOSER / _WORTH_JUDGING
+        self.made: list[Replay] = []
+        self.proven: Replay | None = None
+
+    def closest(self, suits: Callable[[Replay], object] = lambda item: True, at_most: float = 1) -> Replay | None:
+        """Of those that leave less than that share of the distance."""
+        near = (item for item in self.made if item.left < at_most and suits(item))
+        return min(near, key=lambda item: item.left * _FOR_EACH_SLIP ** len(item.slips), default=None)
+
+    def try_each(self, combinations: Iterable[Combination], most_runs: float = np.inf) -> None:
+        """Until one is proven, or `most_runs` replays have been made in all."""
+        for slips in combinations:
+            if self.proven or len(self.made) >= most_runs:
+                return
+            if (made := self.make(slips)) and made.left <= _AT_ONCE:
+                self.settle()
+
+    def make(self, slips: Combination, misread_too: bool = True) -> Replay | None:
+        """None if the slips change nothing, if that was replayed before, or if the model fails on it."""
+        feeds = fed(slips, self._feeds)
+        # Mistakes of different kinds can give the same input, and are then each other's rivals.
+        key = (slips[0].id, digest_of(feeds))
+        if key[1] == self._right_input or key in self._seen:
+            return None
+        self._seen.add(key)
+        if (outputs := self._compute(feeds)) is None:
+            return None
+        (_, plain_gap), is_typed = self._readings[0], slips[-1].id == "input-dtype"
+        # Bytes of the wrong type leave nothing of the output. After other slips, undoing a misreading brings it closer.
+        readings = [(reading, gap) for reading, gap in self._readings if is_typed or gap <= plain_gap]
+        readings = readings if misread_too and all(item.is_common for item in slips) else readings[:1]
+        distances = [(reading, replay.distance(reading.outputs, outputs), gap) for reading, gap in readings]
+        ways = [Replay(slips, reading, d, d / gap if gap else np.inf) for reading, d, gap in distances]
+        self.made.append(min(ways, key=lambda way: way.left * (_FOR_A_MISREADING if way.reading.mistake else 1)))
+        return self.made[-1]
+
+    def settle(self) -> None:
+        """Judges the closest replay, if it is close enough."""
+        best = self.closest(lambda item: not item.is_imitation)
+        if best and not self.proven and best.left < _WORTH_JUDGING * self._refuted:
+            self.proven = best if self.confirms(best) else None
+            self._refuted = best.left
+
+    def confirms(self, made: Replay) -> bool:
+        """Whether it gives the wrong result within the band."""
+        return made.left <= replay.CLOSER and self._confirm(fed(made.slips, self._feeds), made.reading)
+
+    def fit(self, slips: Combination, index: int) -> None:
+        """Fits the family of the slip at `index`, and leaves the others as they are."""
+        family, wrong = slips[index].family, self._readings[0][0].outputs
+        residuals = fitting.Residuals(wrong, self._right, self._listed)
+        if not family or self.proven or residuals.size < _VALUES_FOR_EACH_PARAMETER * len(start := family.start()):
+            return
+        if (key := (f"fit of {slips[index].id}", digest_of(fed(slips, self._feeds)))) in self._seen:
+            return
+        self._seen.add(key)
+
+        def slips_with(changed: Mistake) -> Combination:
+            return (*slips[:index], changed, *slips[index + 1 :])
+
+        def residuals_of(feeds: Tensors) -> np.ndarray:
+            return residuals(self._compute(feeds) or self._right)
+
+        def residuals_at(parameters: np.ndarray) -> np.ndarray:
+            changed = replace(slips[index], feed=family.feed(parameters)) if family.feed else family.make(parameters)
+            return residuals_of(fed(slips_with(changed), self._feeds))
+
+        found = fitting.fit(residuals_at, start)
+        if np.array_equal(found.parameters, start):
+            return
+        made = self.make(slips_with(family.make(found.parameters)), misread_too=False)
+        if made and made.left < 2 * replay.CLOSER:
+            left = np.linalg.norm(found.residuals) / (np.linalg.norm(residuals(self._right)) or 1)
+            others = (residuals_of(feeds) - found.residuals for feeds in _disturbed(fed(made.slips, self._feeds)))
+            # An imitation is only ever suspected, so it need not beat them by as much.
+            margin = 1.5 if made.is_imitation else _BEYOND_IMITATION
+            self.made[-1] = replace(made, fits_anything=bool(margin * left >= min(map(found.leaves_of, others))))
+
+
+def _disturbed(feeds: Mapping[str, np.ndarray]) -> Iterable[Tensors]:
+    """The input changed a little, in two ways that no family holds: with noise, and with a trace of its reverse."""
+    random = np.random.default_rng(0)
+    for change in (lambda x: x.std() * random.standard_normal(x.shape), lambda x: np.flip(x) - x):
+        yield {
+            name: cast(array + 0.1 * change(cast(array, np.float32)), array.dtype) if is_float(array) else array
+            for name, array in feeds.items()
+        }

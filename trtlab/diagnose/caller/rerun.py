@@ -1,0 +1,100 @@
+"""What the causes in calling code share: runs of the reference on another input, and the words for a proof."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from trtlab.base.tensors import Tensors
+from trtlab.diagnose.caller.mistakes.mistake import Mistake, ObservedRun
+from trtlab.diagnose.evidence import Diagnosis, Evidence
+from trtlab.errors import CodeStopped, InputError, NoReference
+from trtlab.formats import image
+from trtlab.numerics import replay
+from trtlab.result import Cause, Finding
+from trtlab.targets.runner import EngineFailure
+
+# Replays that nothing has led to are limited by the model's size and not by the clock, so that results repeat.
+_FEWEST_RUNS, _MOST_RUNS = 80, 400
+# In values that pass through a node. Calling a node costs about as much as this many do.
+_WORK, _NODE_COST = 4e9, 50_000
+# Making a wrong input costs about as much as this many nodes do.
+_PREPARING = 30
+
+
+def observed_run(evidence: Evidence) -> ObservedRun:
+    """The wrong run as the mistakes need it, with the sample's photograph if it is one."""
+    subject, trial, photo = evidence.subject, evidence.trial, None
+    if (path := subject.samples.path(trial.sample)) and path.suffix.lower() in image.SUFFIXES:
+        with suppress(InputError):  # the user's function may read what Pillow cannot
+            photo = image.read(path)[0][0].array
+    wrong = {item.output for item in trial.judgement.comparisons if item.level == "outside"}
+    band = trial.band
+    return ObservedRun(subject.case, trial.feeds, band.expected, trial.outputs, band.facts.listed, wrong, photo)
+
+
+def affordable(evidence: Evidence) -> int:
+    """How many replays to make while none has come close. A larger model gets fewer."""
+    summary, values = evidence.subject.summary(), sum(array.size for array in evidence.trial.feeds.values())
+    work = (sum(summary.operators.values()) + _PREPARING) * (values + _NODE_COST) + 10 * summary.parameters
+    return int(np.clip(_WORK / work, _FEWEST_RUNS, _MOST_RUNS))
+
+
+def plain(evidence: Evidence, feeds: Tensors) -> Tensors | None:
+    """The model's outputs on `feeds`, from one run with no band. None if it fails on them."""
+    subject, numerics = evidence.subject, evidence.trial.band.numerics
+    facts, quick = subject.facts(numerics), evidence.chain.find("ort")
+    # The optimised session is several times faster than the reference, and only screens. Its fusions lose NaN.
+    is_usable = quick and quick.is_right and subject.native.format == "fp32"
+    if quick and is_usable and all(np.isfinite(array).all() for array in feeds.values()):
+        with suppress(EngineFailure):
+            outputs = quick.backend.compute(evidence.trial.sample, feeds, evidence.trial.band).outputs
+            if all(np.isfinite(outputs[name]).all() for name in facts.dtypes):
+                return {name: outputs[name] for name in facts.dtypes}
+    try:
+        if subject.torch_is_reference:
+            return subject.band_of(facts, feeds, numerics).expected
+        return facts.reference.run(feeds, list(facts.dtypes))
+    except CodeStopped:
+        raise
+    except (InputError, NoReference):
+        return None
+
+
+def gives(evidence: Evidence, feeds: Tensors, outputs: Tensors, slack: Tensors) -> bool:
+    """Whether the outputs lie within the band of that input, and are far more like its result than the right one."""
+    subject, band = evidence.subject, evidence.trial.band
+    other = subject.band_of(subject.facts(band.numerics), feeds, band.numerics)
+    return replay.recreates(other, outputs, band.expected, slack)
+
+
+def doubt_of(words: str, mistakes: Sequence[Mistake]) -> str | None:
+    """Why the mistakes may be none: where trtlab had to guess how to prepare an image, the user may be right."""
+    if not (flags := [item.flags for item in mistakes if item.flags]):
+        return None
+    return (
+        f"Your code prepares the image in a way that trtlab was not told of: {words}. If the model was trained so, "
+        f"run again with {' '.join(flags)}. If not, that is the fault, and --preprocess with the right code proves it."
+    )
+
+
+def correction_of(mistakes: Sequence[Mistake]) -> dict[str, str]:
+    """The code that mends the mistakes, by language."""
+    lines = {"Python": [item.python for item in mistakes], "C++": [item.cpp for item in mistakes]}
+    return {language: "\n".join(dict.fromkeys(code)) for language, code in lines.items() if code}
+
+
+def proven(
+    evidence: Evidence, kind: str, words: str, mistakes: Sequence[Mistake], seen: Tensors | None, experiments: list[str]
+) -> Diagnosis:
+    """The diagnosis for mistakes that recreate the output. `seen` is the wrong input, if they give one."""
+    tensors = {} if seen is None else {"seen": seen}
+    if doubt := doubt_of(words, mistakes):
+        return Diagnosis(Finding(None, Cause(kind, "reproduced", doubt)), experiments, tensors=tensors, doubt=doubt)
+    engines = evidence.chain.of_kind("tensorrt", "engine-file")
+    engine_ran = any(run.is_right and not run.backend.advisory for run in engines)
+    opening = "The engine is right and the calling code is wrong" if engine_ran else "The calling code is wrong"
+    cause = Cause(kind, "reproduced", f"{opening}: {words}.", correction_of(mistakes))
+    return Diagnosis(Finding("caller", cause), experiments, tensors=tensors)

@@ -1,0 +1,50 @@
+"""Nothing fits the user's outputs: says what was ruled out, and the one thing to collect next."""
+
+import numpy as np
+
+from trtlab.diagnose.caller import known_input, stale_buffer
+from trtlab.diagnose.caller.doubt import dumps_of
+from trtlab.diagnose.caller.mistakes.input_origin import picture_axis
+from trtlab.diagnose.evidence import Diagnosis, Evidence
+from trtlab.formats import prepared
+from trtlab.result import Cause, Finding
+
+_RUN_ENGINE = (
+    f"Run your engine on the same input with trtexec, as {prepared.FOLDER}/{prepared.COMMANDS} in the result folder "
+    "shows, and give its outputs as --observed: that tells the engine from the code that runs it."
+)
+_GIVE_ENGINE = "Give the engine file as --engine, where it can run: that tells whether it was built from this model."
+
+
+def explain(evidence: Evidence) -> Diagnosis:
+    """Always a finding, and never more than suspected."""
+    trial, right = evidence.trial, {run.backend.kind for run in evidence.chain.runs if run.is_right}
+    if any(np.array_equal(output, feed) for output in trial.outputs.values() for feed in trial.feeds.values()):
+        summary = "Your output equals the input. Check which file you gave, and which buffer your code copies back."
+        return Diagnosis(Finding("caller", Cause("unknown", "suspected", summary)))
+    if rows := stale_buffer.suspect_rows(evidence):
+        return rows
+    has_picture = any(picture_axis(array) is not None for array in trial.feeds.values())
+    slips = "layout, type, channel order, normalisation and resizing" if has_picture else "layout, type and scale"
+    input_is_right = known_input.is_right(evidence, dumps_of(evidence.subject, trial))
+    ruled_out = [
+        f"the usual slips in the input's {slips}",
+        "the usual misreadings of the output",
+        "the known faults of operators",
+        *["your preprocessing, since the dumped input is right"] * input_is_right,
+        *["your own suspicion"] * bool(evidence.subject.case.suspect),
+    ]
+    summary = f"Nothing that was replayed gives your output. Ruled out: {'; '.join(ruled_out)}. "
+    if "engine-file" in right:
+        summary += "Your engine file is right here, so the calling code is wrong. "
+    elif "tensorrt" in right:
+        summary += "A fresh engine is right here. "
+    if not input_is_right:
+        summary += known_input.DUMP_IT
+    elif "engine-file" in right:
+        summary += "Dump the output buffer's raw bytes straight after the stream is done, and give those as --observed."
+    else:
+        summary += _GIVE_ENGINE if evidence.subject.deployment.run.environment else _RUN_ENGINE
+    finding = Finding("caller" if "engine-file" in right else None, Cause("unknown", "suspected", summary))
+    doubt = f"trtlab resized or decoded the image itself, and your code may get other pixels. {known_input.DUMP_IT}"
+    return Diagnosis(finding, doubt=None if evidence.subject.samples.exact or input_is_right else doubt)

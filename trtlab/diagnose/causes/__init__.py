@@ -1,1 +1,0 @@
-"""A module for each cause. `diagnose/explain.py` lists them in order."""

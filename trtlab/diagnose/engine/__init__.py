@@ -1,0 +1,1 @@
+"""Causes inside the engine: wrong operators and fusions, crashes, and engine files of another model."""

@@ -1,0 +1,19 @@
+"""The user's outputs are what an earlier, broken link gives, so they add no fault of their own."""
+
+import itertools
+
+from trtlab.diagnose.evidence import Diagnosis, Evidence
+from trtlab.numerics import replay
+from trtlab.result import Cause, Finding
+
+
+def explain(evidence: Evidence) -> Diagnosis:
+    """Compares them with each earlier run that is broken."""
+    trial = evidence.trial
+    gap = replay.distance(trial.outputs, trial.band.expected) if trial.outputs else 0.0
+    for run in itertools.takewhile(lambda run: run is not evidence.run, evidence.chain.broken):
+        earlier = run.trial.outputs if run.trial.sample == trial.sample else trial.siblings.get(run.backend.id)
+        if gap and earlier and replay.distance(trial.outputs, earlier) <= replay.CLOSER * gap:
+            cause = Cause("inherited", "reproduced", f"This is the same wrong output as that of {run.backend.label}.")
+            return Diagnosis(Finding(run.backend.stage, cause), inherited=True)
+    return Diagnosis()

@@ -1,0 +1,1 @@
+"""Causes in the PyTorch model and in its export to ONNX."""

@@ -1,0 +1,45 @@
+"""The exporter translated a PyTorch operator into ONNX that computes something else."""
+
+from __future__ import annotations
+
+from trtlab.base.numerics import ON_CPU
+from trtlab.diagnose.evidence import Diagnosis, Evidence
+from trtlab.graph import cut, walk
+from trtlab.numerics.band import Band
+from trtlab.numerics.pattern import pattern_of
+from trtlab.result import Cause, Finding
+
+# They only carry a result to where it is named.
+_PLUMBING = ("Identity", "Constant", "Cast", "CastLike", "Reshape", "Squeeze", "Unsqueeze", "Shape")
+
+
+def explain(evidence: Evidence) -> Diagnosis:
+    """Finds the first tensor at which PyTorch and the graph part."""
+    from trtlab.export.intermediates import intermediates
+
+    subject, feeds = evidence.subject, evidence.trial.feeds
+    assert subject.torch is not None
+    if subject.source:  # the deployed graph is no export of trtlab's
+        return Diagnosis()
+    exported = subject.torch.exported
+    graph = exported.unoptimized or exported.model
+    theirs, calls = intermediates(subject.torch.model, exported.program, graph, feeds)
+    band = Band.of(cut.with_outputs(graph, list(theirs)), feeds, ON_CPU)
+    wrong = {item.output for item in band.judge(theirs).comparisons if item.level == "outside"}
+    first = next((name for name in theirs if name in wrong), None)
+    summary = "The exported graph differs from PyTorch before any optimisation."
+    if first is None:
+        return Diagnosis(Finding("export", Cause("exporter-lowering", "suspected", summary)))
+    # Everything that the first wrong tensor needs, back to tensors that were seen to be right.
+    nodes = walk.ancestors(graph.graph, [first], theirs.keys() - wrong)
+    data = walk.data_dependent(graph.graph)
+    working = [n for n in nodes if n.op_type not in _PLUMBING and any(v.name in data for v in n.outputs)] or nodes[-1:]
+    call = calls.get(first)
+    operator = f"PyTorch's {call.operator}" if call else "one module"
+    experiment = f"PyTorch's and the graph's tensors agree up to {operator}, and part there."
+    pattern = pattern_of(theirs[first], band.expected[first], band.allowed()[first])
+    ops = ", ".join(dict.fromkeys(node.op_type for node in working))
+    summary = f"The exporter translates {operator} into {ops}, which computes something else."
+    culprits = [evidence.culprit(node, cause="exporter-lowering", pattern=pattern) for node in working[-3:]]
+    finding = Finding("export", Cause("exporter-lowering", "reproduced", summary), culprits)
+    return Diagnosis(finding, [experiment], call=call)

@@ -1,0 +1,131 @@
+"""The deployed graph computes something else than its source."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+import onnx_ir as ir
+
+from trtlab.base.numerics import ON_CPU
+from trtlab.base.tensors import Tensors, finite
+from trtlab.check import conversion, retrace
+from trtlab.check.subject import Subject, TorchSide, converted
+from trtlab.diagnose.evidence import Diagnosis, Evidence
+from trtlab.diagnose.export import exporter_lowering, exporter_optimizer
+from trtlab.diagnose.graph.changes import Change, change_at
+from trtlab.diagnose.graph.divergence import Divergence, Wrong, find_divergence
+from trtlab.diagnose.graph.matching import Side
+from trtlab.errors import ExportError, NoReference
+from trtlab.graph import provenance
+from trtlab.numerics import dither, replay
+from trtlab.numerics.band import Band
+from trtlab.numerics.measure import deviation
+from trtlab.numerics.pattern import pattern_of
+from trtlab.result import Cause, Culprit, Finding, Proof
+
+# How far apart two tensors may be and still count as one, by what the deployed graph stores its weights in.
+_TWINS = {"fp32": 1e-3, "fp16": 0.02, "bf16": 0.1, "quantized": 0.3}
+_NAMED = 3
+
+
+def explain(evidence: Evidence) -> Diagnosis:
+    """Locates the change by running part of one graph and the rest of the other."""
+    subject, trial = evidence.subject, evidence.trial
+    if subject.source is None or trial.failure:
+        return Diagnosis()
+    if subject.source.interpreter:
+        return _located(evidence, subject.source.interpreter.model)
+    assert subject.torch is not None
+    try:
+        exported = retrace.exported_on(subject, trial.feeds)
+        band = Band.of(exported.model, subject.source.typed(trial.feeds), ON_CPU)
+        is_right = band.judge(trial.outputs).inside
+    except (ExportError, NoReference):
+        return _unlocated("The model does not export here, so there is no graph to compare node by node.")
+    if is_right:
+        return _located(evidence, exported.model)
+    deployed = trial.band.expected  # the deployed graph is the reference, and the trial's outputs are PyTorch's
+    if replay.distance(band.expected, deployed) > replay.CLOSER * replay.distance(trial.outputs, deployed):
+        return _unlocated("A fresh export is wrong too, in another way. Run again without --deployed to find that.")
+    return _in_exporter(evidence, replace(subject.torch, exported=exported), subject.source.typed(trial.feeds))
+
+
+def _in_exporter(evidence: Evidence, side: TorchSide, feeds: Tensors) -> Diagnosis:
+    """The conversion only kept what the exporter got wrong, so the fresh export in `side` is diagnosed."""
+    subject = Subject(evidence.subject.deployment, side.exported.model, evidence.subject.samples, side)
+    fresh = replace(evidence, subject=subject, run=replace(evidence.run, trial=replace(evidence.trial, feeds=feeds)))
+    found = exporter_optimizer.explain(fresh)
+    found = found if found.finding else exporter_lowering.explain(fresh)
+    same = "A fresh export gives the deployed graph's wrong output. For a reproducer, run again without --deployed."
+    return Diagnosis(found.finding, [same, *found.experiments])
+
+
+def divergence_of(subject: Subject, model: ir.Model, other: ir.Model, feeds: Tensors) -> tuple[Divergence, Side, Side]:
+    """The place where `other` parts from `model`, and the runs of the two. `model` takes the source's inputs."""
+    assert subject.source is not None
+    source, deployed = Side(model, subject.source.typed(feeds)), Side(other, feeds)
+    quantized = dither.is_quantized(other)
+    wrong = _judge(subject, source, deployed, by_band=not conversion.adds_quantizer(subject))
+    divergence = find_divergence(source, deployed, wrong, _TWINS["quantized" if quantized else subject.native.format])
+    return divergence, source, deployed
+
+
+def _judge(subject: Subject, source: Side, deployed: Side, by_band: bool) -> Wrong:
+    """An output is wrong if it is outside the source's band or, failing that, has much of the deployed error."""
+    right = {name: array for name, array in source.outputs.items() if name in deployed.outputs}
+    narrowed = converted(source.model, subject.native) if subject.native.format != "fp32" else source.model
+    band = Band.of(narrowed, source.feeds, subject.native, source.model)
+    gap = replay.distance(deployed.outputs, right)
+
+    def outside(outputs: Tensors) -> list[str]:
+        judgement = band.judge({name: outputs[name] for name in right})
+        return [item.output for item in judgement.comparisons if item.level == "outside"]
+
+    def far(outputs: Tensors) -> list[str]:
+        gaps = {name: replay.distance({name: outputs[name]}, right) for name in right}
+        return [name for name in right if gaps[name] >= replay.CLOSER * gap / len(right) ** 0.5]
+
+    return outside if by_band and outside(deployed.outputs) else far
+
+
+def _located(evidence: Evidence, model: ir.Model) -> Diagnosis:
+    """Names the first place where the deployed graph parts from `model`, and what was changed there."""
+    divergence, source, deployed = divergence_of(evidence.subject, model, evidence.subject.graph, evidence.trial.feeds)
+    change = change_at(divergence, source, deployed, evidence.subject.case.private)
+    experiments = [
+        f"Tensors that are equal in both graphs before that place: {len(divergence.shared)}. "
+        "The source gives the right output from those, so the fault enters after them.",
+        "Given the source's tensor at that place, the deployed graph "
+        + ("is right." if divergence.is_only else "is still wrong, so more was changed."),
+    ]
+    more = "" if divergence.is_only else " That is the first of several places where they part."
+    proof: Proof = "suspected" if change.is_guess else "cured" if divergence.is_only else "reproduced"
+    right, got = source.values([divergence.source_tensor]), deployed.values([divergence.deployed_tensor])
+    culprits = _culprits(evidence, change, divergence, _pattern(*got.values(), *right.values()))[:_NAMED]
+    cause = Cause(change.cause, proof, f"{change.words}{more} {change.advice}")
+    return Diagnosis(Finding("conversion", cause, culprits), experiments)
+
+
+def _culprits(evidence: Evidence, change: Change, divergence: Divergence, pattern: str) -> list[Culprit]:
+    """The deployed graph's nodes, with the line of code that only the source still knows, and those that it lost."""
+    changed = [evidence.culprit(node, cause=change.cause, pattern=pattern) for node in change.nodes[:_NAMED]]
+    origins = {node.op_type: node for node in [*divergence.source[::-1], *change.lost[::-1]]}
+    for culprit in changed:
+        if origin := origins.get(culprit.op):
+            culprit.module = provenance.module_of(origin) or culprit.module
+            culprit.source = provenance.source_of(origin) or culprit.source
+    lost = [node for node in change.lost if change.is_dropped or all(node.op_type != item.op for item in changed)]
+    gone = [evidence.culprit(node, cause=change.cause, pattern="Only the source has this node.") for node in lost]
+    return [*gone, *changed] if change.is_dropped else [*changed, *gone]
+
+
+def _pattern(values: np.ndarray, expected: np.ndarray) -> str:
+    values = values.reshape(expected.shape) if values.size == expected.size else values
+    largest = finite(deviation(values, expected)).max(initial=0) if values.shape == expected.shape else 0
+    return pattern_of(values, expected, np.asarray(0.01 * largest))
+
+
+def _unlocated(experiment: str) -> Diagnosis:
+    summary = "The deployed graph computes something else than PyTorch. Give the ONNX file that it was made from."
+    return Diagnosis(Finding("conversion", Cause("graph-rewrite", "suspected", summary)), [experiment])

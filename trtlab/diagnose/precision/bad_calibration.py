@@ -1,0 +1,141 @@
+"""The engine follows its INT8 scales, and those do not fit the data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from trtlab.base.tensors import Tensors, cast, is_float
+from trtlab.check.calibration import Calibration
+from trtlab.diagnose.evidence import Diagnosis, Evidence
+from trtlab.formats.calibration_cache import ENTROPY, MIN_MAX, STEPS, Cache
+from trtlab.numerics import chance, replay
+from trtlab.numerics.band import Band
+from trtlab.numerics.quantize.emulation import Int8Emulation, KnownScheme
+from trtlab.numerics.quantize.hints import hint
+from trtlab.numerics.quantize.histograms import calibrated, histograms_of
+from trtlab.numerics.quantize.layers import PRODUCTS, Quantizer
+from trtlab.result import Cause, Finding, Proof
+
+# How many layers are each tried in float, to find the choice that the builder made.
+_MOST_REPLAYS = 80
+# Where steps are coarse, no two engines err alike. An output may be this much further from an emulated engine than
+# that is from another.
+_SCATTER = 1.5
+# What trtexec gives inputs and pooled tensors, and all others, when it has no cache.
+_MADE_UP_RANGES = (2.0, 4.0)
+
+
+def explain(evidence: Evidence) -> Diagnosis:
+    """Proved if the scales give the wrong output on the CPU, and scales from the user's own samples do not."""
+    calibration = evidence.subject.calibration
+    if not calibration or evidence.trial.failure or evidence.subject.lack_of_reference:
+        return Diagnosis()
+    caches = [calibration.cache] if evidence.run.backend.kind == "tensorrt" else calibration.candidates
+    if not (unsound := [cache for cache in caches if not calibration.is_sound(cache)]):
+        error = calibration.error_of(calibration.cache)
+        return Diagnosis(experiments=[f"Emulated on the CPU, INT8 explains a relative error of about {error:.2g}."])
+    fitting = next((cache for cache in unsound if _recreates(evidence, calibration, cache, noisy=True)), None)
+    cache = fitting or unsound[0]
+    if fitting:
+        opening = "The calibration does not fit these inputs, and the engine only follows it."
+    else:
+        opening = "The calibration does not fit these inputs, but it does not give this output: there may be more."
+    inputs = [spec.name for spec in evidence.subject.inputs]
+    why = hint(cache.scales, calibration.histograms, inputs)
+    if _is_the_method(calibration, cache):
+        why = f"The {cache.method} method suits this model badly, and {calibration.fresh[0].method} does well."
+    return _found(calibration, cache, f"{opening} {why}", "reproduced" if fitting else "suspected")
+
+
+def guess(evidence: Evidence) -> Diagnosis:
+    """For an engine whose scales are not known: tries those that common slips in calibrating would give."""
+    subject, calibration, trial = evidence.subject, evidence.subject.calibration, evidence.trial
+    if not calibration or trial.failure:
+        return Diagnosis()
+    if subject.lack_of_reference:
+        return Diagnosis(doubt="INT8 cannot be emulated for this model. Give outputs of an engine without it.")
+    if calibration.given and not calibration.is_dropped:
+        return Diagnosis()
+    guesses = list(_guesses(evidence, calibration))
+    for words, cache in guesses:
+        if not calibration.is_sound(cache) and _recreates(evidence, calibration, cache):
+            lucky = chance.could_be_chance(trial.band, trial.outputs, len(guesses), trial.slack)
+            summary = f"Your output is what INT8 gives {words}."
+            return _found(calibration, cache, summary, "suspected" if lucky else "reproduced")
+    if calibration.given:
+        return Diagnosis()
+    summary = (
+        "Your output is further off than a sound INT8 calibration explains. Your own scales are the first suspect: "
+        "give your cache as --calibration, to tell them from a fault of TensorRT's or of the calling code."
+    )
+    experiment = f"None of {len(guesses)} common slips in calibrating recreates your output."
+    return Diagnosis(Finding(None, Cause("calibration", "suspected", summary)), [experiment])
+
+
+def _is_the_method(calibration: Calibration, cache: Cache) -> bool:
+    """Whether that method fails about as badly on the user's own samples."""
+    alike = [other for other in calibration.fresh[1:] if other.method == cache.method]
+    return any(calibration.error_of(other) > calibration.error_of(cache) / 2 for other in alike)
+
+
+def _found(calibration: Calibration, cache: Cache, summary: str, proof: Proof) -> Diagnosis:
+    best = calibration.fresh[0]
+    theirs, ours = (calibration.evaluator.score(calibration.emulated(item)).value for item in (cache, best))
+    gain = f"Calibrated again on these inputs, {calibration.evaluator.change(theirs, ours)} in emulation."
+    experiments = [
+        f"Emulated on the CPU, those scales give a relative error of {calibration.error_of(cache):.2g}"
+        + (", and recreate the wrong output." if proof == "reproduced" else "."),
+        f"Scales from these inputs, by {best.method}, give {calibration.error_of(best):.2g}.",
+    ]
+    return Diagnosis(Finding("tensorrt", Cause("calibration", proof, f"{summary.strip()} {gain}")), experiments)
+
+
+def _guesses(evidence: Evidence, calibration: Calibration) -> Iterator[tuple[str, Cache]]:
+    """The scales that each slip gives, with words for that slip."""
+    feeds, reference = evidence.trial.feeds, calibration.evaluator.reference
+    if calibration.given or evidence.subject.deployment.command.cache:
+        random = np.random.default_rng(0)
+        noise = {name: cast(random.uniform(-1, 1, a.shape), a.dtype) if is_float(a) else a for name, a in feeds.items()}
+        cache = calibrated(histograms_of(reference, [noise]), ENTROPY)
+        yield "if trtexec cannot use the cache, and calibrates on random numbers", cache
+    if calibration.given:
+        return
+    narrow, wide = (end / STEPS for end in _MADE_UP_RANGES)
+    graph = evidence.subject.graph.graph
+    scales = {value.name: narrow if "Pool" in node.op_type else wide for node in graph for value in node.outputs}
+    scales |= {value.name: narrow for value in graph.inputs}
+    made_up = Cache({name: scale for name, scale in scales.items() if name}, ENTROPY)
+    yield "with the scales that trtexec makes up when it has no --calib", made_up
+    for words, factor in (("255 times as large, as pixels from 0 to 255 are", 255), ("divided by 255", 1 / 255)):
+        histograms = histograms_of(reference, [{n: a * factor if is_float(a) else a for n, a in feeds.items()}])
+        yield f"if it was calibrated on inputs that were {words}", calibrated(histograms, MIN_MAX)
+
+
+def _recreates(evidence: Evidence, calibration: Calibration, cache: Cache, noisy: bool = False) -> bool:
+    """Whether those scales give the wrong output, with whichever layers in float come closest.
+
+    With `noisy`, an error that is only of the same kind and size counts too.
+    """
+    trial, numerics, layers = evidence.trial, evidence.run.backend.numerics, calibration.layers
+    gap, whole = replay.distance(trial.outputs, trial.band.expected), Quantizer(layers, cache.scales)
+
+    def run(hook: Quantizer) -> Tensors:
+        return calibration.evaluator.reference.run(trial.feeds, hook=hook)
+
+    def distance(in_float: set[str]) -> float:
+        return replay.distance(trial.outputs, run(whole.without(in_float)))
+
+    starts = [set(), {name for name, layer in layers.items() if layer.op not in PRODUCTS}]
+    least, in_float = min(((distance(start), start) for start in starts), key=lambda pair: pair[0])
+    for name in list(layers)[:_MOST_REPLAYS]:
+        if least > replay.CLOSER * gap and (tried := distance(in_float ^ {name})) < least:
+            least, in_float = tried, in_float ^ {name}
+    if least <= replay.CLOSER * gap:
+        return True
+    if not noisy:
+        return False
+    scatter = replay.distance(*(run(Quantizer(layers, cache.scales, seed).without(in_float)) for seed in (1, 2)))
+    emulation = Int8Emulation(evidence.subject.facts(numerics), trial.feeds, KnownScheme(layers, [cache.scales]))
+    return least <= _SCATTER * scatter and Band(emulation, numerics).judge(trial.outputs, trial.slack).inside

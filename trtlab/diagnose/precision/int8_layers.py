@@ -1,0 +1,156 @@
+"""An INT8 engine departs from its own scales, in some of its layers."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from contextlib import closing, suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from trtlab.base.progress import say
+from trtlab.check.calibration import Calibration
+from trtlab.cpu.interpreter import Compute, Hook
+from trtlab.diagnose.evidence import Diagnosis, Evidence
+from trtlab.diagnose.search.minimize import minimize
+from trtlab.diagnose.search.narrowing import Fault
+from trtlab.diagnose.search.probe import BudgetSpent, Prober
+from trtlab.graph import walk
+from trtlab.numerics import chance, replay
+from trtlab.numerics.band import Band
+from trtlab.numerics.quantize.emulation import Int8Emulation, KnownScheme
+from trtlab.numerics.quantize.layers import MOVING, PRODUCTS, Layer, Quantizer
+from trtlab.result import Cause, Finding, Proof
+from trtlab.targets.precision import keeping_out_of_int8
+from trtlab.targets.runner import EngineFailure
+
+_UNSCALED = "its input's integers under its output's scale"
+_MOST_NAMED, _MOST_ALIKE = 8, 24
+
+
+def explain(evidence: Evidence) -> Diagnosis:
+    """Replays a forgotten change of scale on the CPU. A live engine is then searched by holding layers in float."""
+    calibration, build, strict = evidence.subject.calibration, evidence.build, evidence.strict
+    is_fresh = evidence.run.backend.kind == "tensorrt"
+    if not (calibration and evidence.run.backend.numerics.int8) or evidence.subject.lack_of_reference:
+        return Diagnosis()
+    # A strongly typed engine has its scales in Q/DQ nodes, and the ordinary search covers those.
+    has_these_scales = build.numerics.typing == "weak" if is_fresh else calibration.given
+    if evidence.trial.failure or not has_these_scales:
+        return Diagnosis()
+    live = is_fresh and build.runner.can_run
+    if evidence.subject.tolerance:  # a layer that only rounds would be blamed for missing it
+        return Diagnosis()
+    if live and strict and not strict.is_right:  # the fault is not INT8's
+        return Diagnosis()
+    is_sound = calibration.is_sound(calibration.cache)
+    scales = "The calibration is not to blame." if is_sound else "Besides, the calibration does not fit these inputs."
+    if names := _unscaled(evidence, calibration):
+        op = calibration.layers[names[0]].op
+        summary = f"TensorRT computes {op} wrongly in INT8: it gives {_UNSCALED}. {scales}"
+        lucky = chance.could_be_chance(evidence.trial.band, evidence.trial.outputs, len(calibration.layers))
+        finding = _finding(evidence, names, summary, "suspected" if lucky else "reproduced", _UNSCALED)
+        experiments = [f"Emulated from the scales, {op} with {_UNSCALED} gives the wrong output within the band."]
+    elif live and is_sound and (names := _searched(evidence, calibration)):
+        ops = ", ".join(dict.fromkeys(calibration.layers[name].op for name in names))
+        summary = f"The engine departs from its own INT8 scales at {ops}: with that held in float, it is right."
+        finding = _finding(evidence, names, summary, "cured")
+        experiments = [f"With {len(names)} of {len(calibration.layers)} layers held in float, the engine is right."]
+    else:
+        return Diagnosis()
+    return Diagnosis(finding, experiments, *_cut_out(evidence, names)) if live else Diagnosis(finding, experiments)
+
+
+def _finding(evidence: Evidence, names: list[str], summary: str, proof: Proof, computed: str | None = None) -> Finding:
+    nodes = [walk.node_named(evidence.subject.graph, name) for name in names[:_MOST_NAMED]]
+    culprits = [evidence.culprit(node, cause="operator", computed=computed) for node in nodes]
+    return Finding("tensorrt", Cause("operator", proof, summary), culprits)
+
+
+def _unscaled(evidence: Evidence, calibration: Calibration) -> list[str]:
+    """The nodes of one operator that give the wrong output if they do not rescale what they pass on."""
+    trial, scales, numerics = evidence.trial, calibration.cache.scales, evidence.run.backend.numerics
+    # For each node that only moves values, the factor that its result is off by if it skips the rescaling.
+    factors = {
+        name: scales[layer.writes[0]] / scales[layer.reads[0]]
+        for name, layer in calibration.layers.items()
+        if layer.op in MOVING and len(layer.reads) == 1 and {layer.reads.get(0), layer.writes.get(0)} <= scales.keys()
+    }
+
+    def fault(names: Collection[str]) -> Hook:
+        def hook(node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
+            first, *rest = compute(arguments)
+            return [first * np.float32(factors[walk.name_of(node)]) if node.name in names else first, *rest]
+
+        return hook
+
+    def layers(names: Collection[str]) -> dict[str, Layer]:
+        return {name: replace(item, writes={}) if name in names else item for name, item in calibration.layers.items()}
+
+    def distance(names: Collection[str]) -> float:
+        faulty, quantizer = fault(names), Quantizer(layers(names), scales)
+
+        def hook(node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
+            return faulty(node, arguments, lambda given: quantizer(node, given, compute))
+
+        return replay.distance(trial.outputs, calibration.evaluator.reference.run(trial.feeds, hook=hook))
+
+    for kind in _by_operator(calibration, [name for name, factor in factors.items() if abs(factor - 1) > 0.01]):
+        least, guilty = distance(kind), set(kind)
+        for name in kind[:_MOST_ALIKE]:
+            if len(guilty) > 1 and (tried := distance(guilty - {name})) < least:
+                least, guilty = tried, guilty - {name}
+        scheme = KnownScheme(layers(guilty), [scales])
+        band = Band(Int8Emulation(evidence.subject.facts(numerics), trial.feeds, scheme, fault(guilty)), numerics)
+        if least <= replay.CLOSER * distance(()) and band.judge(trial.outputs, trial.slack).inside:
+            return [name for name in kind if name in guilty]
+    return []
+
+
+def _by_operator(calibration: Calibration, names: Collection[str]) -> Iterator[list[str]]:
+    """A faulty kernel serves all the nodes of its operator. Products come last, since they are the best tried."""
+    for op in sorted({calibration.layers[name].op for name in names}, key=lambda op: (op in PRODUCTS, op)):
+        yield [name for name in names if calibration.layers[name].op == op]
+
+
+def _searched(evidence: Evidence, calibration: Calibration) -> list[str]:
+    """The fewest layers that make the engine right when they are held in float."""
+    build, trial, builds_left = evidence.build, evidence.trial, evidence.subject.case.budget // 2
+    say("holding layers in float")
+
+    def cures(names: list[str]) -> bool:
+        nonlocal builds_left
+        if builds_left <= 0:
+            return False
+        builds_left -= 1
+        options = keeping_out_of_int8(build.graph, build.options, names)
+        with suppress(EngineFailure), closing(build.runner.build(build.graph, options)) as engine:
+            # A builder that then gives INT8 up altogether says nothing of these layers.
+            formats = {layer.precision for layer in engine.summary.layers} - {None}
+            return ("INT8" in formats or not formats) and trial.band.judge(engine.run(trial.feeds)).inside
+        return False
+
+    every = [name for name, layer in calibration.layers.items() if layer.reads]
+    halves = [every[: len(every) // 2], every[len(every) // 2 :]]
+    group = next(filter(cures, [*_by_operator(calibration, every), *halves]), [])
+    names = minimize(group, cures)
+    return names if len(names) <= _MOST_NAMED else []
+
+
+def _cut_out(evidence: Evidence, names: list[str]) -> tuple[Prober, list[Fault]]:
+    """A piece that shows the fault, for the reproducer.
+
+    In a small piece the builder has to be told to use INT8, and needs a next node to write INT8 for.
+    """
+    build, forced = evidence.build, dict.fromkeys(names, "int8")
+    flags = replace(build.options.flags, layer_precisions=forced, layer_output_types=forced)
+    options = replace(build.options, flags=replace(flags, precision_constraints="obey"))
+    prober = Prober(build.runner, build.graph, evidence.trial.feeds, options, evidence.subject.case.budget)
+    with suppress(BudgetSpent):
+        for guilty in [node for node in prober.nodes if node.name in names][:2]:
+            nodes = [node for node in prober.nodes if node is guilty or node in guilty.successors()]
+            if (outcome := prober.run(prober.piece(nodes))).symptom == "wrong":
+                return prober, [Fault(nodes, outcome)]
+    return prober, []

@@ -1,0 +1,18 @@
+"""Removes the Q/DQ pairs that cost most, until the model meets the user's target against its float self."""
+
+from collections.abc import Iterator
+
+from trtlab.check.quantization import ByPairs
+from trtlab.fix.fewest import widening
+from trtlab.fix.problem import Candidate, Problem
+from trtlab.numerics.quantize.qdq import without_pairs
+
+
+def propose(problem: Problem) -> Iterator[Candidate]:
+    """The fewest pairs first."""
+    pairs = problem.quantization
+    if problem.cause != "quantization" or not isinstance(pairs, ByPairs):
+        return
+    for names in filter(None, widening(problem, pairs)):
+        words = f"Remove the {len(names)} costliest of {len(pairs.units)} Q/DQ pairs."
+        yield Candidate(words, without_pairs(pairs.graph, names), reference=pairs.plain, fp32_nodes=names)

@@ -1,0 +1,16 @@
+"""A last resort for a TensorRT fault: another export may spell the operator another way."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from trtlab.check.subject import converted
+from trtlab.fix.candidates.export_settings import other_exports
+from trtlab.fix.problem import Candidate, Problem
+
+
+def propose(problem: Problem) -> Iterator[Candidate]:
+    """Each other export, in the engine's precision."""
+    if problem.stage == "tensorrt" and problem.subject.torch and problem.live:
+        for candidate in other_exports(problem):
+            assert candidate.graph is not None
+            yield replace(candidate, graph=converted(candidate.graph, problem.build.numerics))

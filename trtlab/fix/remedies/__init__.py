@@ -1,1 +1,0 @@
-"""A module for each kind of cure. `fix/cure.py` lists them in order."""

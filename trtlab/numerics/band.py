@@ -1,0 +1,286 @@
+"""The rounding band: how far a correct engine's outputs may lie from the reference, for one graph and input."""
+
+from __future__ import annotations
+
+import copy
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnx_ir as ir
+
+from trtlab.base import cache
+from trtlab.base.background import side_by_side
+from trtlab.base.numerics import Numerics
+from trtlab.base.progress import counted
+from trtlab.base.tensors import Tensors, finite, is_float
+from trtlab.numerics import measure
+from trtlab.numerics.choices.hull import Hull
+from trtlab.numerics.choices.ties import Tie, Ties
+from trtlab.numerics.emulation import Emulation, GraphEmulation, GraphFacts
+from trtlab.numerics.noise import Arithmetic
+from trtlab.result import LEVELS, Comparison, Level
+
+# Healthy outputs fit after a few draws. An alarm has to survive all of them, unless it is far beyond doubt.
+# A heavy graph starts with a single draw, whose band is the narrowest, so that it passes nothing that two would not.
+_DRAWS = (2, 6, 16)
+_BEYOND_DOUBT = 30.0
+# So is one with this many elements this far outside: after the first draws, and after the next.
+_CROWD, _CROWD_FACTORS = 1000, (10.0, 4.0)
+# An error this far inside a narrower format's band is worth holding against FP32's.
+_PERHAPS_FP32 = 0.1
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """As in numpy.isclose."""
+
+    atol: float
+    rtol: float
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """A run's outputs against the band."""
+
+    comparisons: list[Comparison]
+
+    @property
+    def level(self) -> Level:
+        """Of the worst output."""
+        return max((item.level for item in self.comparisons), key=LEVELS.index, default="match")
+
+    @property
+    def ratio(self) -> float:
+        """The largest error over its band."""
+        return max((item.ratio for item in self.comparisons), default=0.0)
+
+    @property
+    def error(self) -> float:
+        """The largest relative error."""
+        return max((item.relative_error for item in self.comparisons), default=0.0)
+
+    @property
+    def inside(self) -> bool:
+        """Whether rounding or ties explain every output."""
+        return self.level != "outside"
+
+
+class Band:
+    """Judges outputs. A `tolerance` that the user states takes the place of the emulated error."""
+
+    def __init__(self, emulation: Emulation, numerics: Numerics, tolerance: Tolerance | None = None) -> None:
+        self.emulation, self.facts, self.numerics, self._tolerance = emulation, emulation.facts, numerics, tolerance
+        self._envelopes: dict[Arithmetic, _Envelope] = {}
+
+    @classmethod
+    def of(cls, model: ir.Model, feeds: Tensors, numerics: Numerics, reference: ir.Model | None = None) -> Band:
+        """For an engine built from `model`, which was converted from `reference` if that is given."""
+        return cls(GraphEmulation(GraphFacts.of(model, numerics, reference), feeds), numerics)
+
+    def under(self, numerics: Numerics) -> Band:
+        """For numerics that differ only in TF32 or INT8. The two bands share their work."""
+        twin = copy.copy(self)
+        twin.numerics = numerics
+        return twin
+
+    @property
+    def expected(self) -> Tensors:
+        """The reference's outputs."""
+        return {name: self.emulation.expected[name] for name in self.facts.dtypes}
+
+    @property
+    def arithmetic(self) -> Arithmetic:
+        """The part of the numerics that this graph can use."""
+        steps = self.facts.quantizes or (self.numerics.int8 and isinstance(self.emulation, GraphEmulation))
+        return Arithmetic(self.numerics.tf32 and self.facts.has_products, self.facts.precision != "fp32", steps)
+
+    def judge(self, observed: Tensors, slack: Tensors | None = None, slight: float = 1.0) -> Judgement:
+        """Judges the outputs that `observed` holds. `slack` is what printing them may have lost.
+
+        A ratio up to `slight` does not matter to the caller, so no further draws are spent on it.
+        """
+        names, slack = [name for name in self.facts.dtypes if name in observed], slack or {}
+        comparisons = [self._compare(name, observed[name], slack.get(name, 0.0), slight) for name in names]
+        doubted = [item.output for item in comparisons if item.level == "outside" and self._may_be_tie(item, observed)]
+        ties = self._envelope(self.arithmetic).ties(doubted, observed, slack)
+        return Judgement([_excused(item, ties[item.output]) if item.output in ties else item for item in comparisons])
+
+    def prepare(self) -> None:
+        """Does the work that every judgement needs."""
+        kinds = {self.arithmetic}
+        if self.emulation.is_heavy and not self.facts.converted:
+            kinds.add(Arithmetic())  # for ONNX Runtime, and for the engine in plain FP32
+
+        def grow(arithmetic: Arithmetic) -> None:
+            envelope = self._envelope(arithmetic)
+            envelope.grow(envelope.fewest)
+            for name in self.facts.dtypes:
+                envelope.spread(name)
+
+        _ = self.emulation.key  # once, and not by each thread
+        list(side_by_side(grow, kinds, self.emulation.width))
+
+    def allowed(self) -> Tensors:
+        """The error that each element may have."""
+        envelope = self._envelope(self.arithmetic)
+        envelope.grow(envelope.fewest)
+        spreads = {n: self._stated(n) if self._tolerance else envelope.spread(n) for n in self.facts.dtypes}
+        return {name: spread * np.float32(measure.ELEMENT_FACTOR) for name, spread in spreads.items()}
+
+    def _compare(self, name: str, values: np.ndarray, slack: np.ndarray | float, slight: float) -> Comparison:
+        expected = self.emulation.expected[name]
+        envelope = self._envelope(self.arithmetic)
+        if problem := measure.incomparable(values, expected):
+            return Comparison(name, "outside", math.inf, problem, math.inf)
+        error = measure.deviation(values, expected)
+        if self._tolerance:
+            return self._by_tolerance(name, values, error)
+        error = measure.beyond(error, slack)
+        exact = self._envelope(Arithmetic())
+        ratio = envelope.ratio(name, error, slight=slight)
+        level: Level = "match" if envelope is exact else "rounding"
+        if ratio > 1:
+            level = "outside"
+        elif level == "rounding" and ratio < _PERHAPS_FP32:
+            level = "match" if exact.ratio(name, error, 0 if self.facts.converted else _DRAWS[0]) <= 1 else level
+        del error
+        spread = envelope.spread(name) + slack / measure.ELEMENT_FACTOR
+        return measure.describe(name, level, ratio, values, expected, spread)
+
+    def _may_be_tie(self, item: Comparison, observed: Tensors) -> bool:
+        problem = measure.incomparable(observed[item.output], self.emulation.expected[item.output])
+        return not self._tolerance and item.output in (self.facts.listed if problem else self.facts.decided)
+
+    def _by_tolerance(self, name: str, values: np.ndarray, error: np.ndarray) -> Comparison:
+        spread = self._stated(name)
+        with np.errstate(all="ignore"):
+            ratio = float(np.max(error / spread, initial=0)) / measure.ELEMENT_FACTOR
+        level: Level = "match" if ratio <= 1 else "outside"
+        return measure.describe(name, level, ratio, values, self.emulation.expected[name], spread)
+
+    def _stated(self, name: str) -> np.ndarray:
+        assert self._tolerance is not None
+        size = finite(np.abs(self.emulation.expected[name].astype(np.float32)))
+        allowed = self._tolerance.atol + self._tolerance.rtol * size + 1e-37
+        return np.asarray(allowed / measure.ELEMENT_FACTOR, np.float32)
+
+    def _envelope(self, arithmetic: Arithmetic) -> _Envelope:
+        if arithmetic not in self._envelopes:
+            self._envelopes[arithmetic] = _Envelope(self.emulation, arithmetic)
+        return self._envelopes[arithmetic]
+
+
+def _excused(item: Comparison, tie: Tie) -> Comparison:
+    # A list of another length has no error to measure.
+    error = item.relative_error if item.size else 0.0
+    band = max(item.relative_band, tie.relative_band)
+    problem = None if item.size else item.problem
+    return replace(item, level="tie", ratio=tie.ratio, problem=problem, relative_error=error, relative_band=band)
+
+
+class _Envelope:
+    """The largest error of each element over the draws made so far."""
+
+    def __init__(self, emulation: Emulation, arithmetic: Arithmetic) -> None:
+        self._emulation, self._arithmetic = emulation, arithmetic
+        self._peaks: Tensors = {}
+        self._spreads: Tensors = {}
+        self._hulls: dict[str, Hull] | None = None
+        self._ties: Ties | None = None
+        self._draws = 0
+
+    @property
+    def fewest(self) -> int:
+        return 1 if self._emulation.is_heavy else _DRAWS[0]
+
+    def grow(self, draws: int) -> None:
+        if not (indices := range(self._draws, draws)):
+            return
+        drawn = side_by_side(self._errors, indices, self._emulation.width)
+        for index, errors in enumerate(counted(drawn, "emulating rounding", len(indices)), indices.start):
+            self._spreads.clear()
+            for name, error in errors.items():
+                self._peaks[name] = np.maximum(error, self._peaks.get(name, 0), out=error)
+            self._draws = index + 1
+
+    def _errors(self, index: int) -> Tensors:
+        expected = self._emulation.expected
+        key = self._emulation.key and cache.key_of(self._emulation.key, self._arithmetic, index)
+        if key and (kept := cache.fetch(key)):
+            return kept
+        errors = {
+            name: measure.deviation(values, expected[name])
+            for name, values in self._emulation.draw(self._arithmetic, index).items()
+            if is_float(values) and values.shape == expected[name].shape
+        }
+        if key:
+            cache.keep(key, errors)
+        return errors
+
+    def spread(self, name: str) -> np.ndarray:
+        if name not in self._spreads:
+            facts, expected = self._emulation.facts, self._emulation.expected[name]
+            precision = facts.precision if self._arithmetic.halves else "fp32"
+            self._spreads[name] = measure.unit_of(self._peaks.get(name, 0), expected, facts.dtypes.get(name), precision)
+        return self._spreads[name]
+
+    def ratio(self, name: str, error: np.ndarray, most_draws: int = _DRAWS[-1], slight: float = 1.0) -> float:
+        """Makes no more draws than it takes to decide."""
+        if not error.any():
+            return 0.0
+        least = 0 if self._arithmetic == Arithmetic() else self.fewest
+        for draws in [count for count in sorted({0, self.fewest, *_DRAWS}) if least <= count <= most_draws]:
+            self.grow(draws)
+            ratio = measure.ratio_of(self._telling(name, error), self.spread(name))
+            if ratio <= (slight if self._draws >= self.fewest else 1):
+                break
+            if self._draws >= _DRAWS[0] and self._is_beyond_doubt(name, error, ratio):
+                break
+        return ratio
+
+    def _telling(self, name: str, error: np.ndarray) -> np.ndarray:
+        if not self._arithmetic.steps or name not in self._peaks:
+            return error
+        return measure.without_rare(error, self.spread(name), self._emulation.expected[name])
+
+    def _is_beyond_doubt(self, name: str, error: np.ndarray, ratio: float) -> bool:
+        """A few draws may fall far short for some elements by chance, but not for a crowd of them."""
+        if self._draws >= _DRAWS[1] and ratio > _BEYOND_DOUBT:
+            return True
+        if error.size < _CROWD or name in self._emulation.facts.decided:
+            return False
+        factor = _CROWD_FACTORS[self._draws >= _DRAWS[1]]
+        far = error > np.float32(factor * measure.ELEMENT_FACTOR) * self.spread(name)
+        return int(np.count_nonzero(far)) >= _CROWD
+
+    def ties(self, names: list[str], observed: Tensors, slack: Tensors) -> dict[str, Tie]:
+        """Those of the named outputs that another choice explains."""
+        found: dict[str, Tie] = {}
+        for name in names:
+            if name not in found and isinstance(self._emulation, GraphEmulation):
+                self._ties = self._ties or Ties(self._emulation, self._arithmetic)
+                found |= self._ties.judge(name, observed, slack)
+            if name not in found:
+                found[name] = self._hull(name).judge(observed[name], slack.get(name, 0.0))
+        return {name: found[name] for name in names if found[name].ratio <= 1}
+
+    def _hull(self, name: str) -> Hull:
+        if self._hulls is None:
+            self.grow(_DRAWS[1])
+            facts, expected = self._emulation.facts, self._emulation.expected
+            self._hulls = {
+                output: Hull(expected[output], self.spread(output), output in facts.listed, output in facts.blended)
+                for output in facts.dtypes
+                if output in facts.decided
+            }
+            # Scores that no draw moved are exact, and leave no doubt about the choice.
+            play = {
+                score: finite(self.spread(score)) * measure.WHOLE_FACTOR * (peak > 0)
+                for score, peak in self._peaks.items()
+                if peak.any()
+            }
+            for other, whole in self._emulation.alternatives(self._arithmetic, play):
+                for output in self._hulls.keys() & other.keys():
+                    self._hulls[output].add(other[output], whole)
+        return self._hulls[name]

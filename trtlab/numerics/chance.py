@@ -1,0 +1,63 @@
+"""Whether a wrong output says enough for a replay that gives it to count as proof."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from trtlab.base.tensors import Tensors, cast, is_float
+from trtlab.numerics.band import Band
+from trtlab.numerics.measure import deviation
+
+_LUCKY_LABEL, _BELIEVED_LUCK = 0.3, 0.01
+_LOOKED_AT, _MANY_VALUES = 50_000, 32
+# Stands for infinity and NaN, beyond what FP32 holds.
+_HUGE = 1e40
+
+
+def could_be_chance(band: Band, wrong: Tensors, tries: int, slack: Tensors | None = None, freedom: int = 0) -> bool:
+    """Whether one of `tries` guesses could have hit `wrong` by luck. `band` is that of the right outputs.
+
+    That happens with a single score, and with empty, saturated and binary outputs, where most faults end alike.
+    A guess with `freedom` fitted numbers hits as many values for nothing.
+    """
+    allowed, luck, odds = band.allowed(), float(tries), [np.empty(0)]
+    for name in wrong.keys() & allowed.keys():
+        values, expected, lost = wrong[name], band.expected[name], (slack or {}).get(name, 0.0)
+        if values.shape == expected.shape:
+            of_labels, of_each = _luck(values, deviation(values, expected), allowed[name] + lost, is_float(expected))
+            luck, odds = luck * of_labels, [*odds, of_each]
+        else:  # with nothing to hold each value against, it counts as a label does
+            luck *= _LUCKY_LABEL ** max(0, len(_distinct(values)) - 1)
+    return luck * float(np.sort(np.concatenate(odds))[freedom:].prod()) > _BELIEVED_LUCK
+
+
+def is_coarse(outputs: Tensors) -> bool:
+    """Whether they hold so few different values that unrelated faults may well give the same."""
+    return sum(len(_distinct(np.round(_tamed(array), 4))) for array in outputs.values()) < _MANY_VALUES
+
+
+def _luck(values: np.ndarray, error: np.ndarray, allowed: np.ndarray, continuous: bool) -> tuple[float, np.ndarray]:
+    """The odds of hitting all the values that are as good as labels, and of hitting each of the others."""
+    values, error, allowed = (array.reshape(-1) for array in (_tamed(values), error, allowed))
+    outside = error > allowed
+    # Activations saturate at these, and overflow ends in no number at all, whatever went wrong before.
+    ends = (np.abs(values) == _HUGE) | (np.abs(values) <= allowed) | (np.abs(np.abs(values) - 1) <= allowed)
+    labels = ends | (not continuous)
+    # A guess lands about as far off as a wrong value is, and hits if that is within the band of it. A value that
+    # is repeated is hit once.
+    telling = np.flatnonzero(outside & ~labels)[:_LOOKED_AT]
+    telling = telling[np.unique(values[telling], return_index=True)[1]]
+    if len(telling) == 1 and np.count_nonzero(values == values[telling]) == values.size > 1:
+        return 1.0, np.empty(0)  # a dead layer gives one value throughout, whatever killed it
+    # Labels tell by their pattern, so only as far as they differ from the commonest.
+    counts = np.unique(np.rint(values[labels]), return_counts=True)[1]
+    unusual = values.size - int(counts.max(initial=0))
+    return _LUCKY_LABEL ** min(unusual, int(np.count_nonzero(outside & labels))), allowed[telling] / error[telling]
+
+
+def _tamed(array: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(cast(array, np.float64), nan=_HUGE, posinf=_HUGE, neginf=-_HUGE)
+
+
+def _distinct(array: np.ndarray) -> np.ndarray:
+    return np.unique(cast(array.reshape(-1)[:: array.size // _LOOKED_AT | 1], np.float64))

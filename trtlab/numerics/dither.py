@@ -1,0 +1,102 @@
+"""What a converter may fairly cost: runs of its graph in which each number that it rounded is rounded anew."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from trtlab.base.tensors import cast, finite, is_float
+from trtlab.cpu.interpreter import Compute
+from trtlab.graph import walk
+
+_HALF_STEPS = {ir.DataType.FLOAT16: 2.0**-10, ir.DataType.BFLOAT16: 2.0**-7}
+# A calibration serves many samples, so its steps may be this much coarser than one sample needs.
+_HEADROOM = 2.0
+_RELU6 = 6
+_DEQUANTIZE = "DequantizeLinear"
+_ON_INTEGERS = ("QLinear", "QGemm", "MatMulInteger", "ConvInteger")
+
+
+def is_quantized(model: ir.Model) -> bool:
+    """Whether the graph holds a quantiser's work."""
+    return any(node.op_type.startswith((_DEQUANTIZE, *_ON_INTEGERS)) for node in model.graph.all_nodes())
+
+
+def levels_of(value: ir.Value | None) -> tuple[int, int]:
+    """The least and the greatest whole number of a quantised tensor's type. FP8 is about as fine as five bits."""
+    dtype = value.dtype if value is not None and value.dtype else ir.DataType.INT8
+    if not dtype.is_integer():
+        return (-16, 15) if dtype.bitwidth == 8 else (-4, 3)
+    return int(dtype.min), int(dtype.max)
+
+
+def activated(quantizer: ir.Node, values: np.ndarray) -> np.ndarray:
+    """A range that ends at zero or a small whole number does the work of a ReLU or a Clip that was taken out for it."""
+    scale, zero = (walk.constant(walk.operand(quantizer, position)) for position in (1, 2))
+    if scale is None or scale.size != 1:
+        return values
+    shift = 0.0 if zero is None else float(zero.item())
+    ends = [(level - shift) * float(scale.item()) for level in levels_of(quantizer.outputs[0])]
+    most = 0 if quantizer.inputs[0] is not None and quantizer.inputs[0].is_graph_input() else _RELU6
+    low, high = (end if abs(end - round(end)) <= 1e-3 * abs(end) and abs(round(end)) <= most else None for end in ends)
+    return values if low is None and high is None else np.asarray(np.clip(values, low, high))
+
+
+class Dither:
+    """A hook. Each Q/DQ pair gives way to the noise of a sound calibration, so clipping and starving are not excused.
+
+    Draw 0 has no noise: it is what the other draws are measured from.
+    """
+
+    def __init__(self, draw: int) -> None:
+        self._random, self._gain = np.random.default_rng(draw), np.float32(draw > 0)
+        # What each quantiser was given, once for each node that is still to read its result.
+        self._given: dict[ir.Value | None, list[np.ndarray]] = {}
+
+    def __call__(self, node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
+        """Computes the node, with the noise that rounding its operands or its result gives."""
+        if node.op_type == "QuantizeLinear":
+            given = activated(node, arguments[0])
+            self._given[node.outputs[0]] = [given for reader in node.successors() if reader.op_type == _DEQUANTIZE]
+        elif node.op_type == _DEQUANTIZE:
+            waiting = self._given.get(node.inputs[0])
+            return [self._requantized(node, waiting.pop() if waiting else compute(arguments)[0], arguments[1])]
+        elif node.op_type.startswith(_ON_INTEGERS):
+            arguments = [self._stepped(array) for array in arguments]
+        elif node.op_type not in ("Resize", "Upsample", "Range", "Equal"):  # their constants decide sizes and choices
+            operands = zip([*node.inputs, *walk.captured(node)], arguments, strict=True)
+            arguments = [self._rerounded(value, array) for value, array in operands]
+        return compute(arguments)
+
+    def _noise(self, shape: tuple[int, ...]) -> np.ndarray:
+        return np.asarray(self._gain * (self._random.random(shape, np.float32) - np.float32(0.5)))
+
+    def _rerounded(self, value: ir.Value | None, array: Any) -> Any:
+        if value is None or value.dtype not in _HALF_STEPS or not is_float(array) or walk.constant(value) is None:
+            return array
+        moved = array * (1 + _HALF_STEPS[value.dtype] * self._noise(array.shape))
+        return cast(np.where(array == np.rint(array), array, moved), array.dtype)
+
+    def _requantized(self, node: ir.Node, result: np.ndarray, scale: np.ndarray) -> np.ndarray:
+        quantized, size = node.inputs[0], finite(np.abs(result))
+        low, high = levels_of(quantized)
+        producer = quantized.producer() if quantized is not None else None
+        stored = walk.constant(producer.inputs[0] if producer and producer.inputs else quantized) is not None
+        if stored and result.ndim > 1:
+            # Each output channel can have a scale of its own. A matrix may hold those along either axis.
+            reach = size.max(tuple(range(1, size.ndim)), keepdims=True)
+            reach = np.minimum(reach, size.max(0)) if size.ndim == 2 else reach
+        else:
+            reach = size.max(initial=0)
+        needed = 2 * reach / (high - low)
+        step = np.clip(float(np.max(scale)), needed, _HEADROOM * needed)
+        # Zero is exact in every quantiser, and a ReLU gives many.
+        return cast(result + step * self._noise(result.shape) * (result != 0), result.dtype)
+
+    def _stepped(self, array: Any) -> Any:
+        if not isinstance(array, np.ndarray) or array.dtype.name not in ("int8", "uint8") or array.ndim < 2:
+            return array
+        limits = np.iinfo(array.dtype)
+        return cast(np.clip(array + np.rint(1.2 * self._noise(array.shape)), limits.min, limits.max), array.dtype)

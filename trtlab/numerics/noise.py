@@ -1,0 +1,190 @@
+"""One emulated run's rounding: a hook that rounds where an engine of a given number format would."""
+
+from __future__ import annotations
+
+import math
+import zlib
+from collections.abc import Container
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from trtlab.base.tensors import finite, is_float
+from trtlab.cpu.interpreter import Compute
+from trtlab.graph import walk
+from trtlab.numerics.rounding import MANTISSA_BITS, round_mantissa
+
+# Operators that run on tensor cores, and how many of their operands do.
+PRODUCTS = {"Conv": 2, "ConvTranspose": 2, "MatMul": 2, "Gemm": 2, "DeformConv": 2, "Einsum": 9}
+PRODUCTS |= {"Attention": 3, "LSTM": 3, "GRU": 3, "RNN": 3, "STFT": 1, "DFT": 1}
+# They round inside, where sums cancel or an operand is magnified; rounding the operands stands in for that.
+COMPOUND = {"AveragePool", "GlobalAveragePool", "LpPool", "GlobalLpPool", "CumSum", "Softmax", "LogSoftmax", "LRN"}
+COMPOUND |= {"BatchNormalization", "InstanceNormalization", "LayerNormalization", "GroupNormalization"}
+COMPOUND |= {"RMSNormalization", "LpNormalization", "MeanVarianceNormalization", "GridSample", "RoiAlign", "Sum"}
+COMPOUND |= {"ReduceSum", "ReduceMean", "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceProd", "ReduceLogSum"}
+COMPOUND |= {"ReduceLogSumExp", "Mean", "RotaryEmbedding", "Det"}
+# They move or select values and compute none.
+EXACT = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Concat", "Split", "Slice", "Pad"}
+EXACT |= {"Gather", "GatherElements", "GatherND", "Expand", "Tile", "Where", "Relu", "Clip", "Abs", "Neg", "Sign"}
+EXACT |= {"Max", "Min", "MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin", "TopK", "Floor", "Ceil", "Round"}
+EXACT |= {"DepthToSpace", "SpaceToDepth", "Trilu", "Dropout", "Constant", "ConstantOfShape", "Compress", "OneHot"}
+EXACT |= {"Hardmax", "EyeLike", "ReverseSequence", "Unique", "MaxUnpool", "SequenceAt"}
+
+_HALF_FORMATS = {ir.DataType.FLOAT16: "fp16", ir.DataType.BFLOAT16: "bf16"}
+# GPU kernels reorder sums and approximate functions, which costs FP32 its last few bits.
+_FP32_BITS = 19
+_APPROXIMATED = {"Tanh", "Selu", "Gelu", "Mish", "Softplus", "Erf"}
+_APPROXIMATED_BITS = 14
+# Their tails are small differences of large terms, as in 1 + erf(x), and keep those terms' absolute error.
+_CANCELLING, _CANCELLING_BITS = {"Gelu", "Elu", "Selu", "Celu", "Softplus"}, 21
+# In half precision a sigmoid may be computed from tanh, so that its smallest results are as coarse as those near 1.
+# A later product drowns that in its own error, but a head that scales or ranks those results does not.
+_HALF_SIGMOID_BITS = 11
+# Even without TF32, products are summed on tensor cores, which truncate: the error grows with every term.
+# Kernels pad short sums, so that a convolution of three channels loses as much as one with several hundred terms.
+_FP32_SUM_TERMS, _FP32_LEAST_GAIN = 150, 2.5
+# FP16 tensor cores may keep the running sum in FP16, rounding it after every 16 products. That error equals
+# the operands' own rounding at this many terms, and grows with the square root.
+_FP16_SUM_TERMS = 64
+# Integer kernels fold scales and biases together, which moves a value by up to such a share of a quantiser's step.
+_STEP_SHARES = (1 / 32, 1 / 8)
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """What an engine may do. With none of these, it is plain FP32."""
+
+    tf32: bool = False
+    halves: bool = False
+    # Tensors are quantised, by Q/DQ nodes or by a calibration's scales.
+    steps: bool = False
+
+
+class Noise:
+    """Draw 0 truncates to TF32 and rounds the rest to nearest, as measured hardware does; later ones vary that."""
+
+    def __init__(
+        self,
+        arithmetic: Arithmetic,
+        draw: int,
+        folded: Container[str],
+        fewer_bits: int = 0,
+        last_sigmoids: Container[ir.Node] = (),
+    ) -> None:
+        self.arithmetic, self.draw, self.fewer_bits = arithmetic, draw, fewer_bits
+        self._folded, self._last_sigmoids = folded, last_sigmoids
+        self._random = np.random.default_rng(draw)
+
+    def __call__(self, node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
+        """Computes the node, rounding on the way."""
+        if node.op_type == "QuantizeLinear" and self.arithmetic.steps and self._varies(node):
+            return compute(self._off_the_grid(node, arguments))
+        half = self._half_format(node)
+        if _is_exact(node, half) or not (half or self._varies(node)):
+            return compute(arguments)
+        bits = MANTISSA_BITS[half] if half else _APPROXIMATED_BITS if node.op_type in _APPROXIMATED else _FP32_BITS
+        if node.op_type in PRODUCTS:
+            arguments = self._product_operands(node, arguments, half)
+        elif node.op_type in COMPOUND:
+            # A running sum is rounded at every step.
+            gain = math.sqrt(arguments[0].shape[arguments[1].item()]) / 2 if node.op_type == "CumSum" else 1
+            arguments = [self._round(value, bits, gain=max(1, gain)) for value in arguments]
+        results = compute(arguments)
+        if node.op_type in ("Add", "Sub") and is_float(results[0]):
+            results = [self._uncancelled(results[0], arguments[0], bits)]
+        if node.op_type in _CANCELLING and is_float(results[0]):
+            lost = arguments[0] if node.op_type == "Gelu" else 1
+            total = finite(results[0] + lost)
+            results = [np.asarray(results[0] + (self._round(total, _CANCELLING_BITS) - total))]
+        if half and node in self._last_sigmoids:
+            rest = np.asarray(1 - results[0])
+            results = [np.asarray(np.abs(results[0] + (rest - self._round(rest, _HALF_SIGMOID_BITS))))]
+        return [result if _is_unrounded(node, result) else self._round(result, bits) for result in results]
+
+    def _uncancelled(self, result: np.ndarray, operand: np.ndarray, bits: int) -> np.ndarray:
+        """Equal values need not cancel: a fused multiply-add takes one of them before it is rounded."""
+        if not (cancelled := (result == 0) & (operand != 0)).any():
+            return result
+        # Whole numbers are exact. The rest stays positive, since a root may follow.
+        rest = np.abs(self._round(operand, bits) - operand)
+        return np.where(cancelled & (operand != np.rint(operand)), rest, result)
+
+    def _off_the_grid(self, node: ir.Node, arguments: list[Any]) -> list[Any]:
+        """Two draws in a row move a tensor up and down, so that between them they flip every value near a step."""
+        values, scale = arguments[:2]
+        sign = (-1) ** (self.draw + zlib.crc32(walk.name_of(node).encode()))
+        shift = sign * self._random.uniform(*_STEP_SHARES) * float(scale.min())
+        return [np.asarray(values + values.dtype.type(shift)), *arguments[1:]]
+
+    def _product_operands(self, node: ir.Node, arguments: list[Any], half: str | None) -> list[Any]:
+        terms = _terms(node, arguments)
+        truncate = not half and (self.draw == 0 or (self.draw % 2 == 0 and self._random.random() < 0.8))
+        if half:
+            bits, gain = MANTISSA_BITS[half], max(1, math.sqrt(terms / _FP16_SUM_TERMS)) if half == "fp16" else 1
+        elif self.arithmetic.tf32:
+            bits, gain = MANTISSA_BITS["tf32"], 1
+        else:
+            bits, gain = _FP32_BITS, max(_FP32_LEAST_GAIN, terms / _FP32_SUM_TERMS)
+        count = PRODUCTS[node.op_type]
+        return [self._round(value, bits, truncate, gain) for value in arguments[:count]] + arguments[count:]
+
+    def _round(self, value: Any, bits: int, truncate: bool = False, gain: float = 1.0) -> Any:
+        if not is_float(value):
+            return value
+        scale = 1.0 if self.draw == 0 else float(self._random.uniform(0.5, 1))
+        return round_mantissa(value, bits - self.fewer_bits, truncate, scale, gain)
+
+    def _half_format(self, node: ir.Node) -> str | None:
+        if not self.arithmetic.halves:
+            return None
+        typed = [value.dtype for value in [*node.outputs[:1], *node.inputs] if value is not None and value.dtype]
+        return _HALF_FORMATS.get(typed[0]) if typed else None
+
+    def _varies(self, node: ir.Node) -> bool:
+        """FP32 arithmetic on shapes and constants is folded on the host, as exactly as the reference does it."""
+        return not any(value.name in self._folded for value in node.outputs)
+
+
+def is_whole(value: Any) -> bool:
+    """Whether it is an array of floats that are all whole numbers."""
+    if not is_float(value):
+        return False
+    head = value.flat[:64]
+    return bool(np.array_equal(head, np.rint(head)) and np.array_equal(value, np.rint(value)))
+
+
+def _is_unrounded(node: ir.Node, result: Any) -> bool:
+    if node.op_type in PRODUCTS or node.op_type in COMPOUND or not is_float(result):
+        return False
+    # Whole numbers are indices or counts. A format too narrow for them is a range fault, not rounding.
+    return is_whole(result) or (node.op_type in ("Add", "Sub", "Mul") and _fits_every_format(result))
+
+
+def _fits_every_format(value: np.ndarray) -> bool:
+    parts = (value.flat[:64], value)
+    return all(np.array_equal(part, round_mantissa(part, MANTISSA_BITS["bf16"])) for part in parts)
+
+
+def _is_exact(node: ir.Node, half: str | None) -> bool:
+    if node.op_type in ("Cast", "CastLike"):
+        return half is None and not any(
+            value is not None and value.dtype == ir.DataType.DOUBLE for value in node.inputs
+        )
+    if node.op_type == "DequantizeLinear":
+        return half is None
+    if node.op_type in ("Resize", "Upsample"):
+        return walk.attribute(node, "mode", "nearest") == "nearest"
+    if node.op_type in ("ScatterND", "ScatterElements"):
+        return walk.attribute(node, "reduction", "none") not in ("add", "mul")
+    return node.op_type in EXACT
+
+
+def _terms(node: ir.Node, arguments: list[Any]) -> int:
+    """How many products each result sums."""
+    first = arguments[0]
+    if node.op_type in ("Conv", "ConvTranspose", "DeformConv"):
+        weights = arguments[1]
+        return weights.size // max(1, weights.shape[node.op_type == "ConvTranspose"])
+    return first.shape[0 if walk.attribute(node, "transA") else -1] if first.ndim else 1

@@ -1,0 +1,78 @@
+"""Decides whether an experiment on the CPU recreates a wrong output."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+import numpy as np
+
+from trtlab.base.tensors import Tensors, cast, finite, is_float
+from trtlab.errors import InputError, NoReference
+from trtlab.numerics.band import Band
+from trtlab.numerics.measure import AS_GOOD_AS_ZERO
+
+# A replay must close most of the distance, or a wide band alone would let any guess pass.
+CLOSER = 0.35
+_LOOKED_AT, _FOR_SIZE, _FEWEST_VALUES = 50_000, 4000, 8
+_SATURATED = 1e-3
+_CLEARLY_CLOSER, _SAME_DISTANCE = 2.0, 1e-6
+
+
+def distance(observed: Tensors, other: Tensors) -> float:
+    """A quick relative distance that a few huge or undefined values cannot dominate."""
+    total = 0.0
+    for name in observed.keys() & other.keys():
+        if observed[name].shape != other[name].shape:
+            total += 1.0
+        elif observed[name].size:
+            step = (observed[name].size // _LOOKED_AT) | 1
+            a, b = (cast(side[name].reshape(-1)[::step], np.float64) for side in (observed, other))
+            with np.errstate(all="ignore"):
+                apart = np.abs(a - b) / (np.abs(a) + np.abs(b) + _typical(a, b))
+            same = (a == b) | (np.isnan(a) & np.isnan(b))
+            total += float(np.mean(np.where(same, 0, np.nan_to_num(apart, nan=1)) ** 2))
+    return total**0.5
+
+
+def recreates(band: Band, wrong: Tensors, right: Tensors, slack: Tensors | None = None) -> bool:
+    """Whether `wrong` is what `band`'s graph and input give, and far more like that than like `right`."""
+    with suppress(InputError, NoReference):
+        gap = distance(wrong, right)
+        near = distance(wrong, band.expected) <= CLOSER * gap and distance(band.expected, right) > 0
+        return near and band.judge(wrong, slack).inside
+    return False
+
+
+def slack_anywhere(slack: Tensors) -> Tensors:
+    """Values that were moved about keep the largest slack of any place."""
+    return {name: np.asarray(array.max(initial=0)) for name, array in slack.items()}
+
+
+def fits_as_well(rival: float, best: float) -> bool:
+    """From two replays' distances to the wrong output: whether it fails to tell them apart."""
+    return rival <= _CLEARLY_CLOSER * best + _SAME_DISTANCE
+
+
+def share_explained(left: float) -> str:
+    """In words, for a replay that leaves that share of the distance and is still no proof."""
+    return f"{min(0.99, 1 - left):.0%} of the difference"
+
+
+def is_rescaled(wrong: Tensors, right: Tensors, within: float) -> bool:
+    """Whether a scale and an offset for each channel of the right outputs come as close to the wrong ones."""
+    imitated = dict(right)
+    for name in [name for name in wrong if is_float(right[name]) and wrong[name].shape == right[name].shape]:
+        x, y = (finite(cast(side[name], np.float64)) for side in (right, wrong))
+        has_channels = x.ndim > 2 and x.size >= _FEWEST_VALUES * x.shape[1]
+        others = tuple(axis for axis in range(x.ndim) if axis != 1 or not has_channels)
+        x, middle = x - x.mean(others, keepdims=True), y.mean(others, keepdims=True)
+        slope = (x * y).sum(others, keepdims=True) / ((x * x).sum(others, keepdims=True) + AS_GOOD_AS_ZERO)
+        imitated[name] = middle + slope * x
+    return fits_as_well(distance(wrong, imitated), within)
+
+
+def _typical(a: np.ndarray, b: np.ndarray) -> float:
+    sizes = np.abs(np.concatenate([a[:: a.size // _FOR_SIZE | 1], b[:: b.size // _FOR_SIZE | 1]]))
+    sizes = sizes[np.isfinite(sizes) & (sizes > AS_GOOD_AS_ZERO)]
+    # Most of a saturated output is next to nothing, where activations are approximated and no two runtimes agree.
+    return max(float(np.median(sizes)), _SATURATED * min(1.0, sizes.max())) if sizes.size else 1.0

@@ -1,1 +1,0 @@
-"""Things that run an ONNX graph."""

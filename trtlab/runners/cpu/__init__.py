@@ -1,1 +1,0 @@
-"""Runners that need no GPU: the node-by-node reference, and ONNX Runtime as users run it."""

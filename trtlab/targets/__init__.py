@@ -1,0 +1,1 @@
+"""The things under test, and the runners that build and run their engines."""

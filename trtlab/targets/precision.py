@@ -1,0 +1,38 @@
+"""Holds some of a narrow engine's nodes to a wider format, by the means that its builder respects."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from trtlab.graph import walk
+from trtlab.graph.retype import retype
+from trtlab.targets.runner import BuildOptions
+
+
+def keeping_in_fp32(model: ir.Model, options: BuildOptions, names: Collection[str]) -> tuple[ir.Model, BuildOptions]:
+    """With Casts under strong typing. Under weak typing the graph stays, and the options gain constraints."""
+    if options.numerics.typing == "strong":
+        return retype(model, "fp32", names), options
+    layers = [walk.name_of(node) for node in model.graph if node.name in names]
+    return model, replace(options, flags=options.flags.keeping_in_fp32(layers))
+
+
+def keeping_out_of_int8(model: ir.Model, options: BuildOptions, names: Collection[str]) -> BuildOptions:
+    """Holds a calibrated engine's layers to its float format, and has their operands written in it."""
+    nodes, data = [node for node in model.graph if node.name in names], walk.data_dependent(model.graph)
+    before = [value.producer() for node in nodes for value in walk.reads(node) if value.name in data]
+    precisions, types = (
+        dict.fromkeys(map(walk.name_of, group), options.numerics.format)
+        for group in (nodes, [*filter(None, before), *nodes])
+    )
+    flags = options.flags
+    flags = replace(
+        flags,
+        precision_constraints=flags.precision_constraints or "obey",  # the user's own may be more than it can obey
+        layer_precisions=flags.layer_precisions | precisions,
+        layer_output_types=flags.layer_output_types | types,
+    )
+    return replace(options, flags=flags)

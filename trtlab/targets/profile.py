@@ -1,0 +1,69 @@
+"""The range of shapes that an engine is built for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from trtlab.base.tensors import Spec, Tensors, shape_text
+from trtlab.case import Case
+from trtlab.errors import InputError
+from trtlab.targets.runner import Ranges
+
+# TensorRT takes no longer tensor as a shape.
+_SHAPE_TENSOR_SIZE = 64
+
+
+def ranges_of(samples: Iterable[Tensors]) -> tuple[Ranges, Ranges]:
+    """The shapes, and the values of possible shape tensors, that cover `samples`; the first is the usual one."""
+    shapes: dict[str, list[Sequence[int]]] = {}
+    values: dict[str, list[Sequence[int]]] = {}
+    for feeds in samples:
+        for name, array in feeds.items():
+            if isinstance(array, np.ndarray):
+                shapes.setdefault(name, []).append(array.shape)
+                if array.dtype.kind == "i" and array.size <= _SHAPE_TENSOR_SIZE:
+                    values.setdefault(name, []).append(array.reshape(-1).tolist())
+    return _spans(shapes), _spans(values)
+
+
+def profile_for(case: Case, inputs: Sequence[Spec], samples: Iterable[Tensors]) -> tuple[Ranges, Ranges]:
+    """Like `ranges_of`, but with the ends that the case states. Raises InputError if a sample lies outside."""
+    shapes, values = ranges_of(samples)
+    specs = {spec.name: spec for spec in inputs}
+    stated = {"min_shapes": case.min_shapes, "opt_shapes": case.opt_shapes, "max_shapes": case.max_shapes}
+    for flag, given in stated.items():
+        for name, shape in given.items():
+            if name not in specs:
+                raise InputError(f"{flag} names {name}, but the model's inputs are {', '.join(specs)}. Use those.")
+            if not specs[name].admits(shape):
+                raise InputError(
+                    f"{flag} gives {name} the shape {shape_text(shape)}, but the model takes "
+                    f"{shape_text(specs[name].shape)}. Correct it, or export with dynamic_axes."
+                )
+    for name, seen in shapes.items():
+        usual = case.opt_shapes.get(name)
+        high = case.max_shapes.get(name) or np.maximum(seen[2], usual or seen[2]).tolist()
+        low = case.min_shapes.get(name) or np.minimum(seen[0], usual or seen[0]).tolist()
+        span = [list(low), list(usual or seen[1]), list(high)]
+        for end in (seen[0], seen[2]):
+            check_within(name, end, span)
+        if np.any(np.diff(span, axis=0) < 0):
+            raise InputError(f"The shapes of {name} are not in the order min <= opt <= max. Correct them.")
+        shapes[name] = span
+    return shapes, values
+
+
+def check_within(name: str, shape: Sequence[int], span: list[list[int]]) -> None:
+    """Raises InputError for a shape outside the profile's span."""
+    if len(shape) != len(span[0]) or np.any(np.less(shape, span[0])) or np.any(np.greater(shape, span[2])):
+        raise InputError(
+            f"{name} has the shape {shape_text(shape)}, outside the engine's profile of {shape_text(span[0])} to "
+            f"{shape_text(span[2])}. Resize the input, or widen min_shapes and max_shapes."
+        )
+
+
+def _spans(seen: dict[str, list[Sequence[int]]]) -> Ranges:
+    regular = {name: np.array(rows, np.int64) for name, rows in seen.items() if len(set(map(len, rows))) == 1}
+    return {name: [rows.min(0).tolist(), rows[0].tolist(), rows.max(0).tolist()] for name, rows in regular.items()}

@@ -1,0 +1,18 @@
+"""Which TensorRTs a case is examined on."""
+
+from __future__ import annotations
+
+from trtlab.feed.deployment import Deployment
+from trtlab.targets.runner import Runner
+from trtlab.targets.tensorrt.caching import CachingTensorRT
+from trtlab.targets.tensorrt.recording import Recording
+
+
+def runners_for(deployment: Deployment) -> list[Runner]:
+    """One for each kit's result and each `via` or, with neither, this Python's. None of them has started yet."""
+    case = deployment.case
+    runners: list[Runner] = [Recording(kit) for kit in deployment.kits]
+    commands: list[str | None] = list(case.via) if case.via or runners else [None]
+    return runners + [
+        CachingTensorRT(case.library, case.gpu_memory, case.plugins, case.allow_host_code, via) for via in commands
+    ]
