@@ -71,7 +71,7 @@ def ticket_text(result: Result) -> str:
 
 
 def _is_recorded(result: Result) -> bool:
-    return result.decisive is not None and result.decisive.kind == "observed"
+    return result.decisive is not None and result.decisive.stage == "caller"
 
 
 def _title(result: Result, origin: Origin) -> str:
