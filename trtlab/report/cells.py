@@ -1,4 +1,4 @@
-"""Chooses what goes on the page: all that the user added, and those of the workbook's sections that show something."""
+"""Chooses which of a notebook's cells and outputs go on the page."""
 
 from __future__ import annotations
 
@@ -10,29 +10,74 @@ from typing import Any
 from nbformat.v4 import new_markdown_cell, new_output
 
 from trtlab.base.bundled import NOTEBOOKS
+from trtlab.base.parsers import boolean
 from trtlab.base.progress import PREFIX
-from trtlab.report.html import NOT_IN_PAGE
+from trtlab.report.html import NOT_IN_PAGE, PRIVATE
 
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 _PROGRESS = re.compile(rf"(?m)^{PREFIX}.*\n?")
-_PRIVATE = re.compile(r"(?im)^private *= *+(?!['\"]?(?:none|false|no|0)\b)")
+_SETS_PRIVATE = re.compile(r"(?im)^private *= *+(?!['\"]?(?:none|false|no|0)\b)")
 _HEADING = re.compile(r"##? ")
 # What a progress bar drew over.
 _REDRAWN = re.compile(r"(?m)^.*\r(?!\n)")
 
 
-def for_readers(cells: list[Any]) -> list[Any]:
-    """The cells of the page: the verdict first, and then the rest in their order. It changes the cells."""
-    is_private = any(_PRIVATE.search(cell.source) for cell in cells if cell.cell_type == "code")
-    visible = list(filter(None, map(_unless_hidden, cells)))
+def for_readers(notebook: Any) -> list[Any]:
+    """Returns the cells of the page, with the verdict first. It changes the notebook's cells."""
+    private = is_private(notebook)
+    visible = list(filter(None, map(_unless_hidden, notebook.cells)))
     for cell in visible:
-        if cell.cell_type == "code":
-            cell.outputs = list(filter(None, (_shown(output, cell, is_private) for output in cell.outputs)))
+        if cell.cell_type != "code":
+            continue
+        outputs = cell.outputs
+        # Anything but a section may hold names or values, whichever cell it comes from.
+        if private and "in-page" not in _tags(cell):
+            outputs = filter(_is_section, outputs)
+        shown = [_shown(output, cell) for output in outputs]
+        cell.outputs = list(filter(None, shown))
     return _arranged(visible)
 
 
+def is_private(notebook: Any) -> bool:
+    """Returns whether the notebook ran a private case.
+
+    Every section of a private result says so. The settings count too, since a run may stop before its first section.
+    """
+    parameters = notebook.metadata.get("papermill", {}).get("parameters", {})
+    try:
+        if boolean(parameters.get("private") or False):
+            return True
+    except ValueError:  # the run stopped at this very parameter, and its error has to be seen
+        return False
+    for cell in notebook.cells:
+        if cell.cell_type != "code":
+            continue
+        if _SETS_PRIVATE.search(cell.source) or any(PRIVATE in _html(output) for output in cell.outputs):
+            return True
+    return False
+
+
+def stopping_error(cells: list[Any]) -> Any:
+    """Returns the error output that kept the notebook from its verdict, or None.
+
+    Once there is a verdict, only an error in one of the workbook's own steps counts.
+    """
+    has_verdict = any(map(_shows_verdict, cells))
+    for cell in cells:
+        if has_verdict and not _is_step(cell):
+            continue
+        for output in cell.get("outputs", []):
+            if output.output_type == "error":
+                return output
+    return None
+
+
+def _shows_verdict(cell: Any) -> bool:
+    return "verdict" in _tags(cell) and any("data" in output for output in cell.get("outputs", []))
+
+
 def _arranged(cells: list[Any]) -> list[Any]:
-    """trtlab's own prose is kept only if something follows it before the next heading."""
+    """Puts the verdict first, and drops the workbook's prose where nothing follows it before the next heading."""
     kept: list[Any] = []
     prose: list[Any] = []
     follows_code = False
@@ -43,31 +88,24 @@ def _arranged(cells: list[Any]) -> list[Any]:
         follows_code = is_code
         if not (cell.outputs if is_code else cell.source.strip()):
             continue
-        if not is_code and _is_shipped(cell):
+        if not is_code and _is_unchanged(cell):
             prose.append(cell)
         elif is_code and "verdict" in _tags(cell):
             kept.insert(0, cell)
         else:
-            kept, prose = [*kept, *prose, cell], []
+            kept += [*prose, cell]
+            prose = []
     return kept
 
 
-def _is_shipped(cell: Any) -> bool:
-    """Whether the cell is one of trtlab's notebooks, unchanged."""
+def _is_unchanged(cell: Any) -> bool:
+    """Returns whether the cell stands, word for word, in one of trtlab's notebooks."""
     return cell.source.strip() in {source for source, _ in _shipped().values()}
 
 
-def stopping_error(cells: list[Any]) -> Any:
-    """The error that kept the notebook from its verdict, or None. An error in the user's own cell may be harmless."""
-    failed = [(cell, output) for cell in cells for output in cell.get("outputs", []) if output.output_type == "error"]
-    has_verdict = any(
-        "data" in output for cell in cells if "verdict" in _tags(cell) for output in cell.get("outputs", [])
-    )
-    return next((output for cell, output in failed if not has_verdict or _is_step(cell)), None)
-
-
 def _is_step(cell: Any) -> bool:
-    return _is_shipped(cell) and "not-in-page" not in _tags(cell)
+    is_shipped = cell.get("id") in _shipped() or _is_unchanged(cell)
+    return is_shipped and "not-in-page" not in _tags(cell)
 
 
 def _tags(cell: Any) -> list[str]:
@@ -75,7 +113,7 @@ def _tags(cell: Any) -> list[str]:
 
 
 def _unless_hidden(cell: Any) -> Any:
-    """The cell, or None if it is to stay off the page. A raw cell becomes Markdown."""
+    """Returns the cell, or None if it is to stay off the page. A raw cell becomes Markdown."""
     if any(tag.startswith("papermill-error") for tag in _tags(cell)):
         return None
     if "not-in-page" not in _tags(cell):
@@ -84,7 +122,8 @@ def _unless_hidden(cell: Any) -> Any:
     source, tags = _shipped().get(cell.get("id"), ("", []))
     if cell.cell_type != "markdown" or "not-in-page" not in tags:
         return None
-    cell.source = "\n".join(line for line in cell.source.splitlines() if not line or line not in source.splitlines())
+    shipped_lines = set(source.splitlines()) - {""}
+    cell.source = "\n".join(line for line in cell.source.splitlines() if line not in shipped_lines)
     return cell
 
 
@@ -92,25 +131,34 @@ def _as_code(text: str) -> str:
     return "\n".join(f"    {line}" for line in text.splitlines())
 
 
-def _shown(output: Any, cell: Any, is_private: bool) -> Any:
-    """The output as the page shows it, or None."""
+def _html(output: Any) -> str:
+    return str(output.get("data", {}).get("text/html", ""))
+
+
+def _is_section(output: Any) -> bool:
+    return 'class="trtlab' in _html(output)
+
+
+def _shown(output: Any, cell: Any) -> Any:
+    """Returns the output as the page shows it, or None if the page leaves it out."""
     if output.output_type in ("stream", "error"):
-        # What the workbook's cells print comes from libraries and the model, and may hold what a private page must not.
-        text = "" if _is_shipped(cell) else output.get("text", f"{output.get('ename')}: {output.get('evalue')}")
+        if _is_unchanged(cell):  # the chatter of libraries, and no note of the user's
+            return None
+        text = output.get("text", f"{output.get('ename')}: {output.get('evalue')}")
         text = _PROGRESS.sub("", _REDRAWN.sub("", text))
         return new_output("stream", name="stdout", text=text) if text.strip() else None
     if output.data.pop(_WIDGET, None):
         output.data.pop("text/plain", None)
-    html = output.data.get("text/html", "")
-    # A lesson's own figures and lists have names in them. Only trtlab's sections know to leave those out.
-    if NOT_IN_PAGE in html or (is_private and _is_shipped(cell) and 'class="trtlab' not in html):
+    if NOT_IN_PAGE in _html(output) or not any(output.data.values()):
         return None
-    return output if any(output.data.values()) else None
+    return output
 
 
 @functools.cache
 def _shipped() -> dict[str, tuple[str, list[str]]]:
-    """Each cell's source and tags, by its id."""
-    books = (json.loads(path.read_bytes()) for path in NOTEBOOKS.glob("*.ipynb"))
-    cells = (cell for book in books for cell in book["cells"])
-    return {cell["id"]: ("".join(cell["source"]).strip(), cell["metadata"].get("tags", [])) for cell in cells}
+    """Returns the source and the tags of each cell of trtlab's notebooks, by the cell's id."""
+    found = {}
+    for path in NOTEBOOKS.glob("*.ipynb"):
+        for cell in json.loads(path.read_bytes())["cells"]:
+            found[cell["id"]] = ("".join(cell["source"]).strip(), cell["metadata"].get("tags", []))
+    return found

@@ -20,6 +20,8 @@ from trtlab.report.wording import as_settings
 
 # Marks an output that is for the notebook alone.
 NOT_IN_PAGE = "data-not-in-page"
+# Marks a section of a private result, which makes the whole page private.
+PRIVATE = "data-private"
 STYLE = Markup(f"<style>{(Path(__file__).with_name('templates') / 'style.css').read_text(encoding='utf-8')}</style>")
 
 
@@ -49,9 +51,11 @@ def render(template: str, **values: Any) -> str:
 
 def section(template: str, **values: Any) -> Section:
     """A template with the style that it needs to stand alone in a notebook."""
+    is_private = "result" in values and values["result"].case.get("private")
+    mark = f" {PRIVATE}" if is_private else ""
     # The last two classes keep JupyterLab from reading dollar signs in names as mathematics.
     return Section(
-        f'{STYLE}<div class="trtlab tex2jax_ignore mathjax_ignore">{scrub(render(template, **values))}</div>'
+        f'{STYLE}<div class="trtlab tex2jax_ignore mathjax_ignore"{mark}>{scrub(render(template, **values))}</div>'
     )
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +13,9 @@ from markupsafe import Markup
 from nbformat.v4 import new_markdown_cell, new_notebook
 
 from trtlab.base.files import write_text
-from trtlab.base.parsers import boolean
 from trtlab.base.scrub import scrub
 from trtlab.errors import InputError
-from trtlab.report.cells import for_readers, stopping_error
+from trtlab.report.cells import for_readers, is_private, stopping_error
 from trtlab.report.html import STYLE, render, section
 from trtlab.report.links import relinked
 from trtlab.report.markdown import NotesExporter
@@ -49,7 +47,7 @@ def page_of(notebook: Any, problem: Exception | None = None, home: Path = Path()
     for in `home`.
     """
     stopped = _why_it_stopped(notebook, problem)
-    notebook.cells, notebook.metadata = for_readers(notebook.cells), nbformat.NotebookNode()
+    notebook.cells, notebook.metadata = for_readers(notebook), nbformat.NotebookNode()
     cells = exporter().from_notebook_node(notebook, {"metadata": {"path": str(home)}})[0]
     body = (section("stopped", reason=stopped).html if stopped else "") + cells
     name = re.search(r"data-title[^>]*>([^<]*)<", body)
@@ -75,7 +73,6 @@ def _why_it_stopped(notebook: Any, problem: Exception | None) -> str | None:
         kind, words = type(problem).__name__, str(problem)
     else:
         return "The Python process ended before the work was done." if problem else None
-    with suppress(ValueError):  # the parameter is absent, or is what the run stopped at
-        if boolean(notebook.metadata.get("papermill", {}).get("parameters", {}).get("private")):
-            return kind
+    if is_private(notebook):
+        return kind
     return words if kind in ("InputError", "CodeStopped") else f"{kind}: {words}"
