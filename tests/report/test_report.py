@@ -39,7 +39,7 @@ def test_the_page_opens_with_the_verdict_works_offline_and_keeps_names_as_text(t
         "Inference",
         "Overlay",
         "Diagnosis",
-        "Cure",
+        "Fix",
         "For the ticket",
     ]
     assert page.evaluate("window.broken") is None and [url for url in requests if not url.startswith("data:")] == [
@@ -106,8 +106,8 @@ def test_the_explorers_controls_redraw_and_probe(tmp_path):
     logit = explorer.view.expected[0, 1, 0, explorer.column.value]
     assert len(seen) == 5 and f"{logit:.6g}" in explorer.probe.value
     stepper = explorer.children[-1]
-    guilty, stepper.layer.value = stepper.picture.value, 0
-    assert stepper.picture.value != guilty
+    culprit, stepper.layer.value = stepper.picture.value, 0
+    assert stepper.picture.value != culprit
 
 
 def test_the_page_shows_what_the_network_saw(tmp_path):

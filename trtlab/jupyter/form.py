@@ -32,7 +32,7 @@ _FIELD = {"style": {"description_width": "140px"}, "layout": {"width": "760px", 
 
 
 def case_form() -> CaseForm:
-    """A form that runs a new case, or saves it as YAML. To see it, make it the last expression of a cell."""
+    """Returns a form that runs a new case or saves it as YAML. To see it, make it a cell's last expression."""
     return CaseForm()
 
 
@@ -55,7 +55,7 @@ class CaseForm(widgets.VBox):
         self.run_button.on_click(lambda _: self._attempt(self._run))
 
     def values(self) -> dict[str, Any]:
-        """The settings as they were typed."""
+        """Returns the settings as they were typed."""
         return {name: _typed_in(entry) for name, entry in self.entries.items()}
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
@@ -103,7 +103,7 @@ class CaseForm(widgets.VBox):
 
 
 def _folder_for(case: Case) -> Path:
-    """A case takes the place only of an earlier one that was given the same name."""
+    """Returns a result folder for the case. It reuses one only if that holds a case of the same name."""
     folder, number = Path("results", safe_name(case.title)), 1
     while (folder / store.RESULT).exists() and not (case.name and _name_in(folder) == case.name):
         number += 1

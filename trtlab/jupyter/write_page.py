@@ -52,7 +52,7 @@ def write_page(lab: Any = None, out: str | Path | None = None) -> None:
 
 
 def _place(notebook: Path, folder: Path | None) -> Path:
-    """Under the notebook's name, so that it takes the place of no report that `trtlab run` wrote."""
+    """Returns the page's path. It takes the notebook's name, so that it replaces no report of `trtlab run`."""
     return (folder or notebook.parent) / notebook.with_suffix(".html").name
 
 
@@ -87,7 +87,7 @@ def _open_notebooks() -> Iterator[Path]:
 
 
 def _run_by_papermill() -> Path | None:
-    """The file that papermill is writing. It saves that before each cell, and marks the cell as running."""
+    """Returns the file that papermill is writing. papermill saves it before each cell, marked as running."""
     import psutil
     from IPython import get_ipython
 

@@ -9,12 +9,12 @@ _SHOWN_CULPRITS = 4
 
 
 def headline(result: Result) -> str:
-    """The verdict's line."""
+    """Returns the verdict and its summary as one line."""
     return _harmless(f"{result.verdict.upper()}: {result.summary}")
 
 
 def describe(result: Result) -> str:
-    """The headline, and a row for each detail."""
+    """Returns the headline, followed by a row for each detail of the result."""
     rows = [("failed", link.note) for link in result.links if link.state == "failed"]
     if result.stage:
         rows.append(("stage", result.stage))
@@ -39,5 +39,5 @@ def describe(result: Result) -> str:
 
 
 def _harmless(line: str) -> str:
-    """Names come from the model file, and must not steer the terminal."""
+    """Replaces control characters, so that a name from the model file cannot steer the terminal."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", line)

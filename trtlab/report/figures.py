@@ -55,12 +55,12 @@ def plot(width: float, height: float) -> Callable[[Callable[..., None]], Callabl
 
 
 @plot(8.4, 2.9)
-def error_along_graph(axes: Any, errors: Sequence[NodeError], guilty: set[str]) -> None:
-    """Each node's own and inherited error, with the guilty ones ringed."""
+def error_along_graph(axes: Any, errors: Sequence[NodeError], culprits: set[str]) -> None:
+    """Plots each node's own and inherited error, and rings the culprits."""
     total, local = (np.clip([getattr(item, side) for item in errors], _LOWEST, _HIGHEST) for side in ("total", "local"))
     axes.plot(total, color=INK[2], linewidth=1.2, label="with what it inherits")
     axes.plot(local, "o", color=INK[1], markersize=3, label="the node's own")
-    for index in [index for index, item in enumerate(errors) if item.node in guilty][:4]:
+    for index in [index for index, item in enumerate(errors) if item.node in culprits][:4]:
         axes.plot(index, local[index], "o", color="black", markersize=10, fillstyle="none")
         side = "right" if index > len(errors) / 2 else "left"
         offset = (-9 if side == "right" else 9, 5)
@@ -75,7 +75,7 @@ def error_along_graph(axes: Any, errors: Sequence[NodeError], guilty: set[str]) 
 
 @plot(8.4, 2.9)
 def over_samples(axes: Any, series: Mapping[str, Sequence[float]], scores: bool = False) -> None:
-    """A curve for each backend: of error over the band, or of `scores`."""
+    """Plots a curve for each backend: its error over the band or, with `scores`, its top score."""
     for (label, values), (colour, marker) in zip(series.items(), _pens(), strict=False):
         shown = values if scores else np.clip(values, _LOWEST, _HIGHEST)
         axes.plot(
@@ -92,7 +92,7 @@ def over_samples(axes: Any, series: Mapping[str, Sequence[float]], scores: bool 
 
 @plot(6.4, 4.2)
 def keypoints(axes: Any, view: OutputView, backends: Sequence[str]) -> None:
-    """The points over the input, with a line from each to where it moved."""
+    """Plots the points over the input, with a line from each to where it moved."""
     rows = {
         key: cast(view.arrays[key], np.float64).reshape(-1, view.expected.shape[-1])[:_MOST_POINTS] for key in backends
     }
@@ -118,7 +118,7 @@ def keypoints(axes: Any, view: OutputView, backends: Sequence[str]) -> None:
 
 @plot(8.4, 2.9)
 def class_scores(axes: Any, view: OutputView, backends: Sequence[str]) -> None:
-    """The best classes of the row with the largest error."""
+    """Plots the best classes of the row with the largest error."""
     width = view.task.width if isinstance(view.task, Scores) else view.expected.shape[-1]
     row = int(view.ratio(view.suspect).reshape(-1, width).max(1).argmax())
     scores = {key: finite(cast(view.arrays[key], np.float32).reshape(-1, width)[row]) for key in backends}
@@ -135,7 +135,7 @@ def class_scores(axes: Any, view: OutputView, backends: Sequence[str]) -> None:
 
 @plot(8.4, 2.9)
 def error_by_value(axes: Any, view: OutputView, backends: Sequence[str]) -> None:
-    """Each element's error against its right value."""
+    """Plots each element's error against its right value."""
     for key, (colour, marker) in zip(backends[1:], itertools.islice(_pens(), 1, None), strict=False):
         ratio = view.ratio(key, backends[0]).reshape(-1)
         shown = np.append(np.arange(0, ratio.size, ratio.size // _MOST_POINTS + 1), ratio.argmax())
@@ -148,7 +148,7 @@ def error_by_value(axes: Any, view: OutputView, backends: Sequence[str]) -> None
 
 
 def of_output(view: OutputView, backends: Sequence[str]) -> bytes:
-    """The plot that suits an output which is no mask or boxes. The other backends are compared with the first."""
+    """Returns the plot that suits the output's task. The other backends are compared with the first."""
     drawings: dict[type, Callable[..., bytes]] = {Keypoints: keypoints, Scores: class_scores}
     return drawings.get(type(view.task), error_by_value)(view, backends)
 

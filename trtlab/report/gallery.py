@@ -16,7 +16,7 @@ _SAMPLES, _CLASSES = 5, 12
 
 
 def gallery(result: Result) -> list[dict[str, Any]]:
-    """The worst few samples of the run that the verdict rests on, each with its words and pictures."""
+    """Returns a caption and pictures for each of the worst samples of the run that the verdict rests on."""
     link = result.decisive
     if link is None or len(link.ratios) < 2:
         return []
@@ -29,7 +29,7 @@ def gallery(result: Result) -> list[dict[str, Any]]:
 
 
 def worst_classes(result: Result) -> dict[str, Any] | None:
-    """The classes that lose most of the metric, and the backends to show them for. None without classes."""
+    """Returns the classes that lose most of the metric and the backends to list, or None if it has no classes."""
     scores, link = result.dataset, result.decisive
     if not (scores and link and len(own := scores.classes.get(link.backend, {})) > 1):
         return None
@@ -40,7 +40,7 @@ def worst_classes(result: Result) -> dict[str, Any] | None:
 
 
 def _loss(scores: DatasetScores | None, link: Link, index: int) -> float:
-    """How much of the metric that sample loses."""
+    """Returns how much of the metric the sample loses."""
     if scores is None or index >= len(values := scores.by_sample.get(link.backend, [])):
         return 0.0
     return _sign(link) * (scores.by_sample["reference"][index] - values[index])
@@ -71,7 +71,7 @@ def _top_classes(view: OutputView) -> list[np.ndarray]:
 
 
 def _row(view: OutputView) -> int:
-    """The first of the batch whose top class changes."""
+    """Returns the first row of the batch whose top class changes."""
     return int(np.not_equal(*_top_classes(view)).argmax()) if isinstance(view.task, Scores) else 0
 
 

@@ -50,7 +50,7 @@ def render(template: str, **values: Any) -> str:
 
 
 def section(template: str, **values: Any) -> Section:
-    """A template with the style that it needs to stand alone in a notebook."""
+    """Renders a template together with the style that it needs to stand alone in a notebook."""
     is_private = "result" in values and values["result"].case.get("private")
     mark = f" {PRIVATE}" if is_private else ""
     # The last two classes keep JupyterLab from reading dollar signs in names as mathematics.
@@ -60,7 +60,7 @@ def section(template: str, **values: Any) -> Section:
 
 
 def number(value: float | None, digits: int = 3) -> str:
-    """The value to that many significant digits, or whole if it is in the thousands."""
+    """Formats the value to `digits` significant digits. A value in the thousands is shown whole."""
     if value is None:
         return ""
     if math.isinf(value) or math.isnan(value):

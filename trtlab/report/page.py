@@ -41,10 +41,12 @@ def render_notebook(path: Path, out: Path | None = None, folders: Sequence[Path]
 
 
 def page_of(notebook: Any, problem: Exception | None = None, home: Path = Path()) -> str:
-    """The page's HTML. It strips the notebook that it is given, so pass a copy.
+    """Returns the page's HTML.
 
-    `problem` is what ended the run early, which the notebook may not show. Pictures that the notes name are looked
-    for in `home`.
+    Args:
+        notebook: An executed notebook. It is changed, so pass a copy.
+        problem: What ended the run early, which the notebook may not show.
+        home: The folder in which to look for the pictures that the notes name.
     """
     stopped = _why_it_stopped(notebook, problem)
     notebook.cells, notebook.metadata = for_readers(notebook), nbformat.NotebookNode()
@@ -58,7 +60,7 @@ def page_of(notebook: Any, problem: Exception | None = None, home: Path = Path()
 
 @functools.cache
 def exporter() -> NotesExporter:
-    """nbconvert, ready to use. A caller that has to wait anyway can ask for it early, since it is slow to start."""
+    """Returns nbconvert's exporter, warmed up. It is slow to start, so an idle caller can ask for it early."""
     ready = NotesExporter(
         template_name="basic", exclude_input=True, exclude_output_prompt=True, exclude_input_prompt=True
     )

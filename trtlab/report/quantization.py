@@ -16,7 +16,7 @@ _COLUMNS, _NAME_LENGTH = 3, 34
 
 
 def ranges(found: Sequence[TensorRange]) -> bytes:
-    """A PNG with a histogram for each tensor."""
+    """Plots a histogram for each tensor."""
     rows = math.ceil(len(found) / _COLUMNS)
     return plot(8.4, 2.1 * rows)(_grid)(found, rows)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 
 def reworded(value: Any, change: Callable[[str], str]) -> Any:
-    """A copy of dataclasses, lists and dicts with `change` applied to each text. Keys stay as they are."""
+    """Returns a copy of nested dataclasses, lists and dicts with `change` applied to each string but the keys."""
     if isinstance(value, str):
         return change(value)
     if isinstance(value, list):

@@ -21,36 +21,36 @@ _PICTURED_OUTPUTS, _PICTURED_SLICES = 3, 3
 
 
 def verdict(result: Result) -> Section:
-    """The verdict, its cause and cure, and the right, wrong and cured masks or boxes."""
+    """Shows the verdict with its cause and fix, and pictures of the right, wrong and fixed output."""
     place, result = origin_of(result).place, shareable(result)
     masks = next(filter(None, map(strips.worst, views_of(result))), None)
     return section("verdict", result=result, place=place, masks=masks)
 
 
 def whole(found: Result | SavedStudy) -> Section:
-    """What a result, or a study of a saved engine, shows as the last expression of a cell."""
+    """Shows a result, or a study of a saved engine, that is the last expression of a cell."""
     return overview(found) if isinstance(found, Result) else saved_study(found)
 
 
 def overview(result: Result) -> Section:
-    """The verdict and the chain."""
+    """Shows the verdict and the table of runs."""
     return Section(verdict(result).html + chain(result).html)
 
 
 def export(result: Result) -> Section:
-    """The graph's inputs, outputs and operators."""
+    """Shows the graph's inputs, outputs and operators."""
     if "observed" not in result.case:  # a build comes next, and leaves this process idle
         in_background(_figures)
     return section("export", result=shareable(result))
 
 
 def engine(result: Result) -> Section:
-    """What was built, and what the builder warned of."""
+    """Shows what was built, and what the builder warned of."""
     return section("engine", result=shareable(result)) if result.engine else Section()
 
 
 def chain(result: Result) -> Section:
-    """Each backend against the reference, the worst element in all of them, and the data set's figures."""
+    """Shows each backend's error, the worst element in all of them, and the data set's figures."""
     result = shareable(result)
     if not result.links:
         return Section()
@@ -62,13 +62,13 @@ def chain(result: Result) -> Section:
 
 
 def dataset(result: Result) -> Section:
-    """The metric of each backend, by class too, and the worst samples. `chain` and `overlay` show these too."""
+    """Shows each backend's metric, also by class, and the worst samples. `chain` and `overlay` include these."""
     result = shareable(result)
     return section("dataset", result=result, classes=worst_classes(result), gallery=gallery(result))
 
 
 def overlay(result: Result) -> Section:
-    """Masks or boxes over the image, or the picture that suits another kind of output."""
+    """Shows masks or boxes over the image, or the picture that suits another kind of output."""
     result = shareable(result)
     views = views_of(result)
     if not views:
@@ -80,21 +80,21 @@ def overlay(result: Result) -> Section:
 
 
 def diagnosis(result: Result) -> Section:
-    """The cause, the culprits and the experiments."""
+    """Shows the cause, the culprits and the experiments."""
     result = shareable(result)
     if result.verdict not in ("mismatch", "failure") or not result.cause:
         return Section(why_empty="There is no fault to diagnose.")
-    guilty = {culprit.node for culprit in result.culprits}
-    plot = _figures().error_along_graph(result.node_errors, guilty) if len(result.node_errors) > 1 else None
+    culprits = {culprit.node for culprit in result.culprits}
+    plot = _figures().error_along_graph(result.node_errors, culprits) if len(result.node_errors) > 1 else None
     maps = result.tensors.get((result.focus, "layer-error"), {})
-    wrong_alone = guilty & {item.node for item in result.node_errors if item.local > 1}
+    wrong_alone = culprits & {item.node for item in result.node_errors if item.local > 1}
     heat = {name: pictures.share_map(maps[name]) for name in wrong_alone if name in maps}
-    is_hidden = bool(guilty) and all(item.total <= 1 for item in result.node_errors)
+    is_hidden = bool(culprits) and all(item.total <= 1 for item in result.node_errors)
     return section("diagnosis", result=result, plot=plot, heat=heat, is_hidden=is_hidden, seen=changed_inputs(result))
 
 
 def quantization(result: Result) -> Section:
-    """What INT8 costs, the tensors whose scales do not fit, and the costliest layers."""
+    """Shows what INT8 costs, the tensors whose scales do not fit, and the costliest layers."""
     result = shareable(result)
     if not (loss := result.quantization):
         return Section(why_empty="This applies only to a quantised model.")
@@ -103,23 +103,23 @@ def quantization(result: Result) -> Section:
 
 
 def cure(result: Result) -> Section:
-    """The fix with its checks, and what else was tried."""
+    """Shows the fix with its checks, and what else was tried."""
     result = shareable(result)
     if not result.fix:
-        return Section(why_empty="There is no cure to show. For a fault, --fix searches for one.")
+        return Section(why_empty="There is no fix to show. For a fault, --fix searches for one.")
     view = next((view for view in views_of(result) if "fixed" in view.backends), None)
     masks = strips.worst(view) if view else None
     figure = _figures().of_output(view, view.principals) if view and not masks else None
-    return section("cure", result=result, masks=masks, figure=figure)
+    return section("fix", result=result, masks=masks, figure=figure)
 
 
 def ticket(result: Result) -> Section:
-    """The ticket's text, the reproducer, what is being shared, and the versions."""
+    """Shows the ticket's text, the reproducer, what is being shared, and the versions."""
     return section("ticket", result=shareable(result), ticket=ticket_of(result))
 
 
 def shapes(result: Result) -> Section:
-    """The engine at each size that was tried."""
+    """Shows the engine's error at each size that was tried."""
     result = shareable(result)
     if not result.shape_trials:
         return Section(why_empty="No other shapes were tried. That takes a model with dynamic shapes, and a GPU.")
@@ -127,14 +127,14 @@ def shapes(result: Result) -> Section:
 
 
 def saved_study(study: SavedStudy) -> Section:
-    """The top score over the samples, for each way of running the engine."""
+    """Shows the top score over the samples, for each way of running the engine."""
     study = shareable_study(study)
     scores = {series.label: series.scores for series in study.series.values() if series.scores}
     return section("saved", study=study, curve=_figures().over_samples(scores, True))
 
 
 def _figures() -> Any:
-    """Imported late, since matplotlib is slow to load."""
+    """Imports the module of plots when it is first needed, since matplotlib is slow to load."""
     return importlib.import_module("trtlab.report.figures")
 
 

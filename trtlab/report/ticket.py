@@ -48,7 +48,7 @@ class Ticket:
 
 
 def ticket_of(result: Result) -> Ticket | None:
-    """The ticket for a mismatch or a failure, and None for any other verdict."""
+    """Returns the ticket for a mismatch or a failure, and None for any other verdict."""
     if result.verdict not in ("mismatch", "failure"):
         return None
     shown, origin = anonymous(shareable(result)), origin_of(result)
@@ -66,7 +66,7 @@ def ticket_of(result: Result) -> Ticket | None:
 
 
 def ticket_text(result: Result) -> str:
-    """The ticket's Markdown, or nothing for a result that is no fault."""
+    """Returns the ticket's Markdown, or an empty string for a result that is no fault."""
     return ticket.text if (ticket := ticket_of(result)) else ""
 
 
@@ -88,7 +88,7 @@ def _title(result: Result, origin: Origin) -> str:
 
 
 def _first_faults_operators(result: Result) -> str:
-    """Nodes that are wrong only together come one after another, and share their cause and pattern."""
+    """Names the first fault's operators. Its culprits come first, and share their cause and pattern."""
     if not result.culprits:
         return ""
     first = result.culprits[0]
@@ -132,17 +132,17 @@ def _template() -> jinja2.Template:
 
 
 def _told(text: str) -> str:
-    """trtlab speaks to the user of "your engine", and the user passes that on to someone else."""
+    """Turns "your" into "our", since the user sends the ticket on to someone else."""
     return re.sub(r"\bYour(s?)\b", r"Our\1", re.sub(r"\byour(s?)\b", r"our\1", text))
 
 
 def _code(value: object) -> str:
-    """As Markdown's inline code, in more backticks than it holds."""
+    """Formats the value as Markdown's inline code, fenced by more backticks than it holds."""
     text = " ".join(str(value).split())
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
 
 
 def _text(value: object) -> str:
-    """On one line, with whatever Markdown would take for formatting escaped."""
+    """Formats the value as one line of plain text, with Markdown's special characters escaped."""
     return re.sub(r"([\\`*\[\]<>|#&@~]|(?<!\w)_|_(?!\w))", r"\\\1", " ".join(str(value).split()))

@@ -18,7 +18,10 @@ _VALUE = re.compile(r"[A-Z]{3,}|\S*[\d=]\S*")
 
 
 def as_settings(text: str, marks: str = "`{}`") -> str:
-    """`--precision fp16` becomes `precision="fp16"`, set in `marks`. The text may be HTML."""
+    """Rewrites each flag in plain text or HTML as a setting: `--precision fp16` becomes `precision="fp16"`.
+
+    `marks` is the format string that each setting is wrapped in.
+    """
     return _FLAG.sub(lambda found: found[0] if found["command"] else _setting(found, marks), text)
 
 
