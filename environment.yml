@@ -21,7 +21,6 @@ dependencies:
   - tqdm
   - filelock>=3.15
   - msgspec>=0.19
-  - charset-normalizer>=3
   - pycuda
   # These come from their makers' wheels, which bring their own CUDA libraries.
   - pip:

@@ -46,7 +46,7 @@ def written(path, text, encoding="utf-8"):
         ("a.csv", "Validation set;\r\n\r\nFile;Label\r\n10.PNG;1,0\r\n1.png;2\r\n2.png;0\r\n;\r\n", "utf-16"),
         ("a.csv", ",path,label,split\n0,C:\\v\\10.jpg,1.0,val\n1,v/1.jpg,2.0,val\n2,2.jpg,0.0,val\n", "utf-8-sig"),
         ("a.csv", "label,id\n1,10\n2,1\n0,2\n", "utf-8"),
-        ("a.csv", "id,breed\n10,Sea_Lion\n1,mésange\n2,cat\n", "cp1252"),
+        ("a.csv", "id,breed\n10,Sea_Lion\n1,mésange\n2,cat\n", "utf-8-sig"),
         ("a.txt", "# file and class\nv/10.png 1\nv/1.png  2\nv/2.png 0\n", "utf-8"),
         ("a.txt", "10.png sea lion\n1.png mésange\n2.png cat\n", "utf-8"),
         ("a.txt", "2.000000000000000000e+00\n0.000000000000000000e+00\n1.000000000000000000e+00\n", "utf-8"),

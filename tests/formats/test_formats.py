@@ -62,7 +62,7 @@ def feeds(path, *specs, **values):
     return Samples(case(inputs=path, **values), specs)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("name", TEXTS)
 def test_text_as_people_save_it(tmp_path, name, newline, encoding):
@@ -90,7 +90,7 @@ def test_doubtful_text_is_refused_with_its_cause(tmp_path, text, words):
         observed(tmp_path / "y.txt")
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_a_heading_may_have_accents(tmp_path, encoding):
     (tmp_path / "y.csv").write_bytes(f"Größe;µm;°C\n{';'.join(NUMBERS)}".encode(encoding))
     np.testing.assert_array_equal(observed(tmp_path / "y.csv").outputs["y"], Y, strict=True)
@@ -398,11 +398,25 @@ def test_json_may_be_nested_up_to_the_limit(tmp_path, wrapper):
 
 @pytest.mark.parametrize(
     ("text", "encoding"),
-    [("vélo", "cp1252"), ("µm\ncafé\n", "cp1252"), ("собака\ncat\npiéton", "utf-8"), ("猫", "utf-16")],
+    [("°C", "utf-8"), ("µm\ncafé\n", "utf-8-sig"), ("собака\ncat\npiéton", "utf-8"), ("猫", "utf-16")],
 )
 def test_a_short_text_is_not_taken_for_another_encoding(tmp_path, text, encoding):
     (tmp_path / "a.txt").write_bytes(text.encode(encoding))
     assert read_text(tmp_path / "a.txt") == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_is_read_in_the_byte_order_of_its_mark(tmp_path, encoding):
+    (tmp_path / "a.txt").write_bytes("\ufeff1 °C\r\n".encode(encoding))
+    assert read_text(tmp_path / "a.txt") == "1 °C\n"
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "shift_jis", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("text", ["1 2 3\n°C", "°"])
+def test_another_encoding_is_refused_with_advice(tmp_path, text, encoding):
+    (tmp_path / "a.txt").write_bytes(text.encode(encoding))
+    with pytest.raises(InputError, match="a.txt is not UTF-8 text.*Save text as UTF-8"):
+        read_text(tmp_path / "a.txt")
 
 
 def test_folders_of_dumps_are_in_the_order_of_the_input_files(tmp_path):

@@ -1,5 +1,6 @@
-"""Text files in the encodings that editors, PowerShell and spreadsheets write."""
+"""Reads text files: UTF-8, or UTF-16 with a byte order mark, as Windows PowerShell writes it."""
 
+import codecs
 import re
 from pathlib import Path
 
@@ -7,21 +8,31 @@ from trtlab.base import limits
 from trtlab.errors import InputError
 from trtlab.formats.loaded import check_file
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
-# Nearly any short text passes for these, so they need the zero bytes that they put beside digits and line ends.
-_WITHOUT_MARK = ["utf_16_le", "utf_16_be"]
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
+_LINE_END = re.compile(r"\r+\n|\r")
+_DOS_END_OF_FILE = "\x1a"
 
 
 def read_text(path: Path, limit: int = limits.TEXT_FILE_BYTES) -> str:
-    """The file's text, with plain line ends and without a terminal's colour codes. Raises InputError."""
-    import charset_normalizer
+    """Returns the file's text, with plain line ends and without a terminal's colour codes.
 
+    Raises InputError if the file is missing, has more than `limit` bytes, or is in another encoding.
+    """
     check_file(path, limit)
     data = path.read_bytes()
-    encodings = _ENCODINGS + _WITHOUT_MARK if b"\0" in data else _ENCODINGS
-    # Numbers and logs look like noise to the library, so no amount of that may rule an encoding out.
-    decoded = charset_normalizer.from_bytes(data, cp_isolation=encodings, threshold=99).best()
-    if decoded is None or "\0" in str(decoded):
-        raise InputError(f"{path} is cut short or is not text. Save text as UTF-8, and name raw bytes .raw or .bin.")
-    text = re.sub(r"\x1b\[[0-9;]*m", "", str(decoded)).rstrip("\x1a")
-    return re.sub(r"\r+\n|\r", "\n", text)
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
+    except UnicodeDecodeError:
+        raise _not_text(path) from None
+    if "\0" in text:  # UTF-32, UTF-16 without its mark, or raw numbers
+        raise _not_text(path)
+    text = _COLOUR_CODE.sub("", text).rstrip(_DOS_END_OF_FILE)
+    return _LINE_END.sub("\n", text)
+
+
+def _not_text(path: Path) -> InputError:
+    return InputError(
+        f"{path} is not UTF-8 text: it is in another encoding, is cut short, or holds raw bytes. "
+        'Save text as UTF-8 (in Excel, "CSV UTF-8"), and name raw bytes .raw or .bin.'
+    )
