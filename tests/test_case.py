@@ -1,11 +1,11 @@
 import json
-from dataclasses import fields
 from pathlib import Path
 
 import pytest
 
 from trtlab import Case, InputError
 from trtlab.base.bundled import NOTEBOOKS
+from trtlab.case import SETTINGS
 from trtlab.targets.tensorrt.builder_log import messages
 
 MODEL = __file__ + ":build"
@@ -58,9 +58,7 @@ def test_the_workbook_and_the_reference_list_every_setting():
         "\n" + "".join(cell["source"]) for cell in cells if "parameters" in cell["metadata"].get("tags", [])
     ]
     reference = (Path(__file__).parents[1] / "docs/reference.md").read_text(encoding="utf-8")
-    assert [
-        item.name for item in fields(Case) if f"\n{item.name} = " not in parameters or f"`{item.name}`" not in reference
-    ] == []
+    assert [name for name in SETTINGS if f"\n{name} = " not in parameters or f"`{name}`" not in reference] == []
 
 
 def test_well_known_warnings_get_a_plain_sentence():

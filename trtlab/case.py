@@ -123,13 +123,16 @@ class Case:
     )
     image_multiple: int | None = _setting(parse.number(1, 4096, whole=True), "make open sides multiples of this")
 
+    # Not a setting: the names of those that the user gave, since a value may be given at its default.
+    stated: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
+
     @classmethod
     def of(cls, values: Mapping[str, Any], base: Path | None = None) -> Case:
         """Validates `values`. None means "not given"; relative paths start at `base`."""
         parsed = parse_settings(values)
         if "model" not in parsed:
             raise InputError("No model was given. Name an .onnx, .pt2 or TorchScript file, or file.py:factory.")
-        case = cls(**parsed).relative_to(base or Path())
+        case = cls(**parsed, stated=frozenset(parsed)).relative_to(base or Path())
         case._check()
         return case
 
@@ -168,10 +171,15 @@ class Case:
         return [Path(path) for path in named if path]
 
     def to_dict(self) -> dict[str, Any]:
-        """The settings that differ from their defaults, as plain data that `of` reads back."""
-        blank = Case()
-        changed = [item for item in fields(self) if getattr(self, item.name) != getattr(blank, item.name)]
-        return {item.name: _plain(item, getattr(self, item.name)) for item in changed}
+        """Returns the settings that are set, as plain data that `of` reads back."""
+        return {name: _plain(item, getattr(self, name)) for name, item in SETTINGS.items() if self.is_set(name)}
+
+    def is_set(self, name: str) -> bool:
+        """Returns whether the setting was given, even at its default, or has been changed since."""
+        return name in self.stated or self._differs_from_default(name)
+
+    def _differs_from_default(self, name: str) -> bool:
+        return getattr(self, name) != getattr(Case(), name)
 
     def relative_to(self, base: Path, home: Path | None = None) -> Case:
         """The same case with its relative paths starting at `base`.
@@ -233,22 +241,26 @@ class Case:
             raise InputError("preprocess and suspect take a sample's path, and none was given. Add --input FILE.")
         if self.suspect and not self.observed:
             raise InputError("suspect is held against your deployment's outputs, and none were given. Add --observed.")
-        if self.preprocess and (unused := [name for name in self.to_dict() if name.startswith("image_")]):
+        unused = [name for name in SETTINGS if name.startswith("image_") and self._differs_from_default(name)]
+        if self.preprocess and unused:
             raise InputError(f"preprocess makes the whole input, so {unused[0]} would not be used. Remove one of them.")
         if 0 in self.image_std:
             raise InputError("image_std holds a zero, which pixels cannot be divided by. Correct it.")
 
 
+# The fields that are settings, by name.
+SETTINGS = {item.name: item for item in fields(Case) if item.metadata}
+
+
 def parse_settings(values: Mapping[str, Any]) -> dict[str, Any]:
     """Each value that is given, as a case holds it. Raises InputError."""
-    known = {item.name: item for item in fields(Case)}
     parsed: dict[str, Any] = {}
     for key, value in values.items():
         name = setting_name(key)
         if value is None or (isinstance(value, str | list | tuple | dict) and not value):
             continue
         try:
-            parsed[name] = known[name].metadata["parse"](value)
+            parsed[name] = SETTINGS[name].metadata["parse"](value)
         except ValueError as error:
             raise InputError(f"{name} cannot be {repr(value)[:80]}: {error}.") from None
     return parsed
@@ -258,7 +270,7 @@ def setting_name(key: Any) -> str:
     """The field that a flag, YAML key or parameter stands for."""
     name = str(key).strip().lstrip("-").replace("-", "_")
     name = {singular: plural for plural, singular in SINGULAR.items()}.get(name, name)
-    known = [item.name for item in fields(Case)]
+    known = list(SETTINGS)
     if name not in known:
         close = difflib.get_close_matches(name.lower(), known, 1)
         remedy = f"Did you mean {close[0]}?" if close else f"The settings are {', '.join(known)}."

@@ -95,6 +95,15 @@ def test_the_users_own_setting_wins_and_the_page_says_so(tmp_path):
     assert "workspace" in deployment.notes[0].text
 
 
+def test_a_setting_that_is_given_at_its_default_wins_too(tmp_path):
+    values = {"model": saved(segmenter(), tmp_path), "trtexec": FLAGS}
+    assert not Deployment.of(Case.of(values)).case.tf32
+    case = Case.of(values | {"tf32": True})
+    for same in (case, Case.of(case.to_dict())):  # the second is how it reaches the workbook and a case file
+        deployment = Deployment.of(same)
+        assert deployment.case.tf32 and "tf32" in deployment.notes[0].text
+
+
 def commands(traits, numerics, flags=""):
     model = graph("(float[2,8] x) => (float[2,8] y) { y = Tanh(x) }")
     options = BuildOptions(numerics, 1024, 2, flags=read_command(f"--onnx=m.onnx {flags}").flags)

@@ -2,7 +2,6 @@
 
 import html
 import shlex
-from dataclasses import fields
 from xml.etree import ElementTree
 
 import nbformat
@@ -10,7 +9,7 @@ import pytest
 from graphs import saved, segmenter
 
 import trtlab
-from trtlab import Case, InputError
+from trtlab import InputError, case
 from trtlab.base.bundled import NOTEBOOKS
 from trtlab.batch.index import junit_xml
 from trtlab.batch.summary import Batch, Row
@@ -61,15 +60,14 @@ def test_a_model_may_be_made_in_a_later_cell(run):
     assert run(f"{HEADER}\nmodel = None", "model = 'model' + '.onnx'", START) == {"model": "model.onnx"}
 
 
-def test_no_new_setting_takes_a_variable_of_a_released_notebook(run):
-    names = [item.name for item in fields(Case)]
-    mine = "\n".join(f"{name} = object()" for name in names[names.index("timeout") + 1 :])
-    assert run(f"model = 'model.onnx'\n{mine}", "seed = 2", START) == {"model": "model.onnx", "seed": 2}
+def test_a_notebook_without_the_header_is_told_which_line_to_add(run):
+    settings = "model = 'model.onnx'\nprecision = 'fp16'"
+    with pytest.raises(InputError, match=f"Make `{HEADER}` the first line"):
+        run(settings, START)
+    assert run(f"{HEADER}\n{settings}", START) == {"model": "model.onnx", "precision": "fp16"}
 
 
-def test_a_misspelt_setting_is_not_ignored(run, capsys):
-    run("model = 'model.onnx'\nprecison = 'fp16'", START)
-    assert "Did you mean precision" in capsys.readouterr().err
+def test_a_misspelt_setting_is_not_ignored(run):
     with pytest.raises(InputError, match="Did you mean precision"):
         run(SETTINGS + "precison = 'fp16'", START)
 
@@ -124,13 +122,19 @@ def test_the_form_escapes_its_errors_clears_them_and_quotes_its_command(run, tmp
     assert "Working" in said[0] and shlex.split(command)[2] == str(tmp_path / "my case's.yaml")
 
 
+def test_the_form_gives_no_setting_for_a_checkbox_that_was_left_alone():
+    form = trtlab.case_form()
+    form.entries["fix"].value = True
+    assert case.parse_settings(form.values()) == {"fix": True}
+
+
 def test_help_has_groups_and_takes_a_setting_that_they_lack(capsys, monkeypatch):
     monkeypatch.delitem(flags.GROUPS["the search and the cure"], "time_limit")
     with pytest.raises(SystemExit):
         main(["run", "--help"])
     text = capsys.readouterr().out
     assert "more settings:\n  --time-limit LIMIT" in text and "which TensorRT:\n  --via COMMAND" in text
-    assert all(flags.flag(item.name) in text for item in fields(Case)[1:]) and " X " not in text
+    assert all(flags.flag(name) in text for name in list(case.SETTINGS)[1:]) and " X " not in text
 
 
 def test_a_value_may_begin_with_a_dash():

@@ -8,11 +8,10 @@ import signal
 import sys
 import traceback
 from collections.abc import Sequence
-from dataclasses import fields
 
 from trtlab.base.files import check_exists
 from trtlab.base.startup import speed_up
-from trtlab.case import Case
+from trtlab.case import SETTINGS, Case
 from trtlab.cli.flags import flag
 from trtlab.cli.parser import parse
 from trtlab.errors import InputError, Killed
@@ -71,7 +70,7 @@ def _words_after_kit(options: argparse.Namespace) -> list[str]:
     from trtlab.feed.deployment import KIT_SETTINGS
 
     words, left_out = [options.model], (*KIT_SETTINGS, "model", "trtexec", "plugins")
-    for name in (item.name for item in fields(Case)):
+    for name in SETTINGS:
         given = getattr(options, name)
         if name in left_out or given is None:
             continue
@@ -81,7 +80,7 @@ def _words_after_kit(options: argparse.Namespace) -> list[str]:
 
 
 def _case(options: argparse.Namespace) -> Case:
-    return Case.of({item.name: getattr(options, item.name) for item in fields(Case)})
+    return Case.of({name: getattr(options, name) for name in SETTINGS})
 
 
 def _batch(options: argparse.Namespace) -> int:

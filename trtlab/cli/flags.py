@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import argparse
-from dataclasses import fields
 
 from trtlab.base import parsers
-from trtlab.case import SINGULAR, Case
+from trtlab.case import SETTINGS, SINGULAR, Case
 
 _FUNCTION, _SHAPES = "FILE.py:NAME", "NAME:DIMS"
 # Each group's settings, with what their values are called. A switch has no value.
@@ -84,7 +83,7 @@ _UNLISTED = "more settings"
 
 def add_case_flags(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     """Adds a flag for each setting of a case. Returns the group "what is written", for the command to add to."""
-    settings = {item.name: item.metadata for item in fields(Case)}
+    settings = {name: item.metadata for name, item in SETTINGS.items()}
     parser.usage = "%(prog)s MODEL [--input PATH] [--observed PATH] [more flags]"
     parser.add_argument("model", metavar="MODEL", help=settings.pop("model")["about"])
     listed = {name for names in GROUPS.values() for name in names}

@@ -87,13 +87,13 @@ def _without_observed(case: Case, paths: Collection[str]) -> Case:
 
 def _completed(case: Case, command: Command) -> tuple[Case, list[Note]]:
     """The case with the command's settings where the user gave none, and a note for each in which the two differ."""
-    blank, notes = Case(), []
+    notes = []
     taken: dict[str, Any] = {}
     for name, value in command.settings.items():
         own = getattr(case, name)
         if name == "plugins":
             taken[name] = (*own, *map(_plugin_path, value))
-        elif own == getattr(blank, name):
+        elif not case.is_set(name):
             taken[name] = value
         elif own not in (value, "int8"):  # INT8 comes on top of the command's FP16
             notes.append(Note(f"Your setting of {name} takes the place of the trtexec command's."))

@@ -6,7 +6,6 @@ import os
 import shlex
 import subprocess
 from collections.abc import Callable
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ from markupsafe import escape
 
 from trtlab.base import parsers
 from trtlab.base.files import safe_name, write_text
-from trtlab.case import Case
+from trtlab.case import SETTINGS, Case
 from trtlab.errors import InputError
 from trtlab.jupyter.start import with_path_hint
 from trtlab.report.html import section
@@ -41,7 +40,7 @@ class CaseForm(widgets.VBox):
 
     def __init__(self) -> None:
         self.result: Result | None = None
-        self.entries = {item.name: _entry(item.name, item.metadata) for item in fields(Case)}
+        self.entries = {name: _entry(name, item.metadata) for name, item in SETTINGS.items()}
         self.file = widgets.Text("case.yaml", description="save as", **_FIELD)
         self.save_button = widgets.Button(description="Save")
         self.run_button = widgets.Button(description="Run", button_style="primary")
@@ -55,8 +54,8 @@ class CaseForm(widgets.VBox):
         self.run_button.on_click(lambda _: self._attempt(self._run))
 
     def values(self) -> dict[str, Any]:
-        """Returns the settings as they were typed."""
-        return {name: _typed_in(entry) for name, entry in self.entries.items()}
+        """Returns the settings as they were typed. A checkbox that was left as it was gives None."""
+        return {name: _typed_in(name, entry) for name, entry in self.entries.items()}
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
         note = section("note", text=f"In JupyterLab this is a form for a new case: {', '.join(_MAIN)} and more.")
@@ -118,7 +117,9 @@ def _name_in(folder: Path) -> str | None:
         return None
 
 
-def _typed_in(entry: widgets.Widget) -> Any:
+def _typed_in(name: str, entry: widgets.Widget) -> Any:
+    if isinstance(entry, widgets.Checkbox) and entry.value == getattr(Case(), name):
+        return None
     if isinstance(entry, widgets.Textarea):
         return [line.strip() for line in entry.value.splitlines() if line.strip()]
     return entry.value.strip() if isinstance(entry, widgets.Text) else entry.value

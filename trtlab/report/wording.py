@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import re
-from dataclasses import fields
 
 from trtlab.base import parsers
-from trtlab.case import SINGULAR, Case
+from trtlab.case import SETTINGS, SINGULAR
 
 # A flag that is followed by an equals sign, or stands in a command, is left as it is.
 _FLAG = re.compile(
@@ -26,7 +25,7 @@ def as_settings(text: str, marks: str = "`{}`") -> str:
 
 
 def _setting(found: re.Match[str], marks: str) -> str:
-    known = {SINGULAR.get(item.name, item.name).replace("_", "-"): item for item in fields(Case)}
+    known = {SINGULAR.get(name, name).replace("_", "-"): item for name, item in SETTINGS.items()}
     item, word = known.get(found["name"]), found["word"] or ""
     rest = f" {word}" if word else ""
     if item is None:
