@@ -9,8 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from trtlab.base.number_formats import FLOATS, HALVES
+
 Tensors = dict[str, np.ndarray]
 Shapes = dict[str, tuple[int, ...]]
+
+_HALF_DTYPES = {row.numpy for row in HALVES}
+_FLOAT_DTYPES = {"float64", *(row.numpy for row in FLOATS)}
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,7 @@ def shape_text(shape: Sequence[int | str] | None) -> str:
 
 def dtype_named(name: str) -> np.dtype:
     """Also those that NumPy alone does not have."""
-    if name.startswith(("bfloat", "float8")):
+    if name.startswith(("bfloat", "float8", "float4", "int4", "uint4")):
         # Teaches NumPy these names. It takes up to a second, which most workers are spared.
         import ml_dtypes  # noqa: F401
     return np.dtype(name)
@@ -52,12 +57,12 @@ def dtype_named(name: str) -> np.dtype:
 
 def is_half_array(value: Any) -> bool:
     """Whether it is an array of FP16 or BF16."""
-    return isinstance(value, np.ndarray) and value.dtype.type.__name__ in ("float16", "bfloat16")
+    return isinstance(value, np.ndarray) and value.dtype.type.__name__ in _HALF_DTYPES
 
 
 def is_float(value: Any) -> bool:
     """Whether it is an array of floats of 16 bits or more."""
-    return isinstance(value, np.ndarray) and value.dtype.type.__name__ in ("float32", "float16", "bfloat16", "float64")
+    return isinstance(value, np.ndarray) and value.dtype.type.__name__ in _FLOAT_DTYPES
 
 
 def widen(value: Any) -> Any:

@@ -13,11 +13,12 @@ import onnx_ir as ir
 from onnx import helper
 
 from trtlab.base.background import CORES
+from trtlab.base.number_formats import HALVES
 from trtlab.base.tensors import widen
 from trtlab.errors import InputError, NoReference, first_line
 from trtlab.graph import walk
 
-_HALF_TYPES = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
+_HALF_TYPES = [ir.DataType[row.onnx] for row in HALVES]
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
 # Threads cost more than they gain on anything lighter.
 _THREADED = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "Attention", "MaxPool", "Resize"}

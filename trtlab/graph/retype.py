@@ -4,33 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
+from trtlab import thresholds
+from trtlab.base.number_formats import FLOATS, FP32, HALVES
 from trtlab.base.tensors import cast
 from trtlab.graph import walk
 from trtlab.graph.edit import drop_unused_weights
 
-PRECISIONS = {"fp32": ir.DataType.FLOAT, "fp16": ir.DataType.FLOAT16, "bf16": ir.DataType.BFLOAT16}
+PRECISIONS = {row.name: ir.DataType[row.onnx] for row in FLOATS}
 _FLOATS = set(PRECISIONS.values())
-_ONNX_NAMES = {ir.DataType.FLOAT: "float", ir.DataType.FLOAT16: "float16", ir.DataType.BFLOAT16: "bfloat16"}
+_HALVES = {PRECISIONS[row.name] for row in HALVES}
 # Their output type is set by an attribute, a body or a quantisation scale, and not by an operand.
 _KEPT = {"Constant", "ConstantOfShape", "Cast", "CastLike", "Shape", "Size", "EyeLike", "Range", "If", "Loop", "Scan"}
 _KEPT |= {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", *walk.RANDOM_OPS}
-# Constants this large stand for "minus infinity" in masks, and any large value serves.
-_SENTINEL = 1e9
 
 
 def precision_of(model: ir.Model) -> str:
     """The narrowest format that the graph holds a tensor in."""
     types = {value.dtype for node in model.graph.all_nodes() for value in [*node.outputs, *walk.reads(node)]}
-    return next((name for name in ("bf16", "fp16") if PRECISIONS[name] in types), "fp32")
+    return next((row.name for row in reversed(HALVES) if PRECISIONS[row.name] in types), FP32.name)
 
 
 def is_half(node: ir.Node) -> bool:
     """Whether the node gives FP16 or BF16."""
-    return any(value.dtype in (ir.DataType.FLOAT16, ir.DataType.BFLOAT16) for value in node.outputs)
+    return any(value.dtype in _HALVES for value in node.outputs)
 
 
 def retype(model: ir.Model, precision: str, only: Collection[str] | None = None) -> ir.Model:
@@ -71,7 +70,7 @@ class _Retyper:
         for position, value in enumerate(list(self.graph.outputs)):
             if (was := self.declared[value]) is not None and was != value.dtype:
                 name = value.name
-                value.name = self._fresh(f"{name}_{_ONNX_NAMES[self.target]}")
+                value.name = self._fresh(f"{name}_{self.target.name.lower()}")
                 restored = ir.val(name, was, value.shape)
                 self.graph.append(ir.node("Cast", [value], {"to": was}, outputs=[restored], name=self._fresh("Cast")))
                 self.graph.outputs[position] = restored
@@ -94,7 +93,7 @@ class _Retyper:
         if value.dtype == dtype:
             return value
         if (value, dtype) not in self.conversions:
-            converted = ir.val(self._fresh(f"{value.name}_{_ONNX_NAMES[dtype]}"), dtype, value.shape)
+            converted = ir.val(self._fresh(f"{value.name}_{dtype.name.lower()}"), dtype, value.shape)
             if (weights := _converted_weights(value, dtype)) is not None:
                 converted.const_value = ir.tensor(weights, name=converted.name)
                 self.graph.register_initializer(converted)
@@ -117,10 +116,10 @@ def _converted_weights(value: ir.Value, dtype: ir.DataType) -> np.ndarray | None
     if (weights := walk.constant(value)) is None:
         return None
     weights = cast(weights, np.float32)
-    largest = float(ml_dtypes.finfo(dtype.numpy()).max)
+    largest = float(dtype.max)
     size = np.abs(weights)
     if size.size and size.max() > largest:
-        if np.any((size > largest) & (size < _SENTINEL)):
+        if np.any((size > largest) & (size < thresholds.MASK_SENTINEL)):
             return None
         weights = np.where(np.isfinite(weights), np.clip(weights, -largest, largest), weights)
     converted = cast(weights, dtype.numpy())

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx_ir as ir
 
+from trtlab import thresholds
 from trtlab.base import cache
 from trtlab.base.background import side_by_side
 from trtlab.base.numerics import Numerics
@@ -20,15 +21,6 @@ from trtlab.numerics.choices.ties import Tie, Ties
 from trtlab.numerics.emulation import Emulation, GraphEmulation, GraphFacts
 from trtlab.numerics.noise import Arithmetic
 from trtlab.result import LEVELS, Comparison, Level
-
-# Healthy outputs fit after a few draws. An alarm has to survive all of them, unless it is far beyond doubt.
-# A heavy graph starts with a single draw, whose band is the narrowest, so that it passes nothing that two would not.
-_DRAWS = (2, 6, 16)
-_BEYOND_DOUBT = 30.0
-# So is one with this many elements this far outside: after the first draws, and after the next.
-_CROWD, _CROWD_FACTORS = 1000, (10.0, 4.0)
-# An error this far inside a narrower format's band is worth holding against FP32's.
-_PERHAPS_FP32 = 0.1
 
 
 @dataclass(frozen=True)
@@ -126,7 +118,7 @@ class Band:
         envelope = self._envelope(self.arithmetic)
         envelope.grow(envelope.fewest)
         spreads = {n: self._stated(n) if self._tolerance else envelope.spread(n) for n in self.facts.dtypes}
-        return {name: spread * np.float32(measure.ELEMENT_FACTOR) for name, spread in spreads.items()}
+        return {name: spread * np.float32(thresholds.ELEMENT_FACTOR) for name, spread in spreads.items()}
 
     def _compare(self, name: str, values: np.ndarray, slack: np.ndarray | float, slight: float) -> Comparison:
         expected = self.emulation.expected[name]
@@ -142,10 +134,12 @@ class Band:
         level: Level = "match" if envelope is exact else "rounding"
         if ratio > 1:
             level = "outside"
-        elif level == "rounding" and ratio < _PERHAPS_FP32:
-            level = "match" if exact.ratio(name, error, 0 if self.facts.converted else _DRAWS[0]) <= 1 else level
+        elif level == "rounding" and ratio < thresholds.PERHAPS_FP32_RATIO:
+            level = (
+                "match" if exact.ratio(name, error, 0 if self.facts.converted else thresholds.DRAWS[0]) <= 1 else level
+            )
         del error
-        spread = envelope.spread(name) + slack / measure.ELEMENT_FACTOR
+        spread = envelope.spread(name) + slack / thresholds.ELEMENT_FACTOR
         return measure.describe(name, level, ratio, values, expected, spread)
 
     def _may_be_tie(self, item: Comparison, observed: Tensors) -> bool:
@@ -155,7 +149,7 @@ class Band:
     def _by_tolerance(self, name: str, values: np.ndarray, error: np.ndarray) -> Comparison:
         spread = self._stated(name)
         with np.errstate(all="ignore"):
-            ratio = float(np.max(error / spread, initial=0)) / measure.ELEMENT_FACTOR
+            ratio = float(np.max(error / spread, initial=0)) / thresholds.ELEMENT_FACTOR
         level: Level = "match" if ratio <= 1 else "outside"
         return measure.describe(name, level, ratio, values, self.emulation.expected[name], spread)
 
@@ -163,7 +157,7 @@ class Band:
         assert self._tolerance is not None
         size = finite(np.abs(self.emulation.expected[name].astype(np.float32)))
         allowed = self._tolerance.atol + self._tolerance.rtol * size + 1e-37
-        return np.asarray(allowed / measure.ELEMENT_FACTOR, np.float32)
+        return np.asarray(allowed / thresholds.ELEMENT_FACTOR, np.float32)
 
     def _envelope(self, arithmetic: Arithmetic) -> _Envelope:
         if arithmetic not in self._envelopes:
@@ -192,7 +186,8 @@ class _Envelope:
 
     @property
     def fewest(self) -> int:
-        return 1 if self._emulation.is_heavy else _DRAWS[0]
+        # A single draw's band is the narrowest, so a heavy graph passes nothing that two draws would not.
+        return 1 if self._emulation.is_heavy else thresholds.DRAWS[0]
 
     def grow(self, draws: int) -> None:
         if not (indices := range(self._draws, draws)):
@@ -225,17 +220,17 @@ class _Envelope:
             self._spreads[name] = measure.unit_of(self._peaks.get(name, 0), expected, facts.dtypes.get(name), precision)
         return self._spreads[name]
 
-    def ratio(self, name: str, error: np.ndarray, most_draws: int = _DRAWS[-1], slight: float = 1.0) -> float:
+    def ratio(self, name: str, error: np.ndarray, most_draws: int = thresholds.DRAWS[-1], slight: float = 1.0) -> float:
         """Makes no more draws than it takes to decide."""
         if not error.any():
             return 0.0
         least = 0 if self._arithmetic == Arithmetic() else self.fewest
-        for draws in [count for count in sorted({0, self.fewest, *_DRAWS}) if least <= count <= most_draws]:
+        for draws in [count for count in sorted({0, self.fewest, *thresholds.DRAWS}) if least <= count <= most_draws]:
             self.grow(draws)
             ratio = measure.ratio_of(self._telling(name, error), self.spread(name))
             if ratio <= (slight if self._draws >= self.fewest else 1):
                 break
-            if self._draws >= _DRAWS[0] and self._is_beyond_doubt(name, error, ratio):
+            if self._draws >= thresholds.DRAWS[0] and self._is_beyond_doubt(name, error, ratio):
                 break
         return ratio
 
@@ -246,13 +241,13 @@ class _Envelope:
 
     def _is_beyond_doubt(self, name: str, error: np.ndarray, ratio: float) -> bool:
         """A few draws may fall far short for some elements by chance, but not for a crowd of them."""
-        if self._draws >= _DRAWS[1] and ratio > _BEYOND_DOUBT:
+        if self._draws >= thresholds.DRAWS[1] and ratio > thresholds.BEYOND_DOUBT_RATIO:
             return True
-        if error.size < _CROWD or name in self._emulation.facts.decided:
+        if error.size < thresholds.BEYOND_DOUBT_ELEMENTS or name in self._emulation.facts.decided:
             return False
-        factor = _CROWD_FACTORS[self._draws >= _DRAWS[1]]
-        far = error > np.float32(factor * measure.ELEMENT_FACTOR) * self.spread(name)
-        return int(np.count_nonzero(far)) >= _CROWD
+        factor = thresholds.BEYOND_DOUBT_FACTORS[self._draws >= thresholds.DRAWS[1]]
+        far = error > np.float32(factor * thresholds.ELEMENT_FACTOR) * self.spread(name)
+        return int(np.count_nonzero(far)) >= thresholds.BEYOND_DOUBT_ELEMENTS
 
     def ties(self, names: list[str], observed: Tensors, slack: Tensors) -> dict[str, Tie]:
         """Those of the named outputs that another choice explains."""
@@ -267,7 +262,7 @@ class _Envelope:
 
     def _hull(self, name: str) -> Hull:
         if self._hulls is None:
-            self.grow(_DRAWS[1])
+            self.grow(thresholds.DRAWS[1])
             facts, expected = self._emulation.facts, self._emulation.expected
             self._hulls = {
                 output: Hull(expected[output], self.spread(output), output in facts.listed, output in facts.blended)
@@ -276,7 +271,7 @@ class _Envelope:
             }
             # Scores that no draw moved are exact, and leave no doubt about the choice.
             play = {
-                score: finite(self.spread(score)) * measure.WHOLE_FACTOR * (peak > 0)
+                score: finite(self.spread(score)) * thresholds.WHOLE_FACTOR * (peak > 0)
                 for score, peak in self._peaks.items()
                 if peak.any()
             }

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from trtlab import thresholds
 from trtlab.base.tensors import Tensors, cast, is_float
 from trtlab.numerics.band import Band
 from trtlab.numerics.measure import deviation
 
-_LUCKY_LABEL, _BELIEVED_LUCK = 0.3, 0.01
-_LOOKED_AT, _MANY_VALUES = 50_000, 32
+_LOOKED_AT = 50_000
 # Stands for infinity and NaN, beyond what FP32 holds.
 _HUGE = 1e40
 
@@ -27,13 +27,13 @@ def could_be_chance(band: Band, wrong: Tensors, tries: int, slack: Tensors | Non
             of_labels, of_each = _luck(values, deviation(values, expected), allowed[name] + lost, is_float(expected))
             luck, odds = luck * of_labels, [*odds, of_each]
         else:  # with nothing to hold each value against, it counts as a label does
-            luck *= _LUCKY_LABEL ** max(0, len(_distinct(values)) - 1)
-    return luck * float(np.sort(np.concatenate(odds))[freedom:].prod()) > _BELIEVED_LUCK
+            luck *= thresholds.LUCKY_LABEL ** max(0, len(_distinct(values)) - 1)
+    return luck * float(np.sort(np.concatenate(odds))[freedom:].prod()) > thresholds.BELIEVED_LUCK
 
 
 def is_coarse(outputs: Tensors) -> bool:
     """Whether they hold so few different values that unrelated faults may well give the same."""
-    return sum(len(_distinct(np.round(_tamed(array), 4))) for array in outputs.values()) < _MANY_VALUES
+    return sum(len(_distinct(np.round(_tamed(array), 4))) for array in outputs.values()) < thresholds.TELLING_VALUES
 
 
 def _luck(values: np.ndarray, error: np.ndarray, allowed: np.ndarray, continuous: bool) -> tuple[float, np.ndarray]:
@@ -52,7 +52,9 @@ def _luck(values: np.ndarray, error: np.ndarray, allowed: np.ndarray, continuous
     # Labels tell by their pattern, so only as far as they differ from the commonest.
     counts = np.unique(np.rint(values[labels]), return_counts=True)[1]
     unusual = values.size - int(counts.max(initial=0))
-    return _LUCKY_LABEL ** min(unusual, int(np.count_nonzero(outside & labels))), allowed[telling] / error[telling]
+    return thresholds.LUCKY_LABEL ** min(unusual, int(np.count_nonzero(outside & labels))), allowed[telling] / error[
+        telling
+    ]
 
 
 def _tamed(array: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from trtlab import thresholds
 from trtlab.cpu.interpreter import Compute
 from trtlab.graph import walk
 
@@ -16,8 +17,6 @@ THRESHOLDS |= {"NonZero", "NonMaxSuppression", "Hardmax"}
 # Their outputs are lists of rows, whose number and order can change.
 SELECTIONS = {"NonZero", "NonMaxSuppression", "Compress", "Unique", "TopK"}
 _RESHAPES = {"Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice"}
-# The share by which an engine's overlap of two boxes may differ from the reference's, even for equal boxes.
-IOU_NUDGE = 0.005
 MOST_RIVALS = 48
 
 
@@ -67,7 +66,7 @@ def nudged(node: ir.Node, arguments: list[Any], compute: Compute, play: list[Any
         if turn > 1:  # the later of equal scores goes first
             moved[1] = _later_first(moved[1])
         if len(moved) > 3 and moved[3] is not None:
-            moved[3] = np.asarray(np.clip(moved[3] * np.float32(1 + sign * IOU_NUDGE), 0, 1))
+            moved[3] = np.asarray(np.clip(moved[3] * np.float32(1 + sign * thresholds.IOU_NUDGE), 0, 1))
     elif node.op_type not in ("NonZero", "MaxPool", "Hardmax"):
         moved[0] = np.asarray(arguments[0] + sign * sum(play), arguments[0].dtype)
     return compute(moved)

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 import onnx_ir as ir
 
+from trtlab import thresholds
 from trtlab.base import cache, limits
 from trtlab.base.background import CORES
 from trtlab.base.numerics import Numerics
@@ -24,8 +25,6 @@ from trtlab.graph.retype import precision_of, retype
 from trtlab.numerics import decisions
 from trtlab.numerics.noise import COMPOUND, PRODUCTS, Arithmetic, Noise
 
-# Runs in which choices may flip lose up to two bits more than an engine, so that a few of them show every flip.
-_FREE_RUNS = 15
 # Where nodes read and write less than this on average, threads only wait for each other.
 _BUSY_BYTES = 2**19
 # A run whose nodes read and write more than this in all is too slow to be made on the off chance.
@@ -231,7 +230,7 @@ class GraphEmulation:
                 return compute(arguments)
 
             yield self._attempt({**self.feeds, **settled}, self._outputs, nudge), False
-        for index in range(1, _FREE_RUNS + 1):
+        for index in range(1, thresholds.TIE_FREE_RUNS + 1):
             yield self._attempt(self.feeds, self._outputs, self._noise(arithmetic, index, fewer_bits=index % 3)), True
 
     def _noise(self, arithmetic: Arithmetic, index: int, fewer_bits: int = 0) -> Noise:

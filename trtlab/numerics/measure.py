@@ -4,31 +4,15 @@ from __future__ import annotations
 
 import math
 
-import ml_dtypes
 import numpy as np
 
+from trtlab import thresholds
+from trtlab.base.number_formats import FORMATS, FP32, HALVES
 from trtlab.base.tensors import cast, finite, is_float, shape_text
 from trtlab.result import Comparison, Level
 
-# How many times the largest emulated error is allowed: to one element, to the root mean square of one
-# channel, row or column, and to that of a whole large tensor.
-ELEMENT_FACTOR, SLICE_FACTOR, WHOLE_FACTOR = 6.0, 4.0, 2.5
-_SLICE_ELEMENTS = 8
-# No part of a tensor is held to less than this share of the tensor's usual error. Values up to 1 may be scores
-# beside far larger coordinates, so they get no more of it than an approximated activation loses.
-_QUIETEST_SHARE, _ACTIVATION_ERROR = 0.05, 2.0**-15
-_GAP_OCTAVES = 5
-_RARE = 0.002
-# Values within this many octaves of each other are of one magnitude.
-_PEER_OCTAVES = 2
+WHOLE_FACTOR = thresholds.WHOLE_FACTOR
 _BLOCK = 2**20
-# How far the draws may fall short of the true error: for one element or a few, and on average over its peers.
-_OWN_SHORTFALL, _PEERS_SHORTFALL = 4.0, 2.0
-# Before any draw is made, an output may differ by this share of itself and count as equal.
-_FP32_FLOOR = 2.0**-21
-# The absolute error that an approximated activation may leave in a value, however small the value is.
-ABSOLUTE_ERROR = {"fp32": _ACTIVATION_ERROR, "fp16": 2.0**-10, "bf16": 2.0**-8}
-AS_GOOD_AS_ZERO = 1e-30
 
 
 def deviation(values: np.ndarray, expected: np.ndarray) -> np.ndarray:
@@ -55,8 +39,8 @@ def unit_of(peak: np.ndarray | float, expected: np.ndarray, dtype: str | None, p
     """As `spread_of`, for an output of any `dtype` from an engine that computes in `precision`."""
     if not is_float(expected):
         return np.full(expected.shape, 1e-9, np.float32)
-    peak = np.asarray(np.maximum(peak, finite(np.abs(expected, dtype=np.float32) * np.float32(_FP32_FLOOR))))
-    return spread_of(peak, expected, None if precision == "fp32" else dtype, ABSOLUTE_ERROR[precision])
+    peak = np.asarray(np.maximum(peak, finite(np.abs(expected, dtype=np.float32) * np.float32(thresholds.FP32_FLOOR))))
+    return spread_of(peak, expected, None if precision == "fp32" else dtype, FORMATS[precision].absolute_error)
 
 
 def spread_of(peak: np.ndarray, expected: np.ndarray, dtype: str | None, absolute: float) -> np.ndarray:
@@ -66,7 +50,7 @@ def spread_of(peak: np.ndarray, expected: np.ndarray, dtype: str | None, absolut
     that, only `absolute` may come from values of another magnitude, which keeps a score beside box coordinates
     to its own scale.
     """
-    number = ml_dtypes.finfo(dtype if dtype in ("float16", "bfloat16") else "float32")
+    number = next((row for row in HALVES if row.numpy == dtype), FP32)
     spread, size = finite(peak), finite(np.abs(cast(expected, np.float32)))
     if (apart := _far_above_the_rest(size)) is not None:
         spread = np.where(apart, np.float32(_usual(spread[~apart])), spread)
@@ -74,8 +58,9 @@ def spread_of(peak: np.ndarray, expected: np.ndarray, dtype: str | None, absolut
     floor = np.full(peak.shape, usual, np.float32)
     for others in _slicings(peak.shape):
         np.minimum(floor, spread.mean(others, keepdims=True), out=floor)
-    least = _QUIETEST_SHARE * usual
-    np.maximum(floor, np.float32(min(least, max(float(number.eps) / 8, _ACTIVATION_ERROR))), out=floor)
+    # Values up to 1 may be scores beside far larger coordinates, so they get no more than an activation loses.
+    least = thresholds.QUIETEST_SHARE * usual
+    np.maximum(floor, np.float32(min(least, max(number.epsilon / 8, FP32.absolute_error))), out=floor)
     np.maximum(floor, np.float32(least), out=floor, where=size > 1)
     floor[expected == 0] = usual  # clamped by a ReLU, which an engine may just clear
     if usual > absolute:
@@ -83,9 +68,9 @@ def spread_of(peak: np.ndarray, expected: np.ndarray, dtype: str | None, absolut
         np.minimum(floor, np.maximum(limit, np.float32(absolute), out=limit), out=floor)
         del limit
     np.maximum(peak, floor, out=floor)
-    size *= np.float32(float(number.eps) / 4)
+    size *= np.float32(number.epsilon / 4)
     floor += size
-    floor += np.float32(max(float(number.smallest_subnormal), AS_GOOD_AS_ZERO))
+    floor += np.float32(max(number.smallest_subnormal, thresholds.AS_GOOD_AS_ZERO))
     return floor
 
 
@@ -94,22 +79,26 @@ def ratio_of(error: np.ndarray, spread: np.ndarray) -> float:
     if not error.size:
         return 0.0
     scaled = _scaled(error, spread)
-    worst = float(scaled.max()) / ELEMENT_FACTOR
+    worst = float(scaled.max()) / thresholds.ELEMENT_FACTOR
     if worst > 1e12:
         return worst
     np.square(scaled, out=scaled)
     for others in _slicings(error.shape):
-        worst = max(worst, math.sqrt(scaled.mean(others).max()) / SLICE_FACTOR)
-    whole = WHOLE_FACTOR + (ELEMENT_FACTOR - WHOLE_FACTOR) / math.sqrt(error.size)
+        worst = max(worst, math.sqrt(scaled.mean(others).max()) / thresholds.SLICE_FACTOR)
+    whole = thresholds.WHOLE_FACTOR + (thresholds.ELEMENT_FACTOR - thresholds.WHOLE_FACTOR) / math.sqrt(error.size)
     return max(worst, math.sqrt(scaled.mean()) / whole)
 
 
 def without_rare(error: np.ndarray, spread: np.ndarray, expected: np.ndarray) -> np.ndarray:
     """INT8 tips a few saturated values that no draw did. They may err as much as any value of their kind."""
-    beyond, is_score = error > SLICE_FACTOR * spread, np.abs(expected) <= 1
+    beyond, is_score = error > thresholds.SLICE_FACTOR * spread, np.abs(expected) <= 1
     largest = np.where(is_score, spread.max(initial=0, where=is_score), spread.max(initial=0, where=~is_score))
-    rare = beyond & (error <= 2 * largest)
-    return np.where(rare, np.float32(0), error) if np.count_nonzero(rare) <= _RARE * error.size else error
+    rare = beyond & (error <= thresholds.TIPPED_FACTOR * largest)
+    return (
+        np.where(rare, np.float32(0), error)
+        if np.count_nonzero(rare) <= thresholds.TIPPED_SHARE * error.size
+        else error
+    )
 
 
 def relative_norm(error: np.ndarray, expected: np.ndarray) -> float:
@@ -122,7 +111,7 @@ def relative_norm(error: np.ndarray, expected: np.ndarray) -> float:
 
 def relative_band(spread: np.ndarray, expected: np.ndarray) -> float:
     """The relative error that a whole tensor of floats may have."""
-    return WHOLE_FACTOR * relative_norm(finite(spread), expected)
+    return thresholds.WHOLE_FACTOR * relative_norm(finite(spread), expected)
 
 
 def incomparable(values: np.ndarray, expected: np.ndarray) -> str | None:
@@ -143,7 +132,7 @@ def describe(
     error = deviation(values, expected)
     scaled = _scaled(error, spread)
     worst = np.unravel_index(int(scaled.argmax()), error.shape)
-    outside = int(np.count_nonzero(scaled > ELEMENT_FACTOR))
+    outside = int(np.count_nonzero(scaled > thresholds.ELEMENT_FACTOR))
     del scaled
     return Comparison(
         name,
@@ -156,7 +145,7 @@ def describe(
         size=error.size,
         worst_index=[int(position) for position in worst],
         worst_error=float(error[worst]) if is_float(expected) else abs(float(values[worst]) - float(expected[worst])),
-        worst_allowed=ELEMENT_FACTOR * float(spread[worst]),
+        worst_allowed=thresholds.ELEMENT_FACTOR * float(spread[worst]),
     )
 
 
@@ -177,7 +166,7 @@ def _scaled(error: np.ndarray, spread: np.ndarray) -> np.ndarray:
     return scaled
 
 
-def _slicings(shape: tuple[int, ...], least: int = _SLICE_ELEMENTS) -> list[tuple[int, ...]]:
+def _slicings(shape: tuple[int, ...], least: int = thresholds.SLICE_ELEMENTS) -> list[tuple[int, ...]]:
     """For each axis whose slices are large enough to average, the other axes."""
     size = math.prod(shape)
     axes = [axis for axis, length in enumerate(shape) if length > 1 and size // length >= least]
@@ -195,18 +184,18 @@ def _usual(errors: np.ndarray) -> float:
 
 def _error_of_peers(peak: np.ndarray, size: np.ndarray) -> np.ndarray:
     """The most that each element's own draws, and the values that are like it, give reason to expect."""
-    moved = peak > size * np.float32(_FP32_FLOOR)
+    moved = peak > size * np.float32(thresholds.FP32_FLOOR)
     octave = (np.ascontiguousarray(size).view(np.int32).reshape(size.shape) >> 23).astype(np.uint8)
     by_octave = _usual_by_octave(peak, octave, moved)
     limit = np.asarray(by_octave[octave])
-    np.maximum(limit, _OWN_SHORTFALL * peak, out=limit, where=moved)
+    np.maximum(limit, thresholds.OWN_SHORTFALL * peak, out=limit, where=moved)
     # A value that no draw moved is clamped or exact. Only its row, column or channel tells what it might have been.
     if (still := ~moved).any():
         limit[still & (size == 0)] = np.inf
         for others in _slicings(size.shape, least=1):
             largest = np.where(size.any(others, keepdims=True), peak.max(others, keepdims=True), np.float32(np.inf))
-            np.minimum(limit, _OWN_SHORTFALL * largest, out=limit, where=still)
-        np.maximum(limit, (_QUIETEST_SHARE * by_octave)[octave], out=limit, where=still)
+            np.minimum(limit, thresholds.OWN_SHORTFALL * largest, out=limit, where=still)
+        np.maximum(limit, (thresholds.QUIETEST_SHARE * by_octave)[octave], out=limit, where=still)
     return limit
 
 
@@ -218,14 +207,14 @@ def _usual_by_octave(peak: np.ndarray, octave: np.ndarray, moved: np.ndarray) ->
     for errors, octaves, counted in zip(*blocks, strict=True):
         totals += np.bincount(octaves[counted], errors[counted], 256)
         counts += np.bincount(octaves[counted], minlength=256)
-    totals, counts = (np.convolve(sums, np.ones(2 * _PEER_OCTAVES + 1), "same") for sums in (totals, counts))
-    return cast(_PEERS_SHORTFALL * totals / np.maximum(counts, 1), np.float32)
+    totals, counts = (np.convolve(sums, np.ones(2 * thresholds.PEER_OCTAVES + 1), "same") for sums in (totals, counts))
+    return cast(thresholds.PEERS_SHORTFALL * totals / np.maximum(counts, 1), np.float32)
 
 
 def _far_above_the_rest(size: np.ndarray) -> np.ndarray | None:
     """Values such as a mask's -1e9, whose last digits would otherwise excuse any error in the others."""
-    if size.max(initial=0) < 2**_GAP_OCTAVES:
+    if size.max(initial=0) < 2**thresholds.GAP_OCTAVES:
         return None
     octaves = np.flatnonzero(np.bincount(np.frexp(np.maximum(size[size > 0], 1))[1]))
-    gaps = np.flatnonzero(np.diff(octaves) > _GAP_OCTAVES)
+    gaps = np.flatnonzero(np.diff(octaves) > thresholds.GAP_OCTAVES)
     return size >= 2.0 ** octaves[gaps[0]] if gaps.size else None

@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from trtlab import thresholds
+from trtlab.base.number_formats import FLOATS, FP16, HALVES, TF32, NumberFormat
 from trtlab.base.tensors import finite, is_float
 from trtlab.cpu.interpreter import Compute
 from trtlab.graph import walk
-from trtlab.numerics.rounding import MANTISSA_BITS, round_mantissa
+from trtlab.numerics.rounding import round_mantissa
 
 # Operators that run on tensor cores, and how many of their operands do.
 PRODUCTS = {"Conv": 2, "ConvTranspose": 2, "MatMul": 2, "Gemm": 2, "DeformConv": 2, "Einsum": 9}
@@ -31,25 +33,11 @@ EXACT |= {"Gather", "GatherElements", "GatherND", "Expand", "Tile", "Where", "Re
 EXACT |= {"Max", "Min", "MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin", "TopK", "Floor", "Ceil", "Round"}
 EXACT |= {"DepthToSpace", "SpaceToDepth", "Trilu", "Dropout", "Constant", "ConstantOfShape", "Compress", "OneHot"}
 EXACT |= {"Hardmax", "EyeLike", "ReverseSequence", "Unique", "MaxUnpool", "SequenceAt"}
-
-_HALF_FORMATS = {ir.DataType.FLOAT16: "fp16", ir.DataType.BFLOAT16: "bf16"}
-# GPU kernels reorder sums and approximate functions, which costs FP32 its last few bits.
-_FP32_BITS = 19
+# Kernels compute these from short polynomials.
 _APPROXIMATED = {"Tanh", "Selu", "Gelu", "Mish", "Softplus", "Erf"}
-_APPROXIMATED_BITS = 14
-# Their tails are small differences of large terms, as in 1 + erf(x), and keep those terms' absolute error.
-_CANCELLING, _CANCELLING_BITS = {"Gelu", "Elu", "Selu", "Celu", "Softplus"}, 21
-# In half precision a sigmoid may be computed from tanh, so that its smallest results are as coarse as those near 1.
-# A later product drowns that in its own error, but a head that scales or ranks those results does not.
-_HALF_SIGMOID_BITS = 11
-# Even without TF32, products are summed on tensor cores, which truncate: the error grows with every term.
-# Kernels pad short sums, so that a convolution of three channels loses as much as one with several hundred terms.
-_FP32_SUM_TERMS, _FP32_LEAST_GAIN = 150, 2.5
-# FP16 tensor cores may keep the running sum in FP16, rounding it after every 16 products. That error equals
-# the operands' own rounding at this many terms, and grows with the square root.
-_FP16_SUM_TERMS = 64
-# Integer kernels fold scales and biases together, which moves a value by up to such a share of a quantiser's step.
-_STEP_SHARES = (1 / 32, 1 / 8)
+# Their tails are small differences of large terms, as in 1 + erf(x).
+_CANCELLING = {"Gelu", "Elu", "Selu", "Celu", "Softplus"}
+_HALF_FORMATS = {ir.DataType[row.onnx]: row for row in HALVES}
 
 
 @dataclass(frozen=True)
@@ -84,7 +72,13 @@ class Noise:
         half = self._half_format(node)
         if _is_exact(node, half) or not (half or self._varies(node)):
             return compute(arguments)
-        bits = MANTISSA_BITS[half] if half else _APPROXIMATED_BITS if node.op_type in _APPROXIMATED else _FP32_BITS
+        bits = (
+            half.bits
+            if half
+            else thresholds.APPROXIMATED_BITS
+            if node.op_type in _APPROXIMATED
+            else thresholds.FP32_KERNEL_BITS
+        )
         if node.op_type in PRODUCTS:
             arguments = self._product_operands(node, arguments, half)
         elif node.op_type in COMPOUND:
@@ -97,10 +91,10 @@ class Noise:
         if node.op_type in _CANCELLING and is_float(results[0]):
             lost = arguments[0] if node.op_type == "Gelu" else 1
             total = finite(results[0] + lost)
-            results = [np.asarray(results[0] + (self._round(total, _CANCELLING_BITS) - total))]
+            results = [np.asarray(results[0] + (self._round(total, thresholds.CANCELLING_BITS) - total))]
         if half and node in self._last_sigmoids:
             rest = np.asarray(1 - results[0])
-            results = [np.asarray(np.abs(results[0] + (rest - self._round(rest, _HALF_SIGMOID_BITS))))]
+            results = [np.asarray(np.abs(results[0] + (rest - self._round(rest, thresholds.HALF_SIGMOID_BITS))))]
         return [result if _is_unrounded(node, result) else self._round(result, bits) for result in results]
 
     def _uncancelled(self, result: np.ndarray, operand: np.ndarray, bits: int) -> np.ndarray:
@@ -115,18 +109,20 @@ class Noise:
         """Two draws in a row move a tensor up and down, so that between them they flip every value near a step."""
         values, scale = arguments[:2]
         sign = (-1) ** (self.draw + zlib.crc32(walk.name_of(node).encode()))
-        shift = sign * self._random.uniform(*_STEP_SHARES) * float(scale.min())
+        shift = sign * self._random.uniform(*thresholds.QUANTIZER_SHIFT_STEPS) * float(scale.min())
         return [np.asarray(values + values.dtype.type(shift)), *arguments[1:]]
 
-    def _product_operands(self, node: ir.Node, arguments: list[Any], half: str | None) -> list[Any]:
+    def _product_operands(self, node: ir.Node, arguments: list[Any], half: NumberFormat | None) -> list[Any]:
         terms = _terms(node, arguments)
-        truncate = not half and (self.draw == 0 or (self.draw % 2 == 0 and self._random.random() < 0.8))
+        truncate = not half and (
+            self.draw == 0 or (self.draw % 2 == 0 and self._random.random() < thresholds.TF32_TRUNCATING_SHARE)
+        )
         if half:
-            bits, gain = MANTISSA_BITS[half], max(1, math.sqrt(terms / _FP16_SUM_TERMS)) if half == "fp16" else 1
+            bits, gain = half.bits, max(1, math.sqrt(terms / thresholds.FP16_SUM_TERMS)) if half is FP16 else 1
         elif self.arithmetic.tf32:
-            bits, gain = MANTISSA_BITS["tf32"], 1
+            bits, gain = TF32.bits, 1
         else:
-            bits, gain = _FP32_BITS, max(_FP32_LEAST_GAIN, terms / _FP32_SUM_TERMS)
+            bits, gain = thresholds.FP32_KERNEL_BITS, max(thresholds.FP32_LEAST_GAIN, terms / thresholds.FP32_SUM_TERMS)
         count = PRODUCTS[node.op_type]
         return [self._round(value, bits, truncate, gain) for value in arguments[:count]] + arguments[count:]
 
@@ -136,7 +132,7 @@ class Noise:
         scale = 1.0 if self.draw == 0 else float(self._random.uniform(0.5, 1))
         return round_mantissa(value, bits - self.fewer_bits, truncate, scale, gain)
 
-    def _half_format(self, node: ir.Node) -> str | None:
+    def _half_format(self, node: ir.Node) -> NumberFormat | None:
         if not self.arithmetic.halves:
             return None
         typed = [value.dtype for value in [*node.outputs[:1], *node.inputs] if value is not None and value.dtype]
@@ -164,10 +160,10 @@ def _is_unrounded(node: ir.Node, result: Any) -> bool:
 
 def _fits_every_format(value: np.ndarray) -> bool:
     parts = (value.flat[:64], value)
-    return all(np.array_equal(part, round_mantissa(part, MANTISSA_BITS["bf16"])) for part in parts)
+    return all(np.array_equal(part, round_mantissa(part, min(row.bits for row in FLOATS))) for part in parts)
 
 
-def _is_exact(node: ir.Node, half: str | None) -> bool:
+def _is_exact(node: ir.Node, half: NumberFormat | None) -> bool:
     if node.op_type in ("Cast", "CastLike"):
         return half is None and not any(
             value is not None and value.dtype == ir.DataType.DOUBLE for value in node.inputs

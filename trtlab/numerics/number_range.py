@@ -6,10 +6,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
+from trtlab import thresholds
+from trtlab.base.number_formats import FP16, FP32, from_numpy
 from trtlab.base.numerics import Numerics
 from trtlab.base.tensors import Tensors, cast, is_float
 from trtlab.cpu.interpreter import Compute
@@ -93,7 +94,9 @@ def hidden_overflow(node: ir.Node, operand: np.ndarray, result_size: int) -> str
         inner = 2 * float(size.mean()) * terms
     elif node.op_type in _EXPONENTIATING:
         inner = float(np.exp(min(700.0, max(size.max(), np.ptp(cast(operand, np.float64))))))
-    return f"Operands of up to {size.max():.3g} take it beyond FP16's range on the way." if inner > 65504 else None
+    return (
+        f"Operands of up to {size.max():.3g} take it beyond FP16's range on the way." if inner > FP16.largest else None
+    )
 
 
 def _dtype(node: ir.Node) -> np.dtype:
@@ -102,22 +105,21 @@ def _dtype(node: ir.Node) -> np.dtype:
 
 def _excursion(node: ir.Node, result: np.ndarray) -> Excursion | None:
     dtype = _dtype(node)
-    number, name = ml_dtypes.finfo(dtype), "FP16" if dtype == np.float16 else "BF16"
+    number = from_numpy(dtype.name) or FP32
+    name = number.label
     size = np.abs(result[np.isfinite(result)])
     if not size.size:
         return None
-    if size.max() > float(number.max):
-        return Excursion(
-            node, f"Its result reaches {size.max():.3g}, and {name} ends at {float(number.max):.5g}.", True
-        )
+    if size.max() > number.largest:
+        return Excursion(node, f"Its result reaches {size.max():.3g}, and {name} ends at {number.largest:.5g}.", True)
     if is_whole(result) and not np.array_equal(cast(cast(result, dtype), np.float32), result):
-        limit = 2 ** (number.nmant + 1)
+        limit = 2 ** (number.bits + 1)
         return Excursion(
             node, f"It holds whole numbers up to {size.max():.0f}, and {name} is exact only to {limit}.", True
         )
-    tiny = size[(size > 0) & (size < float(number.smallest_normal) / 16)]
+    tiny = size[(size > 0) & (size < number.smallest_normal / thresholds.UNDERFLOW_FACTOR)]
     if tiny.size:
-        smallest = float(number.smallest_normal)
+        smallest = number.smallest_normal
         return Excursion(
             node, f"Its result falls to {tiny.min():.3g}, and {name} loses digits below {smallest:.3g}.", False
         )

@@ -6,16 +6,15 @@ from contextlib import suppress
 
 import numpy as np
 
+from trtlab import thresholds
 from trtlab.base.tensors import Tensors, cast, finite, is_float
 from trtlab.errors import InputError, NoReference
 from trtlab.numerics.band import Band
-from trtlab.numerics.measure import AS_GOOD_AS_ZERO
 
-# A replay must close most of the distance, or a wide band alone would let any guess pass.
-CLOSER = 0.35
-_LOOKED_AT, _FOR_SIZE, _FEWEST_VALUES = 50_000, 4000, 8
-_SATURATED = 1e-3
-_CLEARLY_CLOSER, _SAME_DISTANCE = 2.0, 1e-6
+CLOSER = thresholds.REPLAY_CLOSER
+# How many values of a tensor are compared, and how many its typical size is taken from.
+_LOOKED_AT = 50_000
+_FOR_SIZE = 4000
 
 
 def distance(observed: Tensors, other: Tensors) -> float:
@@ -38,7 +37,7 @@ def recreates(band: Band, wrong: Tensors, right: Tensors, slack: Tensors | None 
     """Whether `wrong` is what `band`'s graph and input give, and far more like that than like `right`."""
     with suppress(InputError, NoReference):
         gap = distance(wrong, right)
-        near = distance(wrong, band.expected) <= CLOSER * gap and distance(band.expected, right) > 0
+        near = distance(wrong, band.expected) <= thresholds.REPLAY_CLOSER * gap and distance(band.expected, right) > 0
         return near and band.judge(wrong, slack).inside
     return False
 
@@ -50,7 +49,7 @@ def slack_anywhere(slack: Tensors) -> Tensors:
 
 def fits_as_well(rival: float, best: float) -> bool:
     """From two replays' distances to the wrong output: whether it fails to tell them apart."""
-    return rival <= _CLEARLY_CLOSER * best + _SAME_DISTANCE
+    return rival <= thresholds.CLEARLY_CLOSER * best + thresholds.SAME_DISTANCE
 
 
 def share_explained(left: float) -> str:
@@ -63,16 +62,16 @@ def is_rescaled(wrong: Tensors, right: Tensors, within: float) -> bool:
     imitated = dict(right)
     for name in [name for name in wrong if is_float(right[name]) and wrong[name].shape == right[name].shape]:
         x, y = (finite(cast(side[name], np.float64)) for side in (right, wrong))
-        has_channels = x.ndim > 2 and x.size >= _FEWEST_VALUES * x.shape[1]
+        has_channels = x.ndim > 2 and x.size >= thresholds.FITTED_CHANNEL_VALUES * x.shape[1]
         others = tuple(axis for axis in range(x.ndim) if axis != 1 or not has_channels)
         x, middle = x - x.mean(others, keepdims=True), y.mean(others, keepdims=True)
-        slope = (x * y).sum(others, keepdims=True) / ((x * x).sum(others, keepdims=True) + AS_GOOD_AS_ZERO)
+        slope = (x * y).sum(others, keepdims=True) / ((x * x).sum(others, keepdims=True) + thresholds.AS_GOOD_AS_ZERO)
         imitated[name] = middle + slope * x
     return fits_as_well(distance(wrong, imitated), within)
 
 
 def _typical(a: np.ndarray, b: np.ndarray) -> float:
     sizes = np.abs(np.concatenate([a[:: a.size // _FOR_SIZE | 1], b[:: b.size // _FOR_SIZE | 1]]))
-    sizes = sizes[np.isfinite(sizes) & (sizes > AS_GOOD_AS_ZERO)]
+    sizes = sizes[np.isfinite(sizes) & (sizes > thresholds.AS_GOOD_AS_ZERO)]
     # Most of a saturated output is next to nothing, where activations are approximated and no two runtimes agree.
-    return max(float(np.median(sizes)), _SATURATED * min(1.0, sizes.max())) if sizes.size else 1.0
+    return max(float(np.median(sizes)), thresholds.SATURATED_SHARE * min(1.0, sizes.max())) if sizes.size else 1.0

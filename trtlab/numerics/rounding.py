@@ -3,8 +3,8 @@
 import numpy as np
 
 from trtlab.base.background import CORES, side_by_side
+from trtlab.base.number_formats import FP32
 
-MANTISSA_BITS = {"fp32": 23, "tf32": 10, "fp16": 10, "bf16": 7}
 # The many passes over a block stay in the processor's cache. With smaller blocks, threads queue for the interpreter.
 _BLOCK = 2**18
 # Other draws and a builder want cores too.
@@ -23,7 +23,7 @@ def round_mantissa(
         given, block = flat[start : start + _BLOCK], rounded[start : start + _BLOCK]
         with np.errstate(all="ignore"):
             np.multiply(given, np.float32(scale), dtype=np.float32, out=block)
-            _drop_bits(block, 23 - bits, truncate)
+            _drop_bits(block, FP32.bits - bits, truncate)
             if scale != 1:
                 block /= np.float32(scale)
             if gain != 1:

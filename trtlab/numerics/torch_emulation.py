@@ -10,14 +10,15 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
+from trtlab import thresholds
+from trtlab.base.number_formats import FORMATS, TF32
 from trtlab.base.tensors import Tensors, widen
 from trtlab.export.torch_model import TorchModel
 from trtlab.numerics.emulation import Facts
 from trtlab.numerics.noise import Arithmetic
-from trtlab.numerics.rounding import MANTISSA_BITS, round_mantissa
+from trtlab.numerics.rounding import round_mantissa
 
 _PRODUCTS = ("conv", "linear", "matmul", "mm", "bmm", "einsum", "scaled_dot_product_attention")
-_FP32_BITS = 17
 
 
 class TorchEmulation:
@@ -42,7 +43,7 @@ class TorchEmulation:
 
     def draw(self, arithmetic: Arithmetic, index: int) -> Tensors:
         """The outputs under one draw of rounding."""
-        bits = MANTISSA_BITS[self.facts.precision] if arithmetic.halves else _FP32_BITS
+        bits = FORMATS[self.facts.precision].bits if arithmetic.halves else thresholds.FP32_PYTORCH_BITS
         with _Rounding(bits, arithmetic.tf32 and not arithmetic.halves, index):
             return {name: widen(array) for name, array in self._model.run(self._feeds, torch.float32).items()}
 
@@ -59,7 +60,7 @@ class _Rounding(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, arguments: tuple = (), keywords: Any = None) -> Any:
         name = getattr(function, "__name__", "")
         if self._tf32 and name.strip("_").startswith(_PRODUCTS):
-            arguments = tuple(self._round(item, MANTISSA_BITS["tf32"], self._draw % 2 == 0) for item in arguments)
+            arguments = tuple(self._round(item, TF32.bits, self._draw % 2 == 0) for item in arguments)
         result = function(*arguments, **(keywords or {}))
         # A view or an operand changed in place must stay the same tensor.
         fresh = isinstance(result, torch.Tensor) and result._base is None and all(result is not a for a in arguments)

@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from trtlab.base.number_formats import FP16
 from trtlab.graph import walk
 from trtlab.graph.edit import NodeEdit, Rule
 
@@ -39,7 +40,7 @@ _NUMBERS: dict[str, Sequence[float]] = {
     "p": (1, 2),
     "alpha": (0.0,),
 }
-_FP16_ROOT = 65504**0.5
+_FP16_ROOT = FP16.largest**0.5
 _LAST_OPERANDS = dict.fromkeys(("Conv", "ConvTranspose", "Gemm", "LayerNormalization"), "bias")
 _LAST_OPERANDS |= {"Clip": "upper bound", "Pad": "fill value"}
 

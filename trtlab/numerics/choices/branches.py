@@ -9,10 +9,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx_ir as ir
 
+from trtlab import thresholds
+from trtlab.base.number_formats import FORMATS
 from trtlab.base.tensors import Tensors, cast, is_float
 from trtlab.cpu.kernels import Kernel
 from trtlab.graph import walk
-from trtlab.graph.retype import PRECISIONS
 from trtlab.numerics import decisions, measure
 from trtlab.numerics.choices import peaks, rivals
 from trtlab.numerics.choices.dependence import LISTS, Dependence
@@ -21,9 +22,7 @@ from trtlab.numerics.choices.rivals import Field, Unclear
 from trtlab.numerics.emulation import GraphEmulation
 from trtlab.numerics.noise import Arithmetic
 
-_DRAWS = 8
 _MOST_CHOICES, _MOST_BRANCHES, _MOST_VALUES = 16, 400, 30_000_000
-_SMALLEST_NORMAL_FP16 = 2.0**-14
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ class Branches:
         self._units: dict[str, np.ndarray] = {}
         if self.lister is None:
             self.layouts = {name: Layout(1, 1, 1, 1, max(1, emulation.expected[name].size)) for name in outputs}
-        self._follow(emulation.entering(dependence.nodes, arithmetic, _DRAWS), 0, (), 0)
+        self._follow(emulation.entering(dependence.nodes, arithmetic, thresholds.TIE_DRAWS), 0, (), 0)
         self.tables = [self._table(outcome) for outcome in self._fields or self._rows]
 
     def _follow(self, scopes: list[Tensors], step: int, outcome: tuple[int, ...], batch: int) -> None:
@@ -137,11 +136,12 @@ class Branches:
             return self._units[name]
         if not is_float(scores):
             return np.zeros(scores.shape, np.float32)
-        absolute = measure.ABSOLUTE_ERROR[self.precision]
+        number = FORMATS[self.precision]
+        absolute = number.absolute_error
         if decisions.are_probabilities(value):
-            absolute = _SMALLEST_NORMAL_FP16 if self.precision == "fp16" else 0.0
+            absolute = number.smallest_normal
         peak = _peak(name, scopes)
-        spread = measure.spread_of(peak, scores, PRECISIONS[self.precision].numpy().name, absolute)
+        spread = measure.spread_of(peak, scores, number.numpy, absolute)
         unit = np.where((peak > 0) & np.isfinite(scores), spread, np.float32(0))
         if scores.size > 1 and scores.any():
             self.relative_band = max(self.relative_band, measure.relative_band(unit, scores))
@@ -182,7 +182,7 @@ class Branches:
         return list(dict.fromkeys(map(walk.name_of, [*walk.reads(choice), *later])))
 
     def _computed(self, scopes: list[Tensors], wanted: list[str]) -> list[Tensors]:
-        draws = [None, *range(_DRAWS)]
+        draws = [None, *range(thresholds.TIE_DRAWS)]
         return [
             {**scope, **self._emulation.resume(scope, wanted, self._arithmetic, draw)}
             for scope, draw in zip(scopes, draws, strict=True)

@@ -6,13 +6,11 @@ import math
 
 import numpy as np
 
+from trtlab import thresholds
 from trtlab.base.tensors import cast, finite, is_float
 from trtlab.numerics.choices.ties import Tie
 from trtlab.numerics.decisions import MOST_RIVALS
-from trtlab.numerics.measure import ELEMENT_FACTOR, beyond, deviation, ratio_of, relative_norm
-
-# So many rows are not in order by chance, and rows so wide are not equal by chance.
-_MANY_ROWS, _WIDE_ROW = 8, 3
+from trtlab.numerics.measure import beyond, deviation, ratio_of, relative_norm
 
 
 class Hull:
@@ -34,7 +32,7 @@ class Hull:
         if other.shape != self._expected.shape:
             self._flips = True
             return
-        jumped = deviation(other, self._expected) > ELEMENT_FACTOR * self._spread
+        jumped = deviation(other, self._expected) > thresholds.ELEMENT_FACTOR * self._spread
         self._flips |= bool(jumped.any())
         np.fmin(self._low, other, out=self._low, where=jumped, casting="unsafe")
         np.fmax(self._high, other, out=self._high, where=jumped, casting="unsafe")
@@ -49,7 +47,7 @@ class Hull:
             nearest = np.where(np.isnan(cast(nearest, np.float32)), self._expected, nearest)
             # Where flips are summed, or there are too many to try, others reach past the ones that were tried.
             sampled = self._blended or self._tried > MOST_RIVALS
-            reach = np.subtract(self._high, self._low) / ELEMENT_FACTOR if sampled else 0
+            reach = np.subtract(self._high, self._low) / thresholds.ELEMENT_FACTOR if sampled else 0
             ratio = ratio_of(beyond(deviation(values, nearest), slack), np.asarray(self._spread + reach, np.float32))
         if any(self._same_rows(values, axis, slack) for axis in self._list_axes(values)):
             return Tie(min(ratio, 1.0))
@@ -68,10 +66,10 @@ class Hull:
         """Whether a row is repeated, or a column is out of order, where that is so in no emulated run."""
         seen, expected = _rows(values, axis), _rows(self._expected, axis)
         lists = [_rows(other, axis) for other in self._whole_lists if axis in self._list_axes(other)]
-        if min(len(seen), len(expected)) < _MANY_ROWS or len(lists) < 2:
+        if min(len(seen), len(expected)) < thresholds.ORDERED_ROWS or len(lists) < 2:
             return False
-        varied = np.array([len(np.unique(column)) >= _MANY_ROWS for column in expected.T], bool)
-        if varied.sum() >= _WIDE_ROW and _repeats(seen) and not any(map(_repeats, lists)):
+        varied = np.array([len(np.unique(column)) >= thresholds.ORDERED_ROWS for column in expected.T], bool)
+        if varied.sum() >= thresholds.DISTINCT_ROW_COLUMNS and _repeats(seen) and not any(map(_repeats, lists)):
             return True
         falling = varied & np.all([np.all(np.diff(rows, axis=0) <= 0, 0) for rows in lists], 0)
         play = 2 * (_rows(self._spread, axis).max(0) + np.max(slack))
@@ -95,7 +93,7 @@ class Hull:
         lengths = [other.shape[axis] for other in lists]
         if not (values.size and self._expected.size):
             return min(lengths) <= values.shape[axis] <= max(lengths)
-        unit = ELEMENT_FACTOR * (_rows(self._spread, axis).max(0) + np.max(slack)) + 1e-9
+        unit = thresholds.ELEMENT_FACTOR * (_rows(self._spread, axis).max(0) + np.max(slack)) + 1e-9
         seen, *possible = (_rows(array, axis) / unit for array in [values, *lists])
         if not min(lengths) <= len(seen) <= max(lengths) or not all(np.isfinite(a).all() for a in [seen, *possible]):
             return False

@@ -6,17 +6,17 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
+from trtlab import thresholds
+from trtlab.base.number_formats import FORMATS
 from trtlab.base.tensors import cast
 from trtlab.graph import walk
-from trtlab.numerics import decisions, measure
+from trtlab.numerics import decisions
 from trtlab.numerics.choices.branches import Table
 from trtlab.numerics.choices.nms import overlapping
 from trtlab.numerics.choices.rivals import Unclear
-from trtlab.numerics.rounding import MANTISSA_BITS
 
 _MOST_PAIRS = 20_000_000
 
@@ -86,7 +86,7 @@ def match_list(
     cost = np.empty((len(seen), len(rivals.score)), np.float32)
     for place, (row, lost) in enumerate(zip(seen, slack, strict=True)):
         cost[place] = cast(scaled_error(row, lost, rivals.values, rivals.spread).max(-1), np.float32)
-    fits = cost <= measure.ELEMENT_FACTOR
+    fits = cost <= thresholds.ELEMENT_FACTOR
     if not fits.any(1).all() or len(seen) > len(rivals.score):
         return None
     if node.op_type == "NonMaxSuppression":
@@ -100,7 +100,7 @@ def match_list(
         last = np.flatnonzero(fits[-1])
         needed = needed & (rivals.low > rivals.high[last].max()) & (rivals.group <= rivals.group[last].min())
     # Every row needs a candidate of its own, and every candidate that is needed a row.
-    bonus = measure.ELEMENT_FACTOR * (len(seen) + 1)
+    bonus = thresholds.ELEMENT_FACTOR * (len(seen) + 1)
     places, taken = linear_sum_assignment(np.where(fits, cost - bonus * needed, 2 * bonus * (len(seen) + 1)))
     if not fits[places, taken].all() or needed[taken].sum() < needed.sum():
         return None
@@ -181,8 +181,8 @@ def _shown_scores_fall(rivals: Candidates, seen: np.ndarray, slack: np.ndarray, 
     shown = np.all(sign * rivals.values == rivals.score[:, None], (0, 1))
     scores, lost = sign * seen[:, shown], slack[:, shown]
     # They may be wider copies of the scores that were sorted, and those differ by less than one narrow step.
-    step = np.ldexp(0.99, np.frexp(scores)[1] - 1 - MANTISSA_BITS[precision])
-    step = np.maximum(step, float(ml_dtypes.finfo("float16").smallest_subnormal) if precision == "fp16" else 0)
+    step = np.ldexp(0.99, np.frexp(scores)[1] - 1 - FORMATS[precision].bits)
+    step = np.maximum(step, FORMATS[precision].smallest_subnormal)
     return not np.any((scores - lost)[1:] > np.minimum.accumulate(scores + lost + step)[:-1])
 
 

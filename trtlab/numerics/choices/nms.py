@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from trtlab import thresholds
 from trtlab.base.detections import area
 from trtlab.graph import walk
-from trtlab.numerics.decisions import IOU_NUDGE
 
 
 @dataclass(frozen=True)
@@ -79,4 +79,4 @@ def overlapping(first: np.ndarray, second: np.ndarray, threshold: float, surely:
     shared = area(lower, upper)
     # The union is never smaller than what is shared, whichever way the edges move.
     union = sum(np.maximum(area(box[..., outer, :2], box[..., outer, 2:]), shared) for box in (a, b)) - shared
-    return np.asarray(shared > union * threshold * (1 + IOU_NUDGE if surely else 1 - IOU_NUDGE))
+    return np.asarray(shared > union * threshold * (1 + thresholds.IOU_NUDGE if surely else 1 - thresholds.IOU_NUDGE))

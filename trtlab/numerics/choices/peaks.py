@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from trtlab import thresholds
 from trtlab.cpu.interpreter import Compute
-from trtlab.numerics.measure import SLICE_FACTOR
 
 # For each comparison, where the pooled operand has to stand.
 _POOLED_SIDES = {"Equal": (0, 1), "GreaterOrEqual": (1,), "LessOrEqual": (0,)}
@@ -26,7 +26,7 @@ def pool_of(node: ir.Node) -> tuple[ir.Node, int] | None:
 
 def options_of(heat: np.ndarray, unit: np.ndarray, pool: Compute) -> list[list[Any]]:
     """All that have to be peaks, and all that could be."""
-    play = np.float32(SLICE_FACTOR) * unit
+    play = np.float32(thresholds.SCORE_PLAY_IN_A_PAIR) * unit
     exact = heat == pool([heat])[0]
     most = heat + play >= pool([heat - play])[0]
     least = exact & (heat - play >= pool([np.where(exact, np.float32(-np.inf), heat + play)])[0])

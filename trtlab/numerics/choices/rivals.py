@@ -8,15 +8,13 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from trtlab import thresholds
 from trtlab.base.tensors import cast
 from trtlab.cpu.interpreter import Compute
 from trtlab.graph import walk
-from trtlab.numerics import decisions, measure
+from trtlab.numerics import decisions
 from trtlab.numerics.choices.nms import NmsBoxes
 
-# How many units of error a score may move. Two scores seldom both go to the edge of their bands in opposite
-# directions, and the eight coordinates of two boxes never do.
-_ALONE, _IN_A_PAIR, _IN_A_BOX = measure.ELEMENT_FACTOR, measure.SLICE_FACTOR, 2.0
 _COMPARISONS = {"Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
 _STEPS = {"Floor", "Ceil", "Round", "Sign", "Cast"}
 _MOST_STEPS, _MOST_BOXES, _FEWEST_PLACES = 16, 4000, 3
@@ -98,10 +96,13 @@ def options_of(node: ir.Node, arguments: list[Any], units: list[np.ndarray], com
         field = field_of(node, arguments, units, compute)
         return [results_of(node, arguments, picked) for picked in field.batches()]
     if node.op_type == "Equal":
-        return [compute(arguments), [np.asarray(np.abs(arguments[0] - arguments[1]) <= _ALONE * sum(units))]]
+        return [
+            compute(arguments),
+            [np.asarray(np.abs(arguments[0] - arguments[1]) <= thresholds.SCORE_PLAY_ALONE * sum(units))],
+        ]
     if node.op_type not in _COMPARISONS | _STEPS:
         raise Unclear
-    play = _ALONE * sum(units)
+    play = thresholds.SCORE_PLAY_ALONE * sum(units)
     ends = [compute([cast(arguments[0] + step, arguments[0].dtype), *arguments[1:]])[0] for step in (-play, play)]
     if ends[0].dtype == bool:
         ends.append(compute(arguments)[0])
@@ -133,7 +134,7 @@ def _ranked(
     if not (places and scores.size) or np.isnan(scores).any():
         raise Unclear
     keys = np.moveaxis(-scores if decisions.is_ascending(node) else scores, axis, -1).reshape(-1, among)
-    play = _IN_A_PAIR * np.moveaxis(unit, axis, -1).reshape(-1, among)
+    play = thresholds.SCORE_PLAY_IN_A_PAIR * np.moveaxis(unit, axis, -1).reshape(-1, among)
     low, high = keys - play, keys + play
     # Earlier choices may be sure of fewer scores than there are places, and then any other could fill one.
     own = np.partition(low, -places, 1)[:, -places, None] if places <= among else np.full((len(low), 1), -np.inf)
@@ -168,8 +169,8 @@ def _memberships(node: ir.Node, arguments: list[Any], field: Field) -> list[list
 def _suppressed(node: ir.Node, arguments: list[Any], units: list[np.ndarray], kept: int) -> tuple[Field, np.ndarray]:
     """The boxes that may be kept, and the numbers of those that must be."""
     scores, unit = arguments[1].reshape(-1), units[1].reshape(-1)
-    boxes = NmsBoxes.of(node, arguments, _IN_A_BOX * units[0], _ALONE * units[1])
-    low, high = scores - _IN_A_PAIR * unit, scores + _IN_A_PAIR * unit
+    boxes = NmsBoxes.of(node, arguments, thresholds.BOX_PLAY * units[0], thresholds.SCORE_PLAY_ALONE * units[1])
+    low, high = scores - thresholds.SCORE_PLAY_IN_A_PAIR * unit, scores + thresholds.SCORE_PLAY_IN_A_PAIR * unit
     found: dict[int, bool] = {}
     for group in np.unique(boxes.group(np.flatnonzero(boxes.may_pass))):
         found |= _survivors(boxes, boxes.members(group), low, high, _MOST_BOXES - len(found))

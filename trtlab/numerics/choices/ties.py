@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from trtlab import thresholds
 from trtlab.base.tensors import Tensors, cast, is_float
 from trtlab.errors import InputError, NoReference
 from trtlab.graph import walk
@@ -126,7 +127,7 @@ def _match(branches: Branches, seen: np.ndarray, slack: np.ndarray) -> np.ndarra
         # Of many lanes, most hold the reference's own list and need no search.
         own = np.s_[:, :, : seen.shape[1]]
         scaled = scaled_error(seen, slack, tables[0].values[own], tables[0].spread[own])
-        lanes = np.flatnonzero(scaled.max((1, 2)) > measure.WHOLE_FACTOR).tolist() if len(seen) > 1 else lanes
+        lanes = np.flatnonzero(scaled.max((1, 2)) > thresholds.WHOLE_FACTOR).tolist() if len(seen) > 1 else lanes
     for lane in lanes:
         if (found := match_list(lister, tables, lane, seen[lane], slack[lane], branches.precision)) is None:
             return None

@@ -9,15 +9,13 @@ from typing import Any, Protocol
 import numpy as np
 import onnx_ir as ir
 
+from trtlab import thresholds
+from trtlab.base.number_formats import INT8
 from trtlab.base.tensors import Tensors, finite, is_float
 from trtlab.cpu.interpreter import Compute, Hook
-from trtlab.formats.calibration_cache import STEPS
 from trtlab.numerics.emulation import GraphEmulation, GraphFacts
 from trtlab.numerics.noise import Arithmetic
 from trtlab.numerics.quantize.layers import Layer, Quantizer, Scales
-
-# In every third draw the builder keeps this share of the layers in float.
-_KEPT_IN_FLOAT = 0.25
 
 
 class Scheme(Protocol):
@@ -56,7 +54,7 @@ class Int8Emulation(GraphEmulation):
         for name in [name for name in self.facts.dtypes if arithmetic.steps and is_float(drawn.get(name))]:
             sizes = finite(np.abs(drawn[name]))
             # A score is not given the steps of the coordinates beside it.
-            steps = np.minimum(np.maximum(sizes, 1), sizes.max(initial=0)) / STEPS
+            steps = np.minimum(np.maximum(sizes, 1), sizes.max(initial=0)) / INT8.largest
             drawn[name] = np.asarray(drawn[name] + steps * (random.random(sizes.shape, np.float32) - 0.5))
         return drawn
 
@@ -65,7 +63,7 @@ class Int8Emulation(GraphEmulation):
         if not arithmetic.steps:
             return noise
         layers, sets, random = self.scheme.layers, self.scheme.scale_sets, np.random.default_rng(index)
-        in_float = {name for name in layers if index % 3 == 2 and random.random() < _KEPT_IN_FLOAT}
+        in_float = {name for name in layers if index % 3 == 2 and random.random() < thresholds.INT8_KEPT_IN_FLOAT}
         quantizer = Quantizer(layers, sets[index % len(sets)], index or None).without(in_float)
 
         def hook(node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:

@@ -5,23 +5,24 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-from trtlab.formats.calibration_cache import STEPS
+from trtlab import thresholds
+from trtlab.base.number_formats import INT8
 from trtlab.numerics.quantize.histograms import Histogram
 from trtlab.numerics.quantize.layers import Scales
 
 # Where pixels end once they are normalised by ImageNet's mean and deviation.
 _NORMALISED = (2.0, 2.8)
-# A range fits if it is within this factor of the values' peak.
-_FITS = 1.6
 
 
 def hint(scales: Scales, histograms: Mapping[str, Histogram], inputs: list[str]) -> str:
     """A sentence on the input whose scale fits its values worst. Empty if no input has a scale."""
-    ends = [(scales[name] * STEPS, histograms[name].peak) for name in inputs if name in scales and name in histograms]
+    ends = [
+        (scales[name] * INT8.largest, histograms[name].peak) for name in inputs if name in scales and name in histograms
+    ]
     if not ends:
         return ""
     limit, peak = max(ends, key=lambda pair: abs(math.log(pair[0] / pair[1])))
-    if 1 / _FITS < limit / peak < _FITS:
+    if 1 / thresholds.INPUT_RANGE_FITS < limit / peak < thresholds.INPUT_RANGE_FITS:
         return "The input's scale fits, so the cache may be from other weights, or from too few or unlike samples."
     return f"The input's scale is for values up to {limit:.3g}, and yours reach {peak:.3g}: {_guess(limit, peak)}."
 

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from trtlab.base.number_formats import INT8
 from trtlab.base.tensors import Tensors, is_float
 from trtlab.cpu.interpreter import Compute, Interpreter
-from trtlab.formats.calibration_cache import MIN_MAX, STEPS, Cache
+from trtlab.formats.calibration_cache import MIN_MAX, Cache
 from trtlab.graph import walk
 
 _BINS, _COUNTED = 4096, 2**18
@@ -51,7 +52,7 @@ class Histogram:
     def entropy_range(self) -> float:
         """The range at which clipping and merging into INT8's steps lose the least information."""
         used = min(_BINS, math.ceil(self.peak / self.span * _BINS))
-        ends = np.unique(np.geomspace(2 * STEPS, used, _CANDIDATES).round().astype(int))
+        ends = np.unique(np.geomspace(2 * INT8.largest, used, _CANDIDATES).round().astype(int))
         return min(self.peak, float(min(ends[::-1], key=self._divergence)) * self.span / _BINS)
 
     def _widen(self, span: float) -> None:
@@ -61,7 +62,7 @@ class Histogram:
 
     def _divergence(self, end: int) -> float:
         """Kullback and Leibler's, between the values clipped at the bin `end` and those merged into INT8's steps."""
-        kept, steps = self.counts[:end], np.arange(end) * (STEPS + 1) // end
+        kept, steps = self.counts[:end], np.arange(end) * int(-INT8.lowest) // end
         clipped = kept.copy()
         clipped[-1] += self.counts[end:].sum()
         filled = clipped > 0
@@ -99,4 +100,4 @@ def histograms_of(
 def calibrated(histograms: Mapping[str, Histogram], algorithm: str) -> Cache:
     """The scales that a calibrator would choose: by the largest magnitude, or by entropy."""
     ranges = {name: item.peak if algorithm == MIN_MAX else item.entropy_range() for name, item in histograms.items()}
-    return Cache({name: float(np.float32(end / STEPS)) for name, end in ranges.items()}, algorithm)
+    return Cache({name: float(np.float32(end / INT8.largest)) for name, end in ranges.items()}, algorithm)

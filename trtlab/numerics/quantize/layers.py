@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from trtlab import thresholds
+from trtlab.base.number_formats import INT8
 from trtlab.base.tensors import is_float
 from trtlab.cpu.interpreter import Compute
-from trtlab.formats.calibration_cache import STEPS
 from trtlab.graph import walk
 
 Scales = Mapping[str, float]
@@ -138,7 +139,7 @@ class Quantizer:
 
     def _shift(self, name: str) -> float:
         if self.seed is not None and name not in self._shifts:
-            self._shifts[name] = self._random.uniform(0.85, 1.15)
+            self._shifts[name] = self._random.uniform(*thresholds.INT8_GRID_STRETCH)
         return self._shifts.get(name, 1.0)
 
 
@@ -147,7 +148,7 @@ def quantized(array: np.ndarray, scale: Any, shift: float = 1.0) -> np.ndarray:
     step = scale * np.float32(shift)
     values = np.divide(array, step, out=np.empty(array.shape, array.dtype))
     np.rint(values, out=values)
-    np.clip(values, -(STEPS + 1) / shift, STEPS / shift, out=values)
+    np.clip(values, INT8.lowest / shift, INT8.largest / shift, out=values)
     values *= step
     return values
 
@@ -156,4 +157,4 @@ def weight_scales(weights: np.ndarray, axis: int) -> np.ndarray:
     """A scale for each output channel of the weights, in a shape that broadcasts."""
     others = tuple(other for other in range(weights.ndim) if other != axis % weights.ndim)
     peaks = np.abs(weights).max(others, keepdims=True, initial=0).astype(np.float32)
-    return np.where(peaks > 0, peaks / STEPS, np.float32(1))
+    return np.where(peaks > 0, peaks / INT8.largest, np.float32(1))

@@ -10,6 +10,7 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
+from trtlab import thresholds
 from trtlab.cpu.interpreter import Compute, Hook
 from trtlab.cpu.kernels import Kernel
 from trtlab.errors import InputError, first_line
@@ -131,7 +132,9 @@ def with_pairs(model: ir.Model, layers: Mapping[str, Layer], scales: Scales) -> 
 def _before_rounding(rounded: np.ndarray, scale: np.ndarray, weights: list[Any]) -> np.ndarray | None:
     """The first of the weights that is within half a step of `rounded`."""
     alike = (item for item in weights if item is not None and (item.shape, item.dtype) == (rounded.shape, scale.dtype))
-    return next((item for item in alike if np.abs(item - rounded).max() <= 0.51 * scale.max()), None)
+    return next(
+        (item for item in alike if np.abs(item - rounded).max() <= thresholds.ROUNDED_WEIGHT_STEPS * scale.max()), None
+    )
 
 
 def _pair(edit: NodeEdit, value: ir.Value, axis: int | None, scale: Any) -> ir.Value:

@@ -1,0 +1,117 @@
+"""The numbers that decide a verdict or a proof, each with its reason.
+
+Limits on work and memory, and how much a page shows, stay with the code that they bound.
+"""
+
+# ---- The band: how far an output may lie from the reference ----
+# A "draw" is one emulated run. The "spread" of an element is the largest error that the draws gave it.
+
+# How many spreads are allowed: to one element, to the root mean square of one channel, row or column, and to that
+# of a whole large tensor. The more values are averaged, the less chance can add to them.
+ELEMENT_FACTOR = 6.0
+SLICE_FACTOR = 4.0
+WHOLE_FACTOR = 2.5
+# A slice with fewer elements is too small to average.
+SLICE_ELEMENTS = 8
+# Healthy outputs fit after a few draws. An alarm has to survive all of them, unless it is beyond doubt.
+DRAWS = (2, 6, 16)
+# After the second round of draws, no further draw widens the band this many times.
+BEYOND_DOUBT_RATIO = 30.0
+# Draws may fall far short for some elements by chance, but not for this many: by the first factor after the first
+# round of draws, and by the second after the next.
+BEYOND_DOUBT_ELEMENTS = 1000
+BEYOND_DOUBT_FACTORS = (10.0, 4.0)
+# An error this far inside a narrower format's band may be FP32's own, so it is held against that band too.
+PERHAPS_FP32_RATIO = 0.1
+# Before any draw is made, an output may differ by this share of itself, four last bits of FP32, and count as equal.
+FP32_FLOOR = 2.0**-21
+# Kernels flush tiny values to zero, each at a size of its own.
+AS_GOOD_AS_ZERO = 1e-30
+# No part of a tensor is held to less than this share of the tensor's usual error, since draws miss by chance.
+QUIETEST_SHARE = 0.05
+# Values this many octaves above the rest, such as a mask's -1e9, do not lend their error to the rest.
+GAP_OCTAVES = 5
+# Values within this many octaves of each other are peers, whose errors are alike.
+PEER_OCTAVES = 2
+# How far the draws may fall short of the true error: for one element, and on average over its peers.
+OWN_SHORTFALL = 4.0
+PEERS_SHORTFALL = 2.0
+# Quantising tips a few saturated values that no draw did. Up to this share of a tensor may be such values, and each
+# may err by this many times the largest spread among values of its kind.
+TIPPED_SHARE = 0.002
+TIPPED_FACTOR = 2
+
+# ---- The emulation: what a correct engine may lose ----
+
+# GPU kernels reorder sums and approximate functions, which leaves FP32 this many mantissa bits.
+FP32_KERNEL_BITS = 19
+# The same where PyTorch is the reference. Its functions are rounded only at their ends, so they are given less.
+FP32_PYTORCH_BITS = 17
+# Tanh, Gelu and their like are computed from short polynomials.
+APPROXIMATED_BITS = 14
+# The tails of Gelu and Elu are small differences of large terms, as in 1 + erf(x), and keep those terms' error.
+CANCELLING_BITS = 21
+# In half precision a sigmoid may be computed from tanh, so that its smallest results are as coarse as those near 1.
+# A later product drowns that in its own error, but a head that scales or ranks those results does not.
+HALF_SIGMOID_BITS = 11
+# Even without TF32, products are summed on tensor cores, which truncate: the error grows by its own size with every
+# so many terms. Kernels pad short sums, so that a convolution of three channels has the least gain too.
+FP32_SUM_TERMS = 150
+FP32_LEAST_GAIN = 2.5
+# FP16 tensor cores may keep the running sum in FP16, rounding it after every 16 products. That error equals the
+# operands' own rounding at this many terms, and grows with the square root.
+FP16_SUM_TERMS = 64
+# Measured hardware truncates to TF32. Of the even draws this share does so too, and all others round to nearest.
+TF32_TRUNCATING_SHARE = 0.8
+# Integer kernels fold scales and biases together, which moves a value by such a share of a quantiser's step.
+QUANTIZER_SHIFT_STEPS = (1 / 32, 1 / 8)
+# The INT8 flag permits and does not force. In every third draw this share of the layers stays in floating point.
+INT8_KEPT_IN_FLOAT = 0.25
+# Draws of INT8 stretch each grid by a factor in this range, which gives other errors of the same size.
+INT8_GRID_STRETCH = (0.85, 1.15)
+
+# ---- Near-ties: when another choice by TopK, NMS or a threshold is as right as the reference's ----
+
+# The share by which an engine's overlap of two boxes may differ from the reference's, even for equal boxes.
+IOU_NUDGE = 0.005
+# How many spreads a score may move. Two scores seldom both go to the edge of their bands in opposite directions,
+# and the eight coordinates of two boxes never do.
+SCORE_PLAY_ALONE = ELEMENT_FACTOR
+SCORE_PLAY_IN_A_PAIR = SLICE_FACTOR
+BOX_PLAY = 2.0
+# The draws that measure the spread of the scores.
+TIE_DRAWS = 8
+# Runs in which every choice may flip. They lose up to two bits more than an engine, so that a few show every flip.
+TIE_FREE_RUNS = 15
+# So many rows are not in order by chance, and rows with so many varied columns are not equal by chance.
+ORDERED_ROWS = 8
+DISTINCT_ROW_COLUMNS = 3
+
+# ---- Replays: when an experiment on the CPU proves a cause ----
+
+# A replay may leave this share of the distance to the wrong output. A wide band alone would let any guess pass.
+REPLAY_CLOSER = 0.35
+# A rival explanation is ruled out if it is this many times as far from the wrong output, and more than noise away.
+CLEARLY_CLOSER = 2.0
+SAME_DISTANCE = 1e-6
+# Values below this share of the largest are saturated. Activations are approximated there, and no two runtimes agree.
+SATURATED_SHARE = 1e-3
+# A scale and an offset are fitted for each channel only where a channel has this many values.
+FITTED_CHANNEL_VALUES = 8
+# The odds that an unrelated fault gives the same label, or the same saturated value.
+LUCKY_LABEL = 0.3
+# A replay is no proof if the odds that some guess hit by luck are above this.
+BELIEVED_LUCK = 0.01
+# Outputs with fewer different values are so coarse that unrelated faults may well give the same.
+TELLING_VALUES = 32
+
+# ---- Range and quantiser scales ----
+
+# A value this far below a format's smallest normal one has lost four bits, which is worth an experiment.
+UNDERFLOW_FACTOR = 16
+# Constants this large stand for "minus infinity" in masks, so the largest value of a narrower format serves as well.
+MASK_SENTINEL = 1e9
+# An input's calibrated range fits if it is within this factor of the input's peak.
+INPUT_RANGE_FITS = 1.6
+# Stored integers were made from float weights that lie within this many steps of them: half a step, and rounding.
+ROUNDED_WEIGHT_STEPS = 0.51
