@@ -17,7 +17,8 @@ import trtlab
 from trtlab.targets.tensorrt import agent, replies
 
 PACKAGE = Path(trtlab.__file__).parent
-TRAVELLING = [
+TRAVELLING = [PACKAGE / "targets/watched" / name for name in ("trtlab_record.py", "startup/sitecustomize.py")]
+TRAVELLING += [
     PACKAGE / name for name in ("targets/tensorrt/agent.py", "repro/scripts/engine.py", "repro/scripts/kit.py")
 ]
 
