@@ -6,7 +6,8 @@ from trtlab.result import BuilderMessage, EngineSummary
 from trtlab.targets.runner import EngineFailure
 
 _LINE = re.compile(r"\[TRT\] \[([WEF])\] (.*)")
-_LAST_GASP = re.compile(r"(?im)^.*(?:what\(\):|assert|terminate called).*$")
+_MOST_MESSAGES = 40
+_ABORT = re.compile(r"(?im)^.*(?:what\(\):|assert|terminate called).*$")
 _MEANINGS = {
     r"INT64 weights|cast down to INT32|Int64 binding": (
         "Harmless unless a value passes 2,147,483,647, or your code fills this input with 32-bit integers."
@@ -31,25 +32,30 @@ _MEANINGS = {
 
 
 def messages(log: str) -> list[BuilderMessage]:
-    """Each warning and error once."""
-    return [
-        BuilderMessage("warning" if letter == "W" else "error", text.strip()[:600], meaning(text))
-        for letter, text in list(dict.fromkeys(_LINE.findall(log)))[:40]
-    ]
+    """Returns the first warnings and errors of the log, each once."""
+    found = []
+    for letter, text in list(dict.fromkeys(_LINE.findall(log)))[:_MOST_MESSAGES]:
+        found.append(BuilderMessage("warning" if letter == "W" else "error", text.strip()[:600], meaning(text)))
+    return found
+
+
+def errors(log: str) -> list[str]:
+    """Returns the text of each error in the log, once."""
+    return list(dict.fromkeys(text.strip()[:600] for letter, text in _LINE.findall(log) if letter != "W"))
 
 
 def summary_of_failure(failure: EngineFailure) -> EngineSummary:
-    """For an engine that was not built."""
+    """Returns the summary of an engine that was not built: the failure, and the builder's warnings."""
     warnings = [message for message in messages(failure.log) if message.severity == "warning"]
     return EngineSummary(messages=[BuilderMessage("error", failure.message), *warnings])
 
 
 def meaning(text: str) -> str | None:
-    """What a well-known warning means for the outputs."""
+    """Returns what a well-known warning means for the outputs, or None for any other."""
     return next((sentence for pattern, sentence in _MEANINGS.items() if re.search(pattern, text)), None)
 
 
 def last_words(log: str) -> str:
-    """What the library said before it failed or died."""
-    errors = [message.text for message in messages(log) if message.severity == "error"]
-    return " ".join(errors[:2] or [line.strip()[:300] for line in _LAST_GASP.findall(log[-4000:])[-2:]])
+    """Returns the library's first two errors or, if it died without one, what it printed as it did."""
+    dying = [line.strip()[:300] for line in _ABORT.findall(log[-4000:])]
+    return " ".join(errors(log)[:2] or dying[-2:])

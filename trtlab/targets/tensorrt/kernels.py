@@ -23,7 +23,7 @@ class Difference:
 
 
 def differences(first: EngineSummary, second: EngineSummary) -> list[Difference]:
-    """In the order of the first. An engine that does not name its kernels differs in none."""
+    """Returns the layers of `first` for which `second` chose otherwise, or none if either names no kernels."""
     if not any(layer.kernel for layer in first.layers) or not any(layer.kernel for layer in second.layers):
         return []
     others = {layer.name: layer for layer in second.layers}
