@@ -1,12 +1,14 @@
 """Reading the user's trtexec command, and writing the reproducer's."""
 
 import shlex
+from dataclasses import replace
 
 import pytest
 from graphs import graph, normal, saved, segmenter
 from planted import investigate
 
 from trtlab import Case, InputError
+from trtlab.base.builder_flags import Wording
 from trtlab.base.numerics import Numerics
 from trtlab.diagnose.search.probe import Piece
 from trtlab.feed.deployment import Deployment
@@ -15,7 +17,7 @@ from trtlab.repro.commands import Commands
 from trtlab.targets.runner import BuildOptions, Traits
 
 FLAGS = (
-    "--onnx=m.onnx --fp16 --noTF32 --memPoolSize=workspace:2G --layerPrecisions=/a/b:fp32 --precisionConstraints=obey"
+    "--onnx=m.onnx --fp16 --noTF32 --memPoolSize=workspace:2048 --layerPrecisions=/a/b:fp32 --precisionConstraints=obey"
 )
 LOG = (
     "&&&& RUNNING TensorRT.trtexec [TensorRT v8502] # /usr/src/tensorrt/bin/trtexec {}\n"
@@ -41,7 +43,10 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_of_a_command_reads_alike(tmp_path, form, encoding):
     (tmp_path / "build.txt").write_text(FORMS[form], encoding=encoding, newline="\r\n")
-    assert read_command(FORMS[form]) == read_command(str(tmp_path / "build.txt")) == read_command(FLAGS)
+    command, expected = read_command(FORMS[form]), read_command(FLAGS)
+    if form.startswith("log"):
+        expected = replace(expected, flags=replace(expected.flags, wording=Wording(release=(8, 5, 2))))
+    assert command == read_command(str(tmp_path / "build.txt")) == expected
 
 
 def test_what_the_flags_set():
@@ -71,6 +76,9 @@ def test_what_the_flags_set():
         ("--workspace=lots", "--workspace=lots cannot be read"),
         ("--layerPrecisions=conv1", "conv1:fp32"),
         ('--onnx="a.onnx', "not closed"),
+        ("--optShapes=x:1 --profile=0 --optShapes=x:2", "after its --profile"),
+        ("--profile=0 --optShapes=x:1 --profile=0 --optShapes=x:2", "a number of its own"),
+        ("--profile=0 --optShapes=x:1 --profile=2 --optShapes=x:2", "profile 1 has no shapes"),
         ("trtexec --onnx=a.onnx\ntrtexec --onnx=a.onnx --fp16", "several commands"),
     ],
 )
@@ -114,7 +122,7 @@ def test_the_reproducers_command_has_the_users_flags():
     flags = "--tacticSources=-CUDNN --precisionConstraints=obey --layerPrecisions=*:fp16 --directIO"
     written = commands(Traits(release=(10, 0, 1)), Numerics("fp16", False, "weak"), flags)
     again = read_command(written.trtexec())
-    assert again.flags == written.piece.options.flags and "workspace:1024M" in written.trtexec()
+    assert again.flags == written.piece.options.flags and "workspace:1024 " in written.trtexec()
     assert again.settings == {
         "precision": "fp16",
         "typing": "weak",
@@ -130,3 +138,81 @@ def test_the_reproducers_command_fits_the_release_and_the_system():
     assert "--workspace=1024" in old and "Level" not in old and "strongly" not in old
     windows = commands(Traits("tensorrt_rtx", (1, 6), on_windows=True), Numerics(tf32=False))
     assert windows.trtexec().startswith("$env:NVIDIA_TF32_OVERRIDE='0'; tensorrt_rtx ")
+
+
+@pytest.mark.parametrize("flag", ["layerPrecisions", "layerOutputTypes"])
+@pytest.mark.parametrize("more", ["", "--precisionConstraints=none", "--useDLACore=0"])
+def test_layers_types_count_only_with_constraints(tmp_path, flag, more):
+    line = f"--fp16 --{flag}=conv:fp32 {more}"
+    deployment = Deployment.of(Case.of({"model": saved(segmenter(), tmp_path), "trtexec": line}))
+    flags = deployment.command.flags
+    assert (flags.layer_precisions, flags.layer_output_types) == ({}, {})
+    assert [f"ignores --{flag} without --precisionConstraints" in note.text for note in deployment.notes] == [True]
+
+
+def test_the_old_workspace_flag_has_no_unit():
+    command = read_command("--workspace=2G")
+    assert command.settings["workspace"] == 2 and "Write --workspace=2048" in command.notes[0].text
+    assert read_command("--workspace=4096MiB") == read_command("--workspace=4096")
+
+
+def test_profile_blocks_are_profiles_of_their_own():
+    command = read_command(
+        "--profile=1 --optShapes=x:16x4 --maxShapes=x:32x4"
+        " --profile=0 --minShapes=x:1x8 --optShapes=x:2x8 --maxShapes=x:4x8 --useProfile=1"
+    )
+    assert command.profiles == (
+        ({"x": (1, 8)}, {"x": (2, 8)}, {"x": (4, 8)}),
+        ({"x": (16, 4)}, {"x": (16, 4)}, {"x": (32, 4)}),
+    )
+    assert command.settings == {"min_shapes": {"x": (1, 4)}, "opt_shapes": {"x": (16, 4)}, "max_shapes": {"x": (32, 8)}}
+    assert command.ignored == () and read_command("--profile=0 --optShapes=x:2") == read_command("--optShapes=x:2")
+
+
+@pytest.mark.parametrize(
+    ("shapes", "mask"),
+    [("*:8x64", (8, 64)), ("'*':8x64", (8, 64)), ("mask:1x64,*:8x64", (1, 64)), ("*s:8x64,m*:1x64", (1, 64))],
+)
+def test_a_pattern_gives_the_shape_of_each_dynamic_input(tmp_path, shapes, mask):
+    model = graph(
+        "(float[N,T] ids, float[M,T] mask, float[1] gain) => (float[N,T] y) { z = Add(ids, mask) y = Mul(z, gain) }"
+    )
+    result = investigate(saved(model, tmp_path), None, trtexec=f"--shapes={shapes}")
+    fed = {name: array.shape for name, array in result.tensors[0, "input"].items()}
+    assert (result.verdict, fed) == ("match", {"ids": (8, 64), "mask": mask, "gain": (1,)})
+
+
+def test_a_pattern_that_matches_no_input_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"past\*"):
+        investigate(saved(segmenter(), tmp_path), None, trtexec="--shapes=past*:8x64")
+
+
+def test_each_release_gets_only_flags_that_its_trtexec_has():
+    def line(release, typing, flags):
+        written = commands(Traits(release=release), Numerics(typing=typing), flags)
+        options = written.piece.options
+        options = replace(options, flags=replace(options.flags, io_formats={"x": "fp32:chw"}))
+        return replace(written, piece=Piece(written.piece.model, written.piece.feeds, options)).trtexec()
+
+    flags = "--heuristic --tacticSources=-CUDNN,-JIT_CONVOLUTIONS --bf16 --fp16"
+    assert line((11, 1), "strong", flags).split()[4:] == [
+        *("--builderOptimizationLevel=2", "--memPoolSize=workspace:1024"),
+        *("--tacticSources=-JIT_CONVOLUTIONS", "--inputIOFormats=chw"),
+    ]
+    assert line((8, 2, 1), "weak", "--heuristic --tacticSources=-CUDNN,-JIT_CONVOLUTIONS").split()[4:] == [
+        *("--workspace=1024", "--tacticSources=-CUDNN", "--inputIOFormats=fp32:chw")
+    ]
+    constrained = "--precisionConstraints=obey --layerPrecisions=Tanh0:fp32"
+    assert line((8, 2, 1), "weak", constrained) is None and constrained in line((8, 4, 1), "weak", constrained)
+
+
+@pytest.mark.parametrize(("dtype", "needs_flag"), [("int8", True), ("float8e4m3fn", False), ("int4", False)])
+def test_only_int8_pairs_get_the_int8_flag(dtype, needs_flag):
+    model = graph(
+        f"(float[2,8] x) => (float[2,8] y) <float s = {{0.1}}, {dtype} z = {{0}}>"
+        "{ q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z) }",
+        opset=21,
+    )
+    piece = Piece(model, {"x": normal(2, 8)}, BuildOptions(Numerics(typing="weak")))
+    written = Commands(piece, Traits(release=(10, 8)), [], [])
+    assert ("--int8" in written.trtexec()) == ("--int8" in written.polygraphy(0.1)) == needs_flag

@@ -137,12 +137,6 @@ def test_an_output_that_depends_on_the_data_has_each_runs_own_length(monkeypatch
         assert execution.run({"x": np.zeros(length)}, 0)["y"].tolist() == [7] * length
 
 
-def test_a_layers_own_name_comes_before_a_pattern():
-    settings = {"*": "fp16", "/head/*": "bf16", "/head/norm": "fp32"}
-    found = [agent.setting_of(layer, settings) for layer in ("/head/norm", "/head/conv", "/body/conv")]
-    assert found == ["fp32", "bf16", "fp16"] and agent.setting_of("conv", {"norm*": "fp32"}) is None
-
-
 @pytest.mark.parametrize(
     ("version", "release", "opset"),
     [

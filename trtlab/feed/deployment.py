@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from trtlab.base.builder_flags import BuilderFlags
+from trtlab.base.builder_flags import BuilderFlags, by_input
 from trtlab.base.environment import describe_environment
 from trtlab.base.files import is_file
 from trtlab.base.tensors import Spec
@@ -56,7 +56,7 @@ class Deployment:
             command = run.command or Command()
         case = replace(case, observed=()) if run.is_random else _without_observed(case, run.bare_logs)
         case, notes = _completed(case, command)
-        return cls(case, command, tuple(kits.values()), (*notes, *run.notes), run)
+        return cls(case, command, tuple(kits.values()), (*notes, *command.notes, *run.notes), run)
 
     @property
     def gaps(self) -> list[Note]:
@@ -73,6 +73,13 @@ class Deployment:
         command = self.command
         formats = _by_name("input", command.input_formats, inputs) | _by_name("output", command.output_formats, outputs)
         return replace(command.flags, io_formats=command.flags.io_formats | formats)
+
+
+def with_shapes_by_input(case: Case, inputs: Sequence[Spec]) -> Case:
+    """Returns the case with the patterns in its settings of shapes, as in `*:8x64`, replaced by the inputs' names."""
+    settings = ("shapes", "min_shapes", "opt_shapes", "max_shapes")
+    changes: dict[str, Any] = {name: by_input(getattr(case, name), inputs) for name in settings}
+    return replace(case, **changes)
 
 
 def type_name(spec: Spec) -> str:

@@ -15,6 +15,7 @@ from trtlab.base.tensors import Shapes, Spec, Tensors, cast, shape_text
 from trtlab.case import Case
 from trtlab.errors import InputError
 from trtlab.feed import picture, synthetic
+from trtlab.feed.deployment import with_shapes_by_input
 from trtlab.feed.preprocess import input_samples
 from trtlab.feed.records import Entry, Files, spellings
 
@@ -34,6 +35,7 @@ class Samples:
         float_type: str = "float32",
         loose_names: bool = False,
     ) -> None:
+        case = with_shapes_by_input(case, specs)
         self._case, self._float_type, self._loose_names = case, float_type, loose_names
         self._specs = {spec.name: spec for spec in specs}
         self._required = [name for name in self._specs if name not in optional]

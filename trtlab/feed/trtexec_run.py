@@ -93,4 +93,6 @@ def _command(path: str, log: TrtexecLog) -> Command:
         return read_command(path)
     override = ["NVIDIA_TF32_OVERRIDE=0"] if line.overrides_tf32 else []
     whole = read_command(" ".join([*override, "trtexec", *(f'"{word}"' for word in line.words), *missing]))
-    return replace(whole, cache=read_command(path).cache or whole.cache)  # which is looked for beside the log
+    own = read_command(path)  # which knows the log's release, and looks for the cache beside the log
+    wording = replace(whole.flags.wording, release=own.flags.wording.release)
+    return replace(whole, cache=own.cache or whole.cache, flags=replace(whole.flags, wording=wording))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 import shlex
 from dataclasses import dataclass
@@ -10,11 +11,13 @@ from pathlib import Path
 from trtlab.base.files import is_file
 from trtlab.errors import InputError
 from trtlab.formats.text import read_text
+from trtlab.formats.trtexec_log import release_in
 
 # trtexec opens its log with its own command line, which PowerShell may have wrapped, and closes it with the same.
 _OPENING = re.compile(r"&&&& RUNNING [^#\n]*# *(.*(?:\n(?!\s*[\[&])[^\n]*--.*)*)")
 _CLOSING = re.compile(r"&&&& (?:PASSED|FAILED) [^#\n]*# *(.*)")
 _CONTINUED = re.compile(r"[\\^`][ \t]*\n")
+_COMMENT = re.compile(r"(?i)\s*(#|::|rem )")
 _NEXT_STATEMENT = re.compile(r"\n|&&|\|\||;\s")
 _PROGRAM = re.compile(r"(?i)(trtexec|tensorrt_rtx)(\.exe)?[}%]?[\"']?(\s|$)")
 # What a word processor or a web page makes of hyphens and quotes.
@@ -32,21 +35,40 @@ class CommandLine:
     # Whether trtexec itself is named, and whether NVIDIA_TF32_OVERRIDE=0 is set for it.
     is_whole: bool
     overrides_tf32: bool
+    # The release of TensorRT, where the command stands in a log.
+    release: tuple[int, ...] = ()
 
 
 def read_command_line(given: str) -> CommandLine:
-    """The one command that builds an engine, from text or from the file of that name. Raises InputError."""
-    text = (read_text(Path(given)) if is_file(given) else given).translate(_TYPESET)
-    lines = [line for line in _CONTINUED.sub(" ", text).split("\n") if not re.match(r"(?i)\s*(#|::|rem )", line)]
+    """Returns the one command that builds an engine, from text or from the file of that name.
+
+    Raises:
+        InputError: if there are several such commands, or a variable hides some of its flags.
+    """
+    text = read_text(Path(given)) if is_file(given) else given
+    text = text.translate(_TYPESET)
+    lines = [line for line in _CONTINUED.sub(" ", text).split("\n") if not _COMMENT.match(line)]
     words = _split(_command_in(text, lines))
-    start = next((index + 1 for index, word in enumerate(words) if _PROGRAM.search(word) and word[:1] != "-"), 0)
-    end = next((index for index, word in enumerate(words) if index >= start and _SHELL.fullmatch(word)), len(words))
-    if variable := next(filter(_VARIABLE.fullmatch, words[start:end]), None):
+    start = _after_program(words)
+    own = list(itertools.takewhile(lambda word: not _SHELL.fullmatch(word), words[start:]))
+    for word in filter(_VARIABLE.fullmatch, own):
         raise InputError(
-            f"The trtexec command has {variable[:60]}, whose flags are not known. Write them out, or give its log."
+            f"The trtexec command has {word[:60]}, whose flags are not known. Write them out, or give its log."
         )
-    flags = [word.removesuffix(";") for word in words[start:end]]
-    return CommandLine(flags, start > 0, any(_TF32_OFF.search(line) for line in lines if "[TRT]" not in line))
+    return CommandLine(
+        words=[word.removesuffix(";") for word in own],
+        is_whole=start > 0,
+        overrides_tf32=any(_TF32_OFF.search(line) for line in lines if "[TRT]" not in line),
+        release=release_in(text),
+    )
+
+
+def _after_program(words: list[str]) -> int:
+    """Returns the index of the word that follows trtexec's own name, or 0 if it is not named."""
+    for index, word in enumerate(words):
+        if _PROGRAM.search(word) and not word.startswith("-"):
+            return index + 1
+    return 0
 
 
 def _split(command: str) -> list[str]:
@@ -60,6 +82,7 @@ def _split(command: str) -> list[str]:
 
 
 def _command_in(text: str, lines: list[str]) -> str:
+    """Returns the command that builds an engine, among those of a log or a script."""
     logged = _OPENING.findall(text) or _CLOSING.findall(text)
     statements = _NEXT_STATEMENT.split("\n".join(lines))
     commands = logged or [item for item in statements if _PROGRAM.search(item) and "--" in item]

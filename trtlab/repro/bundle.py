@@ -111,7 +111,10 @@ def _write_for_tensorrt(evidence: Evidence, outcome: Outcome, atol: float, folde
     lines = {"Python": f"{script} YOUR_PLUGINS" if _other_plugins(evidence) else script}
     # Neither tool would lay such an input out as the engine reads it.
     if not engine.formats.keys() & piece.feeds.keys():
-        lines |= {"Polygraphy": commands.polygraphy(atol), "trtexec": commands.trtexec()}
+        lines["Polygraphy"] = commands.polygraphy(atol)
+        trtexec = commands.trtexec()
+        if trtexec:
+            lines["trtexec"] = trtexec
     return lines
 
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+
+import onnx_ir as ir
 
 from trtlab.diagnose.search.probe import Piece
 from trtlab.feed.deployment import type_name
@@ -33,16 +36,25 @@ class Commands:
     plugins: Sequence[str]
 
     def polygraphy(self, atol: float) -> str:
-        """The Polygraphy command, which fails while the fault is there."""
+        """Returns the Polygraphy command, which fails while the fault is there."""
         variables = {"POLYGRAPHY_USE_TENSORRT_RTX": "1"} if self.traits.is_rtx else {}
         comparison = f"--load-inputs inputs.json --load-outputs expected.json --atol {atol:.3g} --rtol 0"
         return self._line(variables, ["polygraphy run model.onnx --trt", comparison, *self._polygraphy_flags()])
 
-    def trtexec(self) -> str:
-        """The trtexec command, which writes the engine's outputs to output.json."""
+    def trtexec(self) -> str | None:
+        """Returns the trtexec command, which writes the engine's outputs to output.json.
+
+        It is None where this release's trtexec has no flag for a setting that the engine was built with.
+        """
+        flags = self.piece.options.flags
+        if (flags.layer_precisions or flags.layer_output_types) and self._is_before(8, 4):
+            return None
+        if flags.layer_devices and self._is_before(8, 6):
+            return None
         words = ["tensorrt_rtx" if self.traits.is_rtx else "trtexec", "--onnx=model.onnx --exportOutput=output.json"]
         # It takes a shape input's values from --shapes, and ignores a file for it.
-        if files := [f"{name}:{name}.raw" for name in self.piece.feeds if name not in self.shape_inputs]:
+        files = [f"{name}:{name}.raw" for name in self.piece.feeds if name not in self.shape_inputs]
+        if files:
             words.append(f"--loadInputs={','.join(files)}")
         return self._line({}, [*words, *self._trtexec_shapes(), *self._trtexec_flags(), *self._trtexec_formats()])
 
@@ -53,12 +65,11 @@ class Commands:
         return " ".join([*(form.format(*entry) for entry in variables.items()), *words])
 
     def _precision_flags(self) -> Iterator[str]:
-        """Both tools spell these alike."""
+        """Yields the flags for weak typing, which both tools spell alike."""
         numerics = self.piece.options.numerics
         if numerics.narrows_by_flag:
             yield f"--{numerics.format}"
-        has_pairs = any("uantizeLinear" in node.op_type for node in self.piece.model.graph)
-        if numerics.typing == "weak" and (has_pairs or numerics.int8):
+        if numerics.int8 or any(map(_quantizes_to_int8, self.piece.model.graph.all_nodes())):
             yield "--int8"
 
     def _polygraphy_flags(self) -> Iterator[str]:
@@ -78,9 +89,9 @@ class Commands:
             yield f"--builder-optimization-level {self._level}"
         if options.workspace is not None:
             yield f"--pool-limit workspace:{options.workspace}M"
-        if flags.tactic_sources:
+        if self._tactic_changes():
             yield " ".join(["--tactic-sources", *self._tactic_sources()])
-        yield from (_POLYGRAPHY_SWITCHES[name] for name in flags.switches if name in _POLYGRAPHY_SWITCHES)
+        yield from (_POLYGRAPHY_SWITCHES[name] for name in self._switches() if name in _POLYGRAPHY_SWITCHES)
         if flags.precision_constraints and options.numerics.typing == "weak":
             yield f"--precision-constraints {flags.precision_constraints}"
             named = {name: kind for name, kind in flags.layer_precisions.items() if name != "*"}
@@ -99,11 +110,13 @@ class Commands:
             types.append(f"{name}:{_POLYGRAPHY_TYPES.get(kind, kind)}")
             spelled = ",".join("linear" if item == "chw" else item for item in formats.split("+"))
             layouts.append(f'"{name}:[{spelled}]"')
-        if types:
-            yield f"--tensor-dtypes {' '.join(types)} --tensor-formats {' '.join(layouts)}"
+        if types and self.piece.options.numerics.typing == "weak":
+            yield f"--tensor-dtypes {' '.join(types)}"
+        if layouts:
+            yield f"--tensor-formats {' '.join(layouts)}"
 
     def _tactic_sources(self) -> list[str]:
-        """Polygraphy takes all that are on, where trtexec takes the changes from the release's default."""
+        """Returns all sources that are on, as Polygraphy takes them. trtexec takes the changes from the default."""
         release = self.traits.release
         default = {
             "cublas": (8,) <= release < (10,),
@@ -112,9 +125,19 @@ class Commands:
             "edge_mask_convolutions": self.traits.is_rtx or release >= (8, 4),
             "jit_convolutions": self.traits.is_rtx or release >= (8, 5),
         }
-        changes = self.piece.options.flags.tactic_sources
-        default |= {entry[1:].lower().replace("cublaslt", "cublas_lt"): entry[0] == "+" for entry in changes}
-        return [name for name, is_on in default.items() if is_on]
+        changes = {_source_name(entry): entry[0] == "+" for entry in self._tactic_changes()}
+        return [name for name, is_on in (default | changes).items() if is_on]
+
+    def _tactic_changes(self) -> list[str]:
+        """Returns the user's changes to the tactic sources that this release has."""
+        lacking = set()
+        if self.traits.is_rtx or self.traits.release >= (11,):
+            lacking |= {"cublas", "cublas_lt", "cudnn"}
+        if self._is_before(8, 5):
+            lacking.add("jit_convolutions")
+        if self._is_before(8, 4):
+            lacking.add("edge_mask_convolutions")
+        return [entry for entry in self.piece.options.flags.tactic_sources if _source_name(entry) not in lacking]
 
     def _trtexec_flags(self) -> Iterator[str]:
         options, flags, is_rtx = self.piece.options, self.piece.options.flags, self.traits.is_rtx
@@ -122,38 +145,62 @@ class Commands:
             yield from self._precision_flags()
             if flags.calibration:
                 yield f"--calib={CACHE}"
-            yield from (f'"{word}"' if "*" in word else word for word in flags.precision_words())
-        elif not is_rtx:
+            yield from map(_quoted, flags.precision_words())
+        elif not is_rtx and self.traits.release < (11,):
             yield "--stronglyTyped"
         if not options.numerics.tf32 and not is_rtx:
             yield "--noTF32"
         if self._level is not None:
             yield f"--builderOptimizationLevel={self._level}"
         if options.workspace is not None:
-            # Without its unit, trtexec 10.0 takes the size as bytes.
-            has_pools = is_rtx or not (8,) <= self.traits.release < (8, 4)
-            yield f"--memPoolSize=workspace:{options.workspace}M" if has_pools else f"--workspace={options.workspace}"
+            yield self._trtexec_workspace(options.workspace)
         devices = [f"{name}:{device}" for name, device in flags.layer_devices.items()]
-        lists = {"tacticSources": flags.tactic_sources, "preview": flags.previews, "layerDeviceTypes": devices}
-        yield from (f"--{name}={','.join(entries)}" for name, entries in lists.items() if entries)
-        yield from flags.switches.values()
+        previews = [] if self._is_before(8, 5) else flags.previews
+        lists = {"tacticSources": self._tactic_changes(), "preview": previews, "layerDeviceTypes": devices}
+        yield from (_quoted(f"--{name}={','.join(entries)}") for name, entries in lists.items() if entries)
+        yield from (flags.switches[name] for name in self._switches())
         if flags.dla_core is not None:
             yield f"--useDLACore={flags.dla_core}"
-        flag = "staticPlugins" if is_rtx or self.traits.release >= (8, 6) else "plugins"
+        flag = "plugins" if self._is_before(8, 6) else "staticPlugins"
         yield from (f"--{flag}={path}" for path in self.plugins)
+
+    def _trtexec_workspace(self, mebibytes: float) -> str:
+        if self._is_before(8, 4):
+            return f"--workspace={math.ceil(mebibytes)}"
+        # Every release takes a bare number as MiB, and they differ over units.
+        return f"--memPoolSize=workspace:{mebibytes}"
+
+    def _switches(self) -> list[str]:
+        """Returns the user's switches that this release has, and that go with the engine's typing."""
+        lacking = set()
+        if self.piece.options.numerics.typing == "strong":
+            lacking.add("FP16")
+        if self._is_before(8, 5) or not self._is_before(10):
+            lacking.add("ENABLE_TACTIC_HEURISTIC")
+        return [name for name in self.piece.options.flags.switches if name not in lacking]
+
+    def _is_before(self, *release: int) -> bool:
+        """Returns whether this is TensorRT, and not TensorRT-RTX, of a release before the given one."""
+        return not self.traits.is_rtx and () < self.traits.release < release
 
     def _trtexec_shapes(self) -> Iterator[str]:
         profile, feeds = self._profile(), self.piece.feeds
-        used = {name: list(feeds[name].flat if name in self.shape_inputs else feeds[name].shape) for name in profile}
-        ends = {f"{end}Shapes": {name: span[i] for name, span in profile.items()} for i, end in enumerate(_ENDS)}
-        for flag, shapes in {**ends, "shapes": used}.items() if profile else ():
-            yield f"--{flag}=" + ",".join(f"{name}:{'x'.join(map(str, dims))}" for name, dims in shapes.items())
+        if not profile:
+            return
+        for index, end in enumerate(_ENDS):
+            yield f"--{end}Shapes=" + ",".join(_trtexec_shape(name, span[index]) for name, span in profile.items())
+        used = {name: feeds[name].flat if name in self.shape_inputs else feeds[name].shape for name in profile}
+        yield "--shapes=" + ",".join(_trtexec_shape(name, sizes) for name, sizes in used.items())
 
     def _trtexec_formats(self) -> Iterator[str]:
         model, formats = self.piece.model, self.piece.options.flags.io_formats
         for side, specs in (("input", walk.input_specs(model)), ("output", walk.output_specs(model))):
-            if any(spec.name in formats for spec in specs):
-                yield f"--{side}IOFormats=" + ",".join(formats.get(s.name, f"{type_name(s)}:chw") for s in specs)
+            if not any(spec.name in formats for spec in specs):
+                continue
+            entries = [formats.get(spec.name, f"{type_name(spec)}:chw") for spec in specs]
+            if self.traits.release >= (11,):  # the graph alone gives the types
+                entries = [entry.partition(":")[2] for entry in entries]
+            yield f"--{side}IOFormats=" + ",".join(entries)
 
     @property
     def _level(self) -> int | None:
@@ -163,3 +210,31 @@ class Commands:
         options, specs = self.piece.options, walk.input_specs(self.piece.model)
         dynamic = {spec.name: options.shapes[spec.name] for spec in specs if spec.is_dynamic}
         return dynamic | {name: options.values[name] for name in self.shape_inputs}
+
+
+def _trtexec_shape(name: str, sizes: Iterable[int]) -> str:
+    return f"{name}:{'x'.join(map(str, sizes))}"
+
+
+def _quoted(word: str) -> str:
+    return f'"{word}"' if "*" in word else word
+
+
+def _source_name(entry: str) -> str:
+    """Returns Polygraphy's name for the tactic source in one of trtexec's entries, such as -CUBLASLT."""
+    return entry[1:].lower().replace("cublaslt", "cublas_lt")
+
+
+def _quantizes_to_int8(node: ir.Node) -> bool:
+    """Returns whether the node is one of an INT8 Q/DQ pair. Pairs of FP8 or INT4 need no builder flag."""
+    if node.op_type == "QuantizeLinear":
+        dtype = node.attributes.get_int("output_dtype") or node.outputs[0].dtype
+    elif node.op_type == "DequantizeLinear" and node.inputs[0]:
+        dtype = node.inputs[0].dtype
+    else:
+        return False
+    if len(node.inputs) > 2 and node.inputs[2]:
+        dtype = dtype or node.inputs[2].dtype
+    if dtype is None:  # a QuantizeLinear gives UINT8 by default, and speaks for its DequantizeLinear
+        return node.op_type == "QuantizeLinear"
+    return dtype in (ir.DataType.INT8, ir.DataType.UINT8)

@@ -9,6 +9,7 @@ import numpy as np
 from trtlab.base.tensors import Spec, Tensors, shape_text
 from trtlab.case import Case
 from trtlab.errors import InputError
+from trtlab.feed.deployment import with_shapes_by_input
 from trtlab.targets.runner import Ranges
 
 # TensorRT takes no longer tensor as a shape.
@@ -30,6 +31,7 @@ def ranges_of(samples: Iterable[Tensors]) -> tuple[Ranges, Ranges]:
 
 def profile_for(case: Case, inputs: Sequence[Spec], samples: Iterable[Tensors]) -> tuple[Ranges, Ranges]:
     """Like `ranges_of`, but with the ends that the case states. Raises InputError if a sample lies outside."""
+    case = with_shapes_by_input(case, inputs)
     shapes, values = ranges_of(samples)
     specs = {spec.name: spec for spec in inputs}
     stated = {"min_shapes": case.min_shapes, "opt_shapes": case.opt_shapes, "max_shapes": case.max_shapes}

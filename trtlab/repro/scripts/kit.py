@@ -43,6 +43,10 @@ class Kit:
         if hello["lack"]:
             raise agent.Failure("unavailable", hello["lack"])
         way = next(way for way in self.job["ways"] if way["typing"] in hello["typings"])
+        release = agent.release_numbers(hello["version"]) if self._library == "tensorrt" else ()
+        capability = hello["environment"].get("compute capability", "")
+        for engine in way["engines"]:
+            engine["options"], _ = agent.as_trtexec_reads(engine["options"], release, capability)
         main, errors = self._record(way["engines"][0], "Building the engine")
         if main["failure"] and main["failure"]["kind"] == "unavailable":
             raise agent.Failure(**main["failure"])

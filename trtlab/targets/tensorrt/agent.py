@@ -1,16 +1,18 @@
 """Drives TensorRT 8.2 to 11 and TensorRT-RTX. It needs Python 3.6, numpy and one of those libraries, and no more.
 
 This is the only code of trtlab that calls TensorRT. It is one file because it travels: down a pipe to another
-machine, into each reproducer, and into the kit. From the top it holds the protocol, device memory, the builder,
-the runtime, a worker process that offers those, and a supervisor that tells a crash of that worker from a lost
-connection.
+machine, into each reproducer, and into the kit. From the top it holds the protocol, device memory, trtexec's
+reading of its flags, the builder, the runtime, a worker process that offers those, and a supervisor that tells a
+crash of that worker from a lost connection.
 """
 
 import contextlib
 import ctypes
 import importlib
 import importlib.util
+import itertools
 import json
+import math
 import os
 import platform
 import queue
@@ -40,6 +42,13 @@ BITS = {"bfloat16": "uint16", "float8_e4m3fn": "uint8"}
 _DTYPES = {"FLOAT": "float32", "HALF": "float16", "BF16": "bfloat16", "FP8": "float8_e4m3fn", "BOOL": "bool"}
 _DTYPES.update({name: name.lower() for name in ("INT8", "UINT8", "INT32", "INT64")})
 _TRTEXEC_NAMES = {"fp32": "FLOAT", "fp16": "HALF", "chw": "LINEAR"}
+_LAYER_FLAGS = {
+    "layer_precisions": "--layerPrecisions",
+    "layer_output_types": "--layerOutputTypes",
+    "layer_devices": "--layerDeviceTypes",
+}
+_UNIT_BYTES = {"B": 1, "K": 2**10, "M": 2**20, "G": 2**30}
+_LATEST = (11,)
 # Outputs start as NaN, or as an unlikely integer, so that what the engine leaves unwritten shows.
 _FLOAT_FILL, _INTEGER_FILL = 0xFF, 0xA5
 _WARM_UP_RUNS, _TIMED_RUNS = 10, 50
@@ -294,6 +303,104 @@ def _open_memory(name: Optional[str]) -> Any:
     return {"pycuda": _PycudaMemory, "torch": _TorchMemory}.get(name or "", _DriverMemory)()
 
 
+# What trtexec makes of a command, as its sampleOptions.cpp and sampleEngines.cpp have it in each release.
+
+
+def as_trtexec_reads(options: Message, release: Sequence[int], capability: str) -> Tuple[Message, List[str]]:
+    """Settles the words of the user's command whose meaning depends on trtexec's release.
+
+    Args:
+        options: what the builder is to be told, with the command taken at its word.
+        release: TensorRT's, which counts unless the user's log names another. Empty stands for the latest.
+        capability: the GPU's compute capability, or "" if there is no GPU.
+
+    Returns:
+        The options that this trtexec builds with, and a sentence for each word that does not do what it seems to.
+    """
+    flags, numerics = dict(options["flags"]), dict(options["numerics"])
+    wording = flags["wording"]
+    reader = tuple(wording["release"] or release) or _LATEST
+    has_bf16 = tuple(release or _LATEST) >= (9,) and release_numbers(capability or "8") >= (8,)
+    if wording["best"] and reader >= (9,) and has_bf16 and (numerics["typing"], numerics["format"]) == ("weak", "fp16"):
+        numerics["format"] = "bf16"
+        flags["switches"] = {**flags["switches"], "FP16": "--fp16"}
+    remarks = _settle_patterns(flags, reader)
+    workspace = options["workspace"]
+    # A setting of the user's own may have taken the place of the command's.
+    if wording["workspace"] and workspace == wording["workspace_meant"]:
+        workspace, remark = _workspace_as_read(wording["workspace"], workspace, reader)
+        remarks += [remark] if remark else []
+    flags["wording"] = {**wording, "best": False, "workspace": "", "workspace_meant": 0}
+    return {**options, "numerics": numerics, "flags": flags, "workspace": workspace}, remarks
+
+
+def _workspace_as_read(size: str, meant: int, release: Tuple[int, ...]) -> Tuple[Optional[float], str]:
+    """Returns the MiB that trtexec makes of a size with a unit (None for no limit), and a remark if that is amiss."""
+    number = float(size.upper().rstrip("KMGIB "))
+    last_letter = _UNIT_BYTES[size[-1].upper()]
+    if release < (10,):
+        read, why = number, "before 10 ignores the unit"
+    elif release < (10, 1):
+        read, why = number * last_letter, "10.0 multiplies the number by its unit and still takes it as MiB"
+    else:
+        read, why = number * last_letter / 2**20, "from 10.1 on reads only the unit's last letter"
+    if math.ceil(read) == meant:
+        return meant, ""
+    amount = f"{read:,.0f} MiB" if read >= 1 else f"{read * 2**20:,.0f} bytes"
+    remark = f"trtexec {why}, so --memPoolSize=workspace:{size} gives {amount}, as it did here."
+    return read if read < 2**20 else None, f"{remark} Write workspace:{meant}, which every release reads as MiB."
+
+
+def _settle_patterns(flags: Message, release: Tuple[int, ...]) -> List[str]:
+    """Changes the layers' settings in `flags` to those that trtexec applies. Returns a remark on each surprise."""
+    remarks = []
+    for key, flag in _LAYER_FLAGS.items():
+        settings = flags[key]
+        patterns = [name for name in settings if "*" in name]
+        if release < (9,):
+            unknown = [name for name in patterns if name != "*" or key == "layer_devices"]
+            flags[key] = {name: value for name, value in settings.items() if name not in unknown}
+            if unknown:
+                remarks.append(f"trtexec before 9 ignores a pattern in {flag}, and so did this build. Name each layer.")
+        elif key == "layer_output_types":
+            general = settings.get("*", "fp32").split("+")[0]
+            flags[key] = {**settings, **dict.fromkeys(patterns, general)}
+            if any(settings[name].split("+")[0] != general for name in patterns):
+                remarks.append(
+                    f"trtexec gives every layer that a pattern in {flag} matches the type {general}, whichever type "
+                    "the pattern has, and so did this build. Name each layer."
+                )
+        elif any(settings[a] != settings[b] and _overlap(a, b) for a, b in itertools.combinations(patterns, 2)):
+            remarks.append(
+                f"Patterns in {flag} overlap, and trtexec does not prefer the narrower one. On Linux it takes the last "
+                "as a rule, and so did this build. Name each layer."
+            )
+    return remarks
+
+
+def _overlap(first: str, second: str) -> bool:
+    """Returns whether some name matches both patterns."""
+    heads, tails = zip(first.split("*", 1), second.split("*", 1))
+    short_head, long_head = sorted(heads, key=len)
+    short_tail, long_tail = sorted(tails, key=len)
+    return bool(long_head.startswith(short_head) and long_tail.endswith(short_tail))
+
+
+def setting_of(layer: str, settings: Dict[str, str]) -> Optional[str]:
+    """Returns the setting under the layer's own name, or else under the last pattern that matches, or else None.
+
+    trtexec takes the first match in a hash table, which GCC's library goes through from its latest entry backwards,
+    but for collisions among three or more.
+    """
+    if layer in settings:
+        return settings[layer]
+    for pattern in reversed(list(settings)):
+        head, star, tail = pattern.partition("*")
+        if star and layer.startswith(head) and layer[len(head) :].endswith(tail):
+            return settings[pattern]
+    return None
+
+
 # The builder.
 
 
@@ -316,7 +423,7 @@ class _Setup:
         self._set_io_formats()
         self._set_layer_types()
         self._set_devices()
-        self._set_profile()
+        self._set_profiles()
 
     def _restore_input_names(self) -> None:
         """The parser of TensorRT 8 gives an input that enters a Loop the name that it has in the loop's body."""
@@ -340,7 +447,7 @@ class _Setup:
             if not hasattr(flag, name):
                 raise Failure("unavailable", f"TensorRT {self._trt.__version__} has no {name}.")
             self.config.set_flag(getattr(flag, name))
-        if self._weak and any(layer.type.name in ("QUANTIZE", "DEQUANTIZE") for layer in self._layers):
+        if self._weak and any(map(_quantizes_to_int8, self._layers)):
             self.config.set_flag(flag.INT8)
         elif self._weak and numerics["int8"]:
             self.config.set_flag(flag.INT8)
@@ -355,10 +462,10 @@ class _Setup:
         trt, config = self._trt, self.config
         workspace, level = self._options["workspace"], self._options["optimization_level"]
         if workspace is not None and hasattr(config, "set_memory_pool_limit"):
-            config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, workspace << 20)
+            config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, int(workspace * 2**20))
         elif not hasattr(config, "set_memory_pool_limit"):
             # Before 8.4 there is none unless it is set, and many layers cannot do without.
-            config.max_workspace_size = (1024 if workspace is None else workspace) << 20
+            config.max_workspace_size = int((1024 if workspace is None else workspace) * 2**20)
         if level is not None and hasattr(config, "builder_optimization_level"):
             config.builder_optimization_level = level
         elif level is not None:
@@ -421,7 +528,18 @@ class _Setup:
             if device:
                 config.set_device_type(layer, _member(self._trt, "DeviceType", device))
 
-    def _set_profile(self) -> None:
+    def _set_profiles(self) -> None:
+        profiles = [self._profile(shapes) for shapes in self._options.get("profiles") or [self._options["shapes"]]]
+        if profiles[0] is None:
+            return
+        for profile in profiles:
+            if self.config.add_optimization_profile(profile) < 0:
+                raise Failure("build", "The builder refused the shape profile.")
+        if self.calibrator is not None:
+            self.config.set_calibration_profile(profiles[0])
+
+    def _profile(self, shapes: Message) -> Any:
+        """Returns an optimisation profile with these ranges, or None if the network needs none."""
         profile, needed = self._builder.create_optimization_profile(), False
         for tensor in self._inputs:
             try:
@@ -429,15 +547,12 @@ class _Setup:
                     profile.set_shape_input(tensor.name, *self._options["values"][tensor.name])
                     needed = True
                 if -1 in tuple(tensor.shape):
-                    profile.set_shape(tensor.name, *self._options["shapes"][tensor.name])
+                    profile.set_shape(tensor.name, *shapes[tensor.name])
                     needed = True
             except (RuntimeError, TypeError):  # up to 10.10, a shape input's values have to fit in 32 bits
                 advice = "Check the min, opt and max shapes."
                 raise Failure("unavailable", f"The builder refused an input's range of shapes. {advice}") from None
-        if needed and self.config.add_optimization_profile(profile) < 0:
-            raise Failure("build", "The builder refused the shape profile.")
-        if needed and self.calibrator is not None:
-            self.config.set_calibration_profile(profile)
+        return profile if needed else None
 
     def _type(self, name: str) -> Any:
         dtype = _member(self._trt, "DataType", name)
@@ -484,15 +599,6 @@ def cache_release(release: Tuple[int, ...]) -> int:
     return major * (10000 if major >= 10 else 1000) + minor * 100 + patch
 
 
-def setting_of(layer: str, settings: Dict[str, str]) -> Optional[str]:
-    """As trtexec finds it: under the layer's own name, or else under the longest pattern with one * for any text."""
-    patterns = [pattern.split("*", 1) for pattern in sorted(settings, key=len, reverse=True) if "*" in pattern]
-    matching = [
-        f"{head}*{tail}" for head, tail in patterns if layer.startswith(head) and layer[len(head) :].endswith(tail)
-    ]
-    return next((settings[name] for name in [layer, *matching] if name in settings), None)
-
-
 def _member(trt: Any, enum: str, spelling: str) -> Any:
     """A member of one of the library's enums by trtexec's name for it, or None."""
     wanted = _TRTEXEC_NAMES.get(spelling.lower(), spelling).replace("_", "").lower()
@@ -511,6 +617,14 @@ def _is_float(tensor: Any) -> bool:
 def _computes_floats(layer: Any) -> bool:
     """The builder refuses a float precision on a layer that works on shapes or integers."""
     return any(map(_is_float, _results(layer)))
+
+
+def _quantizes_to_int8(layer: Any) -> bool:
+    """Returns whether the layer is one of an INT8 Q/DQ pair. TensorRT 8, which has no others, types them as floats."""
+    if layer.type.name not in ("QUANTIZE", "DEQUANTIZE"):
+        return False
+    quantized = layer.get_output(0) if layer.type.name == "QUANTIZE" else layer.get_input(0)
+    return quantized.dtype.name not in ("FP8", "INT4", "FP4")
 
 
 def _refusal(parser: Any) -> Failure:
