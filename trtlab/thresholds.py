@@ -115,3 +115,60 @@ MASK_SENTINEL = 1e9
 INPUT_RANGE_FITS = 1.6
 # Stored integers were made from float weights that lie within this many steps of them: half a step, and rounding.
 ROUNDED_WEIGHT_STEPS = 0.51
+
+# ---- Harm: when a difference changes the user's answer, whatever explains it ----
+# A tensor's "variation" is the standard deviation of the reference's values, so that an offset hides nothing.
+
+# The root mean square error that a tensor may have, as a share of its variation. It is a cosine similarity of 0.99.
+# benchmarks/harm_limits.py shows how far below it trained models stay.
+HARM_ERROR = 0.14
+# The same for one part of a tensor, such as a channel or a few positions. Of many parts, some err more by chance.
+HARM_PART_ERROR = 0.35
+# A part has at least this many values, and is taken to vary by at least this share of what the whole tensor does.
+HARM_PART_VALUES = 64
+HARM_PART_VARIATION = 0.5
+# A tensor is taken to vary by at least this share of its mean, since FP16 cannot hold less. Probabilities are taken
+# to vary by at least the second figure, since nobody acts on less.
+LEAST_VARIATION = 0.01
+LEAST_PROBABILITY_VARIATION = 0.05
+# Fewer values than this show no variation. Their size stands for it, and is at least the second figure, since one
+# value may be near zero by chance.
+FEW_VALUES = 8
+FEW_VALUES_VARIATION = 0.1
+# A tensor that is this small throughout is what FP32 leaves of a result that cancels, and one that varies by less than
+# this share of its size is constant. Both are judged as few values are.
+CANCELLED_SIZE = 1e-5
+# A value below this that fills places in a tensor, such as a mask's -1e9, only has to stay far below the rest.
+FILL_VALUE = -1e4
+# This share of a tensor's values may jump, as they do at a threshold, while the others stay in place.
+JUMPING_SHARE = 0.01
+# Scores are nearly equal within this difference of probability, or of logits (0.5 against 0.6), or within this share
+# of their variation.
+TIED_PROBABILITY = 0.1
+TIED_LOGIT = 0.4
+TIED_VARIATION = 0.2
+# Where the scores behind a choice are no output, this share of the labels or listed rows, and always one, may change.
+UNSEEN_TIES_SHARE = 0.1
+# A row of a list is the same row if it is this near, as a share of its columns' variation.
+SAME_ROW_ERROR = 0.05
+# The share of a class's area that may change. A small class may change by the second figure times the root of its
+# area, which is one pixel along half of its edge. A mask without scores may also change in the third figure's share
+# of the image, since near-ties scatter such pixels.
+HARM_MASK_SHARE = 0.1
+MASK_EDGE_PIXELS = 2.0
+MASK_SCATTERED_SHARE = 0.001
+# A box is lost or new if it crosses the threshold and its score moves by more than this.
+HARM_BOX_SCORE = 0.15
+# A box is still there if one overlaps it by this IoU: suppression at 0.45 may keep either of two such boxes.
+BOX_FOUND_IOU = 0.4
+# A box with a side below this share of its coordinates, about a pixel in 500, has no IoU to speak of.
+SMALLEST_BOX_SIDE = 0.002
+# The median IoU of the boxes that are still there, as in COCO's strict AP75.
+HARM_BOX_IOU = 0.75
+# A list of this many boxes shows by its lowest score where the model cuts it. A shorter one is cut at 0.5 at most.
+BOXES_SHOWING_CUT = 5
+USUAL_BOX_CUT = 0.5
+# How far a keypoint may move, as a share of the points' extent, as in PCK@0.05.
+HARM_KEYPOINT_SHARE = 0.05
+# Keypoints that score less are not drawn, unless the user sets a threshold.
+SHOWN_KEYPOINT_SCORE = 0.25

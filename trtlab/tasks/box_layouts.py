@@ -21,6 +21,8 @@ class Candidates(NamedTuple):
     numbers: np.ndarray
     scores: np.ndarray
     labels: np.ndarray
+    # Box x class, where the model gives a score for every class.
+    class_scores: np.ndarray | None = None
 
 
 class _Columns(NamedTuple):
@@ -268,7 +270,9 @@ def _head(name: str, expected: Tensors, classes: int | None) -> Layout | None:
 
 def _best(boxes: np.ndarray, chances: np.ndarray) -> list[Candidates]:
     """Each box counts for its best class only."""
-    return [Candidates(rows, table.max(-1), table.argmax(-1)) for rows, table in zip(boxes, chances, strict=True)]
+    return [
+        Candidates(rows, table.max(-1), table.argmax(-1), table) for rows, table in zip(boxes, chances, strict=True)
+    ]
 
 
 def _floats(array: np.ndarray, width: int, images: int) -> np.ndarray:

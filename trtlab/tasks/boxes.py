@@ -8,12 +8,15 @@ from typing import ClassVar
 
 import numpy as np
 
+from trtlab import thresholds
 from trtlab.base.detections import Detections
 from trtlab.base.tensors import Tensors, cast
 from trtlab.result import BoxChange, Effect
+from trtlab.tasks.box_harm import Fates, box_harm, cut_of
 from trtlab.tasks.box_layouts import Layout, images_in, layout_of, lengths_of, rows_of
 from trtlab.tasks.box_matching import changes_between, order_like
 from trtlab.tasks.reading import PROCESSED, Reading
+from trtlab.tasks.variation import tensor_harm
 
 # mAP also counts boxes far below any threshold.
 LOWEST_SCORE = 0.001
@@ -56,7 +59,7 @@ class Boxes:
     def predictions(self, values: Tensors, threshold: float = LOWEST_SCORE) -> list[Detections]:
         """Each image's boxes, the best first, after suppression where the model leaves that to its caller."""
         images = []
-        for numbers, scores, labels in self._layout.split(values):
+        for numbers, scores, labels, _ in self._layout.split(values):
             sound = np.isfinite(numbers).all(-1) & (labels >= 0) & (labels < 2**16)
             found = Detections.of(self._layout.to_corners(numbers[sound]), labels[sound], scores[sound])
             found = found.above(threshold)
@@ -82,6 +85,51 @@ class Boxes:
         words = self.describe(counts)
         summary = f"{words[0].upper()}{words[1:]}."
         return Effect(output, self.name, summary, len(found), counts["total"], boxes=found[:_LISTED_CHANGES])
+
+    def harm(self, values: Tensors, expected: Tensors, is_stated: bool) -> str | None:
+        """Returns a sentence if a box is clearly lost, new or of another class, or if most boxes move."""
+        if not self.fits(values, expected):
+            return "The outputs cannot be read as boxes, as the right ones can."
+        old = self._fates(expected, values, expected)
+        new = self._fates(values, expected, expected)
+        if harm := box_harm(old, new):
+            return harm
+        if old.total or is_stated or self._layout.widths:
+            return None
+        # With no box to go by, only the values can show that the output is ruined.
+        harms = (tensor_harm(values[name], expected[name]) for name in self.outputs)
+        return next(filter(None, harms), None)
+
+    def counted_rows(self, values: Tensors) -> Tensors:
+        """Returns the outputs with zeros past the count of boxes, where an engine may leave anything."""
+        if self._layout.count is None or not self.fits(values, values):
+            return values
+        zeros = {name: np.zeros_like(values[name]) for name in self._layout.widths}
+        return self.without_padding(values, values | zeros)
+
+    def _fates(self, values: Tensors, others: Tensors, expected: Tensors) -> Fates:
+        """Returns what becomes of the boxes of `values` among `others`. One of the two is `expected`."""
+        shown = self.predictions(values, self.threshold)
+        candidates = padded(self._candidates(others), len(shown))
+        listed = padded(self._candidates(expected), len(shown))
+        fates = Fates()
+        for boxes, theirs, reference in zip(shown, candidates, listed, strict=False):
+            cut = cut_of(reference, self.threshold) if self._layout.widths else None
+            fates.add(boxes[:_MOST_CANDIDATES], theirs, self.threshold, cut)
+        return fates
+
+    def _candidates(self, values: Tensors) -> list[Detections]:
+        """Returns each image's boxes before suppression, once for each class that is near the threshold or above."""
+        if self._layout.widths:
+            return self.predictions(values)
+        least = max(self.threshold - thresholds.HARM_BOX_SCORE, LOWEST_SCORE)
+        images = []
+        for numbers, _, _, class_scores in self._layout.split(values):
+            assert class_scores is not None
+            rows, labels = np.nonzero(class_scores >= least)
+            found = Detections.of(self._layout.to_corners(numbers[rows]), labels, class_scores[rows, labels])
+            images.append(found.above(least)[: 10 * _MOST_CANDIDATES])
+        return images
 
     def changes(self, values: Tensors, expected: Tensors) -> Counter[str]:
         """Counts the boxes that change, in all and by kind."""

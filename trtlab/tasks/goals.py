@@ -16,10 +16,10 @@ from trtlab.tasks.reading import Reading
 from trtlab.tasks.scores import Scores
 from trtlab.tasks.task import Task
 
-# For each measure that every sample must reach: the task whose outputs have it, and how that task works it out.
-_MEASURES: dict[str, tuple[type[Task], Callable[[Any, np.ndarray, np.ndarray], float]]] = {
-    "iou": (Mask, Mask.lowest_iou),
-    "top1": (Scores, Scores.top1_agreement),
+# For each measure that every sample must reach: the task that has it, how that task works it out, and its name.
+_MEASURES: dict[str, tuple[type[Task], Callable[[Any, np.ndarray, np.ndarray], float], str]] = {
+    "iou": (Mask, Mask.lowest_iou, "The lowest IoU of a class"),
+    "top1": (Scores, Scores.top1_agreement, "The share of rows that keep their top class"),
 }
 
 
@@ -43,18 +43,40 @@ def value_in(target: str) -> float:
     return float(target.partition("=")[2])
 
 
-def meets(target: str, outputs: Tensors, expected: Tensors, reading: Reading) -> bool:
-    """Whether every output of one sample that has the target's measure reaches it."""
-    measure, _, number = target.partition("=")
-    if measure in _MEASURES:
-        outputs, expected = reading.processed(outputs), reading.processed(expected)
-    measured = measured_outputs(target, expected, reading)
-    if any(outputs[name].shape != expected[name].shape for name in measured):
-        return False
-    if measure == "max-error":
-        return all(deviation(outputs[name], expected[name]).max(initial=0) <= float(number) for name in measured)
-    score = _MEASURES[measure][1]
-    return all(score(task, outputs[name], expected[name]) >= float(number) for name, task in measured.items())
+def is_for_each_sample(goal: str) -> bool:
+    """Returns whether each sample has to reach the goal by itself, held against the reference."""
+    measure = goal.partition("=")[0]
+    return measure in ("iou", "max-error") or (measure == "top1" and value_in(goal) == 1)
+
+
+def meets(goal: str, outputs: Tensors, expected: Tensors, reading: Reading) -> bool:
+    """Returns whether every output of one sample that has the goal's measure reaches it."""
+    if goal.partition("=")[0] in _MEASURES:
+        outputs = reading.processed(outputs)
+        expected = reading.processed(expected)
+    measured = measured_outputs(goal, expected, reading)
+    return measured.keys() <= outputs.keys() and shortfall(goal, outputs, expected, measured) is None
+
+
+def shortfall(goal: str, outputs: Tensors, expected: Tensors, measured: dict[str, Task]) -> str | None:
+    """Returns a sentence on the first of the `measured` outputs that misses the goal, or None if none does."""
+    measure = goal.partition("=")[0]
+    limit = value_in(goal)
+    for name, task in measured.items():
+        if name not in outputs:
+            continue
+        if outputs[name].shape != expected[name].shape:
+            return f"An output has another shape than the right one, so it misses your target of {goal}."
+        if measure == "max-error":
+            error = float(deviation(outputs[name], expected[name]).max(initial=0))
+            if error > limit:
+                return f"A value is off by {error:.3g}; your target is {goal}."
+            continue
+        _, score, words = _MEASURES[measure]
+        value = score(task, outputs[name], expected[name])
+        if value < limit:
+            return f"{words} is {value:.4g}; your target is {goal}."
+    return None
 
 
 def measured_outputs(target: str, expected: Tensors, reading: Reading) -> dict[str, Task]:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from trtlab import thresholds
 from trtlab.base.tensors import cast, is_float
 from trtlab.result import Effect
-from trtlab.tasks.task import OneOutputTask
+from trtlab.tasks.task import OneOutputTask, are_probabilities
+from trtlab.tasks.variation import tensor_harm, tie_margin, variation_of
 
 
 class Keypoints(OneOutputTask):
@@ -45,6 +47,40 @@ class Keypoints(OneOutputTask):
         if crossed:
             summary += f" {np.sum(wanted & ~shown)} are lost at the threshold, and {np.sum(shown & ~wanted)} are new."
         return Effect(self.outputs[0], self.name, summary, int(moved.sum()) + crossed, len(want))
+
+    def harm_between(self, values: np.ndarray, expected: np.ndarray, is_stated: bool) -> str | None:
+        """Returns a sentence if a point that is shown moves far, or a point clearly crosses the threshold."""
+        got = cast(values, np.float64).reshape(-1, expected.shape[-1])
+        want = cast(expected, np.float64).reshape(got.shape)
+        columns = position_columns(want)
+        shown = np.ones(len(want), bool)
+        if want.shape[1] > 2:
+            scores = np.delete(want, columns, 1)[:, -1]
+            threshold = self.stated_threshold
+            if threshold is None and are_probabilities(scores):
+                threshold = thresholds.SHOWN_KEYPOINT_SCORE
+            if threshold is not None:
+                shown = scores >= threshold
+                margin = tie_margin(scores, are_probabilities(scores))
+                crossed = shown != (np.delete(got, columns, 1)[:, -1] >= threshold)
+                if clear := np.count_nonzero(crossed & (np.abs(scores - threshold) > margin)):
+                    return (
+                        f"{clear:,} of {len(want):,} keypoints are lost or new, with a score further from the "
+                        f"threshold than the limit of {margin:.2g}."
+                    )
+        positions = np.nan_to_num(want[:, columns])
+        extent = max(float(np.ptp(positions, axis=0).max()), variation_of(positions))
+        distances = np.linalg.norm(np.nan_to_num(got[:, columns]) - positions, axis=1)[shown] / extent
+        if moved := np.count_nonzero(distances > thresholds.HARM_KEYPOINT_SHARE):
+            return (
+                f"{moved:,} of {len(want):,} keypoints move, by up to {distances.max():.0%} of the points' extent; "
+                f"the limit is {thresholds.HARM_KEYPOINT_SHARE:.0%}."
+            )
+        if is_stated:
+            return None
+        if shown.any():
+            return tensor_harm(got[shown], want[shown])
+        return tensor_harm(got, want)
 
     def _shown(self, rows: np.ndarray, position: list[int]) -> np.ndarray:
         """Which points reach the threshold, where there is one and they have a score."""

@@ -8,9 +8,11 @@ from typing import Literal
 
 import numpy as np
 
+from trtlab import thresholds
 from trtlab.base.tensors import Tensors, cast, finite, is_float
 from trtlab.result import Blob, ClassOverlap, Effect
 from trtlab.tasks.task import OneOutputTask, are_probabilities, cut_for, is_whole
+from trtlab.tasks.variation import tensor_harm, tie_margin
 
 _SMALLEST_SIDE, _MOST_CLASSES = 8, 256
 _LISTED_BLOBS, _CLASSES_WITH_BLOBS = 8, 6
@@ -116,6 +118,56 @@ class Mask(OneOutputTask):
         )
         blobs = _blobs(labels, right, flipped)
         return Effect(self.outputs[0], self.name, summary, changed, labels.size, near, classes, blobs)
+
+    def harm_between(self, values: np.ndarray, expected: np.ndarray, is_stated: bool) -> str | None:
+        """Returns a sentence if more of a class changes than its edge and near-ties account for."""
+        labels = self.labels(values)
+        right = self.labels(expected)
+        flipped = labels != right
+        harm = self._class_harm(labels, right, flipped)
+        if self.holds_labels:
+            if harm and not is_stated and len(np.unique(right)) > _MOST_CLASSES / 4:
+                return tensor_harm(values, expected)  # it is rather a picture of bytes
+            return harm
+        if harm is None and is_stated:
+            return None
+        if harm and (harm := self._class_harm(labels, right, self._without_ties(expected, labels, flipped))):
+            return harm
+        return tensor_harm(values, expected, thresholds.LEAST_PROBABILITY_VARIATION * self.holds_probabilities)
+
+    def _class_harm(self, labels: np.ndarray, right: np.ndarray, counted: np.ndarray) -> str | None:
+        """Returns a sentence on the class that the `counted` pixels change most, if they change one too much."""
+        if not counted.any():
+            return None
+        count = int(max(labels.max(), right.max())) + 1
+        gained = np.bincount(labels[counted], minlength=count)
+        changed = gained + np.bincount(right[counted], minlength=count)
+        area = np.bincount(right.reshape(-1), minlength=count) + gained
+        allowed = np.maximum(thresholds.HARM_MASK_SHARE * area, thresholds.MASK_EDGE_PIXELS * np.sqrt(area))
+        if self.holds_labels:
+            allowed = np.maximum(allowed, thresholds.MASK_SCATTERED_SHARE * right.size)
+        worst = int(np.argmax(changed / np.maximum(allowed, 1)))
+        if changed[worst] <= allowed[worst]:
+            return None
+        return (
+            f"In the mask, class {worst} gains or loses {changed[worst]:,} of its {area[worst]:,} "
+            f"{'voxels' if labels.ndim > 3 else 'pixels'}; the limit is {int(allowed[worst]):,}."
+        )
+
+    def _without_ties(self, expected: np.ndarray, labels: np.ndarray, flipped: np.ndarray) -> np.ndarray:
+        """Returns the flipped pixels whose new class was not nearly equal to the right one in the reference."""
+        margin = tie_margin(expected, self.holds_probabilities)
+        planes = self.planes(cast(expected, np.float32))
+        if self.channels == 1:
+            return flipped & (np.abs(planes[:, 0] - self.threshold) > margin)
+        taken = np.take_along_axis(planes, labels[:, None], 1)[:, 0]
+        is_clear = planes.max(1) - taken > margin
+        if not self.threshold:
+            return flipped & is_clear
+        lenient = self.labels(expected, max(self.threshold - thresholds.TIED_PROBABILITY, 0))
+        strict = self.labels(expected, self.threshold + thresholds.TIED_PROBABILITY)
+        is_clear |= (labels == 0) | (lenient == 0)
+        return flipped & is_clear & (labels != lenient) & (labels != strict)
 
     def _near_ties(self, expected: np.ndarray, allowed: np.ndarray, labels: np.ndarray, flipped: np.ndarray) -> int:
         """Flips between classes whose reference scores are closer than the band."""

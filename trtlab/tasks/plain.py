@@ -8,6 +8,7 @@ from trtlab.base.tensors import cast, finite, is_float
 from trtlab.numerics.measure import deviation
 from trtlab.result import Effect
 from trtlab.tasks.task import OneOutputTask
+from trtlab.tasks.variation import tensor_harm, unseen_ties
 
 
 class PlainTensor(OneOutputTask):
@@ -39,3 +40,14 @@ class PlainTensor(OneOutputTask):
             crossed = np.sum((cast(values, np.float64) > threshold) != (cast(expected, np.float64) > threshold))
             summary += f" {crossed:,} cross the threshold."
         return Effect(self.outputs[0], self.name, summary, changed, error.size)
+
+    def harm_between(self, values: np.ndarray, expected: np.ndarray, is_stated: bool) -> str | None:
+        """Returns a sentence if the values move too far. Of labels and indices, a few may change by any amount."""
+        harm = tensor_harm(values, expected)
+        if harm is None or is_float(expected):
+            return harm
+        changed = np.count_nonzero(values != expected)
+        allowed = unseen_ties(expected.size)
+        if changed <= allowed:
+            return None
+        return f"{changed:,} of {expected.size:,} whole numbers, such as labels, change; the limit is {allowed:,}."

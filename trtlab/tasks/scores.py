@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from trtlab import thresholds
 from trtlab.base.tensors import Tensors, cast, is_float
 from trtlab.numerics.measure import deviation
 from trtlab.result import Effect
-from trtlab.tasks.task import OneOutputTask, cut_for
+from trtlab.tasks.task import OneOutputTask, are_probabilities, cut_for
+from trtlab.tasks.variation import tensor_harm, tie_margin
 
 
 class Scores(OneOutputTask):
@@ -43,6 +45,28 @@ class Scores(OneOutputTask):
         if self.stated_threshold is not None and self.width > 1:
             summary += f" {np.sum((got > self.threshold) != (want > self.threshold)):,} cross the threshold."
         return Effect(self.outputs[0], self.name, summary, changed, len(want))
+
+    def harm_between(self, values: np.ndarray, expected: np.ndarray, is_stated: bool) -> str | None:
+        """Returns a sentence if a clear top class changes, or a score clearly crosses the threshold."""
+        got = self._rows(values)
+        want = self._rows(expected)
+        probabilities = are_probabilities(expected)
+        is_softmax = probabilities and self.width > 1 and np.allclose(want.sum(1), 1, atol=0.01)
+        margin = tie_margin(expected, probabilities)
+        with np.errstate(invalid="ignore"):
+            leads = want.max(1) - want[np.arange(len(want)), got.argmax(1)]
+        if clear := np.count_nonzero(leads > margin):
+            return (
+                f"The top class changes in {clear:,} of {len(want):,} rows, where it led by up to "
+                f"{np.nanmax(leads):.2g}; only a lead of {margin:.2g} or less is a near-tie."
+            )
+        if self.stated_threshold is not None:
+            crossed = (got > self.threshold) != (want > self.threshold)
+            if clear := np.count_nonzero(crossed & (np.abs(want - self.threshold) > margin)):
+                return f"{clear:,} of the scores cross the threshold from further than the limit of {margin:.2g}."
+        if is_softmax or (is_stated and not np.any(leads > 0)):
+            return None
+        return tensor_harm(values, expected, thresholds.LEAST_PROBABILITY_VARIATION * probabilities)
 
     def top1_agreement(self, values: np.ndarray, expected: np.ndarray) -> float:
         """The share of rows whose top class is the reference's."""

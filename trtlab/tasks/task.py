@@ -46,6 +46,13 @@ class Task(Protocol):
     def effect(self, output: str, values: Tensors, expected: Tensors, allowed: Tensors) -> Effect:
         """What it does to the task that `values` came in place of `expected`. `allowed` is the band."""
 
+    def harm(self, values: Tensors, expected: Tensors, is_stated: bool) -> str | None:
+        """Returns a sentence with the limit if the user's answer changes, or None.
+
+        A task that was only guessed from a shape (`is_stated` is False) also holds the values to a plain
+        tensor's limit, since they may be something else.
+        """
+
     def changes(self, values: Tensors, expected: Tensors) -> Counter[str]:
         """Counts that add up over samples. Among them are `changed` and `total`."""
 
@@ -91,6 +98,14 @@ class OneOutputTask(ABC):
             return Effect(output, self.name, summary, want.size, want.size)
         return self.compare(got, want, allowed.get(output))
 
+    def harm(self, values: Tensors, expected: Tensors, is_stated: bool) -> str | None:
+        """Returns what `harm_between` finds. Another shape is always harm."""
+        got = values[self.outputs[0]]
+        want = expected[self.outputs[0]]
+        if got.shape != want.shape:
+            return f"The output's shape is {shape_text(got.shape)}, and has to be {shape_text(want.shape)}."
+        return self.harm_between(got, want, is_stated)
+
     def changes(self, values: Tensors, expected: Tensors) -> Counter[str]:
         """How many elements change, and of how many."""
         effect = self.effect(self.outputs[0], values, expected, {})
@@ -114,6 +129,10 @@ class OneOutputTask(ABC):
     @abstractmethod
     def compare(self, values: np.ndarray, expected: np.ndarray, allowed: np.ndarray | None) -> Effect:
         """The effect, for arrays of one shape."""
+
+    @abstractmethod
+    def harm_between(self, values: np.ndarray, expected: np.ndarray, is_stated: bool) -> str | None:
+        """Returns what `Task.harm` does, for arrays of one shape."""
 
 
 def are_probabilities(array: np.ndarray) -> bool:
