@@ -53,8 +53,12 @@ class Scores(OneOutputTask):
         probabilities = are_probabilities(expected)
         is_softmax = probabilities and self.width > 1 and np.allclose(want.sum(1), 1, atol=0.01)
         margin = tie_margin(expected, probabilities)
+        taken = want[np.arange(len(want)), got.argmax(1)]
+        if probabilities and not is_softmax and want.any():
+            # A score that the model has cut to zero may have been just below the lowest that it kept.
+            taken = np.maximum(taken, want.min(where=want > 0, initial=1))
         with np.errstate(invalid="ignore"):
-            leads = want.max(1) - want[np.arange(len(want)), got.argmax(1)]
+            leads = want.max(1) - taken
         if clear := np.count_nonzero(leads > margin):
             return (
                 f"The top class changes in {clear:,} of {len(want):,} rows, where it led by up to "
@@ -64,7 +68,7 @@ class Scores(OneOutputTask):
             crossed = (got > self.threshold) != (want > self.threshold)
             if clear := np.count_nonzero(crossed & (np.abs(want - self.threshold) > margin)):
                 return f"{clear:,} of the scores cross the threshold from further than the limit of {margin:.2g}."
-        if is_softmax or (is_stated and not np.any(leads > 0)):
+        if is_softmax or (is_stated and np.array_equal(got.argmax(1), want.argmax(1))):
             return None
         return tensor_harm(values, expected, thresholds.LEAST_PROBABILITY_VARIATION * probabilities)
 
