@@ -77,7 +77,7 @@ def test_text_as_people_save_it(tmp_path, name, newline, encoding):
         ("1,2,,4,5,6,7", "empty cell"),
         ("1 2 3\n4 five 6", "line 2"),
         ("1 2 3 4 5", "5 values"),
-        ("none", "no numbers"),
+        ("none", "line 1 is 'none'"),
         ("a,b,c\nN/A,2.5,3\n4,5,6", "line 2: 'N/A' is not a number"),
         ("y: 1.5 2 3\n4 5 6", "line 1: 'y:' is not a number"),
         ("1,234.5,2,3\n4,5,6", "commas inside numbers"),

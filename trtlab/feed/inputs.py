@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -166,7 +167,9 @@ class Samples:
 
     def _fit(self, entry: Entry, name: str) -> np.ndarray:
         """The entry in the input's type and shape. Raises InputError where that would change its values."""
-        spec, array, form = self._spec(name, self._case.shapes), entry.loaded.array, entry.loaded.form
+        spec = self._spec(name, self._case.shapes)
+        entry = _reading_for(entry, spec)
+        array, form = entry.loaded.array, entry.loaded.form
         dtype = np.dtype(spec.dtype)
         if form == "image":
             made = picture.preprocess(array, spec, self._case, entry.origin)
@@ -197,6 +200,22 @@ class Samples:
 
     def _takes(self) -> str:
         return ", ".join(f"{name} ({shape_text(spec.shape)})" for name, spec in self._specs.items()) or "no input"
+
+
+def _reading_for(entry: Entry, spec: Spec) -> Entry:
+    """Returns a table with or without a first row or column that counts 0, 1, 2, whichever fits the input."""
+    bare = entry.loaded.without_headings
+    if bare is None or spec.shape is None:
+        return entry
+    fixed = max(1, math.prod(size for size in spec.shape if isinstance(size, int)))
+    sizes = (entry.loaded.array.size, bare.array.size)
+    fitting = [size for size in sizes if size == fixed or (spec.is_dynamic and size % fixed == 0)]
+    if len(fitting) > 1:
+        raise InputError(
+            f"{entry.origin} has a first row or column that counts from 0, which may be headings or values. "
+            f"Add --shapes with the shape of {spec.name}."
+        )
+    return replace(entry, loaded=entry.loaded.sized(fitting))
 
 
 def _shape_for(entry: Entry, spec: Spec) -> list[int]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -77,6 +77,8 @@ def fit_outputs(
             "Every output of the model depends on random numbers, so yours cannot be judged. "
             "If that is dropout, export in eval mode."
         )
+    sizes = {array.size for array in expected.values()}
+    entries = [replace(entry, loaded=entry.loaded.sized(sizes)) for entry in entries]
     recorded, specs = Recorded(), {spec.name: spec for spec in lists}
     for name, entry in _pair(entries, expected, dtypes, recorded.notes).items():
         if entry.loaded.form == "bytes" and expected[name].size and not entry.loaded.array.size:

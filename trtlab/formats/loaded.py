@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -27,6 +28,15 @@ class Loaded:
     role: Literal["input", "output"] | None = None
     # It is one of trtexec's raw dumps, whose name gives a shape whatever the order in memory.
     is_dump: bool = False
+    # A second reading of a table whose first row or column counts 0, 1, 2. Only the tensor's size tells which is meant.
+    without_headings: Loaded | None = None
+
+    def sized(self, sizes: Collection[int]) -> Loaded:
+        """Returns the reading that has one of these numbers of values, or else the first."""
+        other = self.without_headings
+        if other and self.array.size not in sizes and other.array.size in sizes:
+            return other
+        return self
 
 
 # One set of tensors that belong together. A file holds one or, like Polygraphy's, several.
