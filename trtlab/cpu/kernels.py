@@ -1,10 +1,11 @@
-"""Runs one ONNX node on the CPU: with ONNX Runtime's kernel, or ONNX's reference where it has none."""
+"""Runs one node on the CPU: with ONNX Runtime's kernel or, where it has none, by the operator's specification."""
 
 from __future__ import annotations
 
 import functools
 import re
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,11 @@ from onnx import helper
 from trtlab.base.background import CORES
 from trtlab.base.number_formats import HALVES
 from trtlab.base.tensors import widen
+from trtlab.cpu import nms_plugins, quantizers
 from trtlab.errors import InputError, NoReference, first_line
 from trtlab.graph import walk
+from trtlab.graph.nms_plugins import is_nms_plugin
+from trtlab.graph.quantizers import is_qdq
 
 _HALF_TYPES = [ir.DataType[row.onnx] for row in HALVES]
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
@@ -67,15 +71,23 @@ class Kernel:
         except NoReference:
             if refusal is None or _LACKS_KERNEL.search(refusal):
                 raise
-            raise InputError(
-                f"The model cannot run on this input: {self.node.op_type} node {self.node.name} fails with "
-                f"'{refusal}'. Check the inputs' shapes and values."
-            ) from None
-        self.fell_back = True
+            raise _cannot_run(self.node, refusal) from None
+        self.fell_back = _own_kernel(self.node) is None
         return results
 
     def by_specification(self, arguments: list[Any]) -> list[Any]:
-        """With the onnx package's own implementation, which is slow and independent of ONNX Runtime."""
+        """Returns the node's results without ONNX Runtime: from a NumPy kernel here, or from the onnx package.
+
+        Raises:
+            NoReference: If neither can compute it.
+            InputError: If the operands do not fit one of NVIDIA's operators.
+        """
+        if own := _own_kernel(self.node):
+            try:
+                with np.errstate(all="ignore"):
+                    return own(self.node, arguments[: len(self.node.inputs)])
+            except (ValueError, IndexError) as error:
+                raise _cannot_run(self.node, first_line(error)) from None
         from onnx.reference import ReferenceEvaluator
 
         feeds = {name: value for name, value in zip(self.names, arguments, strict=True) if name}
@@ -91,6 +103,19 @@ class Kernel:
     def _aligned(self, results: Any) -> list[Any]:
         remaining = iter(results)
         return [widen(next(remaining)) if value.name else None for value in self.node.outputs]
+
+
+def _own_kernel(node: ir.Node) -> Callable[[ir.Node, list[Any]], list[Any]] | None:
+    if is_qdq(node):
+        return quantizers.compute
+    return nms_plugins.compute if is_nms_plugin(node) else None
+
+
+def _cannot_run(node: ir.Node, reason: str) -> InputError:
+    return InputError(
+        f"The model cannot run on this input: {node.op_type} node {node.name} fails with '{reason}'. "
+        "Check the inputs' shapes and values."
+    )
 
 
 def _anonymous(node: ir.Node) -> onnx.NodeProto:

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from trtlab.errors import InputError, first_line
-from trtlab.graph import walk
+from trtlab.graph import nms_plugins, quantizers, walk
 
 # Its warnings are about inference that failed, which `infer_types` allows for.
 logging.getLogger("onnx_ir").setLevel(logging.ERROR)
@@ -47,13 +47,29 @@ def infer_types(model: ir.Model) -> ir.Model:
     passes.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(model)
     # Inference stops at an operator that has no rule for it, such as GroupNormalization.
     for node in model.graph.all_nodes():
+        _type_nvidias_results(node)
         for position, value in enumerate(node.outputs):
             if value.name and value.dtype is None and (dtype := _result_type(node, position, walk.opset(model))):
                 value.type = ir.TensorType(dtype)
     return model
 
 
+def _type_nvidias_results(node: ir.Node) -> None:
+    """In place. What exporters declare inside the graph is ignored, as TensorRT does: ModelOpt calls FP8 UINT8."""
+    if nms_plugins.is_nms_plugin(node):
+        types = nms_plugins.result_types(node)
+    elif quantizers.is_qdq(node) and quantizers.is_nvidias(node):
+        types = quantizers.result_types(node)
+    else:
+        return
+    for value, dtype in zip(node.outputs, types, strict=False):
+        if dtype is not None and (value.dtype is None or not value.is_graph_output()):
+            value.type = ir.TensorType(dtype)
+
+
 def _result_type(node: ir.Node, position: int, opset: int) -> ir.DataType | None:
+    if quantizers.is_qdq(node):
+        return quantizers.result_types(node)[position]
     if node.op_type == "Cast":
         return ir.DataType(walk.attribute(node, "to"))
     if (schema := walk.schema(node, opset)) is None:

@@ -8,9 +8,9 @@ import numpy as np
 import onnx_ir as ir
 
 from trtlab import thresholds
-from trtlab.base.number_formats import FLOATS, FP32, HALVES
+from trtlab.base.number_formats import FLOATS, FP16, FP32, HALVES
 from trtlab.base.tensors import cast
-from trtlab.graph import walk
+from trtlab.graph import nms_plugins, walk
 from trtlab.graph.edit import drop_unused_weights
 
 PRECISIONS = {row.name: ir.DataType[row.onnx] for row in FLOATS}
@@ -77,6 +77,9 @@ class _Retyper:
 
     def _flexible(self, node: ir.Node) -> tuple[Collection[int], Collection[int]]:
         """The float operands and results whose type the operator lets us choose."""
+        if nms_plugins.is_nms_plugin(node) and self.target.name in (FP32.onnx, FP16.onnx):
+            results = [p for p, value in enumerate(node.outputs) if self.declared.get(value) in _FLOATS]
+            return range(len(node.inputs)), results
         if node.op_type in _KEPT or node.domain or "Sequence" in node.op_type or "Optional" in node.op_type:
             return (), ()
         if (schema := walk.schema(node, self.opset)) is None:

@@ -8,14 +8,16 @@ import numpy as np
 import onnx_ir as ir
 
 from trtlab import thresholds
+from trtlab.cpu import nms_plugins
 from trtlab.cpu.interpreter import Compute
 from trtlab.graph import walk
+from trtlab.graph.nms_plugins import OPERATORS as NMS_PLUGINS
 
 RANKINGS = {"TopK", "ArgMax", "ArgMin"}
 THRESHOLDS = {"Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal", "Floor", "Ceil", "Round", "Sign"}
-THRESHOLDS |= {"NonZero", "NonMaxSuppression", "Hardmax"}
+THRESHOLDS |= {"NonZero", "NonMaxSuppression", "Hardmax", *NMS_PLUGINS}
 # Their outputs are lists of rows, whose number and order can change.
-SELECTIONS = {"NonZero", "NonMaxSuppression", "Compress", "Unique", "TopK"}
+SELECTIONS = {"NonZero", "NonMaxSuppression", "Compress", "Unique", "TopK", *NMS_PLUGINS}
 _RESHAPES = {"Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice"}
 MOST_RIVALS = 48
 
@@ -36,8 +38,15 @@ def score_names(node: ir.Node) -> list[str]:
     return [walk.name_of(value) for value in node.inputs[:count] if value is not None]
 
 
+def choice_of(node: ir.Node, arguments: list[Any], results: list[Any]) -> list[Any]:
+    """Returns what the node chose. That is its results, but for an NMS plugin, whose results show no indices."""
+    return nms_plugins.select(node, arguments) if node.op_type in NMS_PLUGINS else results
+
+
 def pinned(node: ir.Node, arguments: list[Any], compute: Compute, choice: list[Any]) -> list[Any]:
     """The reference's choice, applied to these scores."""
+    if node.op_type in NMS_PLUGINS:
+        return nms_plugins.results_for(node, arguments, choice)
     if node.op_type == "TopK" and len(choice) > 1 and choice[1] is not None:
         return [np.take_along_axis(arguments[0], choice[1], walk.attribute(node, "axis", -1)), choice[1]]
     if node.op_type == "MaxPool":
@@ -48,7 +57,7 @@ def pinned(node: ir.Node, arguments: list[Any], compute: Compute, choice: list[A
 def rival_count(node: ir.Node, scores: np.ndarray, play: list[Any], choice: list[Any]) -> int:
     """How many nudged runs it takes to show every choice that the scores' play admits."""
     if node.op_type not in RANKINGS:
-        return 4 if node.op_type == "NonMaxSuppression" else 2
+        return 4 if node.op_type in ("NonMaxSuppression", *NMS_PLUGINS) else 2
     _, low, high = _rival_ranks(node, scores, play[0], choice)
     return int(min((high - low).max(initial=0) + 1, MOST_RIVALS))
 
@@ -61,6 +70,12 @@ def nudged(node: ir.Node, arguments: list[Any], compute: Compute, play: list[Any
     moved = list(arguments)
     if node.op_type == "Equal":
         return [np.asarray(np.abs(arguments[0] - arguments[1]) <= sum(play))] if sign > 0 else compute(arguments)
+    if node.op_type in NMS_PLUGINS:
+        moved[1] = arguments[1] + sign * play[1]
+        if turn > 1:
+            moved[1] = _later_first(moved[1].reshape(len(moved[1]), -1)).reshape(moved[1].shape)
+        picks = nms_plugins.select(node, moved, 1 + sign * thresholds.IOU_NUDGE)
+        return nms_plugins.results_for(node, arguments, picks)
     if node.op_type == "NonMaxSuppression":
         moved[1] = arguments[1] + sign * play[1]
         if turn > 1:  # the later of equal scores goes first

@@ -20,7 +20,7 @@ from trtlab.cpu.interpreter import Compute, Hook, Interpreter
 from trtlab.cpu.kernels import import_onnxruntime
 from trtlab.errors import InputError
 from trtlab.formats.onnx_digest import content_digest
-from trtlab.graph import walk
+from trtlab.graph import nms_plugins, quantizers, walk
 from trtlab.graph.retype import precision_of, retype
 from trtlab.numerics import decisions
 from trtlab.numerics.noise import COMPOUND, PRODUCTS, Arithmetic, Noise
@@ -32,7 +32,7 @@ _HEAVY_BYTES = 2**28
 # The draws of a slower run are kept on disk.
 _SLOW_SECONDS = 0.5
 # These may take exactly equal scores in any order.
-_ANY_ORDER = ("TopK", "NonMaxSuppression")
+_ANY_ORDER = ("TopK", "NonMaxSuppression", *nms_plugins.OPERATORS)
 
 
 class Facts:
@@ -43,7 +43,7 @@ class Facts:
     has_products = True
     # The engine's weights are rounded copies of the reference's.
     converted = False
-    # It has QuantizeLinear nodes, which make a whole step of the least rounding.
+    # It has Q/DQ nodes, which make a whole step of the least rounding.
     quantizes = False
     # Outputs that depend on a choice; of those, the ones that list chosen rows, and that sum over choices.
     decided: Set[str] = frozenset()
@@ -106,7 +106,7 @@ class GraphFacts(Facts):
         live = walk.ancestors(graph, self.dtypes)
         self.decisions = [n for n in live if decisions.is_decision(n) and varying & set(decisions.score_names(n))]
         self.choices = set(self.decisions)
-        self.quantizes = any(node.op_type == "QuantizeLinear" and node.outputs[0].name in varying for node in live)
+        self.quantizes = any(quantizers.is_quantize(node) and node.outputs[0].name in varying for node in live)
         self.decided = decided = walk.downstream(graph, self.choices.__contains__)
         self.listed = walk.downstream(graph, lambda node: node.op_type in decisions.SELECTIONS) & self.decided
         summing = {node for node in graph if node.op_type in COMPOUND or node.op_type in PRODUCTS}
@@ -145,7 +145,7 @@ class GraphEmulation:
             results = compute(arguments)
             self._node_bytes.append(sum(getattr(array, "nbytes", 0) for array in [*arguments, *results]))
             if twin := deciding.get(node.name):
-                self._choices[twin] = results
+                self._choices[twin] = decisions.choice_of(node, arguments, results)
                 scores.update(zip(decisions.score_names(twin), arguments, strict=False))
             return results
 
@@ -183,9 +183,11 @@ class GraphEmulation:
         noise = self._noise(arithmetic, index)
 
         def hook(node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
-            if node in self._choices:
-                return decisions.pinned(node, arguments, compute, self._choices[node])
-            return noise(node, arguments, compute)
+            if node not in self._choices:
+                return noise(node, arguments, compute)
+            pinned = functools.partial(decisions.pinned, node, compute=compute, choice=self._choices[node])
+            # A plugin decodes its boxes too, and so rounds them.
+            return noise(node, arguments, pinned) if nms_plugins.is_nms_plugin(node) else pinned(arguments)
 
         return self._attempt(self.feeds, list(self.expected), hook)
 

@@ -15,7 +15,9 @@ from trtlab import thresholds
 from trtlab.base.number_formats import FLOATS, FP16, HALVES, TF32, NumberFormat
 from trtlab.base.tensors import finite, is_float
 from trtlab.cpu.interpreter import Compute
-from trtlab.graph import walk
+from trtlab.cpu.quantizers import step_sizes
+from trtlab.graph import quantizers, walk
+from trtlab.graph.nms_plugins import is_nms_plugin
 from trtlab.numerics.rounding import round_mantissa
 
 # Operators that run on tensor cores, and how many of their operands do.
@@ -67,8 +69,10 @@ class Noise:
 
     def __call__(self, node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
         """Computes the node, rounding on the way."""
-        if node.op_type == "QuantizeLinear" and self.arithmetic.steps and self._varies(node):
+        if quantizers.is_quantize(node) and self.arithmetic.steps and self._varies(node):
             return compute(self._off_the_grid(node, arguments))
+        if quantizers.is_quantize(node):
+            return compute(arguments)
         half = self._half_format(node)
         if _is_exact(node, half) or not (half or self._varies(node)):
             return compute(arguments)
@@ -107,10 +111,10 @@ class Noise:
 
     def _off_the_grid(self, node: ir.Node, arguments: list[Any]) -> list[Any]:
         """Two draws in a row move a tensor up and down, so that between them they flip every value near a step."""
-        values, scale = arguments[:2]
+        values = arguments[0]
         sign = (-1) ** (self.draw + zlib.crc32(walk.name_of(node).encode()))
-        shift = sign * self._random.uniform(*thresholds.QUANTIZER_SHIFT_STEPS) * float(scale.min())
-        return [np.asarray(values + values.dtype.type(shift)), *arguments[1:]]
+        shift = sign * self._random.uniform(*thresholds.QUANTIZER_SHIFT_STEPS) * step_sizes(node, arguments)
+        return [np.asarray(values + shift, values.dtype), *arguments[1:]]
 
     def _product_operands(self, node: ir.Node, arguments: list[Any], half: NumberFormat | None) -> list[Any]:
         terms = _terms(node, arguments)
@@ -135,7 +139,8 @@ class Noise:
     def _half_format(self, node: ir.Node) -> NumberFormat | None:
         if not self.arithmetic.halves:
             return None
-        typed = [value.dtype for value in [*node.outputs[:1], *node.inputs] if value is not None and value.dtype]
+        first = [] if is_nms_plugin(node) else node.outputs[:1]  # a plugin's first result is a count
+        typed = [value.dtype for value in [*first, *node.inputs] if value is not None and value.dtype]
         return _HALF_FORMATS.get(typed[0]) if typed else None
 
     def _varies(self, node: ir.Node) -> bool:
@@ -168,7 +173,7 @@ def _is_exact(node: ir.Node, half: NumberFormat | None) -> bool:
         return half is None and not any(
             value is not None and value.dtype == ir.DataType.DOUBLE for value in node.inputs
         )
-    if node.op_type == "DequantizeLinear":
+    if quantizers.is_dequantize(node):
         return half is None
     if node.op_type in ("Resize", "Upsample"):
         return walk.attribute(node, "mode", "nearest") == "nearest"

@@ -12,7 +12,7 @@ import onnx
 import onnx_ir as ir
 
 from trtlab.base.number_formats import FP16
-from trtlab.graph import walk
+from trtlab.graph import nms_plugins, quantizers, walk
 from trtlab.graph.edit import NodeEdit, Rule
 
 _COORDINATES = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric", "half_pixel_symmetric")
@@ -40,6 +40,7 @@ _NUMBERS: dict[str, Sequence[float]] = {
     "p": (1, 2),
     "alpha": (0.0,),
 }
+_BOX_CODINGS = ("corners", "centre and size")
 _FP16_ROOT = FP16.largest**0.5
 _LAST_OPERANDS = dict.fromkeys(("Conv", "ConvTranspose", "Gemm", "LayerNormalization"), "bias")
 _LAST_OPERANDS |= {"Clip": "upper bound", "Pad": "fill value"}
@@ -56,6 +57,8 @@ class Variant:
 
 def variants_of(node: ir.Node, opset: int, shape: Sequence[int] | None) -> Iterator[Variant]:
     """`shape` is that of the node's first operand."""
+    if nms_plugins.is_nms_plugin(node):
+        yield from _plugin_switches(node)
     if node.op_type == "Constant" or (schema := walk.schema(node, opset)) is None:
         return
     yield from _structural(node, shape)
@@ -78,6 +81,14 @@ def variants_of(node: ir.Node, opset: int, shape: Sequence[int] | None) -> Itera
     if node.op_type == "Resize":
         yield from _resizings(node)
     yield from _overflows(node, shape)
+
+
+def _plugin_switches(node: ir.Node) -> Iterator[Variant]:
+    """Yields the NMS plugin with each of its switches the other way."""
+    for name in nms_plugins.SWITCHES[node.op_type]:
+        own = int(nms_plugins.is_on(node, name))
+        meaning = f" ({_BOX_CODINGS[1 - own]}, not {_BOX_CODINGS[own]})" if name == "box_coding" else ""
+        yield _changed(f"{name}={1 - own} in place of {own}{meaning}", name, 1 - own)
 
 
 def _others(node: ir.Node, name: str, own: Any, rank: int) -> Sequence[Any]:
@@ -118,11 +129,26 @@ def _structural(node: ir.Node, shape: Sequence[int] | None) -> Iterator[Variant]
     if node.op_type in _LAST_OPERANDS and walk.operand(node, 2) is not None:
         words = f"its {_LAST_OPERANDS[node.op_type]} left out"
         yield Variant(words, lambda edit: edit.again(edit.node.inputs[:2]))
+    if node.op_type == "QuantizeLinear" and _is_unsigned_by_default(node):
+        yield Variant("INT8 in place of ONNX's default of UINT8", _signed)
     if node.op_type == "LogSoftmax":
         yield Variant(
             "Log of Softmax, which underflows",
             lambda edit: [edit.op("Log", edit.op("Softmax", edit.input(0), axis=walk.attribute(edit.node, "axis")))],
         )
+
+
+def _is_unsigned_by_default(quantizer: ir.Node) -> bool:
+    """Returns whether ONNX makes it UINT8 for want of a zero point. TensorRT's parser makes it INT8 then."""
+    is_unstated = walk.operand(quantizer, 2) is None and not walk.attribute(quantizer, "output_dtype")
+    return is_unstated and not quantizers.is_nvidias(quantizer)
+
+
+def _signed(edit: NodeEdit) -> list[ir.Value] | None:
+    scale = walk.constant(edit.input(1))
+    if scale is None:
+        return None
+    return edit.again([edit.input(0), edit.input(1), edit.weight(np.zeros(scale.shape, np.int8))])
 
 
 def _resizings(node: ir.Node) -> Iterator[Variant]:

@@ -14,6 +14,7 @@ from trtlab.base.number_formats import FORMATS
 from trtlab.base.tensors import Tensors, cast, is_float
 from trtlab.cpu.kernels import Kernel
 from trtlab.graph import walk
+from trtlab.graph.nms_plugins import is_nms_plugin
 from trtlab.numerics import decisions, measure
 from trtlab.numerics.choices import peaks, rivals
 from trtlab.numerics.choices.dependence import LISTS, Dependence
@@ -54,7 +55,7 @@ class Branches:
         self.lister, self._reverse = dependence.lister, reverse
         choices = {self.lister, *dependence.earlier, *dependence.beside}
         self._choices = [node for node in dependence.nodes if node in choices]
-        if len(self._choices) > _MOST_CHOICES:
+        if len(self._choices) > _MOST_CHOICES or any(map(is_nms_plugin, self._choices)):
             raise Unclear
         # Whether the tables hold every outcome, apart from the order of earlier lists.
         self.complete = True

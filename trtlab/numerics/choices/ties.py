@@ -6,15 +6,17 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import onnx_ir as ir
 
 from trtlab import thresholds
 from trtlab.base.tensors import Tensors, cast, is_float
 from trtlab.errors import InputError, NoReference
-from trtlab.graph import walk
+from trtlab.graph import nms_plugins, quantizers, walk
 from trtlab.numerics import decisions, measure
 from trtlab.numerics.choices.branches import Branches, Table
 from trtlab.numerics.choices.dependence import Dependence, lister_of
 from trtlab.numerics.choices.lists import match_list, scaled_error
+from trtlab.numerics.choices.plugin_lists import PluginLists, plugin_result
 from trtlab.numerics.choices.rivals import Unclear
 from trtlab.numerics.emulation import GraphEmulation
 from trtlab.numerics.noise import Arithmetic
@@ -42,24 +44,57 @@ class Ties:
         separable = [name for name in facts.dtypes if name in facts.decided and name not in facts.blended]
         self._listers = {name: lister_of(self._graph, facts.choices, name) for name in separable}
         self._branches: dict[tuple[str, ...], Branches | None] = {}
+        results = {walk.name_of(value): plugin_result(value) for value in self._graph.outputs}
+        self._plugin_results = {name: result for name, result in results.items() if result and name in separable}
+        self._plugin_lists: dict[ir.Node, PluginLists] = {}
 
     def judge(self, name: str, observed: Tensors, slack: Tensors) -> dict[str, Tie]:
         """For that output and those that go with it. Any that cannot be settled choice by choice are left out."""
-        if name not in self._listers:
-            return {}
-        lister = self._listers[name]
-        names = [n for n, node in self._listers.items() if n == name or (lister and node is lister and n in observed)]
-        if (branches := self._branches_of(names)) is None:
-            return {}
         try:
-            ratios = self._ratios(branches, observed, slack)
+            if name in self._plugin_results:
+                ties, is_complete = self._judge_plugin(name, observed, slack), True
+            else:
+                ties, is_complete = self._judge_branches(name, observed, slack)
         except Unclear:
             return {}
         # Quantising steps too seldom for a few draws to show how far each score can move.
-        stepped = any(node.op_type == "QuantizeLinear" for node in walk.ancestors(self._graph, names))
-        if max(ratios.values(), default=0) > 1 and (stepped or not branches.complete):
-            return {}
-        return {output: Tie(ratio, branches.relative_band) for output, ratio in ratios.items()}
+        is_quantized = any(map(quantizers.is_quantize, walk.ancestors(self._graph, ties)))
+        is_refused = any(tie.ratio > 1 for tie in ties.values())
+        return {} if is_refused and (is_quantized or not is_complete) else ties
+
+    def _judge_plugin(self, name: str, observed: Tensors, slack: Tensors) -> dict[str, Tie]:
+        """Returns the ties of the observed outputs of the NMS plugin that gives `name`. Raises Unclear."""
+        node = self._plugin_results[name].producer()
+        assert node is not None
+        names = {
+            node.outputs.index(result): output
+            for output, result in self._plugin_results.items()
+            if result.producer() is node and output in observed
+        }
+        follows_choice = any(value.name in self._emulation.facts.decided for value in walk.reads(node))
+        if follows_choice or names.keys().isdisjoint((nms_plugins.BOXES, nms_plugins.SCORES)):
+            raise Unclear
+        if node not in self._plugin_lists:
+            self._plugin_lists[node] = PluginLists(self._emulation, self._arithmetic, node)
+        lists = self._plugin_lists[node]
+        return {
+            output: Tie(ratio, lists.relative_band) for output, ratio in lists.ratios(names, observed, slack).items()
+        }
+
+    def _judge_branches(self, name: str, observed: Tensors, slack: Tensors) -> tuple[dict[str, Tie], bool]:
+        """Returns the ties of the outputs that list the same choice as `name`, and whether every outcome was tried.
+
+        Raises Unclear.
+        """
+        if name not in self._listers:
+            raise Unclear
+        lister = self._listers[name]
+        names = [n for n, node in self._listers.items() if n == name or (lister and node is lister and n in observed)]
+        branches = self._branches_of(names)
+        if branches is None:
+            raise Unclear
+        ratios = self._ratios(branches, observed, slack)
+        return {output: Tie(ratio, branches.relative_band) for output, ratio in ratios.items()}, branches.complete
 
     def _branches_of(self, names: list[str]) -> Branches | None:
         if (key := tuple(names)) not in self._branches:

@@ -1,4 +1,4 @@
-"""Graphs that say with QuantizeLinear and DequantizeLinear nodes how they are quantised."""
+"""Graphs that say with Q/DQ nodes how they are quantised."""
 
 from __future__ import annotations
 
@@ -11,10 +11,12 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from trtlab import thresholds
+from trtlab.base.tensors import is_float
 from trtlab.cpu.interpreter import Compute, Hook
-from trtlab.cpu.kernels import Kernel
+from trtlab.cpu.quantizers import compute as compute_qdq
+from trtlab.cpu.quantizers import limits_of, step_sizes
 from trtlab.errors import InputError, first_line
-from trtlab.graph import walk
+from trtlab.graph import quantizers, walk
 from trtlab.graph.edit import NodeEdit, drop_unused_weights
 from trtlab.graph.prepare import infer_types, prepare
 from trtlab.numerics.quantize.layers import PRODUCTS, Layer, Scales, weight_scales
@@ -24,87 +26,100 @@ _OPSET = 13
 
 
 def has_qdq(model: ir.Model) -> bool:
-    """Whether the model has Q/DQ nodes, in which case TensorRT uses no calibration."""
-    return any(node.op_type == "DequantizeLinear" for node in model.graph.all_nodes())
+    """Returns whether the model has Q/DQ nodes, in which case TensorRT uses no calibration."""
+    return any(map(quantizers.is_dequantize, model.graph.all_nodes()))
 
 
 def stores_integers(model: ir.Model) -> bool:
-    """Whether it holds weights that are quantised already."""
-    readers = [node for node in model.graph if node.op_type == "DequantizeLinear"]
-    return any(np.ndim(walk.constant(node.inputs[0])) > 1 for node in readers)
+    """Returns whether the model holds weights that are quantised already."""
+    return any(map(_reads_stored_weights, model.graph))
 
 
 def with_float_weights(model: ir.Model, source: ir.Model) -> ir.Model:
-    """A copy that makes each stored integer weight from the float one in `source`, where that can be found."""
-    copy, floats = model.clone(), [walk.constant(value) for node in source.graph for value in walk.reads(node)]
-    for node in [node for node in copy.graph if node.op_type == "DequantizeLinear"]:
-        operands = [walk.constant(value) for value in node.inputs]
-        if len(operands) < 3 or any(array is None for array in operands) or operands[0].ndim < 2:
+    """Returns a copy that quantises the float weights of `source` in place of its stored ones, where they are found."""
+    copy = model.clone()
+    floats = [walk.constant(value) for node in source.graph for value in walk.reads(node)]
+    for node in list(filter(_reads_stored_weights, copy.graph)):
+        operands = [walk.constant(value) for value in node.inputs if value is not None]
+        if any(array is None for array in operands) or node.op_type == "TRT_BlockDequantize":
             continue
-        (rounded,) = Kernel(node, copy.opset_imports)(operands)
-        if (found := _before_rounding(rounded, operands[1], floats)) is not None:
-            edit = NodeEdit(copy, node)
-            stored = edit.op("QuantizeLinear", edit.weight(found), *node.inputs[1:], **node.attributes)
-            stored.type = edit.input(0).type
-            node.replace_input_with(0, stored)
-            copy.graph.insert_before(node, edit.nodes)
+        edit = NodeEdit(copy, node)
+        attributes = {name: item for name, item in node.attributes.items() if name != "output_dtype"}
+        if len(operands) == 2 and node.op_type == "DequantizeLinear" and operands[0].dtype != np.uint8:
+            extra = [edit.weight(np.zeros(operands[1].shape, operands[0].dtype))]
+        else:
+            extra = []
+        op_type = node.op_type.replace("Dequantize", "Quantize")
+        (stored,) = edit.multi(op_type, [*filter(None, node.inputs), *extra], attributes, 1, node.domain)
+        stored.type = edit.input(0).type
+        (quantizer,) = edit.nodes
+        found = _before_rounding(node, quantizer, operands, floats)
+        if found is None:
+            quantizer.resize_inputs(0)
+            continue
+        quantizer.replace_input_with(0, edit.weight(found))
+        node.replace_input_with(0, stored)
+        copy.graph.insert_before(node, quantizer)
     drop_unused_weights(copy)
     return copy
 
 
 def pairs_in(model: ir.Model) -> dict[str, ir.Node]:
-    """Each QuantizeLinear, by its first DequantizeLinear. Weights that are stored as integers have no pair."""
-    return {
-        walk.name_of(readers[0]): node
-        for node in model.graph
-        if node.op_type == "QuantizeLinear"
-        and (readers := node.outputs[0].consumers())
-        and all(reader.op_type == "DequantizeLinear" and reader.graph is model.graph for reader in readers)
-        and not node.outputs[0].is_graph_output()
-    }
+    """Returns each quantiser by the name of its first dequantiser. Weights that are stored quantised have no pair."""
+    pairs = {}
+    for node in filter(quantizers.is_quantize, model.graph):
+        readers = quantizers.dequantizers_of(node)
+        result = node.outputs[0]
+        is_read_otherwise = result.is_graph_output() or any(
+            reader not in readers or reader.graph is not model.graph for reader in result.consumers()
+        )
+        if readers == [node] or (readers and not is_read_otherwise):
+            pairs[walk.name_of(readers[0])] = node
+    return pairs
 
 
 def source_of(quantizer: ir.Node) -> ir.Node:
-    """The node whose result is quantised or, for an input or a weight, the node that reads it."""
+    """Returns the node whose result is quantised or, for an input or a weight, the node that reads it."""
     value = quantizer.inputs[0]
     producer = value.producer() if value is not None else None
-    readers = [reader for node in quantizer.successors() for reader in node.successors()]
-    return producer if producer and producer.op_type != "Constant" else next(iter(readers), quantizer)
+    if producer and producer.op_type != "Constant":
+        return producer
+    readers = [reader for node in quantizers.dequantizers_of(quantizer) for reader in node.successors()]
+    return next(iter(readers), quantizer)
 
 
 def limit_of(quantizer: ir.Node) -> float | None:
-    """The largest magnitude that a pair with one scale of an integer type lets through."""
+    """Returns the largest magnitude that a pair lets through, or None unless it has one constant scale."""
     ends = _ends(quantizer)
     return max(map(abs, ends)) if ends else None
 
 
-def bypassing(quantizers: Collection[ir.Node]) -> Hook:
-    """A hook under which these pairs change nothing."""
-    clips = {node: _folded_activation(node) for node in quantizers}
-    readers = {reader for node in quantizers for reader in node.successors()}
+def bypassing(pairs: Collection[ir.Node]) -> Hook:
+    """Returns a hook under which the pairs of these quantisers change nothing."""
+    clips = {node: _folded_activation(node) for node in pairs}
+    readers = {reader for node in pairs for reader in quantizers.dequantizers_of(node)}
 
     def hook(node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
         if ends := clips.get(node):
             return [np.clip(arguments[0], *ends)]
-        return arguments[:1] if node in clips or node in readers else compute(arguments)
+        if node in clips and quantizers.is_dynamic(node):
+            return [arguments[0], compute(arguments)[1]]
+        if node in clips or node in readers:
+            return arguments[:1]
+        return compute(arguments)
 
     return hook
 
 
 def without_pairs(model: ir.Model, names: Collection[str]) -> ir.Model:
-    """A copy with the named pairs bypassed."""
+    """Returns a copy in which the named pairs are bypassed."""
     copy = model.clone()
     for quantizer in [node for name, node in pairs_in(copy).items() if name in names]:
-        ends = _folded_activation(quantizer)
-        for reader in quantizer.successors():
-            value, result = quantizer.inputs[0], reader.outputs[0]
-            if ends and ends[1] < np.inf:
-                edit = NodeEdit(copy, reader)
-                bounds = [edit.weight(np.array(end, (result.dtype or ir.DataType.FLOAT).numpy())) for end in ends]
-                plain = ir.node("Clip", [value, *bounds], name=reader.name)
-            else:
-                plain = ir.node("Relu" if ends else "Identity", [value], name=reader.name)
-            ir.convenience.replace_nodes_and_values(copy.graph, reader, [reader], [plain], [result], plain.outputs)
+        for reader in quantizers.dequantizers_of(quantizer):
+            edit = NodeEdit(copy, reader)
+            plain = _bypass(edit, quantizer)
+            edit.nodes[-1].name = reader.name
+            ir.convenience.replace_nodes_and_values(copy.graph, reader, [reader], edit.nodes, reader.outputs, [plain])
     return RemoveUnusedNodesPass()(copy).model
 
 
@@ -129,12 +144,40 @@ def with_pairs(model: ir.Model, layers: Mapping[str, Layer], scales: Scales) -> 
     return infer_types(copy)
 
 
-def _before_rounding(rounded: np.ndarray, scale: np.ndarray, weights: list[Any]) -> np.ndarray | None:
-    """The first of the weights that is within half a step of `rounded`."""
-    alike = (item for item in weights if item is not None and (item.shape, item.dtype) == (rounded.shape, scale.dtype))
-    return next(
-        (item for item in alike if np.abs(item - rounded).max() <= thresholds.ROUNDED_WEIGHT_STEPS * scale.max()), None
-    )
+def _reads_stored_weights(node: ir.Node) -> bool:
+    stored = walk.constant(node.inputs[0]) if quantizers.is_dequantize(node) else None
+    return stored is not None and stored.ndim > 1 and not is_float(stored)
+
+
+def _before_rounding(
+    dequantizer: ir.Node, quantizer: ir.Node, operands: list[np.ndarray], weights: list[Any]
+) -> np.ndarray | None:
+    """Returns the first of the float weights that is within half a step of what the dequantiser gives."""
+    (rounded,) = compute_qdq(dequantizer, operands)
+    dtype = (dequantizer.outputs[0].dtype or ir.DataType.FLOAT).numpy()
+    steps = step_sizes(quantizer, [rounded, *operands[1:]])
+    # The steps of FP8 and FP4 may be twice as wide as their estimate.
+    widest = steps.max() if quantizers.quantized_type(quantizer).is_integer() else 2 * steps.max()
+    for item in weights:
+        is_alike = item is not None and item.shape == rounded.shape and item.dtype == dtype
+        if is_alike and np.abs(item - rounded).max() <= thresholds.ROUNDED_WEIGHT_STEPS * widest:
+            return item
+    return None
+
+
+def _bypass(edit: NodeEdit, quantizer: ir.Node) -> ir.Value:
+    """Adds the nodes that stand in for the pair whose dequantiser is being edited, and returns their result."""
+    value = quantizer.inputs[0]
+    assert value is not None
+    dtype = edit.node.outputs[0].dtype or value.dtype or ir.DataType.FLOAT
+    if value.dtype not in (None, dtype):
+        value = edit.op("Cast", value, to=dtype)
+    ends = _folded_activation(quantizer)
+    if ends is None:
+        return edit.op("Identity", value)
+    if ends[1] == np.inf:
+        return edit.op("Relu", value)
+    return edit.op("Clip", value, *(edit.weight(np.array(end, dtype.numpy())) for end in ends))
 
 
 def _pair(edit: NodeEdit, value: ir.Value, axis: int | None, scale: Any) -> ir.Value:
@@ -159,13 +202,17 @@ def _at_opset(model: ir.Model) -> ir.Model:
 
 
 def _ends(quantizer: ir.Node) -> tuple[float, float] | None:
-    """The lowest and highest value that it lets through. None unless it has one scale and an integer type."""
-    scale, zero = (walk.constant(walk.operand(quantizer, place)) for place in (1, 2))
-    zero = np.zeros((), np.uint8) if walk.operand(quantizer, 2) is None else zero
-    if scale is None or zero is None or scale.size != 1 or zero.dtype.kind not in "iu":
+    """Returns the lowest and highest value that it lets through, or None unless it has one constant scale."""
+    scale = walk.constant(walk.operand(quantizer, 1))
+    if quantizers.is_dynamic(quantizer) or not is_float(scale) or scale.size != 1:
         return None
-    whole = np.iinfo(zero.dtype)
-    return (whole.min - zero.item()) * float(scale.item()), (whole.max - zero.item()) * float(scale.item())
+    zero_point = np.zeros(()) if walk.operand(quantizer, 2) is None else walk.constant(quantizer.inputs[2])
+    if zero_point is None:
+        return None
+    lowest, highest = limits_of(quantizers.quantized_type(quantizer))
+    step = float(scale.item())
+    shift = float(zero_point.item())
+    return (lowest - shift) * step, (highest - shift) * step
 
 
 def _folded_activation(quantizer: ir.Node) -> tuple[float, float] | None:
