@@ -102,11 +102,14 @@ def without_rare(error: np.ndarray, spread: np.ndarray, expected: np.ndarray) ->
 
 
 def relative_norm(error: np.ndarray, expected: np.ndarray) -> float:
-    """For integers, the share of values that differ."""
+    """Returns the norm of the error over that of the expected values or, for integers, the share that differ.
+
+    A tensor of zeros has no size of its own, so its error is measured against a tensor of ones.
+    """
     if not is_float(expected):
         return float(np.count_nonzero(error) / max(1, error.size))
     size = _norm(finite(cast(expected, np.float32)))
-    return _norm(error) / size if size else (math.inf if error.any() else 0.0)
+    return _norm(error) / (size or math.sqrt(max(1, error.size)))
 
 
 def relative_band(spread: np.ndarray, expected: np.ndarray) -> float:
@@ -118,9 +121,17 @@ def incomparable(values: np.ndarray, expected: np.ndarray) -> str | None:
     """Why values cannot be held against each other at all."""
     if values.shape != expected.shape:
         return f"has the shape {shape_text(values.shape)} where {shape_text(expected.shape)} is right"
-    if is_float(expected) and values.dtype.kind in "iub":
+    if has_lost_fractions(values, expected):
         return f"holds {values.dtype} where the model gives floating point"
     return None
+
+
+def has_lost_fractions(values: np.ndarray, expected: np.ndarray) -> bool:
+    """Returns whether `values` are integers where the model gives fractions. A mask of 0.0 and 1.0 has none."""
+    if values.dtype.kind not in "iub" or not is_float(expected):
+        return False
+    with np.errstate(invalid="ignore"):
+        return not np.all(np.abs(expected - np.rint(expected)) <= FP32.absolute_error)
 
 
 def describe(

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtlab import thresholds
-from trtlab.base.tensors import Tensors, cast, is_float
+from trtlab.base.tensors import Tensors, cast
 from trtlab.errors import InputError, NoReference
 from trtlab.graph import nms_plugins, quantizers, walk
 from trtlab.numerics import decisions, measure
@@ -134,7 +134,7 @@ class Ties:
     def _has_its_form(self, branches: Branches, name: str, values: np.ndarray) -> bool:
         """Only the length of a list that NMS or NonZero made may differ from the reference's."""
         expected, lister = self._emulation.expected[name], branches.lister
-        if values.ndim != expected.ndim or (is_float(expected) and values.dtype.kind in "iub"):
+        if values.ndim != expected.ndim or measure.has_lost_fractions(values, expected):
             return False
         if values.shape == expected.shape:
             return values.size % branches.layouts[name].width == 0
