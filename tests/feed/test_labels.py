@@ -168,7 +168,7 @@ def test_labels_follow_an_image_into_its_letterbox(tmp_path, monkeypatch, top, h
         ("1,0.5,0.5,0.2,0.4", 1),
         ("\ufeff\r\n", 0),
         ("1 50 50 20 40", "outside 0 to 1"),
-        ("1 0.9 0.5 0.5 0.2 0.4", "line 1, is"),
+        ("1 0.9 0.5 0.5 0.2 0.4", "line 1, has a number too many"),
         ("3 0.5 0.5 0.2 0.4", "has class 3"),
     ],
 )

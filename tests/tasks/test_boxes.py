@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from graphs import graph, saved
+from graphs import graph, normal, saved
 from judging import judged
 from PIL import Image
 from planted import Plant, PlantedRunner, investigate
@@ -10,9 +10,12 @@ from planted import Plant, PlantedRunner, investigate
 import trtlab
 from trtlab import show
 from trtlab.base.detections import Detections
+from trtlab.formats import yolo_text
 from trtlab.tasks.box_matching import changes_between
 from trtlab.tasks.choose import tasks_of
+from trtlab.tasks.choose_metric import known_metrics
 from trtlab.tasks.reading import Reading
+from trtlab.tasks.tally import Tally
 
 SIDE = 100
 CORNERS = np.array([[60, 60, 80, 90], [30, 50, 50, 70], [70, 10, 90, 30]], np.float32)
@@ -41,12 +44,22 @@ def junk(array, rows=2):
     return np.concatenate([array, np.ones((rows, *array.shape[1:]), array.dtype)])[None]
 
 
+def finished(boxes, extras):
+    """Ultralytics' rows after its own suppression, padded with zeros."""
+    return np.pad(np.column_stack([boxes, SCORES, LABELS, extras]), [(0, 297), (0, 0)]).astype(np.float32)[None]
+
+
 LAYOUTS = {
     "yolov8": {"output0": head().swapaxes(1, 2)},
     "yolov8 transposed": {"output0": head()},
     "yolov8 with masks": {"output0": head(extra=32).swapaxes(1, 2), "output1": np.ones((1, 32, 8, 8), np.float32)},
     "yolov5": {"output": head(objectness=True)},
     "yolov10": {"y": np.column_stack([CORNERS, SCORES, LABELS])[None]},
+    "rt-detr": {"output0": np.column_stack([CENTRED / SIDE, SCORES, LABELS])[None]},
+    "end-to-end masks": {"output0": finished(CORNERS, normal(3, 32)), "output1": np.ones((1, 32, 8, 8), np.float32)},
+    "end-to-end pose": {"output0": finished(CORNERS, 50 + normal(3, 51, scale=9))},
+    "end-to-end oriented": {"output0": finished(CENTRED[:, [0, 1, 3, 2]], np.full(3, np.pi / 2))},
+    "oriented head": {"output0": np.dstack([head()[..., [0, 1, 3, 2, 4, 5, 6]], np.full((1, 40), np.pi / 2)]).mT},
     "yolov7": {"y": np.column_stack([np.zeros(3), CORNERS, LABELS, SCORES])},
     "ssd": {"y": np.column_stack([np.zeros(3), LABELS, SCORES, CORNERS / SIDE])[None, None]},
     "paddle": {"y": np.column_stack([LABELS, SCORES, CORNERS])},
@@ -56,6 +69,12 @@ LAYOUTS = {
     "torchvision": {"a": CORNERS, "b": LABELS, "c": SCORES},
     "mmdeploy": {"dets": np.column_stack([CORNERS, SCORES])[None], "labels": LABELS[None]},
     "efficient nms": {"n": np.array([[3]]), "b": junk(CORNERS), "s": junk(SCORES), "c": junk(LABELS)},
+    "efficient nms in shares": {
+        "num_detections": np.int32([[3]]),
+        "detection_boxes": junk(CORNERS / SIDE),
+        "detection_scores": junk(SCORES),
+        "detection_classes": junk(LABELS.astype(np.int32)),
+    },
     "tensorflow": {
         "detection_classes": junk(LABELS.astype(np.float32)),
         "detection_boxes": junk(CORNERS[:, [1, 0, 3, 2]] / SIDE),
@@ -89,6 +108,35 @@ def test_ruined_outputs_lose_every_box(name, ruin):
 def test_other_tensors_of_such_shapes_are_no_boxes(shapes, draw):
     arrays = [getattr(np.random.default_rng(0), draw)(shape) for shape in shapes]
     assert "boxes" not in {task.name for task in tasks_of(dict(zip("yz", arrays, strict=False))).values()}
+
+
+@pytest.mark.parametrize("extras", [0, 1, 32, 51])
+def test_perfect_finished_rows_score_a_map_of_one_though_they_overlap(extras):
+    corners = np.float32([[60, 60, 80, 90], [61, 60, 81, 90], [70, 10, 90, 30]])
+    boxes = (
+        corners if extras > 1 else np.hstack([(corners[:, :2] + corners[:, 2:]) / 2, corners[:, 2:] - corners[:, :2]])
+    )
+    rows = {"y": np.column_stack([boxes, SCORES, [4, 4, 0], np.full((3, extras), 1e-6)])[None]}
+    tally = Tally(known_metrics()["map"], labelled=True)
+    assert tally.add([(tasks_of(rows)["y"].predictions(rows)[0], Detections.of(corners, [4, 4, 0]))]) == 1
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        "0.4 0.5 0.4 0.6",
+        "0.2 0.2 0.6 0.3 0.4 0.8",
+        "0.4 0.2 0.6 0.5 0.4 0.8 0.2 0.5",
+        "0.6 0.8 0.55 0.8 0.2 0.7 0.3 0.2 0.5 0.3",
+        "0.4 0.5 0.4 0.6 0.3 0.3 2 0 0 0",
+        "0.4 0.5 0.4 0.6 0.3 0.3 2 0.5 0.6 1 0.4 0.4 2",
+        "0.4 0.5 0.4 0.6 0.25 0.3 0.55 0.7 0 0",
+    ],
+)
+def test_yolos_polygons_oriented_boxes_and_poses_give_their_boxes(tmp_path, place):
+    (tmp_path / "a.txt").write_text(f"3 {place}\n")
+    found = yolo_text.read(tmp_path / "a.txt")
+    assert found.labels.tolist() == [3] and found.corners[0] == pytest.approx([0.2, 0.2, 0.6, 0.8])
 
 
 def test_each_fate_of_a_box_is_told_in_any_order():

@@ -4,6 +4,7 @@ from graphs import normal
 
 from trtlab.numerics.pattern import pattern_of
 from trtlab.tasks.choose import tasks_of
+from trtlab.tasks.metrics import count_top
 from trtlab.tasks.reading import Reading
 
 
@@ -118,3 +119,26 @@ def test_class_numbers_that_were_cast_to_float_stay_classes(shape):
 )
 def test_three_things_from_postprocess_are_boxes_only_if_they_look_it(made, names):
     assert list(Reading(postprocess=lambda outputs: made).processed({})) == [f"postprocess:{name}" for name in names]
+
+
+def test_a_depth_map_is_no_mask_unless_the_user_says_so():
+    depth = 20 + normal(1, 1, 16, 16)
+    assert tasks_of({"y": depth})["y"].name == tasks_of({"depth": depth / 40})["depth"].name == "tensor"
+    for outputs, reading in [(depth, Reading("mask")), (depth, Reading(threshold=20)), (-depth, Reading())]:
+        assert tasks_of({"y": outputs}, reading)["y"].name == "mask"
+
+
+@pytest.mark.parametrize("place", [0, 1])
+def test_a_row_with_nan_has_lost_its_top_class_in_the_summary_and_in_the_metric(place):
+    right = np.float32([[3, 1, 2]])
+    wrong = right.copy()
+    wrong[0, place] = np.nan
+    effect = effect_of(wrong, right, None)
+    assert effect.changed == 1 and "NaN" in effect.summary and count_top(1)(wrong[0], 0)[0, 1] == 0
+
+
+@pytest.mark.parametrize("scale", [1, 0.01])
+def test_noise_is_not_put_down_to_near_ties_however_wide_the_band(scale):
+    right = normal(1, 3, 16, 16, scale=scale)
+    effect = effect_of(normal(1, 3, 16, 16, seed=1, scale=scale), right, np.full_like(right, 100))
+    assert effect.changed > 100 and "near-ties" not in effect.summary

@@ -177,6 +177,14 @@ def test_a_list_of_boxes_may_have_any_order_and_padding():
     assert "change class" in harm(listed(labels=LABELS + 1), listed())
 
 
+@pytest.mark.parametrize("name", ["end-to-end pose", "end-to-end masks"])
+def test_what_comes_with_a_box_is_judged_too(name):
+    right = LAYOUTS[name]
+    wrong = right["output0"].copy()
+    wrong[0, :3, 6:] = wrong[0, [1, 2, 0], 6:]
+    assert "keypoints or masks" in harm(right | {"output0": wrong}, right)
+
+
 def test_a_goal_moves_the_limit_both_ways():
     right = SIGNALS["mask"]
     assert "iou=0.999" in harm(noisy(right, 0.02), right, goal="iou=0.999")

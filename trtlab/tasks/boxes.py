@@ -13,7 +13,7 @@ from trtlab.base.detections import Detections
 from trtlab.base.tensors import Tensors, cast
 from trtlab.result import BoxChange, Effect
 from trtlab.tasks.box_harm import Fates, box_harm, cut_of
-from trtlab.tasks.box_layouts import Layout, images_in, layout_of, lengths_of, rows_of
+from trtlab.tasks.box_layouts import LARGEST_SHARE, Candidates, Layout, images_in, layout_of, lengths_of, rows_of
 from trtlab.tasks.box_matching import changes_between, order_like
 from trtlab.tasks.reading import PROCESSED, Reading
 from trtlab.tasks.variation import tensor_harm
@@ -34,9 +34,9 @@ class Boxes:
         # The user's function has already chosen its boxes.
         usual = LOWEST_SCORE if self.outputs[0].startswith(PROCESSED) else layout.threshold
         self.threshold = usual if threshold is None else threshold
-        numbers = np.concatenate([image.numbers for image in layout.split(expected)])
+        numbers = np.concatenate([image.corners for image in self._split(expected)])
         # Whether corners are given as shares of the image's width and height, and not in pixels.
-        self.in_shares = bool(np.abs(np.nan_to_num(numbers)).max(initial=0) <= 2)
+        self.in_shares = bool(np.abs(np.nan_to_num(numbers)).max(initial=0) <= LARGEST_SHARE)
 
     @classmethod
     def find(cls, expected: Tensors, stated: bool, reading: Reading) -> list[Boxes]:
@@ -59,9 +59,9 @@ class Boxes:
     def predictions(self, values: Tensors, threshold: float = LOWEST_SCORE) -> list[Detections]:
         """Each image's boxes, the best first, after suppression where the model leaves that to its caller."""
         images = []
-        for numbers, scores, labels, _ in self._layout.split(values):
-            sound = np.isfinite(numbers).all(-1) & (labels >= 0) & (labels < 2**16)
-            found = Detections.of(self._layout.to_corners(numbers[sound]), labels[sound], scores[sound])
+        for image in self._split(values):
+            sound = np.isfinite(image.corners).all(-1) & (image.labels >= 0) & (image.labels < 2**16)
+            found = Detections.of(image.corners[sound], image.labels[sound], image.scores[sound])
             found = found.above(threshold)
             overlap = self._layout.overlap
             images.append(found if overlap is None else _suppressed(found[:_MOST_CANDIDATES], overlap))
@@ -92,7 +92,7 @@ class Boxes:
             return "The outputs cannot be read as boxes, as the right ones can."
         old = self._fates(expected, values, expected)
         new = self._fates(values, expected, expected)
-        if harm := box_harm(old, new):
+        if harm := box_harm(old, new) or self._extras_harm(values, expected):
             return harm
         if old.total or is_stated or self._layout.widths:
             return None
@@ -124,10 +124,10 @@ class Boxes:
             return self.predictions(values)
         least = max(self.threshold - thresholds.HARM_BOX_SCORE, LOWEST_SCORE)
         images = []
-        for numbers, _, _, class_scores in self._layout.split(values):
-            assert class_scores is not None
-            rows, labels = np.nonzero(class_scores >= least)
-            found = Detections.of(self._layout.to_corners(numbers[rows]), labels, class_scores[rows, labels])
+        for image in self._split(values):
+            assert image.class_scores is not None
+            rows, labels = np.nonzero(image.class_scores >= least)
+            found = Detections.of(image.corners[rows], labels, image.class_scores[rows, labels])
             images.append(found.above(least)[: 10 * _MOST_CANDIDATES])
         return images
 
@@ -175,6 +175,27 @@ class Boxes:
             counted = np.arange(want.shape[1])[:, None] < np.array(self._ends(expected))[:, None, None]
             cleaned[name] = np.where(counted, got, cast(want, got.dtype)).reshape(expected[name].shape)
         return cleaned
+
+    def _split(self, values: Tensors) -> list[Candidates]:
+        # Wrong outputs may hold anything.
+        with np.errstate(all="ignore"):
+            return self._layout.split(values)
+
+    def _extras_harm(self, values: Tensors, expected: Tensors) -> str | None:
+        """Returns a sentence if the keypoints or mask coefficients of the boxes that are shown move too far."""
+        for got, want in zip(self._split(values), self._split(expected), strict=False):
+            if got.extras is None or want.extras is None or not len(got.scores):
+                return None
+            shown = np.flatnonzero(want.scores >= self.threshold)[:_MOST_CANDIDATES]
+            partners = shown
+            if self._layout.widths:
+                overlaps = Detections.of(want.corners[shown], 0).overlaps(Detections.of(got.corners, 0))
+                is_listed = overlaps.max(1) >= thresholds.HARM_BOX_IOU
+                shown = shown[is_listed]
+                partners = overlaps.argmax(1)[is_listed]
+            if harm := tensor_harm(got.extras[partners], want.extras[shown]):
+                return f"The boxes stay, but not their keypoints or masks. {harm}"
+        return None
 
     def _ends(self, expected: Tensors) -> list[int]:
         count = self._layout.count

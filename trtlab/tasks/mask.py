@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 
 from trtlab import thresholds
 from trtlab.base.tensors import Tensors, cast, finite, is_float
 from trtlab.result import Blob, ClassOverlap, Effect
-from trtlab.tasks.task import OneOutputTask, are_probabilities, cut_for, is_whole
-from trtlab.tasks.variation import tensor_harm, tie_margin
+from trtlab.tasks.reading import Reading
+from trtlab.tasks.task import OneOutputTask, are_probabilities, cut_for, has_word, is_whole
+from trtlab.tasks.variation import tensor_harm, tie_margin, variation_of
 
 _SMALLEST_SIDE, _MOST_CLASSES = 8, 256
 _LISTED_BLOBS, _CLASSES_WITH_BLOBS = 8, 6
@@ -34,6 +35,14 @@ class Mask(OneOutputTask):
         self.threshold = cut_for(expected, threshold) if self.channels == 1 else threshold or 0.0
         self._cuts_logits = self.channels == 1 and not self.holds_probabilities
         self.change = f"{'voxels' if expected.ndim > 4 else 'pixels'} change class"
+
+    @classmethod
+    def find(cls, expected: Tensors, stated: bool, reading: Reading) -> list[Self]:
+        """Returns a mask for each output that suits. A depth map is one only if the user says so."""
+        masks = super().find(expected, stated, reading)
+        if stated or reading.threshold is not None:
+            return masks
+        return [mask for mask in masks if not mask._is_depth(expected[mask.outputs[0]])]
 
     @staticmethod
     def can_read(array: np.ndarray) -> bool:
@@ -106,11 +115,16 @@ class Mask(OneOutputTask):
         unit = "voxels" if labels.ndim > 3 else "pixels"
         if not changed:
             summary = f"None of the {labels.size:,} {unit} changes class."
+            if undefined := np.count_nonzero(np.isnan(cast(values, np.float32)) & (expected == expected)):
+                summary = f"{undefined:,} of the mask's values are NaN; no other pixel changes class."
             return Effect(self.outputs[0], self.name, summary, 0, labels.size, 0, classes)
         has_ties = not self.holds_labels and not (self.channels > 1 and self.threshold)
         near, ties = None, ""
         if allowed is not None and has_ties:
             near = self._near_ties(expected, allowed, labels, flipped)
+        if near and tensor_harm(values, expected):
+            near = None  # beside ruined scores, it is chance which pixels were near-ties
+        if near is not None:
             ties = ", all of them on near-ties" if near == changed else f", {near:,} of them on near-ties"
         summary = (
             f"{changed:,} of {labels.size:,} {unit} ({changed / labels.size:.2%}) change class{ties}; "
@@ -134,6 +148,14 @@ class Mask(OneOutputTask):
         if harm and (harm := self._class_harm(labels, right, self._without_ties(expected, labels, flipped))):
             return harm
         return tensor_harm(values, expected, thresholds.LEAST_PROBABILITY_VARIATION * self.holds_probabilities)
+
+    def _is_depth(self, expected: np.ndarray) -> bool:
+        """Returns whether it is one channel of distances: named so, or never negative and yet no probabilities."""
+        if self.channels > 1 or not is_float(expected):
+            return False
+        if has_word(self.outputs[0], "depth", "disp"):
+            return True
+        return not (self.holds_labels or self.holds_probabilities or np.any(expected < 0))
 
     def _class_harm(self, labels: np.ndarray, right: np.ndarray, counted: np.ndarray) -> str | None:
         """Returns a sentence on the class that the `counted` pixels change most, if they change one too much."""
@@ -170,12 +192,14 @@ class Mask(OneOutputTask):
         return flipped & is_clear & (labels != lenient) & (labels != strict)
 
     def _near_ties(self, expected: np.ndarray, allowed: np.ndarray, labels: np.ndarray, flipped: np.ndarray) -> int:
-        """Flips between classes whose reference scores are closer than the band."""
+        """Returns how many flips are between nearly equal scores that the band could have flipped."""
+        margin = thresholds.TIED_VARIATION * variation_of(expected)
         scores, band = (np.moveaxis(self.planes(array), 1, -1)[flipped] for array in (expected, allowed))
         if scores.shape[1] == 1:
-            return int(np.sum(np.abs(scores - self.threshold) <= band))
+            return int(np.sum(np.abs(scores - self.threshold) <= np.minimum(band, margin)))
         rows, taken, best = np.arange(len(scores)), labels[flipped], scores.argmax(1)
-        return int(np.sum(scores[rows, best] - scores[rows, taken] <= band[rows, best] + band[rows, taken]))
+        reach = np.minimum(band[rows, best] + band[rows, taken], margin)
+        return int(np.sum(scores[rows, best] - scores[rows, taken] <= reach))
 
 
 def _has_channels_last(array: np.ndarray) -> bool:

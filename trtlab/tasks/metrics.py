@@ -88,7 +88,7 @@ def count_top(places: int) -> Callable[[np.ndarray, int], np.ndarray]:
     def count(scores: np.ndarray, truth: int) -> np.ndarray:
         own = scores[truth]
         ahead = np.sum(scores[:truth] >= own) + np.sum(scores[truth:] > own)
-        return np.array([[truth, ahead < places and not np.isnan(own), 1]])
+        return np.array([[truth, ahead < places and not np.isnan(scores).any(), 1]])
 
     return count
 

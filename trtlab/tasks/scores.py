@@ -40,8 +40,10 @@ class Scores(OneOutputTask):
     def compare(self, values: np.ndarray, expected: np.ndarray, allowed: np.ndarray | None) -> Effect:
         """In how many rows the top class changes, and how many scores cross a stated threshold."""
         got, want = self._rows(values), self._rows(expected)
-        changed, moved = int(np.sum(got.argmax(1) != want.argmax(1))), deviation(values, expected).max()
-        summary = f"The top class changes in {changed} of {len(want)} rows; scores move by at most {moved:.3g}."
+        changed = int(np.sum(_top_classes(got) != _top_classes(want)))
+        moved = deviation(values, expected).max()
+        how = f"scores move by at most {moved:.3g}" if np.isfinite(moved) else "some scores are NaN or infinite"
+        summary = f"The top class changes in {changed} of {len(want)} rows; {how}."
         if self.stated_threshold is not None and self.width > 1:
             summary += f" {np.sum((got > self.threshold) != (want > self.threshold)):,} cross the threshold."
         return Effect(self.outputs[0], self.name, summary, changed, len(want))
@@ -74,8 +76,13 @@ class Scores(OneOutputTask):
 
     def top1_agreement(self, values: np.ndarray, expected: np.ndarray) -> float:
         """The share of rows whose top class is the reference's."""
-        return float(np.mean(self._rows(values).argmax(1) == self._rows(expected).argmax(1)))
+        return float(np.mean(_top_classes(self._rows(values)) == _top_classes(self._rows(expected))))
 
     def _rows(self, scores: np.ndarray) -> np.ndarray:
         rows = cast(scores, np.float32).reshape(-1, self.width)
         return rows if self.width > 1 else np.hstack([np.full_like(rows, self.threshold), rows])
+
+
+def _top_classes(rows: np.ndarray) -> np.ndarray:
+    """Returns each row's best class, or -1 for a row with a NaN, which has none."""
+    return np.where(np.isnan(rows).any(1), -1, rows.argmax(1))

@@ -145,6 +145,11 @@ def is_whole(array: np.ndarray) -> bool:
     return not is_float(array) or bool(np.all(array == np.rint(array)))
 
 
+def has_word(name: str, *words: str) -> bool:
+    """Returns whether an output's name holds any of the words."""
+    return any(word in name.lower() for word in words)
+
+
 def cut_for(scores: np.ndarray, threshold: float | None) -> float:
     """Where to cut these scores. A threshold between 0 and 1 is a probability, also where they are logits."""
     threshold = 0.5 if threshold is None else threshold
