@@ -67,14 +67,16 @@ class Imports:
         sys.path[:] = [*search_path, *(entry for entry in added if entry not in self._search_path)]
 
     def _users_packages(self, names: Iterable[str]) -> set[str]:
-        return {name for name in names if "." not in name and name not in _SHARED and self._is_users(name)}
+        """Returns those of the modules that are the user's top-level ones."""
+        found = {name for name in names if "." not in name and name not in _SHARED and self._is_outside_libraries(name)}
+        return found - {name for name in _with_compiled_code(found) if not self._is_neighbour(name)}
 
-    def _is_users(self, name: str) -> bool:
+    def _is_outside_libraries(self, name: str) -> bool:
         homes = _homes(sys.modules.get(name))
-        if not homes or any(map(self._is_library, homes)):
-            return False
-        is_neighbour = (self._folder / name).is_dir() or (self._folder / f"{name}.py").is_file()
-        return is_neighbour or not _has_compiled_code(name)
+        return bool(homes) and not any(map(self._is_library, homes))
+
+    def _is_neighbour(self, name: str) -> bool:
+        return (self._folder / name).is_dir() or (self._folder / f"{name}.py").is_file()
 
     def _is_library(self, home: Path) -> bool:
         return home != self._folder and _holds_libraries(home)
@@ -128,10 +130,12 @@ def _parent(place: str) -> Path:
     return Path(place).parent
 
 
-def _has_compiled_code(package: str) -> bool:
-    """Such a package registers operators and types, which cannot be done twice."""
-    members = [module for name, module in _loaded().items() if _package(name) == package]
-    return any(str(_attribute(module, "__file__")).endswith(tuple(EXTENSION_SUFFIXES)) for module in members)
+def _with_compiled_code(packages: Collection[str]) -> set[str]:
+    """Returns the packages that have loaded an extension. Those register operators and types, and only once."""
+    if not packages:
+        return set()
+    files = {name: _attribute(module, "__file__") for name, module in _loaded().items() if _package(name) in packages}
+    return {_package(name) for name, file in files.items() if str(file).endswith(tuple(EXTENSION_SUFFIXES))}
 
 
 @functools.cache
