@@ -1,13 +1,15 @@
 """The manual's links lead somewhere, and its commands have only flags that exist."""
 
 import functools
+import io
 import re
 import shlex
-import subprocess
-import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import pytest
+
+from trtlab.cli.parser import parse
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "data/README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -33,8 +35,9 @@ def resolves(link, path):
 
 @functools.cache
 def flags_in_help(command):
-    text = subprocess.check_output([sys.executable, "-m", "trtlab", command, "--help"], text=True)
-    return set(re.findall(r"--[\w-]+", text))
+    with redirect_stdout(io.StringIO()) as text, pytest.raises(SystemExit):
+        parse([command, "--help"])
+    return set(re.findall(r"--[\w-]+", text.getvalue()))
 
 
 @every_page

@@ -20,7 +20,7 @@ def pip(*arguments):
     subprocess.run([sys.executable, "-m", "pip", "--quiet", *map(str, arguments)], check=True)
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", [pytest.param("wheel", marks=pytest.mark.slow), "git"])
 def test_demo_batch_and_lab_run_from_an_installed_copy(tmp_path, source, without_gpu):
     site, package = tmp_path / "site", f"git+{ROOT.as_uri()}"
     if source == "wheel":

@@ -59,8 +59,8 @@ def test_exit_status_and_strict_json(cli, files, observed, verdict, status):
 
 
 @pytest.mark.parametrize("arguments", [["--input", "right.npz", "--no-report"], ["--colour"], ["--input", "right.npz"]])
-def test_bad_input_is_status_2_and_one_message(cli, files, arguments):
-    done = cli("run", "model.onnx", *arguments)
+def test_bad_input_is_status_2_and_one_message(main, files, arguments):
+    done = main("run", "model.onnx", *arguments)
     assert done.returncode == 2 and done.stderr.count("error:") == 1 and "Traceback" not in done.stderr
     if arguments == ["--input", "right.npz"]:
         assert "Stopped: no verdict" in (files / "trtlab-out/report.html").read_text(encoding="utf-8")
@@ -69,8 +69,8 @@ def test_bad_input_is_status_2_and_one_message(cli, files, arguments):
 @pytest.mark.parametrize(
     ("flag", "meant"), [("--fp16", "--precision fp16"), ("--minShapes=x:1x3", "--min-shapes"), ("--inputs", "--input")]
 )
-def test_a_foreign_flag_gets_ours(cli, flag, meant):
-    assert f"Did you mean {meant}?" in cli("run", "model.onnx", flag).stderr
+def test_a_foreign_flag_gets_ours(main, flag, meant):
+    assert f"Did you mean {meant}?" in main("run", "model.onnx", flag).stderr
 
 
 def test_tensorrt_really_parses_and_builds_without_a_gpu():
@@ -103,11 +103,11 @@ def test_an_onnx_case_does_not_import_torch(files):
     assert subprocess.run([sys.executable, "-c", code], cwd=files).returncode == 0
 
 
-def test_the_users_files_are_never_overwritten(cli, files):
+def test_the_users_files_are_never_overwritten(main, files):
     (files / "model.onnx").rename(files / "fixed.onnx")
-    assert "would be replaced" in cli("run", "fixed.onnx", "--out", ".").stderr
+    assert "would be replaced" in main("run", "fixed.onnx", "--out", ".").stderr
     saved(segmenter(), files)
-    assert "did not write" in cli("run", "model.onnx", "--out", ".").stderr
+    assert "did not write" in main("run", "model.onnx", "--out", ".").stderr
 
 
 def test_a_second_run_leaves_nothing_of_the_first(files):
@@ -160,6 +160,6 @@ def test_a_result_reopens_whole(files):
     np.testing.assert_array_equal(reopened.tensors[0, "fixed"]["y"], result.tensors[0, "fixed"]["y"])
 
 
-def test_doctor_names_each_gap_with_its_remedy(cli):
-    done = cli("doctor")
+def test_doctor_names_each_gap_with_its_advice(main):
+    done = main("doctor")
     assert done.returncode == 0 and "can    build engines" in done.stdout and "cannot run engines" in done.stdout

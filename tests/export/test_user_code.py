@@ -95,17 +95,17 @@ def test_a_script_sees_none_of_our_flags_and_cannot_move_the_result(tmp_path, mo
 
 
 @pytest.mark.parametrize("flags", [[], ["--no-report"]])
-def test_a_process_that_dies_with_status_0_is_no_pass(cli, tmp_path, flags):
+def test_a_process_that_dies_with_status_0_is_no_pass(main, tmp_path, flags):
     investigate(factory(tmp_path), X, out=tmp_path / "out", exporter="legacy")
-    done = cli("run", factory(tmp_path, factory=C_EXIT), "--out", "out", *flags)
+    done = main("run", factory(tmp_path, factory=C_EXIT), "--out", "out", *flags)
     assert done.returncode == 2 and "net.py:build ended the Python process" in done.stderr and not done.stdout
     assert flags or "ended the Python process" in (tmp_path / "out/failed.html").read_text(encoding="utf-8")
 
 
-def test_a_batch_ends_a_hang_that_no_interruption_can(cli, tmp_path):
+def test_a_batch_ends_a_hang_that_no_interruption_can(main, tmp_path):
     factory(tmp_path, factory="import itertools; sum(itertools.repeat(0))")
     (tmp_path / "cases.yaml").write_text("cases: [{name: stuck, model: 'net.py:build', timeout: 0.1}]")
-    assert cli("batch", "cases.yaml", "--out", "out", "--no-report").returncode == 2
+    assert main("batch", "cases.yaml", "--out", "out", "--no-report").returncode == 2
     assert "did not finish within 0.1 s" in read_batch(tmp_path / "out").rows[0].summary
 
 

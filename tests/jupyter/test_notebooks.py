@@ -6,7 +6,7 @@ import nbformat
 import numpy as np
 import pytest
 from graphs import normal, saved, segmenter
-from papermill import inspect_notebook
+from papermill import execute_notebook, inspect_notebook
 
 from trtlab.base.bundled import NOTEBOOKS
 from trtlab.jupyter.lab import copy_workbook
@@ -28,9 +28,7 @@ def controls_that_move(notebook):
 
 
 def papermill(folder, name, **parameters):
-    flags = [word for key, value in parameters.items() for word in ("-p", key, str(value))]
-    command = [sys.executable, "-m", "papermill", NOTEBOOKS / f"{name}.ipynb", "executed.ipynb", *flags]
-    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    execute_notebook(NOTEBOOKS / f"{name}.ipynb", folder / "executed.ipynb", parameters, cwd=folder, progress_bar=False)
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -44,13 +42,12 @@ def test_notebooks_have_parameters_and_no_outputs(name):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_plain_papermill_runs_each_notebook_and_it_renders(tmp_path, cli, name):
+def test_plain_papermill_runs_each_notebook_and_it_renders(tmp_path, main, name):
     np.save(tmp_path / "x.npy", normal(1, 3, 16, 16))
+    given = {"model": str(saved(segmenter(("N", 3, "H", "W")), tmp_path)), "inputs": "x.npy"}
     # The explorer's notebook runs as it is, on the demo.
-    given = {"model": saved(segmenter(("N", 3, "H", "W")), tmp_path), "inputs": "x.npy"} if name != "explore" else {}
-    done = papermill(tmp_path, name, **given)
-    assert done.returncode == 0, done.stderr[-3000:]
-    assert cli("render", "executed.ipynb").returncode == 0
+    papermill(tmp_path, name, **({} if name == "explore" else given))
+    assert main("render", "executed.ipynb").returncode == 0
     page = (tmp_path / "executed.html").read_text(encoding="utf-8")
     assert page.count('class="trtlab') >= 1
     if name == "explore":
@@ -59,7 +56,9 @@ def test_plain_papermill_runs_each_notebook_and_it_renders(tmp_path, cli, name):
 
 
 def test_an_unknown_parameter_stops_the_notebook(tmp_path):
-    done = papermill(tmp_path, "investigate", model=saved(segmenter(), tmp_path), precison="fp16")
+    command = [sys.executable, "-m", "papermill", NOTEBOOKS / "investigate.ipynb", "executed.ipynb"]
+    command += ["-p", "model", saved(segmenter(), tmp_path), "-p", "precison", "fp16"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode and "Did you mean precision" in done.stderr
 
 

@@ -46,12 +46,12 @@ def test_a_cases_own_paths_may_have_spaces_and_lie_on_another_machine():
     assert "acme" not in without_folders(str(case), folders_in(case))
 
 
-def test_no_shared_file_shows_a_folder_outside_the_working_one(cli, tmp_path, tmp_path_factory):
+def test_no_shared_file_shows_a_folder_outside_the_working_one(main, tmp_path, tmp_path_factory):
     far = tmp_path_factory.mktemp("far") / "acme corp"
     far.mkdir()
     np.save(far / "x.npy", X)
     flags = f"--trtexec=trtexec --saveEngine='{far / 'm.engine'}'"
-    done = cli("run", saved(segmenter(), far), "--input", f"x={far / 'x.npy'}", flags, "--via", far / "python")
+    done = main("run", saved(segmenter(), far), "--input", f"x={far / 'x.npy'}", flags, "--via", far / "python")
     assert done.returncode == 3, done.stderr
     for name in ("report.html", "report.ipynb"):
         text = (tmp_path / "trtlab-out" / name).read_text(encoding="utf-8")

@@ -54,9 +54,9 @@ def test_a_result_that_was_copied_in_part_is_refused(tmp_path):
         trtlab.investigate(saved(scattering(), tmp_path), X, observed=tmp_path / "kit-result.npz")
 
 
-def test_the_kit_says_when_it_cannot_run_and_overwrites_nothing(tmp_path, cli, without_gpu):
+def test_the_kit_says_when_it_cannot_run_and_overwrites_nothing(tmp_path, main, without_gpu):
     np.save(tmp_path / "x.npy", X)
-    packed = cli("kit", saved(scattering(), tmp_path), "--input", "x.npy", "--trtexec=--fp16", "--private")
+    packed = main("kit", saved(scattering(), tmp_path), "--input", "x.npy", "--trtexec=--fp16", "--private")
     assert packed.stdout.endswith("model.onnx --input x.npy --private --observed kit-result.npz\n")
     assert {"__main__.py", "agent.py", "job.json"} <= set(zipfile.ZipFile(tmp_path / "kit.zip").namelist())
 
@@ -67,4 +67,4 @@ def test_the_kit_says_when_it_cannot_run_and_overwrites_nothing(tmp_path, cli, w
     assert done.returncode == 2 and "no NVIDIA GPU" in done.stdout and not list(tmp_path.glob("*.npz"))
     shutil.copyfile(RECORDED, tmp_path / "kit-result.npz")
     assert "is not overwritten" in run().stdout
-    assert cli("kit", "model.onnx", "--input", "x.npy", "--out", "x.npy").returncode == 2
+    assert main("kit", "model.onnx", "--input", "x.npy", "--out", "x.npy").returncode == 2

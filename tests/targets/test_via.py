@@ -46,6 +46,8 @@ def ssh(tmp_path):
     sshd = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
     if sshd is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs sshd")
+    if os.geteuid() == 0:  # sshd then needs this empty folder, which only its system service makes
+        Path("/run/sshd").mkdir(0o755, exist_ok=True)
     for name in ("host", "user"):
         subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / name], check=True)
     (tmp_path / "banner").write_text("Authorised use only.\n")
@@ -159,10 +161,10 @@ def test_a_worker_that_dies_is_replaced_and_the_line_stays():
         assert runner.build(segmenter(), BuildOptions()).summary.plan_bytes
 
 
-def test_opening_a_stored_result_runs_no_command(wrapper, tmp_path, cli):
+def test_opening_a_stored_result_runs_no_command(wrapper, tmp_path, main):
     via = wrapper(f'touch {tmp_path}/ran; exec PYTHON "$@"')
     trtlab.investigate(saved(segmenter(), tmp_path), X, via=via, out=tmp_path / "out", report=False)
     (tmp_path / "ran").unlink()
-    assert trtlab.load(tmp_path / "out").case["via"] and cli("render", "out").returncode == 0
+    assert trtlab.load(tmp_path / "out").case["via"] and main("render", "out").returncode == 0
     time.sleep(0.2)
     assert not (tmp_path / "ran").exists()
