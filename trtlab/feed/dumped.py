@@ -14,8 +14,8 @@ from trtlab.formats.loaded import Loaded
 from trtlab.formats.tensor_file import TEXT_SUFFIXES
 
 
-def parted(sources: Sequence[Source], inputs: Collection[str]) -> tuple[list[Source], list[Source]]:
-    """The sources that hold nothing but inputs, and the others."""
+def split_off_inputs(sources: Sequence[Source], inputs: Collection[str]) -> tuple[list[Source], list[Source]]:
+    """Returns the sources that hold nothing but inputs, and then the others."""
 
     def is_input(source: Source) -> bool:
         if source.name is not None or not isinstance(source.value, str):
@@ -45,8 +45,8 @@ def check(sources: Sequence[Source], sample_count: int) -> None:
 def dumped_inputs(
     sources: Sequence[Source], inputs: Collection[str], index: int, count: int, files: Files = ()
 ) -> dict[str, Loaded]:
-    """The buffers that were dumped for one of `count` samples, by input. `files` are the samples' own."""
-    own, others = parted(sources, inputs)
+    """Returns the buffers that were dumped for one of `count` samples, by input. `files` are the samples' own."""
+    own, others = split_off_inputs(sources, inputs)
     samples = _beside_outputs(others, index, count, files)
     if own:
         samples += gather(own, "input", in_series=False, files=files)[index : index + 1]
@@ -59,7 +59,7 @@ def dumped_inputs(
 
 
 def _beside_outputs(sources: Sequence[Source], index: int, count: int, files: Files) -> list[Sample]:
-    """One sample's files of outputs, which may hold inputs too, as a folder of trtexec's raw dumps does."""
+    """Returns one sample's files of outputs, which may hold inputs too, as a folder of trtexec's raw dumps does."""
     unnamed = [source for source in sources if source.name is None and not str(source).lower().endswith(TEXT_SUFFIXES)]
     columns = [gather([source], "input", in_series=True, files=files) for source in unnamed]
     series = [sample for column in columns for sample in column]

@@ -18,7 +18,7 @@ _MODULE_NAME = "trtlab_user_file"
 
 
 def load_function(value: Function, what: str, timeout: float) -> Callable[..., Any]:
-    """The function, guarded: if it raises, exits or outlasts `timeout` seconds, that becomes an InputError.
+    """Returns the function, guarded: if it raises, exits or outlasts `timeout` seconds, that becomes an InputError.
 
     `what` names it in messages, as in "Your --preprocess function". A file may import those beside it.
     """

@@ -33,7 +33,7 @@ class Geometry:
 
     @classmethod
     def of(cls, case: Case) -> Geometry:
-        """The geometry that the case's image settings describe."""
+        """Returns the geometry that the case's image settings describe."""
         fit = case.image_fit or ("letterbox" if case.image_pad else "crop" if case.image_crop else cls.fit)
         # Crops are rounded as torchvision's Resize and CenterCrop do.
         rounding = (False, True) if fit == "crop" else cls.rounding
@@ -67,7 +67,7 @@ class Geometry:
         return f"--image-fit {self.fit}{more} --image-resize {self.filter}"
 
     def frame(self, own: Size, size: Size) -> tuple[Size, Size]:
-        """The size that a picture is scaled to, and where its corner then lies. A crop's lies outside."""
+        """Returns the size that a picture is scaled to, and where its corner then lies. A crop's lies outside."""
         if self.fit == "stretch":
             return size, (0, 0)
         scales = [want / have for want, have in zip(size, own, strict=True)]

@@ -37,7 +37,9 @@ class Samples:
         loose_names: bool = False,
     ) -> None:
         case = with_shapes_by_input(case, specs)
-        self._case, self._float_type, self._loose_names = case, float_type, loose_names
+        self._case = case
+        self._float_type = float_type
+        self._loose_names = loose_names
         self._specs = {spec.name: spec for spec in specs}
         self._required = [name for name in self._specs if name not in optional]
         self._added: dict[int, Tensors] = {}
@@ -72,7 +74,7 @@ class Samples:
         return (self[index] for index in range(len(self)))
 
     def path(self, index: int) -> Path | None:
-        """The file that a sample comes from. Arrays in memory and samples that trtlab made have none."""
+        """Returns the file that a sample comes from. Arrays in memory and samples that trtlab made have none."""
         return self._samples[index].path if self._case.inputs and index not in self._added else None
 
     @property
@@ -91,12 +93,12 @@ class Samples:
         return len(set(self.files) - {None}) == self.given
 
     def images_in(self, index: int) -> int:
-        """How many images a sample holds. An image file that was repeated to fill a batch is one."""
+        """Returns how many images a sample holds. An image file that was repeated to fill a batch is one."""
         first = next(iter(self[index].values()), None)
         return 1 if self.from_images or first is None or first.ndim < 2 else len(first)
 
     def truth(self, index: int) -> Any:
-        """The labels that an iterator gave with the sample, if it did."""
+        """Returns the labels that an iterator gave with the sample, if it did."""
         read = self._samples[index].truth if self._case.inputs else None
         return read() if read else None
 
@@ -119,9 +121,10 @@ class Samples:
         return synthetic.random_feeds(specs, case.seed)
 
     def _drop_short_batch(self) -> None:
-        """A DataLoader's last batch may be short, and an engine for one batch size cannot run it."""
+        """Leaves out a DataLoader's short last batch if the model takes only full ones."""
         name, entry = next(iter(self._assign(self._samples[-1].read()).items()))
-        spec, last = self._specs[name], entry.loaded.array.shape
+        spec = self._specs[name]
+        last = entry.loaded.array.shape
         first = self.first[name].shape if name in self.first else last
         is_open = spec.admits(last) if spec.shape else 0 in self._case.dynamic_axes.get(name, ())
         if last[1:] == first[1:] and last < first and not is_open:
@@ -136,7 +139,7 @@ class Samples:
         return {name: self._fit(entries[name], name) for name in self._specs if name in entries}
 
     def _assign(self, entries: list[Entry]) -> dict[str, Entry]:
-        """The entry for each input: by its name or, where it has none, in the model's order."""
+        """Returns the entry for each input: by its name or, where it has none, in the model's order."""
         known = spellings(self._specs)
         assigned: dict[str, Entry] = {}
         nameless = []
@@ -161,19 +164,22 @@ class Samples:
         return assigned | dict(zip(free, nameless, strict=False))
 
     def _spec(self, name: str, stated: Shapes) -> Spec:
-        """The input's spec with a type, and with its shape among the `stated` ones if it is there."""
+        """Returns the input's spec with a type, and with its shape among the `stated` ones if it is there."""
         spec = self._specs[name]
         return Spec(name, spec.dtype or self._float_type, list(stated[name]) if name in stated else spec.shape)
 
     def _fit(self, entry: Entry, name: str) -> np.ndarray:
-        """The entry in the input's type and shape. Raises InputError where that would change its values."""
+        """Returns the entry in the input's type and shape. Raises InputError where that would change its values."""
         spec = self._spec(name, self._case.shapes)
         entry = _reading_for(entry, spec)
-        array, form = entry.loaded.array, entry.loaded.form
+        array = entry.loaded.array
+        form = entry.loaded.form
         dtype = np.dtype(spec.dtype)
         if form == "image":
             made = picture.preprocess(array, spec, self._case, entry.origin)
-            array, self.from_images, self.exact = made.array, True, self.exact and made.is_exact
+            array = made.array
+            self.from_images = True
+            self.exact = self.exact and made.is_exact
             self.note(made.steps)
         elif form == "bytes":
             shape = _shape_for(entry, spec)
@@ -219,7 +225,7 @@ def _reading_for(entry: Entry, spec: Spec) -> Entry:
 
 
 def _shape_for(entry: Entry, spec: Spec) -> list[int]:
-    """The shape of an entry that is only bytes or only values. Its size settles one open axis."""
+    """Returns the shape of an entry that is only bytes or only values. Its size settles one open axis."""
     held = entry.loaded.array.size
     if not held:
         raise InputError(f"{entry.origin} is empty. Save or copy it again.")

@@ -22,7 +22,7 @@ _COMPANION_NAMES = ("readme", "license", "licence")
 
 
 def listed_in(path: Path) -> list[Path]:
-    """The files that a text file names, one to a line, as YOLO's val.txt does. Empty if it is no such list."""
+    """Returns the files that a text file names, one to a line, as YOLO's val.txt does. Empty if it is no such list."""
     if path.suffix.lower() not in (".txt", ".lst") or not path.is_file():
         return []
     lines = lines_of(path)
@@ -41,7 +41,7 @@ def listed_in(path: Path) -> list[Path]:
 
 
 def readable_files(folder: Path) -> list[Path]:
-    """The folder's samples, among the files that trtlab reads."""
+    """Returns the folder's samples, among the files that trtlab reads."""
     suffixes = set(SUFFIXES) - {""}
     own, inner = ([file for file in files if file.suffix.lower() in suffixes] for files in _levels(folder))
     files = _without_companions(own) or _without_companions(inner) or own
@@ -51,7 +51,7 @@ def readable_files(folder: Path) -> list[Path]:
 
 
 def files_of_any_kind(path: Path) -> list[Path]:
-    """The samples for the user's own function. Of a folder, they are its images or else its commonest kind of file."""
+    """Returns the files for the user's function: of a folder, its images or else its commonest kind of file."""
     if not path.is_dir():
         return listed_in(path) or [path]
     own, inner = _levels(path)
@@ -64,7 +64,7 @@ def files_of_any_kind(path: Path) -> list[Path]:
 
 
 def _levels(folder: Path) -> tuple[list[Path], list[Path]]:
-    """Its own files, and those of its folders, as where each class has one. Hidden ones are left out."""
+    """Returns the folder's own files and those one level down, without hidden ones."""
     own, inner = ([file for file in folder.glob(pattern) if file.is_file()] for pattern in ("[!.]*", "[!.]*/[!.]*"))
     return own, inner
 

@@ -44,8 +44,9 @@ class Observed:
         formats: Mapping[str, str] | None = None,
         files: Files = (),
     ) -> None:
-        self._inputs, self._formats = set(spellings(inputs)), formats
-        buffers, outputs = dumped.parted(case.observed, inputs)
+        self._inputs = set(spellings(inputs))
+        self._formats = formats
+        buffers, outputs = dumped.split_off_inputs(case.observed, inputs)
         if not outputs:
             raise InputError("--observed holds only dumped inputs. Add the outputs that your deployment gave for them.")
         dumped.check(buffers, sample_count)
@@ -58,8 +59,9 @@ class Observed:
     def read(
         self, index: int, expected: Tensors, dtypes: dict[str, str | None], lists: Sequence[Spec] = ()
     ) -> Recorded:
-        """One sample's outputs, shaped like `expected`. The length of those in `lists` depends on the data."""
-        entries, inputs = self._samples[index].read(), self._inputs - expected.keys()
+        """Returns one sample's outputs, shaped like `expected`. The length of those in `lists` depends on the data."""
+        entries = self._samples[index].read()
+        inputs = self._inputs - expected.keys()
         outputs = [entry for entry in entries if entry.loaded.name not in inputs]
         return fit_outputs(outputs or entries, expected, dtypes, lists, self._formats)
 
@@ -79,7 +81,8 @@ def fit_outputs(
         )
     sizes = {array.size for array in expected.values()}
     entries = [replace(entry, loaded=entry.loaded.sized(sizes)) for entry in entries]
-    recorded, specs = Recorded(), {spec.name: spec for spec in lists}
+    recorded = Recorded()
+    specs = {spec.name: spec for spec in lists}
     for name, entry in _pair(entries, expected, dtypes, recorded.notes).items():
         if entry.loaded.form == "bytes" and expected[name].size and not entry.loaded.array.size:
             # It may as well be a write that failed as a list that lost every detection.
@@ -102,7 +105,7 @@ def _types_like(expected: np.ndarray) -> dict[int, str]:
 
 
 def _with_its_length(entry: Entry, expected: np.ndarray, spec: Spec) -> np.ndarray:
-    """An array like `expected` but as long as the entry, since a file without a shape may hold more or fewer boxes."""
+    """Returns an array like `expected` but as long as the entry, which may hold more or fewer boxes."""
     array = entry.loaded.array
     width = np.dtype(spec.dtype or expected.dtype).itemsize if entry.loaded.form == "bytes" else 1
     # Bytes that fit the whole list in another type are more likely that than a list of half or twice the length.
@@ -118,7 +121,7 @@ def _with_its_length(entry: Entry, expected: np.ndarray, spec: Spec) -> np.ndarr
 
 
 def _slack(entry: Entry, array: np.ndarray, expected: np.ndarray) -> np.ndarray | None:
-    """How far printing, or rounding to a few decimals before it, may have moved each value."""
+    """Returns how far printing, or rounding to a few decimals before it, may have moved each value."""
     printed = entry.loaded.slack
     if not is_float(expected):  # an integer loses digits only in a form like 1.5e+06
         return None if printed is None else np.floor(printed)
@@ -129,7 +132,7 @@ def _slack(entry: Entry, array: np.ndarray, expected: np.ndarray) -> np.ndarray 
 
 
 def _pair(entries: list[Entry], expected: Tensors, dtypes: dict[str, str | None], notes: list[str]) -> dict[str, Entry]:
-    """The entry for each output: by name, or else by shape."""
+    """Returns the entry for each output: by name, or else by shape."""
     known = spellings(expected)
     outputs = ", ".join(f"{name} ({shape_text(array.shape)})" for name, array in expected.items())
     paired: dict[str, Entry] = {}
@@ -173,7 +176,8 @@ def _fits(entry: Entry, expected: np.ndarray, dtype: str | None) -> bool:
 
 
 def _typed(entry: Entry, name: str, expected: np.ndarray, dtype: str | None, notes: list[str]) -> np.ndarray:
-    array, form = entry.loaded.array, entry.loaded.form
+    array = entry.loaded.array
+    form = entry.loaded.form
     if form == "image":
         raise InputError(f"{entry.origin} is a picture, which has lost the output's values. Save them with numpy.save.")
     if form == "text":
@@ -194,7 +198,7 @@ def _typed(entry: Entry, name: str, expected: np.ndarray, dtype: str | None, not
 
 
 def _shape(entry: Entry, array: np.ndarray, name: str, expected: np.ndarray) -> tuple[int, ...]:
-    """The shape to give the array. One that the file states and the model has not is kept, since it is a finding."""
+    """Returns the shape to give the array. A wrong shape that the file states is kept, since it is a finding."""
     flat = array.squeeze().ndim <= 1
     if array.size == expected.size and (flat or array.squeeze().shape == expected.squeeze().shape):
         return expected.shape

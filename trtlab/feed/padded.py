@@ -16,13 +16,14 @@ _LOOKED_AT = 10_000
 
 
 def unpadded(loaded: Loaded, expected: np.ndarray, dtype: str | None, stated: str) -> tuple[np.ndarray, str] | None:
-    """The tensor and a remark, if the dump's size or trtexec's `stated` format says that it is not linear.
+    """Returns the tensor and a remark, if the dump's size or trtexec's `stated` format says that it is not linear.
 
     Where several types and formats fit the size, it is the one that comes closest to `expected`.
     """
     if loaded.form != "bytes" and not loaded.is_dump:
         return None
-    data, shape = loaded.array.reshape(-1).view(np.uint8), expected.shape
+    data = loaded.array.reshape(-1).view(np.uint8)
+    shape = expected.shape
     own = np.dtype(dtype or expected.dtype)
     types = [own, *map(dtype_named, ("float16", "float32") if is_float(expected) else ("int32",))]
     possible = vectorised.formats_of(shape)
@@ -51,12 +52,12 @@ def unpadded(loaded: Loaded, expected: np.ndarray, dtype: str | None, stated: st
 
 
 def remarks_among(notes: Iterable[Note]) -> list[Note]:
-    """The remarks that `unpadded` made. They belong in the summary, since in plain order the same bytes are wrong."""
+    """Returns the remarks that `unpadded` made, for the summary: in plain order the same bytes are wrong."""
     return [note for note in dict.fromkeys(notes) if note.text.startswith(_OPENING)]
 
 
 def _apart(values: np.ndarray, expected: np.ndarray) -> float:
-    """The mean relative difference, from 0 to 1."""
+    """Returns the mean relative difference, from 0 to 1."""
     step = expected.size // _LOOKED_AT | 1  # odd, so that it does not fall in with the tensor's sides
     a, b = (cast(side.reshape(-1)[::step], np.float64) for side in (values, expected))
     with np.errstate(all="ignore"):

@@ -32,7 +32,8 @@ class Made:
 
 def preprocess(rgba: np.ndarray, spec: Spec, case: Case, origin: str) -> Made:
     """Makes the input `spec` of the image `origin`, by the case's image settings. Raises InputError."""
-    shape, dtype = spec.shape or [1, 3, "?", "?"], np.dtype(spec.dtype)
+    shape = spec.shape or [1, 3, "?", "?"]
+    dtype = np.dtype(spec.dtype)
     if len(shape) not in (3, 4):
         raise InputError(f"{origin} is an image, but {spec.name} takes {shape_text(shape)}. Give an .npy file.")
     channels_last = any(shape[-1] in usual and shape[-3] not in usual for usual in ((1, 3), (1, 3, 4)))
@@ -53,13 +54,13 @@ def preprocess(rgba: np.ndarray, spec: Spec, case: Case, origin: str) -> Made:
 
 
 def in_channels(rgba: np.ndarray, channels: int, order: str) -> np.ndarray:
-    """The picture with one, three or four channels, in `rgb` or `bgr` order."""
+    """Returns the picture with one, three or four channels, in `rgb` or `bgr` order."""
     places = [2, 1, 0, 3] if order == "bgr" else [0, 1, 2, 3]
     return _grey(rgba) if channels == 1 else rgba[..., places[:channels]]
 
 
 def advised(error: InputError, case: Case) -> InputError:
-    """The error with a remedy added, if it looks as though the model needs sides that halve evenly several times."""
+    """Returns the error with advice added, if the model seems to need sides that halve evenly several times."""
     message = str(error)
     if not (case.inputs and _SIZES_CLASH.search(message)) or "--image-multiple" in message:
         return error
@@ -72,8 +73,10 @@ def advised(error: InputError, case: Case) -> InputError:
 def _sized(
     pixels: np.ndarray, wanted: tuple[int | str, int | str], case: Case, steps: list[str]
 ) -> tuple[np.ndarray, bool]:
-    """The picture at the `wanted` size, and whether other code gets the same pixels. Adds what it did to `steps`."""
-    geometry, own, multiple = Geometry.of(case), (pixels.shape[0], pixels.shape[1]), case.image_multiple or 1
+    """Returns the picture at the `wanted` size, and whether other code gets the same pixels. Adds to `steps`."""
+    geometry = Geometry.of(case)
+    own = (pixels.shape[0], pixels.shape[1])
+    multiple = case.image_multiple or 1
     whole = math.ceil if geometry.pads else math.floor if geometry.fit == "crop" else round
     height, width = (
         max(1, whole(side * geometry.share / multiple)) * multiple if isinstance(want, str) else want
@@ -92,8 +95,9 @@ def _sized(
 
 
 def _normalised(pixels: np.ndarray, spec: Spec, case: Case, steps: list[str]) -> np.ndarray:
-    """Scaled and shifted as the case says, and rounded for an input of integers. Adds what it did to `steps`."""
-    dtype, channels = np.dtype(spec.dtype), pixels.shape[-1]
+    """Returns the pixels scaled and shifted as the case says, and rounded for integers. Adds to `steps`."""
+    dtype = np.dtype(spec.dtype)
+    channels = pixels.shape[-1]
     is_whole = dtype.kind in "iub"
     if is_whole:  # a bicubic filter overshoots at edges
         pixels = pixels.clip(0, 255)

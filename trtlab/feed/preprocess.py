@@ -18,12 +18,16 @@ from trtlab.feed.listing import files_of_any_kind
 from trtlab.feed.records import Entry, Sample, gather, side_by_side
 from trtlab.formats.loaded import Loaded
 
-PREPROCESS, SUSPECT = "Your --preprocess function", "Your --suspect function"
+PREPROCESS = "Your --preprocess function"
+SUSPECT = "Your --suspect function"
 _TENSOR_SUFFIXES = (".npy", ".npz", ".pt", ".pb")
 
 
 def input_samples(case: Case, specs: Sequence[Spec], needed: Sequence[str]) -> list[Sample]:
-    """The case's inputs, through `preprocess` if it has one. A tensor that is named for an input is taken as it is."""
+    """Returns the case's samples, through its `preprocess` function if it has one.
+
+    A tensor that is named for an input is taken as it is.
+    """
     if case.preprocess:
         samples = _preprocessed(case, load_function(case.preprocess, PREPROCESS, case.timeout), specs)
     else:
@@ -36,7 +40,7 @@ def input_samples(case: Case, specs: Sequence[Spec], needed: Sequence[str]) -> l
 
 
 def returned(function: Callable[[str], Any], path: Path, what: str) -> list[Loaded]:
-    """The arrays that the function makes of a file, with their names if it gives any."""
+    """Returns the arrays that the function makes of a file, with their names if it gives any."""
     value = function(str(path))
     if isinstance(value, Mapping):
         items: list[tuple[str | None, Any]] = [(str(name), item) for name, item in value.items()]
@@ -73,7 +77,7 @@ def _holds_tensors(path: Path) -> bool:
 
 
 def _through(function: Callable[[str], Any], source: Source, specs: Sequence[Spec]) -> list[Sample]:
-    """A sample for each of the source's files, which the function reads when it is asked for."""
+    """Returns a sample for each of the source's files, which the function reads when it is asked for."""
     home = Path(str(source.value))
     labels = {
         file: file.relative_to(home).as_posix() if home.is_dir() else file.name for file in files_of_any_kind(home)
@@ -84,7 +88,8 @@ def _through(function: Callable[[str], Any], source: Source, specs: Sequence[Spe
 
 def _entries(function: Callable[[str], Any], name: str | None, specs: Sequence[Spec], path: Path) -> list[Entry]:
     items = returned(function, path, PREPROCESS)
-    by_name, by_position = {spec.name: spec for spec in specs}, dict(enumerate(specs))
+    by_name = {spec.name: spec for spec in specs}
+    by_position = dict(enumerate(specs))
     entries = []
     for position, item in enumerate(items):
         meant = item.name or (name if len(items) == 1 else None)
@@ -94,7 +99,7 @@ def _entries(function: Callable[[str], Any], name: str | None, specs: Sequence[S
 
 
 def _completed(array: np.ndarray, spec: Spec | None) -> np.ndarray:
-    """Training code leaves the batch axis and the width of its floats to the loader and the model."""
+    """Returns the array with the batch axis and the type of floats that training code leaves to others."""
     if spec and not spec.admits(array.shape) and spec.admits((1, *array.shape)):
         array = array[None]
     if is_float(array) and spec and spec.dtype and "float" in spec.dtype:

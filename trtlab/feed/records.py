@@ -54,7 +54,7 @@ def gather(
     timeout: float = 600.0,
     files: Files = (),
 ) -> list[Sample]:
-    """The samples that the sources hold, as inputs or as outputs, which is their `role`.
+    """Returns the samples that the sources hold, as inputs or as outputs, which is their `role`.
 
     With `in_series` each source holds further samples, and otherwise further tensors of the same samples.
     What an iterator gives beyond the `needed` tensors is taken as labels. It has `timeout` seconds for each sample.
@@ -90,13 +90,13 @@ def side_by_side(columns: Sequence[list[Sample]], role: str, origins: Sequence[o
 
 
 def spellings(names: Iterable[str]) -> dict[str, str]:
-    """Each tensor's name, by itself and by what trtexec makes of it in the name of a dump."""
+    """Returns each tensor's name, by itself and by what trtexec makes of it in the name of a dump."""
     own = {name: name for name in names}
     return {re.sub(r"[^A-Za-z0-9.-]", "_", name): name for name in own} | own
 
 
 def _in_order_of(files: Files, samples: list[Sample]) -> list[Sample]:
-    """The samples in the order of the files that they are named after, or as they are if they are not.
+    """Returns the samples in the order of the files that they are named after, or as they are if they are not.
 
     Sorting alone would not do: cat.png comes before cat2.png, but cat_out.npy after cat2_out.npy.
     """
@@ -187,5 +187,5 @@ def _entries(record: Record, origin: str, name: str | None, role: str) -> list[E
 
 
 def _without_made_up_name(item: Loaded) -> Loaded:
-    """numpy.savez numbers the arrays that it was given no name for."""
+    """Returns the tensor without a name such as arr_0, which numpy.savez makes up."""
     return replace(item, name=None) if re.fullmatch(r"arr_\d+", item.name or "") else item

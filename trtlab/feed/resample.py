@@ -13,7 +13,7 @@ _FIXED_BITS = 11
 
 
 def resized(pixels: np.ndarray, size: tuple[int, int], name: str) -> np.ndarray:
-    """From height x width x channels on a scale of 0 to 255, to the same at `size`, as float32."""
+    """Returns a picture of height x width x channels, from 0 to 255, at `size` and as float32."""
     chosen = FILTERS[name]
     if pixels.shape[:2] == size:
         return pixels.astype(np.float32)
@@ -39,11 +39,14 @@ _Taps = tuple[np.ndarray, np.ndarray]
 
 
 def _taps(kernel: str, old: int, new: int) -> _Taps:
-    steps, scale = np.arange(new), 1 / (new / old)
+    steps = np.arange(new)
+    scale = 1 / (new / old)
     if kernel == "nearest":
-        index, weights = np.floor(steps * scale)[None], np.ones((1, new))
+        index = np.floor(steps * scale)[None]
+        weights = np.ones((1, new))
     elif kernel in ("area", "adaptive"):
-        start, end = steps * old / new, (steps + 1) * old / new
+        start = steps * old / new
+        end = (steps + 1) * old / new
         start, end = (np.floor(start), np.ceil(end)) if kernel == "adaptive" else (start, end)
         index = np.floor(start) + np.arange(int(scale) + 2)[:, None]
         weights = np.maximum(np.minimum(index + 1, end) - np.maximum(index, start), 0) / (end - start)
@@ -56,7 +59,8 @@ def _taps(kernel: str, old: int, new: int) -> _Taps:
 
 
 def _centres(kernel: str, old: int, new: int) -> np.ndarray:
-    steps, scale = np.arange(new), 1 / (new / old)
+    steps = np.arange(new)
+    scale = 1 / (new / old)
     if kernel == "shifted":
         return steps * scale
     if kernel == "ends":
@@ -73,7 +77,7 @@ def _cubic(x: np.ndarray) -> np.ndarray:
 
 
 def _in_fixed_point(pixels: np.ndarray, rows: _Taps, columns: _Taps) -> np.ndarray:
-    """OpenCV drops bits after each product, which often moves a pixel by one."""
+    """Returns the bilinear resize of bytes as OpenCV computes it, dropping bits after each product."""
     down, across = (np.rint(weights * 2**_FIXED_BITS).astype(np.int32) for _, weights in (rows, columns))
     total = np.zeros((), np.int32)
     for index, weight in zip(rows[0], down, strict=True):

@@ -61,7 +61,7 @@ class Spool:
 
     @staticmethod
     def of(stream: Stream, timeout: float) -> Spool:
-        """The stream's spool. Only the first call reads the stream."""
+        """Returns the stream's spool. Only the first call reads the stream."""
         if stream not in _SPOOLS:
             _SPOOLS[stream] = Spool(stream, timeout)
         return _SPOOLS[stream]
@@ -73,7 +73,7 @@ class Spool:
         return pickle.loads(self._file(index).read_bytes())
 
     def parts(self, index: int, needed: Collection[str]) -> Parts:
-        """One item, in which what goes beyond the `needed` tensors is taken as labels."""
+        """Returns one item, in which what goes beyond the `needed` tensors is taken as labels."""
         given, truth = _without_truth(self[index], needed) if needed else (self[index], None)
         if isinstance(given, dict):
             # Data sets often say which file an item is from.
@@ -89,7 +89,7 @@ class Spool:
 
 
 def _without_truth(item: Any, needed: Collection[str]) -> tuple[Any, Any]:
-    """The inputs and the labels of `(images, masks)`, `(inputs, masks)`, or a dict with a key such as `label`."""
+    """Returns the inputs and the labels of a pair such as `(images, masks)`, or of a dict with a `label`."""
     truth = None
     if isinstance(item, tuple) and item and (len(item) > len(needed) or isinstance(item[0], dict)):
         count = 1 if isinstance(item[0], dict | tuple) else len(needed)
@@ -105,7 +105,7 @@ def _is_tensor(part: Any) -> bool:
 
 
 def _is_text(part: Any) -> bool:
-    """One text, or a batch of them. The spool holds each as a path."""
+    """Returns whether it is one text or a batch of them, which the spool holds as paths."""
     return isinstance(part, Path) or (isinstance(part, tuple) and all(isinstance(item, Path) for item in part))
 
 

@@ -11,11 +11,12 @@ from trtlab.base.tensors import Spec, Tensors, cast, is_float
 from trtlab.errors import InputError
 from trtlab.formats.loaded import check_size
 
-_BATCH, _SIDE = 1, 64
+_BATCH = 1
+_SIDE = 64
 
 
 def random_feeds(specs: Sequence[Spec], seed: int) -> Tensors:
-    """Floats from 0 to 1, and integers that are valid almost anywhere."""
+    """Returns seeded inputs: floats from 0 to 1, and integers that are valid almost anywhere."""
     random = np.random.default_rng(seed)
     feeds = {}
     for spec in specs:
@@ -33,13 +34,13 @@ def random_feeds(specs: Sequence[Spec], seed: int) -> Tensors:
 
 
 def relatives(feeds: Tensors, count: int, seed: int = 1) -> list[Tensors]:
-    """Inputs like `feeds` and within their range, but not the same: shifted, mirrored and with a little noise."""
+    """Returns inputs like `feeds` and within their range, but shifted, mirrored and with a little noise."""
     random = np.random.default_rng(seed)
     return [{name: _relative(array, random) for name, array in feeds.items()} for _ in range(count)]
 
 
 def resized(feeds: Tensors, shapes: Mapping[str, Sequence[int]]) -> Tensors:
-    """The feeds at other shapes: cropped, or continued by repeating."""
+    """Returns the feeds at other shapes: cropped, or continued by repeating."""
     result = dict(feeds)
     for name in shapes.keys() & feeds.keys():
         for axis, size in enumerate(shapes[name]):

@@ -40,7 +40,7 @@ class TrtexecRun:
 
     @classmethod
     def of(cls, case: Case) -> TrtexecRun:
-        """From the logs among `observed`, and one that is given as `trtexec`."""
+        """Returns what the logs among `observed`, and one that is given as `trtexec`, say of the run."""
         if not case.observed:
             return cls()
         paths = [source.value for source in case.observed if isinstance(source.value, str)]
@@ -70,7 +70,7 @@ class TrtexecRun:
 
 
 def _without_plugins(command: Command) -> Command:
-    """For a command that stands in a file of outputs, which must run no code."""
+    """Returns the command without its plugins, since a file of outputs must run no code."""
     if "plugins" not in command.settings:
         return command
     settings = {name: value for name, value in command.settings.items() if name != "plugins"}
@@ -85,7 +85,7 @@ def _log_in(given: str) -> TrtexecLog | None:
 
 
 def _command(path: str, log: TrtexecLog) -> Command:
-    """The log's command, with the flags that only its account of the build shows."""
+    """Returns the log's command, with the flags that only its account of the build shows."""
     if not log.has_command:
         return read_command(shlex.join(["trtexec", "--verbose", *log.flags])) if log.flags else Command()
     line = read_command_line(path)

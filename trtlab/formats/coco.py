@@ -55,14 +55,15 @@ class Coco:
 
 
 def read(path: Path) -> Coco:
-    """The file's categories and boxes. Raises InputError, which names the entry."""
+    """Returns the file's categories and boxes. Raises InputError, which names the entry."""
     try:
         file = msgspec.convert(read_json(path), _File, strict=False)
     except msgspec.ValidationError as error:
         raise InputError(
             f"{path} is not COCO's JSON of images, annotations and categories: {error}. Mend that."
         ) from None
-    categories, ids = {item.id: item.name for item in file.categories}, {str(image.id) for image in file.images}
+    categories = {item.id: item.name for item in file.categories}
+    ids = {str(image.id) for image in file.images}
     if len(ids) < len(file.images) or len({image.file_name for image in file.images}) < len(file.images):
         raise InputError(f"{path} has two images of one id or file name. Give each its own.")
     by_image = defaultdict(list)

@@ -15,12 +15,12 @@ SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".ppm", "
 
 
 def read(path: Path) -> list[Record]:
-    """The image as a file of one tensor."""
+    """Returns the image as a file of one tensor."""
     return [[Loaded(None, read_rgba(path), "image")]]
 
 
 def read_rgba(path: Path) -> np.ndarray:
-    """The pixels as height x width x RGBA, in float32."""
+    """Returns the pixels as height x width x RGBA, in float32."""
     with opened(path) as image:
         return _pixels(image, path)
 

@@ -13,7 +13,7 @@ SUFFIXES = (".png", ".bmp", ".tif", ".tiff", ".gif", ".pgm", ".npy", ".npz", ".j
 
 
 def read(path: Path) -> np.ndarray:
-    """Each pixel's class: a palette's indices, grey values, or an array as it was saved."""
+    """Returns each pixel's class: a palette's indices, grey values, or an array as it was saved."""
     if path.suffix.lower() in (".npy", ".npz"):
         record = tensor_file.read(path)[0]
         if len(record) != 1:

@@ -10,14 +10,21 @@ from trtlab.result import BoxChange
 
 # Intersections over union: at which two boxes are one object, at which they are if their class is the same, and
 # below which a box has visibly moved.
-SAME_OBJECT, _SAME_IF_ALIKE, _IN_PLACE = 0.5, 0.3, 0.9
+SAME_OBJECT = 0.5
+_SAME_IF_ALIKE = 0.3
+_IN_PLACE = 0.9
 _LONGEST_LIST = 3000
 
 
 def changes_between(got: Detections, want: Detections, threshold: float) -> list[BoxChange]:
-    """Boxes below the threshold serve to tell what a lost or a new one scores on the other side."""
-    ours, theirs = got.above(threshold), want.above(threshold)
-    overlaps, alike = theirs.overlaps(ours), theirs.labels[:, None] == ours.labels
+    """Returns the boxes that are lost, new, relabelled or moved in one image.
+
+    Boxes below the threshold only serve to tell what a lost or a new one scores on the other side.
+    """
+    ours = got.above(threshold)
+    theirs = want.above(threshold)
+    overlaps = theirs.overlaps(ours)
+    alike = theirs.labels[:, None] == ours.labels
     partners = dict(best_pairs((overlaps + alike) * (overlaps >= np.where(alike, _SAME_IF_ALIKE, SAME_OBJECT))))
     found = []
     for index in range(len(theirs)):
@@ -35,7 +42,7 @@ def changes_between(got: Detections, want: Detections, threshold: float) -> list
 
 
 def best_pairs(gains: np.ndarray) -> list[tuple[int, int]]:
-    """Rows and columns, each used once, with the largest total. A gain of zero forbids the pair."""
+    """Returns the pairs of a row and a column, each used once, with the largest total. Zero forbids a pair."""
     from scipy.optimize import linear_sum_assignment
 
     pairs = zip(*linear_sum_assignment(gains, maximize=True), strict=True)
@@ -43,14 +50,15 @@ def best_pairs(gains: np.ndarray) -> list[tuple[int, int]]:
 
 
 def order_like(got: np.ndarray, want: np.ndarray) -> np.ndarray:
-    """The order of the rows of `got` that brings them closest to those of `want`."""
+    """Returns the order of the rows of `got` that brings them closest to those of `want`."""
     if not 1 < len(want) <= _LONGEST_LIST:
         return np.arange(len(want))
     from scipy.optimize import linear_sum_assignment
     from scipy.spatial.distance import cdist
 
     # Each column by its own spread, so that pixels do not drown scores.
-    got, want = finite(got), finite(want)
+    got = finite(got)
+    want = finite(want)
     spread = np.ptp(want, axis=0) + 1e-3 * np.abs(want).max(0) + 1e-12
     return linear_sum_assignment(cdist(want / spread, got / spread, "cityblock"))[1]
 

@@ -13,11 +13,13 @@ from trtlab.tasks.metrics import Evaluate, sizes, stacked
 COCO_OVERLAPS = np.linspace(0.5, 0.95, 10)
 _RECALLS = np.linspace(0, 1, 101)
 _MOST_OF_A_CLASS = 100
-_WRONG, _RIGHT, _IGNORED = 0, 1, -1
+_WRONG = 0
+_RIGHT = 1
+_IGNORED = -1
 
 
 def count_f1(threshold: float) -> Callable[[Detections, Detections], np.ndarray]:
-    """Counts an image for F1. A box is right if a true box has its class and overlaps it by an IoU of 0.5."""
+    """Returns a counter for F1. A box is right if a true box has its class and overlaps it by an IoU of 0.5."""
 
     def count(predicted: Detections, truth: Detections) -> np.ndarray:
         found = predicted.above(threshold)
@@ -32,7 +34,7 @@ def count_f1(threshold: float) -> Callable[[Detections, Detections], np.ndarray]
 
 
 def count_matches(overlaps: np.ndarray) -> Callable[[Detections, Detections], np.ndarray]:
-    """A row for each box: its class, its score, and how it fares at each overlap. A true box has no score."""
+    """Returns a counter that gives each box's class, score and outcome at each overlap. True boxes score NaN."""
     row = np.dtype([("label", np.int32), ("score", np.float32), ("outcomes", np.int8, len(overlaps))])
 
     def count(predicted: Detections, truth: Detections) -> np.ndarray:
@@ -50,7 +52,7 @@ def count_matches(overlaps: np.ndarray) -> Callable[[Detections, Detections], np
 
 
 def _outcomes(found: Detections, truth: Detections, overlaps: np.ndarray) -> np.ndarray:
-    """The best score chooses first, and takes the free true box that it overlaps most."""
+    """Returns each box's outcome at each overlap. In order of score, each takes the nearest free true box."""
     shared = found.overlaps(truth) * (found.labels[:, None] == truth.labels)
     outcomes = np.full((len(found), len(overlaps)), _WRONG)
     free = np.tile(~truth.crowd, (len(overlaps), 1))
@@ -64,11 +66,13 @@ def _outcomes(found: Detections, truth: Detections, overlaps: np.ndarray) -> np.
 
 
 def mean_average_precision(counts: Sequence[np.ndarray]) -> Evaluate:
-    """The mean over the classes that have a true box, from the rows of `count_matches`."""
+    """Returns the mean over the classes that have a true box, from the rows of `count_matches`."""
     rows, images = stacked(counts)
     order = np.argsort(-rows["score"], kind="stable")
-    rows, images = rows[order], images[order]
-    is_true, groups = np.isnan(rows["score"]), {}
+    rows = rows[order]
+    images = images[order]
+    is_true = np.isnan(rows["score"])
+    groups = {}
     for label in np.unique(rows["label"][is_true]):
         own = rows["label"] == label
         outcomes = rows["outcomes"][own & ~is_true]

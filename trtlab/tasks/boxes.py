@@ -20,7 +20,9 @@ from trtlab.tasks.variation import tensor_harm
 
 # mAP also counts boxes far below any threshold.
 LOWEST_SCORE = 0.001
-_MOST_CANDIDATES, _MOST_BOXES, _LISTED_CHANGES = 1000, 300, 40
+_MOST_CANDIDATES = 1000
+_MOST_BOXES = 300
+_LISTED_CHANGES = 40
 _FATES = ("lost", "moved", "relabelled")
 
 
@@ -30,7 +32,10 @@ class Boxes:
     name: ClassVar[str] = "boxes"
 
     def __init__(self, layout: Layout, expected: Tensors, threshold: float | None) -> None:
-        self._layout, self.outputs, self.classes, self.words = layout, layout.outputs, layout.classes, layout.words
+        self._layout = layout
+        self.outputs = layout.outputs
+        self.classes = layout.classes
+        self.words = layout.words
         # The user's function has already chosen its boxes.
         usual = LOWEST_SCORE if self.outputs[0].startswith(PROCESSED) else layout.threshold
         self.threshold = usual if threshold is None else threshold
@@ -40,24 +45,25 @@ class Boxes:
 
     @classmethod
     def find(cls, expected: Tensors, stated: bool, reading: Reading) -> list[Boxes]:
-        """The detector among the outputs, if there is one."""
+        """Returns the detector among the outputs, if there is one."""
         layout = layout_of(expected, max(reading.names) + 1 if reading.names else None)
         return [cls(layout, expected, reading.threshold)] if layout and (stated or layout.is_plain) else []
 
     def fits(self, values: Tensors, expected: Tensors) -> bool:
-        """A list may be of any length, as long as its parts agree."""
+        """Returns whether `values` can be read as these boxes. A list may have any length if its outputs agree."""
         if not values.keys() >= set(self.outputs):
             return False
         widths = self._layout.widths
         if any(values[name].shape != expected[name].shape for name in self.outputs if name not in widths):
             return False
-        got, want = values[self.outputs[0]], expected[self.outputs[0]]
+        got = values[self.outputs[0]]
+        want = expected[self.outputs[0]]
         lengths = {values[name].size / width for name, width in widths.items()}
         same_rows = got.shape[-1:] == want.shape[-1:] or not got.size
         return len(lengths) < 2 and same_rows and images_in(got) == images_in(want)
 
     def predictions(self, values: Tensors, threshold: float = LOWEST_SCORE) -> list[Detections]:
-        """Each image's boxes, the best first, after suppression where the model leaves that to its caller."""
+        """Returns each image's boxes, the best first, after suppression where the model leaves that to its caller."""
         images = []
         for image in self._split(values):
             sound = np.isfinite(image.corners).all(-1) & (image.labels >= 0) & (image.labels < 2**16)
@@ -68,7 +74,7 @@ class Boxes:
         return images
 
     def box_changes(self, values: Tensors, expected: Tensors, threshold: float | None = None) -> list[BoxChange]:
-        """The boxes that are lost, new, relabelled or moved at the threshold, in that order."""
+        """Returns the boxes that are lost, new, relabelled or moved at the threshold, in that order."""
         threshold = self.threshold if threshold is None else threshold
         # Far fainter boxes are kept too, to tell what a lost one still scores.
         got, want = (self.predictions(outputs, min(threshold, threshold / 20)) for outputs in (values, expected))
@@ -77,7 +83,7 @@ class Boxes:
         return sorted(found, key=lambda item: ("lost", "new", "relabelled", "moved").index(item.kind))
 
     def effect(self, output: str, values: Tensors, expected: Tensors, allowed: Tensors) -> Effect:
-        """What becomes of the boxes, which is the same for each of the detector's outputs."""
+        """Returns what becomes of the boxes, which is the same for each of the detector's outputs."""
         if not self.fits(values, expected):
             return Effect(output, self.name, "The outputs cannot be read as the reference's boxes.", 1, 1)
         found = self.box_changes(values, expected)
@@ -136,7 +142,7 @@ class Boxes:
         return self._counted(self.box_changes(values, expected, self.threshold), expected)
 
     def describe(self, changes: Counter[str]) -> str:
-        """As in "of 5 boxes at the threshold of 0.25, 2 are lost, 1 is moved; 1 is new"."""
+        """Returns a clause such as "of 5 boxes at the threshold of 0.25, 2 are lost, 1 is moved; 1 is new"."""
         total = changes["total"]
         above = f" at the threshold of {self.threshold:g}" if self.threshold != LOWEST_SCORE else ""
         boxes = f"{total:,} {'box' if total == 1 else 'boxes'}{above}"
@@ -148,8 +154,9 @@ class Boxes:
         return f"{old}; {said['new']}" if "new" in said else old
 
     def in_order(self, values: Tensors, expected: Tensors) -> dict[str, np.ndarray] | None:
-        """For a list of the reference's length: where each value goes, as flat indices, to be in its order."""
-        widths, first = self._layout.widths, self.outputs[0]
+        """Returns flat indices that put a list in the reference's order, or None unless their lengths are equal."""
+        widths = self._layout.widths
+        first = self.outputs[0]
         if not widths or not self.fits(values, expected) or values[first].shape != expected[first].shape:
             return None
         images = images_in(expected[first])
@@ -167,8 +174,9 @@ class Boxes:
         }
 
     def without_padding(self, values: Tensors, expected: Tensors) -> Tensors:
-        """`values`, but with the reference's values past the count, where an engine may leave anything."""
-        first, cleaned = self.outputs[0], dict(values)
+        """Returns `values` with the reference's values past the count, where an engine may leave anything."""
+        first = self.outputs[0]
+        cleaned = dict(values)
         images = images_in(expected[first])
         for name, width in self._layout.widths.items():
             got, want = (rows_of(outputs[name], width, images) for outputs in (values, expected))
@@ -212,7 +220,7 @@ def padded(images: list[Detections], count: int) -> list[Detections]:
 
 
 def _suppressed(found: Detections, overlap: float) -> Detections:
-    """Greedy non-maximum suppression within each class."""
+    """Returns the boxes that greedy non-maximum suppression keeps within each class."""
     alive = np.ones(len(found), bool)
     for label in np.flatnonzero(np.bincount(found.labels) > 1):
         members = np.flatnonzero(found.labels == label)

@@ -18,7 +18,10 @@ _BY_SHAPE = Reading()
 
 
 def tasks_of(expected: Tensors, reading: Reading = _BY_SHAPE) -> dict[str, Task]:
-    """Each output's task, the most telling first. A stated task reads all that it can, and the rest go by shape."""
+    """Returns each output's task, the most telling first.
+
+    A stated task takes every output that it can read, and the others go by their shapes.
+    """
     processed = {name: array for name, array in expected.items() if name.startswith(PROCESSED)}
     raw = {name: array for name, array in expected.items() if name not in processed}
     if processed and raw:

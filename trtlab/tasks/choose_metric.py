@@ -26,7 +26,7 @@ _WITHOUT_LABELS = _WITH_LABELS | {"boxes": "f1"}
 
 
 def known_metrics(threshold: float = 0.0) -> dict[str, Metric]:
-    """The built-in metrics by name. `threshold` is the score from which F1 counts a box."""
+    """Returns the built-in metrics by name. `threshold` is the score from which F1 counts a box."""
     known = [
         Metric("miou", "mIoU", "mask", metrics.count_iou, mean_of_classes),
         Metric("dice", "Dice", "mask", metrics.count_dice, mean_of_classes),
@@ -41,7 +41,7 @@ def known_metrics(threshold: float = 0.0) -> dict[str, Metric]:
 
 
 def metric_for(stated: Function | None, tasks: Sequence[Task], labelled: bool, timeout: float) -> tuple[Metric, Task]:
-    """The metric, and the task whose outputs it measures. Raises InputError if there is none."""
+    """Returns the metric, and the task whose outputs it measures. Raises InputError if there is none."""
     usual = _WITH_LABELS if labelled else _WITHOUT_LABELS
     first = next((task for task in tasks if task.name in usual), tasks[0])
     if callable(stated) or (stated and stated not in known_metrics()):

@@ -24,7 +24,7 @@ _MEASURES: dict[str, tuple[type[Task], Callable[[Any, np.ndarray, np.ndarray], f
 
 
 def metric_in(case: Case) -> Function | None:
-    """The metric that the case's target sets a value of, over all samples together."""
+    """Returns the metric of the whole data set that the case's goal is about, or None if it has no such goal."""
     name, _, number = (case.target or "").partition("=")
     # Full agreement is asked of each sample, so that inputs which the search never saw can be held to it too.
     if name not in (*METRICS, "metric") or (name == "top1" and float(number) == 1 and case.labels is None):
@@ -38,9 +38,9 @@ def metric_in(case: Case) -> Function | None:
     return case.metric or name
 
 
-def value_in(target: str) -> float:
-    """The number that the target's measure has to reach."""
-    return float(target.partition("=")[2])
+def value_in(goal: str) -> float:
+    """Returns the number that the goal's measure has to reach."""
+    return float(goal.partition("=")[2])
 
 
 def is_for_each_sample(goal: str) -> bool:
@@ -79,14 +79,13 @@ def shortfall(goal: str, outputs: Tensors, expected: Tensors, measured: dict[str
     return None
 
 
-def measured_outputs(target: str, expected: Tensors, reading: Reading) -> dict[str, Task]:
-    """The outputs that the target is about, floats where there are any. Raises InputError if there is none."""
-    measure, tasks = target.partition("=")[0], tasks_of(expected, reading)
+def measured_outputs(goal: str, expected: Tensors, reading: Reading) -> dict[str, Task]:
+    """Returns the outputs that the goal is about, floats where there are any. Raises InputError if there is none."""
+    measure = goal.partition("=")[0]
+    tasks = tasks_of(expected, reading)
     if measure in _MEASURES:
         kind = _MEASURES[measure][0]
         tasks = {name: task for name, task in tasks.items() if isinstance(task, kind)}
         if not tasks:
-            raise InputError(
-                f"The target {target} needs an output that is read as {kind.name}. Add --task {kind.name}."
-            )
+            raise InputError(f"The target {goal} needs an output that is read as {kind.name}. Add --task {kind.name}.")
     return {name: task for name, task in tasks.items() if is_float(expected[name])} or tasks

@@ -14,28 +14,31 @@ from trtlab.tasks.variation import tensor_harm, tie_margin, variation_of
 class Keypoints(OneOutputTask):
     """Each point's numbers lie along the last axis."""
 
-    name, words = "keypoints", "keypoints"
+    name = "keypoints"
+    words = "keypoints"
     change = "keypoints change visibly"
 
     @staticmethod
     def can_read(array: np.ndarray) -> bool:
-        """Rows of two numbers or more."""
+        """Returns whether it has rows of two numbers or more."""
         return array.ndim >= 2 and array.size > 0 and array.shape[-1] >= 2
 
     @staticmethod
     def recognises(array: np.ndarray) -> bool:
-        """Batches of rows of two or three floats."""
+        """Returns whether it is a batch of rows of two or three floats."""
         return array.ndim in (3, 4) and array.shape[-1] in (2, 3) and is_float(array)
 
     def compare(self, values: np.ndarray, expected: np.ndarray, allowed: np.ndarray | None) -> Effect:
-        """How many points move visibly, and how many of those only change places in the list."""
+        """Returns how many points move visibly, and how many of those only change places in the list."""
         got, want = (cast(array, np.float64).reshape(-1, array.shape[-1]) for array in (values, expected))
         columns = position_columns(want)
         distance = np.nan_to_num(np.linalg.norm((got - want)[:, columns], axis=1), nan=np.inf)
         # A hundredth of the points' extent is less than anyone sees.
         visible = 0.01 * max(float(np.ptp(np.nan_to_num(want[:, columns]))), 1e-9)
-        shown, wanted = self._shown(got, columns), self._shown(want, columns)
-        moved, crossed = (distance > visible) & shown & wanted, int(np.sum(shown != wanted))
+        shown = self._shown(got, columns)
+        wanted = self._shown(want, columns)
+        moved = (distance > visible) & shown & wanted
+        crossed = int(np.sum(shown != wanted))
         if moved.any():
             places = {tuple(row) for row in np.round(want[moved][:, columns], 3)}
             swapped = sum(tuple(row) in places for row in np.round(got[moved][:, columns], 3))
@@ -83,13 +86,13 @@ class Keypoints(OneOutputTask):
         return tensor_harm(got, want)
 
     def _shown(self, rows: np.ndarray, position: list[int]) -> np.ndarray:
-        """Which points reach the threshold, where there is one and they have a score."""
+        """Returns which points reach the stated threshold. Without one, or without scores, all do."""
         if self.stated_threshold is None or rows.shape[1] < 3:
             return np.ones(len(rows), bool)
         return np.delete(rows, position, 1)[:, -1] >= self.stated_threshold
 
 
 def position_columns(rows: np.ndarray) -> list[int]:
-    """The two columns that hold a position: the last two if the first alone looks like a score."""
+    """Returns the two columns that hold a position: the last two if the first alone looks like a score."""
     scored = [bool(np.all((column >= 0) & (column <= 1))) for column in rows.T]
     return [1, 2] if len(scored) > 2 and scored[0] and not scored[2] else [0, 1]

@@ -15,14 +15,17 @@ from trtlab.tasks.reading import Reading
 from trtlab.tasks.task import OneOutputTask, are_probabilities, cut_for, has_word, is_whole
 from trtlab.tasks.variation import tensor_harm, tie_margin, variation_of
 
-_SMALLEST_SIDE, _MOST_CLASSES = 8, 256
-_LISTED_BLOBS, _CLASSES_WITH_BLOBS = 8, 6
+_SMALLEST_SIDE = 8
+_MOST_CLASSES = 256
+_LISTED_BLOBS = 8
+_CLASSES_WITH_BLOBS = 6
 
 
 class Mask(OneOutputTask):
     """Scores for each class, one channel to be cut at a threshold, or class numbers."""
 
-    name, words = "mask", "a mask"
+    name = "mask"
+    words = "a mask"
 
     def __init__(self, output: str, expected: np.ndarray, threshold: float | None = None) -> None:
         super().__init__(output, expected, threshold)
@@ -46,12 +49,12 @@ class Mask(OneOutputTask):
 
     @staticmethod
     def can_read(array: np.ndarray) -> bool:
-        """From one plane to a batch of volumes."""
+        """Returns whether it is anything from one plane to a batch of volumes."""
         return 2 <= array.ndim <= 5 and array.size > 0
 
     @staticmethod
     def recognises(array: np.ndarray) -> bool:
-        """Sides of an image's size, with the classes first or last, or small whole numbers."""
+        """Returns whether it has an image's sides, and either an axis of classes or small whole numbers."""
         shape = array.shape
         if array.ndim in (4, 5):
             classes_first = min(shape[2:]) >= _SMALLEST_SIDE and shape[1] <= _MOST_CLASSES
@@ -64,18 +67,18 @@ class Mask(OneOutputTask):
         return (1 + math.tanh(self.threshold / 2)) / 2 if self._cuts_logits else self.threshold
 
     def cut_at(self, probability: float) -> float:
-        """The threshold, in the output's own units, that stands for a probability."""
+        """Returns the threshold, in the output's own units, that stands for a probability."""
         with np.errstate(divide="ignore"):
             return float(np.log(probability) - np.log1p(-probability)) if self._cuts_logits else probability
 
     def planes(self, array: np.ndarray) -> np.ndarray:
-        """The output as batch x class x space."""
+        """Returns the output as batch x class x space."""
         if array.ndim <= 3:
             return array.reshape(-1, 1, *array.shape[-2:])
         return np.moveaxis(array, -1, 1) if self.channels_last else array
 
     def labels(self, array: np.ndarray, threshold: float | None = None) -> np.ndarray:
-        """Each pixel's class, as batch x space."""
+        """Returns each pixel's class, as batch x space."""
         planes = self.planes(cast(array, np.float32))
         if self.holds_labels:
             whole = np.clip(np.rint(np.nan_to_num(planes)), 0, _MOST_CLASSES).astype(np.int16)
@@ -84,7 +87,8 @@ class Mask(OneOutputTask):
         if planes.shape[1] == 1:
             return (planes[:, 0] > threshold).astype(np.int16)
         # Plane by plane, since argmax across the class axis would copy the tensor.
-        best, labels = planes[:, 0].copy(), np.zeros(planes[:, 0].shape, np.int16)
+        best = planes[:, 0].copy()
+        labels = np.zeros(planes[:, 0].shape, np.int16)
         for label in range(1, planes.shape[1]):
             labels[planes[:, label] > best] = label
             np.fmax(best, planes[:, label], out=best)
@@ -95,7 +99,7 @@ class Mask(OneOutputTask):
         return labels
 
     def predictions(self, values: Tensors) -> list[np.ndarray]:
-        """Each image's map of classes."""
+        """Returns each image's map of classes."""
         return list(self.labels(values[self.outputs[0]]))
 
     def changes(self, values: Tensors, expected: Tensors) -> Counter[str]:
@@ -104,14 +108,16 @@ class Mask(OneOutputTask):
         return Counter(changed=int(flipped.sum()), total=flipped.size)
 
     def lowest_iou(self, values: np.ndarray, expected: np.ndarray) -> float:
-        """The intersection over union of the class that suffers most."""
+        """Returns the intersection over union of the class that suffers most."""
         return min(item.iou for item in _overlaps(self.labels(values), self.labels(expected)))
 
     def compare(self, values: np.ndarray, expected: np.ndarray, allowed: np.ndarray | None) -> Effect:
-        """How many pixels change class, how many of those were near-ties, and where the largest patches lie."""
-        labels, right = self.labels(values), self.labels(expected)
+        """Returns how many pixels change class, how many of those were near-ties, and where the largest patches lie."""
+        labels = self.labels(values)
+        right = self.labels(expected)
         flipped = labels != right
-        changed, classes = int(flipped.sum()), _overlaps(labels, right)
+        changed = int(flipped.sum())
+        classes = _overlaps(labels, right)
         unit = "voxels" if labels.ndim > 3 else "pixels"
         if not changed:
             summary = f"None of the {labels.size:,} {unit} changes class."
@@ -119,7 +125,8 @@ class Mask(OneOutputTask):
                 summary = f"{undefined:,} of the mask's values are NaN; no other pixel changes class."
             return Effect(self.outputs[0], self.name, summary, 0, labels.size, 0, classes)
         has_ties = not self.holds_labels and not (self.channels > 1 and self.threshold)
-        near, ties = None, ""
+        near = None
+        ties = ""
         if allowed is not None and has_ties:
             near = self._near_ties(expected, allowed, labels, flipped)
         if near and tensor_harm(values, expected):
@@ -197,13 +204,15 @@ class Mask(OneOutputTask):
         scores, band = (np.moveaxis(self.planes(array), 1, -1)[flipped] for array in (expected, allowed))
         if scores.shape[1] == 1:
             return int(np.sum(np.abs(scores - self.threshold) <= np.minimum(band, margin)))
-        rows, taken, best = np.arange(len(scores)), labels[flipped], scores.argmax(1)
+        rows = np.arange(len(scores))
+        taken = labels[flipped]
+        best = scores.argmax(1)
         reach = np.minimum(band[rows, best] + band[rows, taken], margin)
         return int(np.sum(scores[rows, best] - scores[rows, taken] <= reach))
 
 
 def _has_channels_last(array: np.ndarray) -> bool:
-    """Whether the classes lie along the last axis, as they do if that is the shortest."""
+    """Returns whether the classes lie along the last axis, as they do if that is the shortest."""
     shape = array.shape
     if array.ndim < 4 or shape[-1] >= min(shape[1:-1]):
         return False
@@ -216,7 +225,7 @@ def _has_channels_last(array: np.ndarray) -> bool:
 
 
 def _are_class_numbers(array: np.ndarray) -> bool:
-    """Floats count too, since models often cast their argmax. Only 0 and 1 among floats may be probabilities."""
+    """Returns whether the values are class numbers, in any type. Floats that are all 0 or 1 are not."""
     if not (array.min() >= 0 and array.max() < _MOST_CLASSES):
         return False
     return not is_float(array) or (bool(array.max() > 1) and is_whole(array))
@@ -227,13 +236,14 @@ def _overlaps(labels: np.ndarray, right: np.ndarray) -> list[ClassOverlap]:
     got, want, both = (np.bincount(a.reshape(-1), minlength=count) for a in (labels, right, right[labels == right]))
     overlaps = []
     for label in np.flatnonzero(got + want).tolist():
-        shared, together = int(both[label]), int(got[label] + want[label])
+        shared = int(both[label])
+        together = int(got[label] + want[label])
         overlaps.append(ClassOverlap(label, int(want[label]), shared / (together - shared), 2 * shared / together))
     return overlaps
 
 
 def _blobs(labels: np.ndarray, right: np.ndarray, flipped: np.ndarray) -> list[Blob]:
-    """The largest connected patches that a class other than the background gains or loses."""
+    """Returns the largest connected patches that a class other than the background gains or loses."""
     from scipy import ndimage
 
     touching = ndimage.generate_binary_structure(labels.ndim, labels.ndim)

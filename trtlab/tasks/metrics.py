@@ -32,12 +32,15 @@ class Metric:
 
 
 def stacked(counts: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """All rows, and the image that each came from."""
+    """Returns all rows, and the image that each came from."""
     return np.concatenate(counts), np.repeat(np.arange(len(counts)), [len(rows) for rows in counts])
 
 
 def pooled(counts: Sequence[np.ndarray], by_class: bool = False) -> Evaluate:
-    """The ratio of sums, for rows of class, numerator and denominator. `by_class` weighs every class the same."""
+    """Returns a metric that is a ratio of sums, for rows of class, numerator and denominator.
+
+    With `by_class`, every class weighs the same.
+    """
     rows, images = stacked(counts)
     labels = rows[:, 0].astype(int)
 
@@ -52,12 +55,12 @@ def pooled(counts: Sequence[np.ndarray], by_class: bool = False) -> Evaluate:
 
 
 def mean_of_classes(counts: Sequence[np.ndarray]) -> Evaluate:
-    """Over the classes that occur, each from its sums over the whole data set."""
+    """Returns a metric that is the mean over the classes that occur, each summed over the data set."""
     return pooled(counts, by_class=True)
 
 
 def sizes(predicted: np.ndarray, truth: np.ndarray, shared: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The classes that occur, how much of each is in both, and how much in the two together."""
+    """Returns the classes that occur, how much of each is in both, and how much in the two together."""
     length = int(max(predicted.max(initial=0), truth.max(initial=0))) + 1
     got, want, both = (np.bincount(labels, minlength=length) for labels in (predicted, truth, shared))
     labels = np.flatnonzero(got + want)
@@ -66,24 +69,25 @@ def sizes(predicted: np.ndarray, truth: np.ndarray, shared: np.ndarray) -> tuple
 
 def _mask_sizes(predicted: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     counted = truth >= 0
-    got, want = predicted[counted], truth[counted]
+    got = predicted[counted]
+    want = truth[counted]
     return sizes(got, want, want[got == want])
 
 
 def count_iou(predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """Each class's intersection and union. Pixels whose true class is negative do not count."""
+    """Returns each class's intersection and union. Pixels whose true class is negative do not count."""
     labels, both, together = _mask_sizes(predicted, truth)
     return np.column_stack([labels, both, together - both])
 
 
 def count_dice(predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """Twice each class's intersection, and its two areas together. Pixels whose true class is negative do not count."""
+    """Returns twice each class's intersection, and the sum of its two areas. Negative true classes are left out."""
     labels, both, together = _mask_sizes(predicted, truth)
     return np.column_stack([labels, 2 * both, together])
 
 
 def count_top(places: int) -> Callable[[np.ndarray, int], np.ndarray]:
-    """Whether the true class is among the best. Of equal scores the first wins, as with argmax."""
+    """Returns a counter of whether the true class is among the best `places`. Of equal scores the first wins."""
 
     def count(scores: np.ndarray, truth: int) -> np.ndarray:
         own = scores[truth]
@@ -94,12 +98,12 @@ def count_top(places: int) -> Callable[[np.ndarray, int], np.ndarray]:
 
 
 def count_similarity(outputs: Tensors, expected: Tensors) -> np.ndarray:
-    """One less the relative error, of the output that suffers most."""
+    """Returns one less the relative error, of the output that suffers most."""
     return one_value(min((_similarity(outputs.get(name), want) for name, want in expected.items()), default=1.0))
 
 
 def one_value(value: float) -> np.ndarray:
-    """The rows of a metric that is a mean over samples."""
+    """Returns the rows of a metric that is a mean over samples."""
     return np.array([[0, value, 1]], float)
 
 
@@ -109,6 +113,7 @@ def _similarity(got: np.ndarray | None, want: np.ndarray) -> float:
     if not is_float(want):
         return float(np.mean(got == want)) if want.size else 1.0
     sound = np.isfinite(cast(want, np.float64))
-    got, want = cast(got, np.float64)[sound], cast(want, np.float64)[sound]
+    got = cast(got, np.float64)[sound]
+    want = cast(want, np.float64)[sound]
     error = np.linalg.norm(got - want) / max(float(np.linalg.norm(want)), 1e-30)
     return max(0.0, float(finite(1 - error)))

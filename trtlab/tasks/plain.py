@@ -14,21 +14,22 @@ from trtlab.tasks.variation import tensor_harm, unseen_ties
 class PlainTensor(OneOutputTask):
     """Any tensor."""
 
-    name, words = "tensor", "a plain tensor"
+    name = "tensor"
+    words = "a plain tensor"
     change = "values differ"
 
     @staticmethod
     def can_read(array: np.ndarray) -> bool:
-        """Any shape will do."""
+        """Returns True, since any shape will do."""
         return True
 
     @staticmethod
     def recognises(array: np.ndarray) -> bool:
-        """It takes whatever the other tasks have left."""
+        """Returns True, since it takes whatever the other tasks have left."""
         return True
 
     def compare(self, values: np.ndarray, expected: np.ndarray, allowed: np.ndarray | None) -> Effect:
-        """How far the values move, or for integers how many do."""
+        """Returns how far the values move, or for integers how many do."""
         error = deviation(values, expected)
         changed = int(np.count_nonzero(error))
         if is_float(expected) and changed:

@@ -90,7 +90,8 @@ def _rows_match(got: np.ndarray, want: np.ndarray, floats: bool, scores: np.ndar
         return False
     if scores is not None and want.shape[1] > 1:
         others = (want != scores[:, None]).any(0)
-        got, want = got[:, others], want[:, others]
+        got = got[:, others]
+        want = want[:, others]
     if not want.size:
         return False
     kept, places = _found_among(want, got, floats)

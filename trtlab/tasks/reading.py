@@ -41,11 +41,11 @@ class Reading:
 
     @classmethod
     def stored(cls, result: Result) -> Reading:
-        """The reading of a stored result. That holds what the user's function made, so it need not run again."""
+        """Returns the reading of a stored result, which already holds what the user's function made."""
         return cls(result.case.get("task"), result.case.get("threshold"), result.class_names)
 
     def processed(self, outputs: Tensors) -> Tensors:
-        """The outputs, and before them what the user's function makes of them."""
+        """Returns the outputs, and before them what the user's function makes of them."""
         if self.postprocess is None:
             return outputs
         # Copies, since such functions often work in place.
@@ -61,7 +61,7 @@ def keep_chosen(facts: Facts, outputs: Sequence[str]) -> None:
 
 
 def _tensors(made: Any) -> Tensors:
-    """What the user's function returns, as arrays by name."""
+    """Returns what the user's function returns, as arrays by name."""
     if isinstance(made, list) and made and all(isinstance(item, Mapping) for item in made):
         return _padded([_tensors(item) for item in made])
     if isinstance(made, tuple | list) and _are_boxes_scores_and_labels(made):
@@ -99,7 +99,7 @@ def _array(item: Any, name: str) -> np.ndarray:
 
 
 def _padded(images: list[Tensors]) -> Tensors:
-    """From a dict for each image, as torchvision's detectors give them."""
+    """Returns padded batches and a count, from a dict for each image as torchvision's detectors give."""
     if not all("boxes" in image for image in images):
         raise InputError(f"{_WHAT} returns a list of dicts without `boxes`. Give each boxes, scores and labels.")
     counts = [len(image["boxes"]) for image in images]

@@ -15,31 +15,34 @@ from trtlab.tasks.variation import tensor_harm, tie_margin
 class Scores(OneOutputTask):
     """The classes lie along the last axis that is longer than one. A single score chooses between two classes."""
 
-    name, words = "scores", "class scores"
+    name = "scores"
+    words = "class scores"
     change = "rows change their top class"
 
     def __init__(self, output: str, expected: np.ndarray, threshold: float | None = None) -> None:
         super().__init__(output, expected, threshold)
         self.width = next((size for size in reversed(expected.shape[1:] or expected.shape) if size > 1), 1)
-        self.classes, self.threshold = max(self.width, 2), cut_for(expected, threshold)
+        self.classes = max(self.width, 2)
+        self.threshold = cut_for(expected, threshold)
 
     @staticmethod
     def can_read(array: np.ndarray) -> bool:
-        """Anything with an axis."""
+        """Returns whether it has an axis and a value."""
         return array.ndim >= 1 and array.size > 0
 
     @staticmethod
     def recognises(array: np.ndarray) -> bool:
-        """Rows of several floats."""
+        """Returns whether it has rows of several floats."""
         return array.ndim == 2 and array.shape[1] > 1 and is_float(array)
 
     def predictions(self, values: Tensors) -> list[np.ndarray]:
-        """Each row's scores."""
+        """Returns each row's scores."""
         return list(self._rows(values[self.outputs[0]]))
 
     def compare(self, values: np.ndarray, expected: np.ndarray, allowed: np.ndarray | None) -> Effect:
-        """In how many rows the top class changes, and how many scores cross a stated threshold."""
-        got, want = self._rows(values), self._rows(expected)
+        """Returns in how many rows the top class changes, and how many scores cross a stated threshold."""
+        got = self._rows(values)
+        want = self._rows(expected)
         changed = int(np.sum(_top_classes(got) != _top_classes(want)))
         moved = deviation(values, expected).max()
         how = f"scores move by at most {moved:.3g}" if np.isfinite(moved) else "some scores are NaN or infinite"
@@ -75,7 +78,7 @@ class Scores(OneOutputTask):
         return tensor_harm(values, expected, thresholds.LEAST_PROBABILITY_VARIATION * probabilities)
 
     def top1_agreement(self, values: np.ndarray, expected: np.ndarray) -> float:
-        """The share of rows whose top class is the reference's."""
+        """Returns the share of rows whose top class is the reference's."""
         return float(np.mean(_top_classes(self._rows(values)) == _top_classes(self._rows(expected))))
 
     def _rows(self, scores: np.ndarray) -> np.ndarray:

@@ -30,7 +30,7 @@ class Score:
     resampled: tuple[float, ...] = field(default=(), repr=False)
 
     def loss_from(self, better: Score) -> tuple[float, tuple[float, float] | None]:
-        """What is lost against a score of the same images, with an interval that the pairing makes narrow."""
+        """Returns what is lost against a score of the same images, with an interval that the pairing makes narrow."""
         loss = better.value - self.value
         return loss, _interval(loss, np.subtract(better.resampled, self.resampled), self.images)
 
@@ -39,9 +39,11 @@ class Tally:
     """Collects one backend's counts, sample by sample, and makes a Score of them."""
 
     def __init__(self, metric: Metric, labelled: bool) -> None:
-        self._metric, self._labelled = metric, labelled
+        self._metric = metric
+        self._labelled = labelled
         # One buffer, since a small array for each image would pin the heap between the large ones that are freed.
-        self._rows, self._lengths = bytearray(), list[int]()
+        self._rows = bytearray()
+        self._lengths = list[int]()
         self._row: np.dtype[Any] = np.dtype(float)
 
     def add(self, pairs: list[tuple[Any, Any]]) -> float:
@@ -54,8 +56,9 @@ class Tally:
         return self._metric.combine(counts)(np.ones(len(counts)))[0]
 
     def score(self) -> Score:
-        """The score over all samples that were added."""
-        metric, images = self._metric, len(self._lengths)
+        """Returns the score over all samples that were added."""
+        metric = self._metric
+        images = len(self._lengths)
         rows = np.frombuffer(bytes(self._rows), self._row)
         evaluate = metric.combine(np.split(rows, np.cumsum(self._lengths)[:-1]))
         value, classes = evaluate(np.ones(images))
@@ -70,7 +73,7 @@ class Tally:
 
 
 def _interval(value: float, resampled: np.ndarray, images: int) -> tuple[float, float] | None:
-    """The resamples' percentiles, moved outwards by Student's t, since they are too close for a handful of images."""
+    """Returns a 95% interval from the resamples' percentiles, widened by Student's t for few images."""
     if images < 2:
         return None
     from scipy.special import ndtr, stdtrit
@@ -81,7 +84,7 @@ def _interval(value: float, resampled: np.ndarray, images: int) -> tuple[float, 
 
 
 def _wilson(share: float, images: int) -> tuple[float, float]:
-    """For a share of right answers, which resampling takes as certain when all are right."""
+    """Returns Wilson's 95% interval of a share of right answers, which stays open when all are right."""
     extra = 1.96**2
     centre = (share * images + extra / 2) / (images + extra)
     reach = math.sqrt(extra * (images * share * (1 - share) + extra / 4)) / (images + extra)

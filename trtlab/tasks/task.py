@@ -23,7 +23,7 @@ class Task(Protocol):
 
     @classmethod
     def find(cls, expected: Tensors, stated: bool, reading: Reading) -> Sequence[Task]:
-        """Readings of the outputs that look like this task's or, if the user `stated` it, of all that can be."""
+        """Returns a task for the outputs that look like this kind or, if the user `stated` it, can be read so."""
 
     @property
     def words(self) -> str:
@@ -38,13 +38,13 @@ class Task(Protocol):
         """How many classes there are, where the outputs tell."""
 
     def fits(self, values: Tensors, expected: Tensors) -> bool:
-        """Whether `values` has all that it reads, in a shape that can be held against `expected`."""
+        """Returns whether `values` has all that it reads, in a shape that can be held against `expected`."""
 
     def predictions(self, values: Tensors) -> list[Any]:
-        """For each image, what a metric counts."""
+        """Returns what a metric counts, for each image."""
 
     def effect(self, output: str, values: Tensors, expected: Tensors, allowed: Tensors) -> Effect:
-        """What it does to the task that `values` came in place of `expected`. `allowed` is the band."""
+        """Returns what changes for the user if `values` come in place of `expected`. `allowed` is the band."""
 
     def harm(self, values: Tensors, expected: Tensors, is_stated: bool) -> str | None:
         """Returns a sentence with the limit if the user's answer changes, or None.
@@ -54,10 +54,10 @@ class Task(Protocol):
         """
 
     def changes(self, values: Tensors, expected: Tensors) -> Counter[str]:
-        """Counts that add up over samples. Among them are `changed` and `total`."""
+        """Returns counts of changes that add up over samples. Among them are `changed` and `total`."""
 
     def describe(self, changes: Counter[str]) -> str:
-        """Those counts as a clause."""
+        """Returns the counts of `changes` as a clause."""
 
 
 class OneOutputTask(ABC):
@@ -70,11 +70,12 @@ class OneOutputTask(ABC):
     classes: int | None = None
 
     def __init__(self, output: str, expected: np.ndarray, threshold: float | None = None) -> None:
-        self.outputs, self.stated_threshold = (output,), threshold
+        self.outputs = (output,)
+        self.stated_threshold = threshold
 
     @classmethod
     def find(cls, expected: Tensors, stated: bool, reading: Reading) -> list[Self]:
-        """A reading for each output that suits."""
+        """Returns a reading for each output that suits."""
         return [
             cls(name, array, reading.threshold)
             for name, array in expected.items()
@@ -82,17 +83,18 @@ class OneOutputTask(ABC):
         ]
 
     def fits(self, values: Tensors, expected: Tensors) -> bool:
-        """The shapes must be equal."""
+        """Returns whether `values` has the output, in the reference's shape."""
         name = self.outputs[0]
         return name in values and values[name].shape == expected[name].shape
 
     def predictions(self, values: Tensors) -> list[Any]:
-        """The batch's rows."""
+        """Returns the batch's rows."""
         return list(np.atleast_1d(values[self.outputs[0]]))
 
     def effect(self, output: str, values: Tensors, expected: Tensors, allowed: Tensors) -> Effect:
-        """What `compare` finds. An output of another shape has changed throughout."""
-        got, want = values[output], expected[output]
+        """Returns what `compare` finds. An output of another shape has changed throughout."""
+        got = values[output]
+        want = expected[output]
         if got.shape != want.shape:
             summary = f"The shape is {shape_text(got.shape)}, not {shape_text(want.shape)}."
             return Effect(output, self.name, summary, want.size, want.size)
@@ -107,28 +109,28 @@ class OneOutputTask(ABC):
         return self.harm_between(got, want, is_stated)
 
     def changes(self, values: Tensors, expected: Tensors) -> Counter[str]:
-        """How many elements change, and of how many."""
+        """Returns how many elements change, and of how many."""
         effect = self.effect(self.outputs[0], values, expected, {})
         return Counter(changed=effect.changed, total=effect.total)
 
     def describe(self, changes: Counter[str]) -> str:
-        """As in "3 of 40 pixels change class"."""
+        """Returns a clause such as "3 of 40 pixels change class"."""
         count = f"{changes['changed']:,} of" if changes["changed"] else "none of the"
         return f"{count} {changes['total']:,} {self.change}"
 
     @staticmethod
     @abstractmethod
     def can_read(array: np.ndarray) -> bool:
-        """Whether the shape allows this reading at all."""
+        """Returns whether the shape allows this reading at all."""
 
     @staticmethod
     @abstractmethod
     def recognises(array: np.ndarray) -> bool:
-        """Whether to read it so unasked."""
+        """Returns whether to read the array so although the user has not asked for it."""
 
     @abstractmethod
     def compare(self, values: np.ndarray, expected: np.ndarray, allowed: np.ndarray | None) -> Effect:
-        """The effect, for arrays of one shape."""
+        """Returns the effect, for arrays of one shape."""
 
     @abstractmethod
     def harm_between(self, values: np.ndarray, expected: np.ndarray, is_stated: bool) -> str | None:
@@ -136,12 +138,12 @@ class OneOutputTask(ABC):
 
 
 def are_probabilities(array: np.ndarray) -> bool:
-    """Whether it holds floats from 0 to 1."""
+    """Returns whether the array holds floats from 0 to 1."""
     return is_float(array) and bool(np.all((array >= 0) & (array <= 1)))
 
 
 def is_whole(array: np.ndarray) -> bool:
-    """Whether it holds whole numbers, in whatever type."""
+    """Returns whether the array holds whole numbers, in whatever type."""
     return not is_float(array) or bool(np.all(array == np.rint(array)))
 
 
@@ -151,7 +153,7 @@ def has_word(name: str, *words: str) -> bool:
 
 
 def cut_for(scores: np.ndarray, threshold: float | None) -> float:
-    """Where to cut these scores. A threshold between 0 and 1 is a probability, also where they are logits."""
+    """Returns where to cut these scores. A threshold between 0 and 1 is a probability, also where they are logits."""
     threshold = 0.5 if threshold is None else threshold
     is_logit = is_float(scores) and 0 < threshold < 1 and not are_probabilities(scores)
     return math.log(threshold / (1 - threshold)) if is_logit else threshold

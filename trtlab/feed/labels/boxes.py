@@ -16,7 +16,7 @@ from trtlab.formats import coco, yolo_text
 
 
 def load(source: Path | np.ndarray, wanted: Wanted) -> dict[str, Truth]:
-    """The true boxes under each way in which their classes could be numbered, by a sentence that tells that way."""
+    """Returns the true boxes for each possible numbering of their classes, keyed by a sentence on it."""
     if isinstance(source, np.ndarray):
         raise InputError("Boxes cannot be labelled by an array. Give COCO's JSON, or a folder of YOLO's text files.")
     return _from_coco(source, wanted) if source.suffix.lower() == ".json" else {"": _from_yolo(source, wanted)}
@@ -43,10 +43,12 @@ def _from_yolo(source: Path, wanted: Wanted) -> Truth:
 
 
 def _from_coco(path: Path, wanted: Wanted) -> dict[str, Truth]:
-    file, placement = coco.read(path), Placement(wanted)
+    file = coco.read(path)
+    placement = Placement(wanted)
     names = list(file.boxes)
     chosen = [names[place] for place in wanted.places(names, path)]
-    boxes, sizes = [file.boxes[name] for name in chosen], [file.sizes[name] for name in chosen]
+    boxes = [file.boxes[name] for name in chosen]
+    sizes = [file.sizes[name] for name in chosen]
     used = {label for item in boxes for label in item.labels.tolist()}
 
     def numbered(numbers: dict[int, int]) -> Callable[[int], list[Detections]]:
@@ -60,7 +62,7 @@ def _from_coco(path: Path, wanted: Wanted) -> dict[str, Truth]:
 
 
 def _numberings(categories: dict[int, str], used: set[int], wanted: Wanted, path: Path) -> dict[str, dict[int, int]]:
-    """COCO's ids begin at 1 and have gaps. Some models keep them, and others count their classes from 0."""
+    """Returns the ways to turn COCO's ids, which begin at 1 and have gaps, into the model's class numbers."""
     by_name = {key: number for key in used if (number := wanted.number_of(categories[key])) is not None}
     if wanted.names and len(by_name) == len(used):
         return {"The categories were paired with the classes by name.": by_name}
@@ -86,6 +88,6 @@ def _numberings(categories: dict[int, str], used: set[int], wanted: Wanted, path
 
 
 def _placed(boxes: Detections, place: Place) -> Detections:
-    """What a crop cuts off cannot be found."""
+    """Returns the boxes in shares of the input, without those that a crop cuts off."""
     cut = boxes.moved(*place).inside((1, 1))
     return cut[(cut.corners[:, 2:] > cut.corners[:, :2]).all(1)]

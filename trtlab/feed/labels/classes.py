@@ -48,7 +48,7 @@ class _Table:
 
 
 def load(source: Path | np.ndarray, wanted: Wanted) -> Truth:
-    """Each image's class. Raises InputError if the labels do not fit the samples or the model."""
+    """Returns each image's class. Raises InputError if the labels do not fit the samples or the model."""
     if isinstance(source, np.ndarray):
         return wanted.in_order(of_array(source, wanted, "The labels"), "The labels")
     if source.is_dir():
@@ -59,7 +59,7 @@ def load(source: Path | np.ndarray, wanted: Wanted) -> Truth:
 
 
 def of_array(array: np.ndarray, wanted: Wanted, where: object) -> list[int]:
-    """Each image's class, from class numbers or from one-hot rows."""
+    """Returns each image's class, from class numbers or from one-hot rows."""
     is_one_hot = array.ndim == 2 and array.shape[1] == wanted.classes and np.all(np.sum(array != 0, 1) == 1)
     values = array.argmax(1) if is_one_hot else np.atleast_1d(array)
     if values.size != len(values):
@@ -71,8 +71,8 @@ def of_array(array: np.ndarray, wanted: Wanted, where: object) -> list[int]:
 def _number(text: str, wanted: Wanted, where: object) -> int:
     number = whole_number(text)
     if number is None and (number := wanted.number_of(text)) is None:
-        remedy = "Add it to --class-names" if wanted.names else "Give --class-names"
-        raise InputError(f"{where} has the class {text[:40]!r}, whose number is not known. {remedy}, or write numbers.")
+        advice = "Add it to --class-names" if wanted.names else "Give --class-names"
+        raise InputError(f"{where} has the class {text[:40]!r}, whose number is not known. {advice}, or write numbers.")
     wanted.check([number], where)
     return number
 
@@ -92,7 +92,7 @@ def _from_folders(folder: Path, wanted: Wanted) -> Truth:
 
 
 def _json_rows(path: Path) -> list[Row]:
-    """A mapping from file to class, a list of classes, or a list of pairs or records."""
+    """Returns the rows of a mapping from file to class, a list of classes, or a list of pairs or records."""
     data = read_json(path)
     if isinstance(data, dict):
         data = [[file, label] for file, label in data.items()]
@@ -105,7 +105,7 @@ def _json_rows(path: Path) -> list[Row]:
 
 
 def _from_table(rows: list[Row], path: Path, wanted: Wanted) -> Truth:
-    """A column of classes goes by a column of file names or, where there is none, by order."""
+    """Returns a table's classes, paired with the samples by a column of file names or else in order."""
     table = _Table.of(rows)
 
     def number(row: Row, column: int) -> int:
@@ -123,7 +123,7 @@ def _from_table(rows: list[Row], path: Path, wanted: Wanted) -> Truth:
 
 
 def _column_of_files(table: _Table, wanted: Wanted) -> int | None:
-    """The first that names any sample. If none does, the likeliest, so that the error says what is missing."""
+    """Returns the first column that names a sample, or else the likeliest, for the error message."""
     # Numbers may be names of files too, but they are more likely an index or the classes.
     texts = [column for column in table.others if None in map(whole_number, table.cells(column)[1:])]
     likely = texts + table.others

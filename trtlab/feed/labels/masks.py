@@ -25,11 +25,13 @@ class Masks:
 
     def __init__(self, read: Callable[[int], tuple[np.ndarray, object]], wanted: Wanted) -> None:
         """`read` gives a sample's masks as they were saved, and what to call them in a message."""
-        self._read, self._wanted, self._placement = read, wanted, Placement(wanted)
+        self._read = read
+        self._wanted = wanted
+        self._placement = Placement(wanted)
 
     @classmethod
     def load(cls, source: Path | np.ndarray, wanted: Wanted) -> Masks:
-        """From a folder with a file for each sample, or from all masks in one array."""
+        """Returns the masks of a folder with a file for each sample, or of one array that holds them all."""
         if isinstance(source, Path) and source.is_dir():
             files = files_under(source, mask_file.SUFFIXES)
             # The images may lie in the same folder.
@@ -46,9 +48,10 @@ class Masks:
         return cls(lambda index: (np.stack(truth(index)), where), wanted)
 
     def of(self, index: int, shape: tuple[int, ...]) -> list[np.ndarray]:
-        """A mask of that shape for each of the sample's images."""
+        """Returns a mask of that shape for each of the sample's images."""
         array, where = self._read(index)
-        saved, images = array.shape, self._wanted.samples.images_in(index)
+        saved = array.shape
+        images = self._wanted.samples.images_in(index)
         if array.ndim > len(shape) and array.shape[-1] == 1 != shape[-1]:
             array = array[..., 0]
         if array.ndim < len(shape) or np.prod(array.shape[: -len(shape)]) != images:
@@ -62,14 +65,16 @@ class Masks:
         return [self._placed(mask, shape, index) if len(shape) == 2 else mask for mask in masks]
 
     def _numbered(self, array: np.ndarray, where: object) -> np.ndarray:
-        values, classes = np.unique(array), self._wanted.classes
+        values = np.unique(array)
+        classes = self._wanted.classes
         if np.any(values != np.rint(values)):
             raise InputError(f"{where} holds fractions. Give one class number for each pixel.")
         if _WHITE in values and self._is_black_and_white:
             if (classes or 2) > 2:
                 raise InputError(f"The masks hold only 0 and 255, but the model has {classes} classes. Number them.")
             self._wanted.note("The masks hold only 0 and 255, so 255 was taken as class 1.")
-            array, values = np.where(array == _WHITE, 1, array), values[values != _WHITE]
+            array = np.where(array == _WHITE, 1, array)
+            values = values[values != _WHITE]
         void = values[(values < 0) | ((values == _WHITE) & ((classes or 0) <= _WHITE))]
         if len(void):
             self._wanted.note("Pixels that are labelled 255 or below 0 were left out of the metric.")
@@ -82,7 +87,7 @@ class Masks:
         return all(np.isin(self._read(index)[0], (0, _WHITE)).all() for index in indices)
 
     def _placed(self, mask: np.ndarray, shape: tuple[int, ...], index: int) -> np.ndarray:
-        """Each pixel of the output takes the label under its centre."""
+        """Returns the mask at the output's shape, each pixel taking the label under its centre."""
         scale, shift = self._placement.of(index, (mask.shape[1], mask.shape[0]))
         if mask.shape != shape:
             self._wanted.note("The masks were brought to the output's size, each pixel taking its nearest label.")

@@ -32,11 +32,13 @@ _WAYS: dict[str, tuple[Callable[[np.ndarray], float], float]] = {
     "cropped at the centre": (np.min, 0.5),
 }
 # Up to this many images are compared with their inputs, at this size. Below this correlation they are not alike.
-_SEARCHED, _SIDE, _ALIKE = 20, 48, 0.8
+_SEARCHED = 20
+_SIDE = 48
+_ALIKE = 0.8
 
 
 def frame_of(feeds: Tensors) -> Size | None:
-    """The size of the first input that is a picture."""
+    """Returns the size of the first input that is a picture."""
     plane = _plane(feeds)
     return None if plane is None else (plane.shape[1], plane.shape[0])
 
@@ -45,10 +47,11 @@ class Placement:
     """Finds where images lie in their inputs, by laying some over them in each of the usual ways."""
 
     def __init__(self, wanted: Wanted) -> None:
-        self._samples, self._note = wanted.samples, wanted.note
+        self._samples = wanted.samples
+        self._note = wanted.note
 
     def of(self, index: int, size: Size | None = None) -> Place:
-        """Where one sample's image lies. `size` is the image's, if the labels tell it."""
+        """Returns where one sample's image lies. `size` is the image's, if the labels tell it."""
         if self._way == _STRETCHED:
             return _place(_STRETCHED, (1, 1), (1, 1))
         if size is None and (photo := self._photo(index)):
@@ -60,7 +63,8 @@ class Placement:
     def _way(self) -> str:
         fits: dict[str, list[float]] = {way: [] for way in (_STRETCHED, *_WAYS)}
         for index in range(min(self._samples.given, _SEARCHED)):
-            photo, plane = self._photo(index), _plane(self._samples[index])
+            photo = self._photo(index)
+            plane = _plane(self._samples[index])
             if photo and plane is not None and np.ptp(plane):
                 for way, found in fits.items():
                     found.append(_likeness(photo, plane, _place(way, photo.size, plane.shape[::-1])))
@@ -91,7 +95,7 @@ def _place(way: str, size: Size, frame: tuple[float, ...]) -> Place:
 
 
 def _plane(feeds: Tensors) -> np.ndarray | None:
-    """The first input that is a picture, in grey."""
+    """Returns the first input that is a picture, in grey."""
     for array in feeds.values():
         if array.ndim in (3, 4) and array.size:
             item = array[0] if array.ndim == 4 else array
@@ -101,9 +105,10 @@ def _plane(feeds: Tensors) -> np.ndarray | None:
 
 
 def _likeness(photo: Image.Image, plane: np.ndarray, place: Place) -> float:
-    """Their correlation, over the part that they share."""
+    """Returns the correlation of the photograph and the input, over the area that they share."""
     scale, shift = place
-    low, high = np.maximum(shift, 0), np.minimum(shift + scale, 1)
+    low = np.maximum(shift, 0)
+    high = np.minimum(shift + scale, 1)
     parts = [
         (Image.fromarray(plane), np.append(low, high)),
         (photo, np.append((low - shift) / scale, (high - shift) / scale)),

@@ -37,7 +37,7 @@ class Wanted:
         self.samples.note(text)
 
     def number_of(self, name: str) -> int | None:
-        """The number of the class of that name, if there is exactly one."""
+        """Returns the number of the class of that name, if there is exactly one."""
         found = [number for number, own in self.names.items() if _plain(own) == _plain(name)]
         return found[0] if len(found) == 1 else None
 
@@ -49,7 +49,7 @@ class Wanted:
                 raise InputError(f"{where} has class {label}, but the model's classes run {known}. Number them so.")
 
     def paired(self, names: Sequence[str]) -> list[int | None]:
-        """For each sample, the place among `names` of the one that is named after its file."""
+        """Returns for each sample the index of the one of `names` that is named after its file, or None."""
         if not self.samples.are_files:
             return [None] * self.samples.given
         ours = [str(path) for path in self.samples.files]
@@ -57,8 +57,9 @@ class Wanted:
         return min(attempts, key=lambda places: places.count(None))
 
     def places(self, names: Sequence[str], where: object) -> list[int]:
-        """As `paired`, but raises InputError if a sample has none. Samples without files are paired in order."""
-        samples, places = self.samples, self.paired(names)
+        """Returns what `paired` does, but raises InputError for a gap. Samples without files are paired in order."""
+        samples = self.samples
+        places = self.paired(names)
         if not samples.are_files and len(names) == samples.given:
             self.note("The samples have no file names, so the labels were paired with them in order.")
             return [names.index(name) for name in in_natural_order(names)]
@@ -72,7 +73,8 @@ class Wanted:
     def in_order(self, entries: Sequence[Any], where: object) -> Truth:
         """Deals the entries out in order, one to each image of each sample."""
         samples = self.samples
-        batch, last = samples.images_in(0), samples.images_in(samples.given - 1)
+        batch = samples.images_in(0)
+        last = samples.images_in(samples.given - 1)
         images = batch * (samples.given - 1) + last + samples.dropped
         if len(entries) != images:
             raise InputError(f"{where} holds {len(entries):,} labels for {images:,} images. Give one for each.")
@@ -82,7 +84,7 @@ class Wanted:
 
 
 def files_under(folder: Path, suffixes: Sequence[str]) -> list[Path]:
-    """The files with these suffixes at any depth, without hidden ones."""
+    """Returns the files with these suffixes at any depth, without hidden ones."""
     files = (file for file in folder.rglob("*") if file.suffix.lower() in suffixes and file.is_file())
     return [file for file in files if not any(part.startswith(".") for part in file.relative_to(folder).parts)]
 
@@ -106,7 +108,7 @@ def _path(name: str) -> PurePosixPath:
 
 
 def _stem(name: str) -> str:
-    """A table may leave the suffix out, and a name may have dots of its own."""
+    """Returns a file's name without known suffixes. Other dots belong to the name."""
     return re.sub(r"(\.(png|jpe?g|bmp|tiff?|webp|p[pg]m|gif|np[yz]|pth?|pb|txt|raw|bin))+$", "", _path(name).name)
 
 
@@ -120,5 +122,5 @@ def _plain(name: str) -> str:
 
 
 def _folded(name: str) -> str:
-    """Without regard to case, or to how an accent is stored, in which macOS differs."""
+    """Returns the name in lower case and with its accents in one form, in which macOS differs."""
     return unicodedata.normalize("NFKC", name).casefold()
