@@ -75,8 +75,8 @@ def cli(tmp_path):
     return run
 
 
-@pytest.fixture
-def page():
+@pytest.fixture(scope="module")
+def browser():
     chromium = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if chromium is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs Chromium on PATH")
@@ -84,5 +84,11 @@ def page():
 
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium)
-        yield browser.new_page(viewport={"width": 1400, "height": 1600})
+        yield browser
         browser.close()
+
+
+@pytest.fixture
+def page(browser):
+    with closing(browser.new_page(viewport={"width": 1400, "height": 1600})) as page:
+        yield page

@@ -124,7 +124,8 @@ def test_every_control_in_jupyterlab(result, lab, tmp_path):
     shows(f"{np.sum((right > 0.5) != (wrong > 0.5), (1, 2, 3)).max()} pixels differ")
 
     choose("Output", "classes")
-    expect(readout("Threshold")).to_have_text("0.00")
+    expect(explorer.get_by_label("Class", exact=True)).to_have_value("all")
+    expect(readout("Threshold")).to_have_text("0.33")
     choose("Class", "sand")
     choose("Sample", f"sample {1 - result.focus}")
     shows(f"The layers were measured on sample {result.focus}")

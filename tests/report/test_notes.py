@@ -2,6 +2,7 @@
 
 import base64
 import html
+from pathlib import Path
 
 import nbformat
 import pytest
@@ -78,6 +79,53 @@ def test_notes_stay_in_place_and_empty_sections_go(tmp_path):
     assert [word for word in absent if word in page] == []
 
 
+def page_with(note, folder, **cell):
+    notebook = workbook()
+    notebook.cells[1].execution_count = 1
+    notebook.cells.append(new_markdown_cell(note, **cell))
+    nbformat.write(notebook, folder / "mine.ipynb")
+    return render_notebook(folder / "mine.ipynb").read_text(encoding="utf-8")
+
+
+def test_a_path_in_a_note_stays_whole_but_for_the_home_folder(tmp_path):
+    page = page_with(rf"See /data/night/cam2/x.npy, `D:\runs\b\m.onnx` and {Path.home()}/runs/a/m.onnx", tmp_path)
+    assert in_order(page, "/data/night/cam2/x.npy", r"D:\runs\b\m.onnx", " ~/runs/a/m.onnx")
+
+
+@pytest.mark.parametrize(
+    "note",
+    [
+        "![](my shot é.png)",
+        "![](my%20shot%20%C3%A9.png)",
+        "![a](<my shot é.png>)",
+        '<img width=9 src="my%20shot é.png">',
+        "![](attachment:pasted one.png)",
+        "![](attachment:pasted%20one.png)",
+    ],
+)
+def test_a_picture_with_a_space_in_its_name_is_on_the_page(tmp_path, note):
+    (tmp_path / "my shot é.png").write_bytes(picture := png(Image.new("RGB", (3, 2), "red")))
+    data = base64.b64encode(picture).decode()
+    assert f'src="data:image/png;base64,{data}"' in page_with(
+        note, tmp_path, attachments={"pasted one.png": {"image/png": data}}
+    )
+
+
+def test_a_picture_that_is_missing_or_outside_the_notebooks_folder_is_named(tmp_path):
+    (tmp_path / "secret.png").write_bytes(png(Image.new("RGB", (3, 2), "red")))
+    (tmp_path / "inner").mkdir()
+    page = page_with("![](gone.png) ![](../secret.png) `![](a b.png)`", tmp_path / "inner")
+    assert in_order(page, "missing picture: gone.png", "missing picture: ../secret.png", "![](a b.png)")
+
+
+def test_mathematics_is_typeset_and_prices_are_not(tmp_path):
+    page = page_with(
+        "So $\\frac{a}{b} < \\text{<b>}$.\n\n$$\\sum_i x_i^2$$\n\nIt costs $5 and $7, $\\left($.", tmp_path
+    )
+    assert in_order(page, "<mfrac>", "<mo>&lt;</mo>", "&lt;b&gt;", 'display="block"', "∑", "costs $5 and $7")
+    assert "\\frac" not in page and "$\\left($" in page
+
+
 @pytest.mark.parametrize("private", ["True", "None"])
 def test_a_private_page_leaves_out_what_a_lesson_lists(tmp_path, private):
     notebook = nbformat.read(NOTEBOOKS / "engine.ipynb", 4)
@@ -95,7 +143,14 @@ def test_rendering_a_folder_keeps_its_notebook_and_runs_none_of_it(folder):
     notebook.cells[after:after] = [new_markdown_cell("My note."), mine]
     nbformat.write(notebook, path)
     before, page = path.read_bytes(), render_stored(folder).read_text(encoding="utf-8")
-    assert in_order(page, "Mismatch: a real fault", "Inference", "My note.", "As saved.", '<a href="repro.zip">')
+    assert in_order(
+        page,
+        "Mismatch: a real fault",
+        "The first one that is wrong",
+        "My note.",
+        "As saved.",
+        '<a download="repro.zip"',
+    )
     assert path.read_bytes() == before and not (folder / "ran").exists() and not list(folder.glob("kept.*"))
 
 
@@ -128,8 +183,12 @@ def test_in_jupyterlab_a_note_that_was_never_saved_reaches_the_page(folder, tmp_
     assert page.locator("[data-mime-type='application/vnd.jupyter.stderr']").count() == 0
     page.goto((folder / "mine.html").as_uri())
     text = page.inner_text("body")
-    assert in_order(text, "Mismatch: a real fault", "night camera", "42 coins", "Export") and "busy" not in text
-    assert page.locator("a", has_text="repro.zip").evaluate("a => a.href") == (folder / "repro.zip").as_uri()
+    assert (
+        in_order(text, "Mismatch: a real fault", "night camera", "42 coins", "never sees PyTorch")
+        and "busy" not in text
+    )
+    held = page.locator("a", has_text="repro.zip").get_attribute("href").partition(",")[2]
+    assert base64.b64decode(held) == (folder / "repro.zip").read_bytes()
     page.click("text=Copy the ticket")
     copied = html.unescape(page.evaluate("getSelection().toString()")).strip()
     assert copied == (folder / "ticket.md").read_text(encoding="utf-8").strip() and page.is_visible("text=Copied")

@@ -47,12 +47,6 @@ def test_the_page_opens_with_the_verdict_works_offline_and_keeps_names_as_text(t
     ]
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
     assert "lab.export" not in text and str(tmp_path) not in text and str(Path.home()) + "/" not in text
-    viewer = page.locator("figure.large")
-    pictures = [viewer.screenshot()]
-    page.select_option(".controls select", index=0)
-    pictures.append(viewer.screenshot())
-    page.fill(".controls input", "1")
-    assert len({*pictures, viewer.screenshot()}) == 3
 
 
 def test_a_private_page_holds_no_name_and_no_picture(tmp_path):

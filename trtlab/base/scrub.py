@@ -14,7 +14,7 @@ from typing import Any
 from trtlab.base.files import exists
 
 _HOME = re.compile(r"(?i)(?:/home/|/Users/|[A-Z]:\\{1,2}Users\\{1,2})[^/\\\s'\"<]+")
-_DATA_URI = re.compile(r"(data:image/\w+;base64,[A-Za-z0-9+/=]+)")
+_DATA_URI = re.compile(r"(data:\w+/[\w+]+;base64,[A-Za-z0-9+/=]+)")
 _NAME = r"[^\s/\\'\"`<>,;:&|()\[\]{}=*“”]+"
 # At least one folder below a root, and then a name. Windows' folders often have spaces in their names.
 _POSIX_PATH = re.compile(rf"(?<![\w./<~…*\])}}-])(?P<root>~|TMP|…)?(?P<folder>(?:/{_NAME})+)/(?P<name>{_NAME})")
@@ -37,6 +37,14 @@ def scrub(text: str, folders: Sequence[str] = ()) -> str:
     """
     parts = _DATA_URI.split(without_folders(text, folders))
     return "".join(part if index % 2 else _scrubbed(part) for index, part in enumerate(parts))
+
+
+def without_home(text: str) -> str:
+    """Returns the text with each home folder as `~`. That hides the user's name, and keeps the rest of each path."""
+    home = re.compile(rf"(?<![\w.</]){re.escape(str(Path.home()))}(?=[/\\])")
+    parts = _DATA_URI.split(text)
+    parts[::2] = [_HOME.sub("~", home.sub("~", part)) for part in parts[::2]]
+    return "".join(parts)
 
 
 def folders_in(settings: Mapping[str, Any]) -> list[str]:

@@ -76,7 +76,7 @@ class CaseForm(widgets.VBox):
         self.message.value = f'<div class="tex2jax_ignore mathjax_ignore" style="{_WRAPPED}">{escape(text)}</div>'
 
     def _save(self) -> str:
-        case, path = Case.of(self.values()), Path(self.file.value)
+        case, path = Case.of(self.values()), Path(self.file.value.strip()).expanduser()
         if path.exists():
             raise InputError(f"{path} exists, and is not overwritten. Choose another name.")
         # Paths in a case file start at its own folder.

@@ -52,4 +52,4 @@ class LayerStepper(widgets.VBox):
             f"The map adds what it inherits, and reaches {number(item.total)} times the band of the graph so far."
         )
         ticks = ("0", "error ÷ band", f"{top:,.0f}")
-        self._caption.value = section("legend", caption=words, heat=ticks, width=PANEL_WIDTH).html
+        self._caption.value = section("legend", caption=words, heat=ticks, key=None, width=PANEL_WIDTH).html

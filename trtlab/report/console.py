@@ -2,6 +2,7 @@
 
 import re
 
+from trtlab.report.headline import split_summary
 from trtlab.result import Result
 from trtlab.storage.manifest import Manifest
 
@@ -9,13 +10,14 @@ _SHOWN_CULPRITS = 4
 
 
 def headline(result: Result) -> str:
-    """Returns the verdict and its summary as one line."""
-    return _harmless(f"{result.verdict.upper()}: {result.summary}")
+    """Returns the verdict and its summary as one line, without the messages that the summary quotes."""
+    return _harmless(f"{result.verdict.upper()}: {split_summary(result)[0]}")
 
 
 def describe(result: Result) -> str:
     """Returns the headline, followed by a row for each detail of the result."""
-    rows = [("failed", link.note) for link in result.links if link.state == "failed"]
+    rows: list[tuple[str, str | None]] = [("reason", reason) for reason in split_summary(result)[1]]
+    rows += [("failed", link.note) for link in result.links if link.state == "failed"]
     if result.stage:
         rows.append(("stage", result.stage))
     if cause := result.cause:

@@ -1,11 +1,13 @@
-"""Plots. Each function returns PNG bytes, and leaves pyplot's global state alone."""
+"""Plots. Each function returns a Plot, and leaves pyplot's global state alone."""
 
 from __future__ import annotations
 
 import io
 import itertools
+import textwrap
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import wraps
 from typing import Any
 
@@ -33,23 +35,49 @@ INK = ("#000000", "#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E
 _MARKERS, _HATCHES = "ox+s^vD", ("", "//", "..")
 _MOST_POINTS, _TOP_CLASSES = 4000, 6
 _LOWEST, _HIGHEST = 1e-3, 1e6
-_CHARACTERS_PER_INCH = 16
+_CHARACTERS_PER_INCH = 14
+NARROW_WIDTH = 3.7
 
 
-def plot(width: float, height: float) -> Callable[[Callable[..., None]], Callable[..., bytes]]:
-    """Turns a function that draws on axes into one that returns a PNG of that size in inches."""
+@dataclass(frozen=True)
+class Plot:
+    """A plot that is drawn when it is needed, at the width of a page or of a phone. Sizes are in inches."""
 
-    def decorate(draw: Callable[..., None]) -> Callable[..., bytes]:
+    draw: Callable[[Figure], None]
+    size: tuple[float, float]
+    narrow_height: float
+    # A dark page inverts a plot's colours, which a photograph would not survive.
+    has_photo: bool = False
+
+    @property
+    def wide(self) -> bytes:
+        """The plot as a PNG file."""
+        return self._png(self.size, 110)
+
+    @property
+    def narrow(self) -> bytes:
+        """The plot laid out again for a narrow screen, with letters of the same size."""
+        return self._png((NARROW_WIDTH, self.narrow_height), 160)
+
+    def _png(self, size: tuple[float, float], dpi: int) -> bytes:
+        buffer = io.BytesIO()
+        with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+            warnings.simplefilter("ignore")
+            figure = Figure(size, dpi=dpi, layout="constrained")
+            self.draw(figure)
+            figure.savefig(buffer, format="png", metadata={"Software": None})
+        return buffer.getvalue()
+
+
+def plot(width: float, height: float, has_photo: bool = False) -> Callable[[Callable[..., None]], Callable[..., Plot]]:
+    """Turns a function that draws on axes into one that returns a Plot of that size in inches."""
+
+    def decorate(draw: Callable[..., None]) -> Callable[..., Plot]:
         @wraps(draw)
-        def render(*arguments: Any) -> bytes:
-            with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
-                warnings.simplefilter("ignore")
-                figure, buffer = Figure((width, height), dpi=110, layout="constrained"), io.BytesIO()
-                draw(figure.add_subplot(), *arguments)
-                figure.savefig(buffer, format="png", metadata={"Software": None})
-            return buffer.getvalue()
+        def prepare(*arguments: Any) -> Plot:
+            return Plot(lambda figure: draw(figure.add_subplot(), *arguments), (width, height), 3.4, has_photo)
 
-        return render
+        return prepare
 
     return decorate
 
@@ -90,7 +118,7 @@ def over_samples(axes: Any, series: Mapping[str, Sequence[float]], scores: bool 
     _legend(axes)
 
 
-@plot(6.4, 4.2)
+@plot(6.4, 4.2, has_photo=True)
 def keypoints(axes: Any, view: OutputView, backends: Sequence[str]) -> None:
     """Plots the points over the input, with a line from each to where it moved."""
     rows = {
@@ -103,14 +131,18 @@ def keypoints(axes: Any, view: OutputView, backends: Sequence[str]) -> None:
         source = next(array for array in feeds.values() if array.ndim in (4, 5))
         height, width = source.shape[-3:-1] if source.shape[-1] <= 4 else source.shape[-2:]
         normalised = np.nanmax(np.abs(right[:, columns])) <= 1.5
-        axes.imshow(image, extent=(0, 1, 1, 0) if normalised else (-0.5, width - 0.5, height - 0.5, -0.5), alpha=0.45)
+        axes.imshow(
+            np.asarray(image),
+            extent=(0, 1, 1, 0) if normalised else (-0.5, width - 0.5, height - 0.5, -0.5),
+            alpha=0.45,
+        )
     for (key, points), (colour, marker) in zip(rows.items(), _pens(), strict=False):
         axes.plot(*points[:, columns].T, marker, color=colour, fillstyle="none", markersize=6, label=view.label(key))
     moved = others[0] if others else right
     for start, end in zip(right[:, columns], moved[:, columns], strict=False):
         if not np.allclose(start, end, rtol=1e-2):
             axes.plot(*zip(start, end, strict=True), color=INK[1], linewidth=0.6)
-    for label, point in enumerate(right[: len(view.result.class_names), columns]):
+    for label, point in enumerate(right[: len(view.class_names), columns]):
         axes.annotate(view.class_name(label), point, (4, 4), textcoords="offset points", fontsize=7)
     axes.set(xlabel=f"column {columns[0]}, taken as x", ylabel=f"column {columns[1]}, taken as y")
     _legend(axes)
@@ -129,6 +161,8 @@ def class_scores(axes: Any, view: OutputView, backends: Sequence[str]) -> None:
         places = np.arange(len(classes)) + (index + 0.5) * step - 0.4
         axes.bar(places, values[classes], step, color=pictures.colour_of(index + 1), hatch=hatch, label=view.label(key))
     axes.set_xticks(range(len(classes)), [view.class_name(item)[:24] for item in classes])
+    if axes.figure.get_figwidth() == NARROW_WIDTH:
+        axes.tick_params("x", labelrotation=90)
     axes.set_ylabel(f"score in row {row}")
     _legend(axes)
 
@@ -143,13 +177,13 @@ def error_by_value(axes: Any, view: OutputView, backends: Sequence[str]) -> None
         errors = np.clip(ratio[shown], _LOWEST, _HIGHEST)
         axes.plot(values, errors, marker, color=colour, markersize=3, alpha=0.6, label=view.label(key))
     _band_axis(axes)
-    axes.set_xlabel("the reference's value")
+    axes.set_xlabel("the right value")
     _legend(axes)
 
 
-def of_output(view: OutputView, backends: Sequence[str]) -> bytes:
+def of_output(view: OutputView, backends: Sequence[str]) -> Plot:
     """Returns the plot that suits the output's task. The other backends are compared with the first."""
-    drawings: dict[type, Callable[..., bytes]] = {Keypoints: keypoints, Scores: class_scores}
+    drawings: dict[type, Callable[..., Plot]] = {Keypoints: keypoints, Scores: class_scores}
     return drawings.get(type(view.task), error_by_value)(view, backends)
 
 
@@ -167,6 +201,8 @@ def _band_axis(axes: Any) -> None:
 
 
 def _legend(axes: Any) -> None:
-    longest = max(map(len, axes.get_legend_handles_labels()[1]), default=0)
-    fitting = axes.figure.get_figwidth() * _CHARACTERS_PER_INCH // (longest + 8)
-    axes.figure.legend(loc="outside upper left", ncols=int(np.clip(fitting, 1, 3)))
+    handles, labels = axes.get_legend_handles_labels()
+    room, marker = int(axes.figure.get_figwidth() * _CHARACTERS_PER_INCH), 7
+    columns = room // (max(map(len, labels), default=0) + marker)
+    wrapped = [textwrap.fill(label, room - marker) for label in labels]
+    axes.figure.legend(handles, wrapped, loc="outside upper left", ncols=int(np.clip(columns, 1, 3)))

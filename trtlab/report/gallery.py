@@ -1,4 +1,4 @@
-"""The samples and the classes that suffer most."""
+"""The samples that suffer most."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from trtlab.report import pictures, strips
+from trtlab.report import pictures, sides, strips
 from trtlab.report.html import number
 from trtlab.report.view import OutputView, views_of
 from trtlab.result import DatasetScores, Link, Result
 from trtlab.tasks.scores import Scores
 
-_SAMPLES, _CLASSES = 5, 12
+_SAMPLES = 5
 
 
 def gallery(result: Result) -> list[dict[str, Any]]:
@@ -28,27 +28,13 @@ def gallery(result: Result) -> list[dict[str, Any]]:
     return [_entry(view, link) for view in views if view]
 
 
-def worst_classes(result: Result) -> dict[str, Any] | None:
-    """Returns the classes that lose most of the metric and the backends to list, or None if it has no classes."""
-    scores, link = result.dataset, result.decisive
-    if not (scores and link and len(own := scores.classes.get(link.backend, {})) > 1):
-        return None
-    right = scores.classes["reference"]
-    labels = sorted(own | right, key=lambda label: _sign(link) * (own.get(label, 0) - right.get(label, 0)))
-    backends = ["reference", link.backend] if scores.labelled else [link.backend]
-    return {"labels": labels[:_CLASSES], "backends": backends, "left_out": len(labels[_CLASSES:])}
-
-
 def _loss(scores: DatasetScores | None, link: Link, index: int) -> float:
     """Returns how much of the metric the sample loses."""
     if scores is None or index >= len(values := scores.by_sample.get(link.backend, [])):
         return 0.0
-    return _sign(link) * (scores.by_sample["reference"][index] - values[index])
-
-
-def _sign(link: Link) -> int:
-    """-1 where the run is PyTorch or a graph's source. Those are right, so it is the reference that loses."""
-    return -1 if link.stage in ("export", "conversion") else 1
+    loss = scores.by_sample["reference"][index] - values[index]
+    # Against labels, what a source gains on the reference is what the graph has lost.
+    return -loss if scores.labelled and sides.is_source(link) else loss
 
 
 def _entry(view: OutputView, link: Link) -> dict[str, Any]:
@@ -56,17 +42,24 @@ def _entry(view: OutputView, link: Link) -> dict[str, Any]:
     words = f"Error ÷ band is {number(link.ratios[index])}."
     if isinstance(view.task, Scores):
         words = f"{_answers(view)} {words}"
-    elif scores and index < len(values := scores.by_sample.get(link.backend, [])):
-        reference = scores.shown(scores.by_sample["reference"][index])
-        right = f", and {reference} in the reference" if scores.labelled else ""
-        words = f"Its {scores.words.removeprefix('your ')} is {scores.shown(values[index])}{right}. {words}"
-    pixels = pictures.image_in(view.result.tensors.get((index, "input"), {}), _row(view))
-    photo = None if pixels is None else pictures.photo(pixels, pixels.shape[:2])
+    elif scores and index < len(scores.by_sample.get(link.backend, [])):
+        words = f"{_metric_of(view, scores, link)} {words}"
+    photo = pictures.image_in(view.result.tensors.get((index, "input"), {}), _row(view))
     return {"sample": index, "words": words, "strip": strips.worst(view, with_labels=True), "photo": photo}
 
 
+def _metric_of(view: OutputView, scores: DatasetScores, link: Link) -> str:
+    own, reference = (scores.shown(scores.by_sample[backend][view.sample]) for backend in (link.backend, "reference"))
+    opening = f"Its {scores.words.removeprefix('your ')} is"
+    if not scores.labelled:
+        return f"{opening} {own}."
+    if view.right == "reference":
+        return f"{opening} {own}, and {reference} in the reference."
+    return f"{opening} {reference}, and {own} in your source."
+
+
 def _top_classes(view: OutputView) -> list[np.ndarray]:
-    groups = ({view.output: view.arrays[backend]} for backend in ("reference", view.suspect))
+    groups = ({view.output: view.arrays[backend]} for backend in (view.right, view.wrong))
     return [np.argmax(view.task.predictions(group), -1) for group in groups]
 
 
@@ -79,4 +72,8 @@ def _answers(view: OutputView) -> str:
     right, own = (view.class_name(int(classes[_row(view)])) for classes in _top_classes(view))
     truth = view.truth(_row(view))
     label = "" if truth is None else f"Labelled {view.class_name(int(truth))}. "
-    return label + (f"Both say {own}." if own == right else f"The reference says {right}, this run {own}.")
+    if own == right:
+        return f"{label}Both say {own}."
+    if view.right == "reference":
+        return f"{label}The reference says {right}, this run {own}."
+    return f"{label}Your source says {right}, the graph {own}."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,12 +11,13 @@ from typing import Any
 
 import jinja2
 from markupsafe import Markup
+from PIL import Image
 
 from trtlab.base.progress import in_notebook
 from trtlab.base.scrub import scrub
 from trtlab.base.tensors import shape_text
 from trtlab.report import pictures
-from trtlab.report.links import file_link
+from trtlab.report.links import EMBEDDED_BYTES, download, file_link
 from trtlab.report.wording import as_settings
 
 # Marks an output that is for the notebook alone.
@@ -68,6 +70,15 @@ def number(value: float | None, digits: int = 3) -> str:
     return f"{value:,.0f}" if 10**digits <= abs(value) < 1e7 else f"{value:.{digits}g}"
 
 
+def backdrop(photo: Image.Image | None) -> tuple[str, Markup]:
+    """Returns a CSS class that has the photo as its background, and its style. So several pictures share one copy."""
+    if photo is None:
+        return "", Markup()
+    address = pictures.data_uri(photo)
+    name = f"photo-{hashlib.sha256(address.encode()).hexdigest()[:12]}"
+    return name, Markup("<style>.{}{{background-image:url({})}}</style>").format(name, address)
+
+
 @functools.cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -78,5 +89,7 @@ def _environment() -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
     )
     environment.filters |= {"number": number, "shape": shape_text, "count": "{:,}".format, "uri": pictures.data_uri}
-    environment.globals |= {"pictures": pictures, "style": STYLE}
+    environment.filters["upper_first"] = lambda text: text[:1].upper() + text[1:]
+    environment.globals |= {"download": download, "embedded_bytes": EMBEDDED_BYTES}
+    environment.globals |= {"pictures": pictures, "style": STYLE, "backdrop": backdrop}
     return environment

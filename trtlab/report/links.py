@@ -1,10 +1,13 @@
-"""Links to a result's files, which hold in a notebook and wherever its page is written."""
+"""A result's files: links to them in a notebook, and downloads on a page, which may travel without its folder."""
 
 from __future__ import annotations
 
-import os
+import base64
+import hashlib
 import re
+import zipfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote, unquote
 
@@ -12,32 +15,55 @@ from markupsafe import Markup
 
 from trtlab.result import Result
 
-_LINK = re.compile(r'<a class="kept" href="([^"]*)">(.*?)</a>')
+# The largest reproducer that a page holds.
+EMBEDDED_BYTES = 1_000_000
+_REPRODUCER, _TICKET_IN_ZIP = "repro.zip", "repro/ticket.md"
+# nbconvert sorts a tag's attributes.
+_LINK = re.compile(r'<a class="kept"(?: data-ticket="(?P<ticket>\w*)")? href="(?P<address>[^"]*)">(?P<name>.*?)</a>')
 
 
 def file_link(result: Result, name: str) -> Markup:
-    """The file's name as a link, or with a remark that it was not kept. The link shows no folder of the user's."""
+    """Returns the file's name as a link that shows no folder of the user's, or with a remark that it was not kept."""
     if result.folder is None:
         return Markup("<code>{}</code> (not kept: set <code>out</code> to a folder)").format(name)
     path, here = (result.folder / name).resolve(), Path.cwd().resolve()
     is_named = path.is_relative_to(here) and not result.case.get("private")
     address = quote(path.relative_to(here).as_posix() if is_named else name)
-    return Markup('<a class="kept" href="{}"><code>{}</code></a>').format(address, name)
+    mark = Markup()
+    if name == _REPRODUCER and result.reproducer:
+        mark = Markup(' data-ticket="{}"').format(_digest(result.reproducer.ticket))
+    return Markup('<a class="kept"{} href="{}"><code>{}</code></a>').format(mark, address, name)
+
+
+def download(name: str, kind: str, data: bytes) -> Markup:
+    """Returns a link that holds the file itself. `kind` is its media type."""
+    link = Markup('<a download="{0}" href="data:{1};base64,{2}"><code>{0}</code></a>')
+    return link.format(name, kind, base64.b64encode(data).decode())
 
 
 def relinked(html: str, page: Path, folders: Sequence[Path], homes: Sequence[Path] = ()) -> str:
-    """Makes the links of `file_link` work from where the `page` is written, and unlinks files that it cannot reach.
+    """Turns the link to a small reproducer into a download, and every other link of `file_link` into words.
 
-    A file is looked for in `folders`, and then at the link's own path from each of `homes`.
+    The reproducer is looked for in `folders`, and then at the link's own path from each of `homes`.
     """
 
-    def moved(link: re.Match[str]) -> str:
-        address, start = Path(unquote(link[1])), page.resolve().parent
+    def replaced(link: re.Match[str]) -> str:
+        address = Path(unquote(link["address"]))
         places = [*(folder / address.name for folder in folders), *(home / address for home in homes)]
-        found = next((place.resolve() for place in places if place.is_file()), None)
-        # A way that leads upward would show the user's folders.
-        if found is None or not found.is_relative_to(start):
-            return link[2]
-        return f'<a href="{quote(os.path.relpath(found, start).replace(os.sep, "/"))}">{link[2]}</a>'
+        for place in places if link["ticket"] else ():
+            if _ticket_in(place) == link["ticket"] and place.stat().st_size <= EMBEDDED_BYTES:
+                return download(_REPRODUCER, "application/zip", place.read_bytes())
+        return f"{link['name']} (in the result folder, and not in this page)"
 
-    return _LINK.sub(moved, html)
+    return _LINK.sub(replaced, html)
+
+
+def _ticket_in(path: Path) -> str | None:
+    """Returns the digest of the zip's ticket. It tells this run's reproducer from one that another run left there."""
+    with suppress(OSError, KeyError, ValueError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return _digest(archive.read(_TICKET_IN_ZIP).decode())
+    return None
+
+
+def _digest(ticket: str) -> str:
+    return hashlib.sha256(" ".join(ticket.split()).encode()).hexdigest()[:16]

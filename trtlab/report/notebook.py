@@ -18,7 +18,7 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 def read_notebook(path: Path) -> Any:
-    """The notebook in that file. Raises InputError if it is not one."""
+    """Returns the notebook in that file. Raises InputError if it is not one."""
     try:
         return nbformat.reads(read_text(path), as_version=4)
     except (ValueError, AttributeError, TypeError, nbformat.ValidationError):
@@ -26,22 +26,24 @@ def read_notebook(path: Path) -> Any:
 
 
 def with_outputs_of(fresh: Any, edited: Any) -> Any:
-    """`edited`, in which each cell that `fresh` also ran has the outputs that it gave there."""
+    """Returns `edited`, in which each cell that `fresh` also ran has the outputs that it gave there."""
     ran = {(cell.id, cell.source): cell for cell in fresh.cells if cell.cell_type == "code"}
     edited.cells = [ran.get((cell.get("id"), cell.source), cell) for cell in edited.cells]
     return edited
 
 
 def without_paths(notebook: Any) -> Any:
-    """A copy whose parameters, outputs and tracebacks are scrubbed."""
+    """Returns a copy whose parameters, outputs and tracebacks are scrubbed."""
     folders = folders_in(notebook.metadata.get("papermill", {}).get("parameters", {}))
 
     def clean(text: str) -> str:
         return scrub(_COLOUR.sub("", text), folders)
 
     copy = nbformat.from_dict(reworded(notebook, clean))
-    # A picture's base64 may look like a path.
     for cell, own in zip(notebook.cells, copy.cells, strict=True):
+        if cell.cell_type != "code":  # a path that the user typed into a note is there to be read
+            own.source = cell.source
+        # A picture's base64 may look like a path.
         if "attachments" in cell:
             own.attachments = cell.attachments
         for output, cleaned in zip(cell.get("outputs", []), own.get("outputs", []), strict=True):

@@ -13,7 +13,6 @@ from markupsafe import Markup
 from nbformat.v4 import new_markdown_cell, new_notebook
 
 from trtlab.base.files import write_text
-from trtlab.base.scrub import scrub
 from trtlab.errors import InputError
 from trtlab.report.cells import for_readers, is_private, stopping_error
 from trtlab.report.html import STYLE, render, section
@@ -21,11 +20,14 @@ from trtlab.report.links import relinked
 from trtlab.report.markdown import NotesExporter
 from trtlab.report.notebook import read_notebook, without_paths
 
+_HEADING = re.compile(r'<h2 id="([^"]*)">(.*?)<a class="anchor-link"')
+_FILE = re.compile(r'<span data-file="([\w.]+)">')
+
 
 def render_notebook(path: Path, out: Path | None = None, folders: Sequence[Path] = ()) -> Path:
     """Writes the page to `out` or beside the notebook, and returns where.
 
-    The files that it links to, such as repro.zip, are also looked for in `folders`.
+    The reproducer, which goes into the page, is also looked for in `folders`.
     """
     out, notebook = out or path.with_suffix(".html"), read_notebook(path)
     if not any(cell.get("execution_count") for cell in notebook.cells):
@@ -44,7 +46,7 @@ def page_of(notebook: Any, problem: Exception | None = None, home: Path = Path()
     """Returns the page's HTML.
 
     Args:
-        notebook: An executed notebook. It is changed, so pass a copy.
+        notebook: An executed notebook, as `without_paths` returns it. It is changed.
         problem: What ended the run early, which the notebook may not show.
         home: The folder in which to look for the pictures that the notes name.
     """
@@ -54,8 +56,7 @@ def page_of(notebook: Any, problem: Exception | None = None, home: Path = Path()
     body = (section("stopped", reason=stopped).html if stopped else "") + cells
     name = re.search(r"data-title[^>]*>([^<]*)<", body)
     title = Markup(f"trtlab: {name[1]}" if name else "trtlab")
-    page = render("page", title=title, body=Markup(render("notes") + body.replace(STYLE, "")))
-    return scrub(page)
+    return render("page", title=title, body=Markup(render("notes") + _with_contents(body.replace(STYLE, ""))))
 
 
 @functools.cache
@@ -66,6 +67,14 @@ def exporter() -> NotesExporter:
     )
     ready.from_notebook_node(new_notebook(cells=[new_markdown_cell("&")]), {"metadata": {"path": ""}})
     return ready
+
+
+def _with_contents(body: str) -> str:
+    """Puts a list of the sections and downloads under the verdict."""
+    headings = [(Markup(anchor), Markup(text).striptags()) for anchor, text in _HEADING.findall(body)]
+    files = dict.fromkeys(_FILE.findall(body))
+    contents = render("contents", headings=headings, files=files)
+    return body.replace("<nav></nav>", contents, 1)
 
 
 def _why_it_stopped(notebook: Any, problem: Exception | None) -> str | None:

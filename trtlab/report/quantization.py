@@ -7,27 +7,26 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from trtlab.formats.calibration_cache import STEPS
-from trtlab.report.figures import INK, plot
+from trtlab.report.figures import INK, NARROW_WIDTH, Plot
 from trtlab.result import TensorRange
 
 _COLUMNS, _NAME_LENGTH = 3, 34
 
 
-def ranges(found: Sequence[TensorRange]) -> bytes:
+def ranges(found: Sequence[TensorRange]) -> Plot:
     """Plots a histogram for each tensor."""
-    rows = math.ceil(len(found) / _COLUMNS)
-    return plot(8.4, 2.1 * rows)(_grid)(found, rows)
 
+    def draw(figure: Figure) -> None:
+        columns = 1 if figure.get_figwidth() == NARROW_WIDTH else _COLUMNS
+        for place, item in enumerate(found):
+            axes = figure.add_subplot(math.ceil(len(found) / columns), columns, place + 1)
+            _histogram(axes, item)
+            axes.set_ylabel("" if place % columns else "share of values")
 
-def _grid(whole: Any, found: Sequence[TensorRange], rows: int) -> None:
-    figure = whole.figure
-    whole.remove()
-    for place, item in enumerate(found):
-        axes = figure.add_subplot(rows, _COLUMNS, place + 1)
-        _histogram(axes, item)
-        axes.set_ylabel("" if place % _COLUMNS else "share of values")
+    return Plot(draw, (8.4, 2.1 * math.ceil(len(found) / _COLUMNS)), 1.7 * len(found))
 
 
 def _histogram(axes: Any, item: TensorRange) -> None:

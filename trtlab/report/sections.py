@@ -6,14 +6,18 @@ import importlib
 from typing import Any
 
 from trtlab.base.background import in_background
-from trtlab.report import pictures, strips
-from trtlab.report.gallery import gallery, worst_classes
+from trtlab.report import pictures, sides, strips
+from trtlab.report.gallery import gallery
+from trtlab.report.headline import split_summary
 from trtlab.report.html import Section, section
+from trtlab.report.links import file_link
+from trtlab.report.metric import metric_tables
 from trtlab.report.origin import origin_of
 from trtlab.report.privacy import shareable, shareable_study
 from trtlab.report.seen import changed_inputs
 from trtlab.report.ticket import ticket_of
-from trtlab.report.view import BoxView, MaskView, OutputView, view_of, views_of
+from trtlab.report.view import BoxView, OutputView, PictureView, view_of, views_of
+from trtlab.report.viewer import viewer
 from trtlab.result import Effect, Result, SavedStudy
 from trtlab.tasks.plain import PlainTensor
 
@@ -24,7 +28,8 @@ def verdict(result: Result) -> Section:
     """Shows the verdict with its cause and fix, and pictures of the right, wrong and fixed output."""
     place, result = origin_of(result).place, shareable(result)
     masks = next(filter(None, map(strips.worst, views_of(result))), None)
-    return section("verdict", result=result, place=place, masks=masks)
+    lead, reasons = split_summary(result)
+    return section("verdict", result=result, lead=lead, reasons=reasons, place=place, masks=masks)
 
 
 def whole(found: Result | SavedStudy) -> Section:
@@ -54,17 +59,25 @@ def chain(result: Result) -> Section:
     result = shareable(result)
     if not result.links:
         return Section()
-    series = {
-        result.labels[link.backend]: link.ratios for link in result.links if len(link.ratios) > 1 and not link.advisory
-    }
-    curve = _figures().over_samples(series) if series else None
-    return section("chain", result=result, worst=_worst_element(result), curve=curve, classes=worst_classes(result))
+    judged = {link.backend: sides.judged(result, link) for link in result.links}
+    series = {judged[link.backend]: link.ratios for link in result.links if len(link.ratios) > 1 and not link.advisory}
+    return section(
+        "chain",
+        result=result,
+        judged=judged,
+        source=sides.contradicted_source(result),
+        worst=_worst_element(result),
+        curve=_figures().over_samples(series) if series else None,
+        metric=metric_tables(result),
+    )
 
 
 def dataset(result: Result) -> Section:
     """Shows each backend's metric, also by class, and the worst samples. `chain` and `overlay` include these."""
     result = shareable(result)
-    return section("dataset", result=result, classes=worst_classes(result), gallery=gallery(result))
+    if not result.dataset:
+        return Section(why_empty="There is no metric to show. That takes several samples, --labels or a --metric.")
+    return section("dataset", result=result, metric=metric_tables(result), gallery=gallery(result))
 
 
 def overlay(result: Result) -> Section:
@@ -115,7 +128,8 @@ def cure(result: Result) -> Section:
 
 def ticket(result: Result) -> Section:
     """Shows the ticket's text, the reproducer, what is being shared, and the versions."""
-    return section("ticket", result=shareable(result), ticket=ticket_of(result))
+    link = file_link(result, "repro.zip")
+    return section("ticket", result=shareable(result), reproducer=link, ticket=ticket_of(result))
 
 
 def shapes(result: Result) -> Section:
@@ -139,31 +153,24 @@ def _figures() -> Any:
 
 
 def _pictured(view: OutputView, first: bool) -> dict[str, Any]:
-    """One output's pictures, as overlay.html takes them. Only the `first` output gets several slices."""
+    """Returns one output's pictures, as overlay.html takes them. Only the `first` output gets several slices."""
     planes = view.worst_planes(view.suspect)
-    shown: dict[str, Any] = {
-        "view": view,
-        "effect": _effect_in(view),
-        "planes": [],
-        "boxes": None,
-        "figure": None,
-        "heat": None,
-    }
+    shown: dict[str, Any] = dict.fromkeys(("viewer", "boxes", "figure", "heat"))
+    shown |= {"view": view, "effect": _effect_in(view), "slices": []}
     if isinstance(view, BoxView):
         return shown | {"boxes": strips.worst(view)}
-    if isinstance(view, MaskView):
-        for rank, plane in enumerate(planes[: _PICTURED_SLICES if first and len(view.planes) > 1 else 1]):
-            masks = strips.masks(view, plane, view.principals if rank else view.backends)
-            shown["planes"].append({**masks, "heat": view.heat(view.suspect, plane)})
-        return shown
+    if isinstance(view, PictureView):
+        if first and len(view.planes) > 1:
+            shown["slices"] = [strips.pixels(view, plane) for plane in planes[1:_PICTURED_SLICES]]
+        return shown | {"viewer": viewer(view, planes[0])}
     shown["figure"] = _figures().of_output(view, view.principals)
-    if isinstance(view.task, PlainTensor) and view.expected.ndim >= 2 and min(view.expected.shape[-2:]) >= 4:
+    if isinstance(view.task, PlainTensor) and min(view.size) >= 4:
         shown["heat"] = (view.heat(view.suspect, planes[0]), view.plane_name(planes[0]))
     return shown
 
 
 def _effect_in(view: OutputView) -> Effect | None:
-    """What the difference does to the task. With a postprocess function, that was measured on what it makes."""
+    """Returns what the difference does to the task. With a postprocess function, that is measured on its result."""
     link = view.result.link(view.suspect)
     if not link or link.sample != view.sample or view.is_processed != bool(view.result.case.get("postprocess")):
         return None
@@ -178,5 +185,6 @@ def _worst_element(result: Result) -> dict[str, Any] | None:
         return None
     worst = max(compared, key=lambda item: item.ratio)
     view = view_of(result, result.focus, worst.output)
-    values = {view.label(backend): float(array[tuple(worst.worst_index)]) for backend, array in view.arrays.items()}
+    backends = [backend for backend in dict.fromkeys([view.right, *view.arrays]) if backend in view.arrays]
+    values = {view.label(backend): float(view.arrays[backend][tuple(worst.worst_index)]) for backend in backends}
     return {"comparison": worst, "by_backend": values}

@@ -1,0 +1,36 @@
+"""Makes the workbook's page from a result without starting a kernel, and results from plain arrays."""
+
+import re
+
+import nbformat
+import numpy as np
+from nbformat.v4 import new_output
+
+from trtlab import Result, show
+from trtlab.base.bundled import NOTEBOOKS
+from trtlab.report.page import render_notebook
+from trtlab.result import Comparison, Effect, Link
+
+
+def page_for(result, path):
+    """Writes the page to `path`, with each of the workbook's sections filled in from the result."""
+    notebook = nbformat.read(NOTEBOOKS / "investigate.ipynb", 4)
+    for cell in notebook.cells:
+        if name := re.match(r"show\.(\w+)\(", cell.source):
+            cell.execution_count = 1
+            cell.outputs = [new_output("display_data", {"text/html": getattr(show, name[1])(result).html})]
+    nbformat.write(notebook, path.with_suffix(".ipynb"))
+    return render_notebook(path.with_suffix(".ipynb"), path, [result.folder] if result.folder else [])
+
+
+def result_of(image, right, wrong, others=(), **case):
+    """A mismatch of one output, whose band is 0.01 everywhere. `others` are the outputs of further backends."""
+    outputs = {"observed": wrong, **dict(others)}
+    comparison = Comparison("y", "outside", 100.0)
+    effect = Effect("y", "tensor", "It differs.")
+    links = [Link(backend, "caller", "outside", comparisons=[comparison], effects=[effect]) for backend in outputs]
+    labels = {"reference": "the CPU", **{backend: backend for backend in outputs}}
+    result = Result("arrays", "mismatch", links=links, labels=labels, samples=["only"], case=case)
+    groups = {"reference": right, "allowed": np.full(right.shape, 0.01, np.float32), **outputs}
+    result.tensors = {(0, "input"): {"x": image}} | {(0, key): {"y": array} for key, array in groups.items()}
+    return result
