@@ -1,0 +1,8 @@
+<testsuites><testsuite name="trtlab" tests="4" failures="3" errors="0" skipped="0"><testcase classname="trtlab" name="kit" time="6.2"><failure message="TensorRT gives a wrong result (relative error 0.65), beyond what rounding explains. Values of up to 0.792 move by at most 0.867." type="operator">mismatch: TensorRT gives a wrong result (relative error 0.65), beyond what rounding explains. Values of up to 0.792 move by at most 0.867.
+Stage: tensorrt
+Cause: operator
+Culprit: ScatterND</failure></testcase><testcase classname="trtlab" name="saved observed=right.npy" time="2.8" /><testcase classname="trtlab" name="saved observed=swapped.npy" time="3.8"><failure message="Your deployment gives a wrong result (relative error 1.2), beyond what rounding explains. 119 of 256 pixels (46.48%) change class, 0 of them on near-ties; the lowest IoU of a class is 0.1667." type="channel-order">mismatch: Your deployment gives a wrong result (relative error 1.2), beyond what rounding explains. 119 of 256 pixels (46.48%) change class, 0 of them on near-ties; the lowest IoU of a class is 0.1667.
+Stage: caller
+Cause: channel-order</failure></testcase><testcase classname="trtlab" name="private-2bb80d537b" time="4.0"><failure message="Your deployment gives a wrong result (relative error 1.2), beyond what rounding explains. 119 of 256 pixels (46.48%) change class, 0 of them on near-ties; the lowest IoU of a class is 0.1667." type="channel-order">mismatch: Your deployment gives a wrong result (relative error 1.2), beyond what rounding explains. 119 of 256 pixels (46.48%) change class, 0 of them on near-ties; the lowest IoU of a class is 0.1667.
+Stage: caller
+Cause: channel-order</failure></testcase></testsuite></testsuites>
