@@ -23,11 +23,10 @@ from graph_generator import random_graph
 from onnx import helper, numpy_helper
 
 from trtlab.case import Case
-from trtlab.check.conversion import judge_source
-from trtlab.check.deployed import subject_of
 from trtlab.diagnose.graph.changes import change_at
 from trtlab.diagnose.graph.graph_rewrite import divergence_of
 from trtlab.feed.deployment import Deployment
+from trtlab.subject.load import load_subject
 
 # A planted change counts if it moves an output by this share.
 LEAST_EFFECT = 0.01
@@ -137,12 +136,12 @@ def examined(source, deployed, feeds, folder):
     onnx.save(source, folder / "source.onnx")
     onnx.save(deployed, folder / "deployed.onnx")
     case = Case.of({"model": folder / "source.onnx", "deployed": folder / "deployed.onnx", "inputs": feeds})
-    subject = subject_of(Deployment.of(case))
-    first, own = subject.samples.first, subject.source.interpreter
-    judgement = judge_source(subject, first, subject.band(first, subject.native), own.run(subject.source.typed(first)))
+    subject = load_subject(Deployment.of(case), lambda: None)
+    first, own = subject.samples.first, subject.model.source.interpreter
+    judgement = subject.reference.source_band(first).judge(own.run(subject.model.source.typed(first)))
     if judgement.inside:
         return judgement, None, None
-    divergence, *sides = divergence_of(subject, own.model, subject.graph, first)
+    divergence, *sides = divergence_of(subject.model, own.model, subject.model.graph, first)
     return judgement, divergence, change_at(divergence, *sides)
 
 

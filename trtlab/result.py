@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 from trtlab.base.display import Displayable
 from trtlab.base.numerics import Numerics
@@ -18,11 +17,10 @@ Stage = Literal["pytorch", "export", "onnxruntime", "tensorrt", "engine-file", "
 Proof = Literal["reproduced", "cured", "suspected"]
 Level = Literal["match", "rounding", "tie", "outside"]
 State = Literal["match", "rounding", "tie", "outside", "failed", "skipped"]
-# `torch-other` is PyTorch on an input that the export was not traced with; `strict` is TensorRT in plain FP32.
-BackendKind = Literal[
-    "torch64", "torch-train", "torch", "torch-other", "ort", "tensorrt", "strict", "engine-file", "observed", "source"
-]
 
+# The stages of what the graph was made from, and of an engine's outputs.
+SOURCE_STAGES: tuple[Stage, ...] = ("export", "conversion")
+ENGINE_STAGES: tuple[Stage, ...] = ("tensorrt", "engine-file", "caller")
 LEVELS: tuple[Level, ...] = ("match", "rounding", "tie", "outside")
 EXIT_STATUS: dict[str, int] = {"match": 0, "rounding": 0, "mismatch": 1, "failure": 1, "incomplete": 3}
 _UNFINISHED = "The investigation did not finish."
@@ -229,11 +227,6 @@ class Link:
     errors: list[float] = field(default_factory=list)
     # What it does to the task over all samples.
     overall: str | None = None
-
-    @property
-    def kind(self) -> BackendKind:
-        """A backend's id is its kind, numbered from the second of that kind on, as in `tensorrt-2`."""
-        return cast(BackendKind, re.sub(r"-\d+$", "", self.backend))
 
     @property
     def broken(self) -> bool:

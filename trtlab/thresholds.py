@@ -40,6 +40,10 @@ PEERS_SHORTFALL = 2.0
 # may err by this many times the largest spread among values of its kind.
 TIPPED_SHARE = 0.002
 TIPPED_FACTOR = 2
+# A quantised graph is judged as a whole against its float source, since a sound calibration may clip single values.
+# It may differ by this many times the noise of sound steps, and by what FP32 itself loses.
+QUANTIZER_FACTOR = 3.0
+FP32_RELATIVE_ERROR = 1e-5
 
 # ---- The emulation: what a correct engine may lose ----
 

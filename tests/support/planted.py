@@ -1,7 +1,6 @@
 """A stand-in for TensorRT that runs on the CPU, rounds as an engine does, and has faults planted in it."""
 
 import pickle
-import time
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +14,7 @@ from trtlab.graph import walk
 from trtlab.graph.retype import is_half, retype
 from trtlab.numerics.noise import Arithmetic, Noise
 from trtlab.result import EngineSummary
-from trtlab.targets.runner import EngineFailure, Traits
+from trtlab.targets.runner import Engine, EngineFailure, Runner, Traits
 
 LABEL = "CPU stand-in with planted faults"
 # Not one of the draws that the band is made of.
@@ -63,7 +62,7 @@ def compute(model, plants, feeds, tf32):
     return {spec.name: cast(outputs[spec.name], spec.dtype) for spec in walk.output_specs(model)}
 
 
-class PlantedEngine:
+class PlantedEngine(Engine):
     log = "planted"
 
     def __init__(self, runner, model, options, plants):
@@ -72,23 +71,15 @@ class PlantedEngine:
             walk.input_specs(model), walk.output_specs(model), seconds=0.1, profile=options.shapes
         )
 
-    def run(self, feeds):
+    def run(self, feeds, profile=0):
         return compute(self.model, self.plants, feeds, self.options.numerics.tf32)
-
-    def latency_ms(self, feeds):
-        started = time.perf_counter()
-        self.run(feeds)
-        return 1000 * (time.perf_counter() - started)
 
     def plan(self):
         return plan_of(self.model)
 
-    def close(self):
-        pass
 
-
-class PlantedRunner:
-    label, can_run, lack = LABEL, True, None
+class PlantedRunner(Runner):
+    label, can_run, lack, traits = LABEL, True, None, Traits()
 
     def __init__(self, *plants, after_loading=()):
         self.plants, self.after_loading, self.builds = plants, after_loading, 0
@@ -103,15 +94,6 @@ class PlantedRunner:
     def load(self, plan, options, new_process=False):
         model = ir.from_proto(onnx.load_from_string(pickle.loads(plan[32:])))
         return PlantedEngine(self, model, options, (*self.plants, *self.after_loading))
-
-    def environment(self):
-        return {}
-
-    def warm_up(self):
-        pass
-
-    def close(self):
-        pass
 
 
 class WeaklyTyped(PlantedRunner):

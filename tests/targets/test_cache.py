@@ -14,7 +14,7 @@ from trtlab.export import recall
 from trtlab.export.load import load_module
 from trtlab.export.torch_model import TorchModel
 from trtlab.export.user_code import UserCode
-from trtlab.formats.onnx_digest import content_digest
+from trtlab.formats.onnx_digest import cache_key_parts
 from trtlab.numerics import emulation
 from trtlab.numerics.band import Band
 from trtlab.targets.runner import BuildOptions, Traits
@@ -91,7 +91,7 @@ def test_an_export_is_recalled_until_its_code_weights_switches_or_settings_chang
     def digest(case=case):
         code = UserCode.of(case)
         model = TorchModel(load_module(case, code), code=code)
-        return content_digest(recall.export_or_recall(model, {"x": normal(1, 3)}, case, None)[0].model)
+        return cache_key_parts(recall.export_or_recall(model, {"x": normal(1, 3)}, case, None)[0].model)
 
     digests = [digest()]
     assert digest() == digests[0] and len(exports) == 1

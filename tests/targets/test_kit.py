@@ -13,7 +13,7 @@ from planted import found
 import trtlab
 from trtlab import InputError
 from trtlab.base.bundled import DATA
-from trtlab.targets.tensorrt.recording import model_digest
+from trtlab.formats.onnx_digest import model_digest
 
 RECORDED = DATA / "recorded/scatter-kit/kit-result.npz"
 X = normal(6, 8)

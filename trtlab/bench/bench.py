@@ -20,15 +20,16 @@ from trtlab.bench.layers import layers_of
 from trtlab.bench.results import Attempt, Listing, Node, Outputs, Reading, Tensor
 from trtlab.bench.rig import Rig
 from trtlab.case import Case
-from trtlab.check.chain import Backend
-from trtlab.check.installations import builds_for
-from trtlab.check.subject import read_graph
 from trtlab.errors import InputError, NoReference
 from trtlab.graph import provenance, walk
 from trtlab.graph.prepare import prepare
 from trtlab.numerics.band import Judgement
 from trtlab.result import Layer
+from trtlab.subject.model import read_graph
+from trtlab.targets.installations import builds_for
 from trtlab.targets.runner import EngineFailure
+from trtlab.targets.sources import TORCH
+from trtlab.targets.target import Capability, Target
 from trtlab.targets.tensorrt.idle import Idle
 from trtlab.workflow.investigation import Investigation
 
@@ -55,7 +56,7 @@ class Bench:
     @property
     def backends(self) -> list[str]:
         """The backends that give outputs here, from the reference to what you ship."""
-        return [_REFERENCE, *(key for key, backend in self._rig.backends.items() if _runs(backend))]
+        return [_REFERENCE, *(key for key, target in self._rig.targets.items() if _gives_outputs(target))]
 
     @property
     def live(self) -> str:
@@ -69,24 +70,29 @@ class Bench:
     def run(self, inputs: Any = None, on: str | None = None) -> Outputs:
         """The model's outputs. By default `on` is the last of `backends` that has an answer for the input."""
         sample, feeds = self._rig.feeds(inputs)
-        theirs = ("engine-file",) if sample is None else ("observed", "engine-file")
-        on = on or next((key for key in theirs if key in self.backends), self.live)
+        for key in reversed(self.backends[1:]):
+            target = self._rig.targets[key]
+            has_answer = sample is not None or target.can(Capability.RUN_AGAIN)
+            if on is None and has_answer and target.stage in ("engine-file", "caller"):
+                on = key
+        on = on or self.live
         return Outputs(self._read(self._rig, on, sample, feeds))
 
     def tensor(self, name: str, on: str = _REFERENCE, inputs: Any = None) -> Tensor:
         """Any tensor, by its ONNX name or by the node or PyTorch module whose result it is."""
         subject, (sample, feeds) = self._rig.subject, self._rig.feeds(inputs)
-        name = names.tensor_named(subject.graph, name)
-        kind = _REFERENCE if on == _REFERENCE else self._backend(on).kind
-        if name in {spec.name for spec in walk.output_specs(subject.graph)}:
+        name = names.tensor_named(subject.model.graph, name)
+        target = None if on == _REFERENCE else self._target(on)
+        if name in {spec.name for spec in walk.output_specs(subject.model.graph)}:
             return Tensor.of(self._read(self._rig, on, sample, feeds, only=name))
         rig = self._rig.exposing(name)
-        if kind == "torch":
-            return Tensor.of(_judged(rig, self._backend(on).label, {name: self._in_torch(name, feeds)}, feeds))
-        if kind not in (_REFERENCE, "ort", "tensorrt"):
+        if on == TORCH:
+            return Tensor.of(_judged(rig, self._target(on).label, {name: self._in_torch(name, feeds)}, feeds))
+        if target and not target.can(Capability.RUN_CUT_GRAPH):
             raise InputError(f"Only the model's outputs can be had from {on}. For {name}, choose another backend.")
-        reading = self._read(rig, on, sample, feeds, name, _EXPOSED if kind == "tensorrt" else "")
-        if kind == "tensorrt" and (build := rig.backends[on].build):
+        build = rig.targets[on].build if target else None
+        reading = self._read(rig, on, sample, feeds, name, _EXPOSED if build else "")
+        if build:
             build.engine.close()
         return Tensor.of(reading)
 
@@ -95,7 +101,7 @@ class Bench:
 
         A model's only output needs no name.
         """
-        graph, (_, feeds) = self._rig.subject.graph, self._rig.feeds(inputs)
+        graph, (_, feeds) = self._rig.subject.model.graph, self._rig.feeds(inputs)
         outputs = [spec.name for spec in walk.output_specs(graph)]
         if not isinstance(values, Mapping):
             if name is None and len(outputs) > 1:
@@ -110,13 +116,14 @@ class Bench:
     def graph(self, *only: str) -> Listing[Node]:
         """The nodes, or those of some modules, operators or names."""
         subject = self._rig.subject
-        nodes = names.nodes_named(subject.graph, only) if only else subject.graph.graph
+        nodes = names.nodes_named(subject.model.graph, only) if only else subject.model.graph.graph
         return Listing("bench_graph", map(_node, nodes), subject.case.private)
 
     def layers(self, on: str = "tensorrt") -> Listing[Layer]:
         """The engine's layers, each with the nodes that were fused into it. This needs no GPU with TensorRT-RTX."""
-        subject, backend = self._rig.subject, self._backend(on)
-        if backend.kind != "tensorrt" or (build := backend.build) is None:
+        subject = self._rig.subject
+        target = self._target(on)
+        if target.stage != "tensorrt" or (build := target.build) is None:
             raise InputError(f"{on} is no engine that is built here. Choose tensorrt.")
         if isinstance(build.runner, Idle):
             (build,) = builds_for(subject, [build.runner.local])
@@ -129,11 +136,11 @@ class Bench:
 
     def onnx(self) -> onnx.ModelProto:
         """A copy of the graph, to edit or to save."""
-        return ir.to_proto(self._rig.subject.graph)
+        return ir.to_proto(self._rig.subject.model.graph)
 
     def piece(self, *nodes: str, to: str | None = None, inputs: Any = None) -> Bench:
         """A bench of some nodes, or of all from one `to` another. They are fed the reference's own tensors."""
-        graph = self._rig.subject.graph
+        graph = self._rig.subject.model.graph
         if not nodes or (to and len(nodes) > 1):
             raise InputError('Name the nodes, as in piece("a", "b"), or their ends, as in piece("a", to="z").')
         chosen = names.nodes_between(graph, nodes[0], to) if to else names.nodes_named(graph, nodes)
@@ -149,27 +156,27 @@ class Bench:
         return Bench(self._rig.with_graph(_prepared(graph)))
 
     def try_cure(self, graph: Graph) -> Attempt:
-        """Checks your graph as trtlab checks its own cures."""
+        """Checks your graph as trtlab checks its own fixes."""
         with _needing_reference():
             return trying.try_cure(self._rig, self.edited(graph)._rig)
 
     def __repr__(self) -> str:
-        return f"<trtlab bench: {len(self._rig.subject.graph.graph)} nodes, on {', '.join(self.backends)}>"
+        return f"<trtlab bench: {len(self._rig.subject.model.graph.graph)} nodes, on {', '.join(self.backends)}>"
 
-    def _backend(self, on: str) -> Backend:
-        if on not in self._rig.backends:
+    def _target(self, on: str) -> Target:
+        if on not in self._rig.targets:
             raise InputError(f"There is no backend named {on}. Choose from {', '.join(self.backends)}.")
-        return self._rig.backends[on]
+        return self._rig.targets[on]
 
     def _read(
         self, rig: Rig, on: str, sample: int | None, feeds: Tensors, only: str | None = None, remark: str = ""
     ) -> Reading:
         with _needing_reference():
             if on == _REFERENCE:
-                expected = rig.subject.band(feeds, rig.subject.shipped).expected
+                expected = rig.subject.reference.expected(feeds)
                 return _judged(rig, "the reference", {only: expected[only]} if only else expected, feeds)
-            label = self._backend(on).label
-            trial = rig.trial(rig.backends[on], sample, feeds)
+            label = self._target(on).label
+            trial = rig.trial(rig.targets[on], sample, feeds)
         comparisons = [item for item in trial.judgement.comparisons if only in (None, item.output)]
         if not comparisons:
             raise InputError(f"{only} is not among the outputs of {on}. Choose another backend.")
@@ -179,23 +186,27 @@ class Bench:
     def _in_torch(self, name: str, feeds: Tensors) -> np.ndarray:
         from trtlab.export.intermediates import intermediates
 
-        subject, side = self._rig.subject, self._rig.subject.torch
+        subject, side = self._rig.subject, self._rig.subject.model.torch
         assert side is not None
         # A deployed graph's names say nothing about PyTorch's tensors.
-        found = {} if subject.source else intermediates(side.model, side.exported.program, subject.graph, feeds)[0]
+        found = (
+            {}
+            if subject.model.source
+            else intermediates(side.model, side.exported.program, subject.model.graph, feeds)[0]
+        )
         if name not in found:
             raise InputError(f"PyTorch kept no tensor that is known to be {name}. Choose one before or after it.")
         return found[name]
 
 
-def _runs(backend: Backend) -> bool:
-    return backend.kind not in ("tensorrt", "engine-file") or bool(backend.build and backend.build.runner.can_run)
+def _gives_outputs(target: Target) -> bool:
+    return target.build is None or target.can(Capability.RUN_AGAIN)
 
 
 def _judged(rig: Rig, label: str, values: Tensors, feeds: Tensors, slack: Tensors | None = None) -> Reading:
     """Those values, held against the band of the engine that the user ships."""
     with _needing_reference():
-        band = rig.subject.band(feeds, rig.subject.shipped)
+        band = rig.subject.reference.band(feeds, rig.subject.reference.shipped)
         return Reading(label, values, feeds, band, band.judge(values, slack), rig.subject.case)
 
 

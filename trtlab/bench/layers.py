@@ -6,8 +6,8 @@ import re
 from contextlib import closing
 from dataclasses import replace
 
-from trtlab.check.builds import Build
 from trtlab.result import Layer
+from trtlab.targets.build import Build
 
 _LINE = re.compile(r"(?m)^Name: (.*?), LayerType: (\w+), .*?Outputs: \[(.*)TacticName: ([^,]*),.*?Metadata: ?(.*)$")
 _NODE = re.compile(r"\[ONNX Layer: (.*?)\](?=[\x1e\x1f]|\[ONNX|\s*$)")

@@ -15,20 +15,22 @@ from trtlab.base import parsers
 from trtlab.base.files import check_exists
 from trtlab.base.tensors import Tensors
 from trtlab.case import Case, parse_settings
-from trtlab.check.backends import backends_of
-from trtlab.check.builds import Build
-from trtlab.check.chain import Backend, Trial, attempt
-from trtlab.check.installations import builds_for
-from trtlab.check.subject import Subject
+from trtlab.check.trial import Trial, run_trial
 from trtlab.diagnose.search.probe import Prober
 from trtlab.errors import ExportError, InputError
 from trtlab.feed.deployment import Deployment
 from trtlab.feed.inputs import Samples
 from trtlab.graph import cut, walk
-from trtlab.targets.runner import Runner, traits_of
+from trtlab.subject.load import load_subject
+from trtlab.subject.model import Model
+from trtlab.subject.subject import Subject
+from trtlab.targets.build import Build
+from trtlab.targets.installations import builds_for
+from trtlab.targets.lineup import targets_of
+from trtlab.targets.runner import Runner
+from trtlab.targets.target import Capability, Target
 from trtlab.targets.tensorrt.choose import runners_for
 from trtlab.targets.tensorrt.idle import Idle
-from trtlab.targets.tensorrt.recording import Recording
 
 # Settings that hold for any piece of a graph, those that hold for the whole, and those that choose the TensorRT.
 _BUILDER = ("precision", "calibration", "typing", "tf32", "workspace", "optimization_level", "timeout", "atol", "rtol")
@@ -47,9 +49,9 @@ class Rig:
         self.given, self.subject, self.builds, self.is_altered = given, subject, builds, is_altered
 
     @functools.cached_property
-    def backends(self) -> dict[str, Backend]:
-        """All backends by their id, also those that cannot run here."""
-        return {backend.id: backend for backend in backends_of(self.subject, self.builds)}
+    def targets(self) -> dict[str, Target]:
+        """All targets by their id, also those that cannot run here."""
+        return {target.id: target for target in targets_of(self.subject, self.builds)}
 
     def feeds(self, inputs: Any) -> tuple[int | None, Tensors]:
         """The sample's number, if it is one of the case's, and its arrays."""
@@ -65,26 +67,25 @@ class Rig:
         for path in files:
             check_exists(path)
         case = replace(self.subject.case if files else Case(), inputs=sources).relative_to(Path())
-        own = Samples(case, self.subject.inputs, loose_names=True)
+        own = Samples(case, self.subject.model.inputs, loose_names=True)
         if len(own) > 1:
             raise InputError(f"That is {len(own)} samples, and a run takes one. Give them one by one.")
         return None, samples.first | own.first
 
-    def trial(self, backend: Backend, sample: int | None, feeds: Tensors) -> Trial:
-        """Runs the backend on that input, and judges its outputs. Raises InputError if it gives none."""
-        build = backend.build if backend.kind in ("tensorrt", "engine-file") else None
-        if build and not build.runner.can_run:
+    def trial(self, target: Target, sample: int | None, feeds: Tensors) -> Trial:
+        """Runs the target on that input, and judges its outputs. Raises InputError if it gives none."""
+        build = target.build
+        if build and not target.can(Capability.RUN_AGAIN):
             raise InputError(f"{build.runner.lack} Run this on a GPU, or reach one with --via.")
-        if backend.kind == "observed" and sample is None:
+        if sample is None and not target.can(Capability.RUN_AGAIN):
             raise InputError("Your outputs were recorded for the case's samples. Give a sample's number.")
-        band = self.subject.band(feeds, backend.numerics)
-        trial, _ = attempt(backend, sample or 0, feeds, band, {})
+        trial = run_trial(target, self.subject.reference, feeds, sample or 0)
         if build and trial.failure and trial.failure.kind == "unavailable":  # the engine ended with its process
             build.forget()
-            del self.backends
-            trial, _ = attempt(self.backends[backend.id], sample or 0, feeds, band, {})
+            del self.targets
+            trial = run_trial(self.targets[target.id], self.subject.reference, feeds, sample or 0)
         if trial.failure:
-            raise InputError(f"{backend.label} gives no output ({trial.failure.kind}). {trial.failure.message}")
+            raise InputError(f"{target.label} gives no output ({trial.failure.kind}). {trial.failure.message}")
         return trial
 
     def with_settings(self, changes: Mapping[str, Any]) -> Rig:
@@ -96,13 +97,13 @@ class Rig:
             raise InputError("Only the builder's settings apply to a piece or an edited graph. Rebuild before that.")
         if parsed.keys() <= {*_BUILDER, *_PROFILE}:
             deployment = replace(subject.deployment, case=replace(subject.case, **parsed))
-            subject = Subject(deployment, subject.graph, subject.samples, subject.torch, subject.source)
+            subject = Subject(deployment, subject.model, subject.samples)
             return Rig(given, subject, builds_for(subject, self._runners()), self.is_altered)
         deployment = Deployment.of(given)
         runners = runners_for(deployment) if parsed.keys() & set(_INSTALLATION) else self._runners()
-        opsets = (traits_of(runner).export_opset for runner in runners)
+        opsets = (runner.traits.export_opset for runner in runners)
         try:
-            subject = Subject.of(deployment, lambda: min(filter(None, opsets), default=None))
+            subject = load_subject(deployment, lambda: min(filter(None, opsets), default=None))
         except ExportError as error:
             raise InputError(f"PyTorch cannot export the model that way. {error}") from None
         return Rig(given, subject, builds_for(subject, runners))
@@ -111,25 +112,29 @@ class Rig:
         """A rig of another graph, which has to have the same inputs and outputs."""
         subject = self.subject
         for side, specs in (("inputs", walk.input_specs), ("outputs", walk.output_specs)):
-            theirs, own = (sorted(spec.name for spec in specs(model)) for model in (graph, subject.graph))
+            theirs, own = (sorted(spec.name for spec in specs(model)) for model in (graph, subject.model.graph))
             if theirs != own:
                 raise InputError(f"Your graph has the {side} {theirs}, and the model {own}. Keep the model's.")
-        return self._of(Subject(subject.deployment, graph, subject.samples, subject.torch, subject.source))
+        return self._of(
+            Subject(subject.deployment, Model(graph, subject.model.torch, subject.model.source), subject.samples)
+        )
 
     def exposing(self, *tensors: str) -> Rig:
         """A rig with those tensors as further outputs. The others stay, so that the builder has the same work to do."""
         subject = self.subject
         deployment = self._bare((*_BUILDER, *_PROFILE))
-        return self._of(Subject(deployment, cut.with_outputs(subject.graph, tensors), subject.samples))
+        return self._of(Subject(deployment, Model(cut.with_outputs(subject.model.graph, tensors)), subject.samples))
 
     def piece(self, nodes: Sequence[ir.Node], feeds: Tensors) -> Rig:
         """A rig of those nodes alone. Its one sample is the tensors that they get in the reference."""
         subject, build = self.subject, self.builds[0]
-        piece = Prober(build.runner, subject.graph, subject.graph_feeds(feeds), build.options, 0).piece(nodes)
+        piece = Prober(build.runner, subject.model.graph, subject.model.graph_feeds(feeds), build.options, 0).piece(
+            nodes
+        )
         piece.declare_outputs()
         deployment = self._bare(_BUILDER, inputs=parsers.sources(piece.feeds))
         samples = Samples(deployment.case, walk.input_specs(piece.model))
-        return self._of(Subject(deployment, piece.model, samples))
+        return self._of(Subject(deployment, Model(piece.model), samples))
 
     def _bare(self, kept: Collection[str], **values: Any) -> Deployment:
         """A deployment with only the `kept` settings. The others describe the whole model's inputs and outputs."""
@@ -144,4 +149,4 @@ class Rig:
     def _runners(self) -> list[Runner]:
         """The TensorRTs for a derived rig. A kit's result is left out, since it answers only for its own graph."""
         runners = [build.runner for build in self.builds]
-        return [Idle(runners_for(Deployment(Case()))[0]) if isinstance(r, Recording) else r for r in runners]
+        return [Idle(runners_for(Deployment(Case()))[0]) if r.kit else r for r in runners]

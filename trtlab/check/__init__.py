@@ -1,1 +1,1 @@
-"""Whether there is a fault: the chain of runs, the cross-checks and the verdict."""
+"""Whether there is a fault: runs each target, compares it with the reference, and gives the verdict."""

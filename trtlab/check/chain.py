@@ -1,286 +1,206 @@
-"""The chain of runs: every backend on every sample, each held against the reference."""
+"""The chain: every target's run on all samples, in the order of the way from PyTorch to the deployment."""
 
 from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from trtlab.base.numerics import Numerics
 from trtlab.base.progress import counted
 from trtlab.base.tensors import Tensors
-from trtlab.check.builds import Build
-from trtlab.check.subject import Subject
-from trtlab.check.survey import Findings, Survey
+from trtlab.check.dataset_survey import Survey, SurveyScores
+from trtlab.check.trial import Trial, run_trials
 from trtlab.errors import InputError
-from trtlab.feed.observed import Recorded
-from trtlab.numerics.band import Band, Judgement
-from trtlab.result import LEVELS, BackendKind, Effect, EngineSummary, Link, Note, Stage, State
-from trtlab.targets.runner import EngineFailure
-from trtlab.tasks.boxes import Boxes
+from trtlab.result import ENGINE_STAGES, SOURCE_STAGES, Effect, Link, Note, Stage, State
+from trtlab.subject.dataset import Dataset
+from trtlab.subject.reference import Reference
+from trtlab.targets.build import Build
+from trtlab.targets.target import Target
 from trtlab.tasks.choose import tasks_of
 from trtlab.tasks.reading import PROCESSED, Reading
-
-# From a sample's number, feeds and band. Raises EngineFailure.
-Compute = Callable[[int, Tensors, Band], Recorded]
-
-
-@dataclass(frozen=True)
-class Backend:
-    """One way of getting the model's outputs."""
-
-    kind: BackendKind
-    # Where a fault of this backend enters.
-    stage: Stage
-    label: str
-    compute: Compute
-    numerics: Numerics
-    # The TensorRT behind it, with its runner.
-    build: Build | None = None
-    # Shown for comparison, but never the reason for a verdict.
-    advisory: bool = False
-    # What an engine file says of itself.
-    summary: EngineSummary | None = None
-    # From the feeds, the band and the outputs, where the band alone does not decide.
-    judge: Callable[[Tensors, Band, Tensors], Judgement] | None = None
-
-    @property
-    def id(self) -> str:
-        """Its name in a result. Only the kinds that each installation has are numbered."""
-        return self.build.id_of(self.kind) if self.build and self.kind in ("tensorrt", "strict") else self.kind
-
-
-@dataclass(frozen=True)
-class Trial:
-    """One backend on one sample."""
-
-    sample: int
-    feeds: Tensors
-    band: Band
-    outputs: Tensors = field(default_factory=dict)
-    # What printing the outputs may have lost.
-    slack: Tensors = field(default_factory=dict)
-    judgement: Judgement = field(default_factory=lambda: Judgement([]))
-    failure: EngineFailure | None = None
-    # The sample's tensors of every backend.
-    siblings: Mapping[str, Tensors] = field(default_factory=dict)
-
-    @property
-    def severity(self) -> tuple[int, float]:
-        """Orders trials from the best to the worst."""
-        if self.failure:
-            return (-1 if self.failure.kind == "unavailable" else len(LEVELS)), 0.0
-        return LEVELS.index(self.judgement.level), self.judgement.ratio
 
 
 @dataclass(frozen=True)
 class Run:
-    """One backend on all samples, with the trial of its worst."""
+    """One target on all samples, with the trial of its worst."""
 
-    backend: Backend
+    target: Target
     trial: Trial
+    # The target's own, unless a cross-check has changed them.
+    stage: Stage
+    advisory: bool
     # For each sample in turn.
     ratios: Sequence[float] = ()
     errors: Sequence[float] = ()
-    # What rounded the outputs, where a cross-check found that to be something else than the backend's numerics.
+    # What rounded the outputs, where a cross-check found that to be something else than the target's numerics.
     rounded_by: str | None = None
+
+    @classmethod
+    def of(cls, target: Target, trial: Trial, ratios: Sequence[float] = (), errors: Sequence[float] = ()) -> Run:
+        """Returns a run that no cross-check has changed yet."""
+        return cls(target, trial, target.stage, target.advisory, ratios, errors)
 
     @property
     def state(self) -> State:
         """How it compares with the reference."""
-        if (failure := self.trial.failure) is None:
+        failure = self.trial.failure
+        if failure is None:
             return self.trial.judgement.level
-        if self.backend.kind == "torch-other":  # there it is the export that fails, on an input that PyTorch takes
-            return "outside"
-        return "skipped" if failure.kind == "unavailable" else "failed"
+        if failure.kind == "unavailable":
+            return "skipped"
+        # A source's trial fails only if the graph does, on an input that the source takes.
+        return "outside" if self.stage in SOURCE_STAGES else "failed"
 
     @property
     def broken(self) -> bool:
         """Whether it is wrong or failed, and that counts."""
-        return self.state in ("outside", "failed") and not self.backend.advisory
+        return self.state in ("outside", "failed") and not self.advisory
 
     @property
     def is_right(self) -> bool:
         """Whether it gave outputs, and they are inside the band."""
-        return self.state in ("match", "rounding", "tie")
+        return self.trial.is_right
 
-    def as_advice(self, advisory: bool = True) -> Run:
-        """The same run, set aside from the verdict or counted in it."""
-        return replace(self, backend=replace(self.backend, advisory=advisory))
+    @property
+    def is_users(self) -> bool:
+        """Whether the outputs come from the user's own engine, and not from one that was built here."""
+        return self.stage in ("engine-file", "caller")
 
 
 @dataclass(frozen=True)
 class Chain:
-    """The runs in the order of the way from PyTorch to the user's deployment."""
+    """The runs of a case, with what was learned on the way."""
 
     runs: tuple[Run, ...]
+    # The samples' labels.
     samples: tuple[str, ...]
-    task: str | None
+    reading: Reading
     # The tensors of the worst samples, as many as the store's budget allows.
     stored: Mapping[int, Mapping[str, Tensors]] = field(default_factory=dict)
     notes: tuple[Note, ...] = ()
-    reading: Reading | None = None
-    findings: Findings = field(default_factory=Findings)
+    survey: SurveyScores = field(default_factory=SurveyScores)
 
-    def find(self, backend: str) -> Run | None:
-        """The run of the backend with that id."""
-        return next((run for run in self.runs if run.backend.id == backend), None)
+    def find(self, id: str) -> Run | None:
+        """Returns the run of the target with that id."""
+        return next((run for run in self.runs if run.target.id == id), None)
 
-    def of_kind(self, *kinds: BackendKind) -> list[Run]:
-        """In the chain's order."""
-        return [run for run in self.runs if run.backend.kind in kinds]
+    def at(self, *stages: Stage) -> list[Run]:
+        """Returns the runs of those stages, without the repeats in plain FP32."""
+        return [run for run in self.runs if run.stage in stages and not run.target.is_plain_fp32]
 
-    def strict_of(self, build: Build) -> Run | None:
-        """That installation's run in plain FP32, if one was made."""
-        return self.find(build.id_of("strict"))
+    @property
+    def engines(self) -> list[Run]:
+        """The runs that give an engine's outputs: fresh engines, and the user's own."""
+        return self.at(*ENGINE_STAGES)
+
+    def plain_fp32_of(self, build: Build | None) -> Run | None:
+        """Returns the run of that build in plain FP32, if one was made."""
+        return next((run for run in self.runs if run.target.is_plain_fp32 and run.target.build is build), None)
 
     @property
     def broken(self) -> list[Run]:
-        """The first of them decides the verdict."""
+        """The runs that are wrong or failed. The first of them decides the verdict."""
         return [run for run in self.runs if run.broken]
 
     @property
     def decisive(self) -> Run | None:
         """The run that the verdict rests on: the first broken one, else the last that was compared."""
-        compared = [run for run in self.runs if run.trial.judgement.comparisons and not run.backend.advisory]
+        compared = [run for run in self.runs if run.trial.judgement.comparisons and not run.advisory]
         return next(iter(self.broken + compared[-1:]), None)
 
     @functools.cached_property
     def links(self) -> dict[str, Link]:
-        """The runs as a result holds them, by backend."""
-        return {run.backend.id: self._link(run) for run in self.runs}
+        """The runs as a result holds them, by their targets' ids."""
+        return {run.target.id: self._link(run) for run in self.runs}
 
     def updated(self, run: Run) -> Chain:
-        """With `run` in place of the earlier one of its backend."""
-        return replace(self, runs=tuple(run if old.backend.id == run.backend.id else old for old in self.runs))
+        """Returns the chain with `run` in place of the earlier run of its target."""
+        return replace(self, runs=tuple(run if old.target is run.target else old for old in self.runs))
 
     def inserted(self, run: Run, after: Run) -> Chain:
-        """With a further run."""
-        place = [old.backend.id for old in self.runs].index(after.backend.id) + 1
+        """Returns the chain with a further run."""
+        place = [old.target for old in self.runs].index(after.target) + 1
         return replace(self, runs=(*self.runs[:place], run, *self.runs[place:]))
 
     def noted(self, text: str, quote: str = "") -> Chain:
-        """With a further note."""
+        """Returns the chain with a further note."""
         return replace(self, notes=(*self.notes, Note(text, quote)))
 
     def _link(self, run: Run) -> Link:
-        backend, trial = run.backend, run.trial
+        trial = run.trial
         return Link(
-            backend.id,
-            backend.stage,
+            run.target.id,
+            run.stage,
             run.state,
-            trial.failure.message if trial.failure else None,
-            backend.advisory,
-            trial.sample,
-            trial.judgement.comparisons,
-            self._effects(trial, backend.stage) if trial.outputs else [],
-            list(run.ratios),
-            list(run.errors),
-            self.findings.sentences.get(backend.id),
+            note=trial.failure.message if trial.failure else None,
+            advisory=run.advisory,
+            sample=trial.sample,
+            comparisons=trial.judgement.comparisons,
+            effects=self._effects(trial, run.stage) if trial.outputs else [],
+            ratios=list(run.ratios),
+            errors=list(run.errors),
+            overall=self.survey.sentences.get(run.target.id),
         )
 
     def _effects(self, trial: Trial, stage: Stage) -> list[Effect]:
-        reading = self.reading or Reading(self.task)
-        expected, outputs = _processed(reading, trial.band.expected), _processed(reading, trial.outputs)
-        tasks, allowed = tasks_of(expected, reading), trial.siblings.get("allowed", {})
-        # Of a source and its deployed graph, which is the reference, the source is the one that is right.
-        got, right = (expected, expected | outputs) if stage == "conversion" else (outputs, expected)
+        """Returns what the trial's difference does to the task, for each output."""
+        right = _processed(self.reading, trial.band.expected)
+        got = _processed(self.reading, trial.outputs)
+        tasks = tasks_of(right, self.reading)
         # What the user's function makes of the outputs speaks for all of them.
-        made = next((name for name in tasks if name.startswith(PROCESSED) and name in outputs), None)
-        names = [item.output for item in trial.judgement.comparisons]
-        return [replace(tasks[made or n].effect(made or n, got, right, allowed), output=n) for n in names]
+        made = next((name for name in tasks if name.startswith(PROCESSED) and name in got), None)
+        if stage == "conversion":  # the reference is then the deployed graph, and it is the source that is right
+            got, right = right, right | got
+        effects = []
+        for comparison in trial.judgement.comparisons:
+            name = made or comparison.output
+            effect = tasks[name].effect(name, got, right, trial.tensors.get("allowed", {}))
+            effects.append(replace(effect, output=comparison.output))
+        return effects
 
 
-def run_chain(subject: Subject, backends: Sequence[Backend]) -> Chain:
-    """Keeps each backend's worst trial, and of the other samples only the worst that the store's budget allows."""
-    samples, reading = subject.samples, subject.dataset.reading
-    sources = [backend.id for backend in backends if backend.stage in ("export", "conversion")]
-    survey, worst, notes = Survey(subject.dataset, samples.given, sources), dict[str, Trial](), dict[Note, None]()
-    ratios, errors = defaultdict[str, list[float]](list), defaultdict[str, list[float]](list)
-    for index, feeds in enumerate(counted(samples, "samples", len(samples))):
-        shipped = subject.band(feeds, subject.shipped)
-        siblings = {"input": feeds, "reference": reading.processed(shipped.expected)}
-        answered = []
-        for backend in [item for item in backends if item.id not in worst or not worst[item.id].failure]:
-            trial, remarks = attempt(backend, index, feeds, subject.band(feeds, backend.numerics), siblings, reading)
-            notes |= dict.fromkeys(remarks)
-            if not trial.failure:
-                answered.append(backend)
-                siblings[backend.id] = _processed(reading, trial.outputs)
-                ratios[backend.id].append(trial.judgement.ratio)
-                errors[backend.id].append(trial.judgement.error)
-            # A backend that stops answering halfway has not been seen to be right.
-            was_cut_off = trial.failure is not None and backend.id in worst and worst[backend.id].judgement.inside
-            if backend.id not in worst or was_cut_off or trial.severity > worst[backend.id].severity:
-                worst[backend.id] = trial
-        siblings["allowed"] = shipped.allowed()
-        ratio = max((ratios[item.id][-1] for item in answered if not item.advisory), default=0.0)
-        survey.add(index, siblings, [item.id for item in answered], ratio)
-    runs = tuple(Run(item, worst[item.id], ratios[item.id], errors[item.id]) for item in backends)
-    findings = survey.findings()
-    remarked = (*notes, *map(Note, samples.notes), *findings.notes)
-    return Chain(runs, tuple(samples.labels), reading.task, survey.stored, remarked, reading, findings)
+def run_chain(targets: Sequence[Target], reference: Reference, dataset: Dataset) -> Chain:
+    """Runs every target on every sample. Keeps each target's worst trial, and the worst samples' tensors."""
+    samples = dataset.samples
+    reading = dataset.reading
+    survey = Survey(dataset, [target.id for target in targets if target.stage in SOURCE_STAGES])
+    worst: dict[Target, Trial] = {}
+    ratios: dict[Target, list[float]] = defaultdict(list)
+    errors: dict[Target, list[float]] = defaultdict(list)
+    notes: dict[Note, None] = {}
+
+    inputs = counted(samples, "samples", len(samples))
+    for index, (feeds, trials) in enumerate(run_trials(targets, reference, inputs, reading)):
+        band = reference.band(feeds, reference.shipped)
+        tensors = {"input": feeds, "reference": reading.processed(band.expected)}
+        answered = [target for target, trial in trials.items() if not trial.failure]
+        for target in answered:
+            tensors[target.id] = _processed(reading, trials[target].outputs)
+            ratios[target].append(trials[target].judgement.ratio)
+            errors[target].append(trials[target].judgement.error)
+        tensors["allowed"] = band.allowed()
+        for target, trial in trials.items():
+            notes |= dict.fromkeys(trial.notes)
+            if target not in worst or _is_worse(trial, worst[target]):
+                worst[target] = replace(trial, tensors=tensors)
+        ratio = max((ratios[target][-1] for target in answered if not target.advisory), default=0.0)
+        survey.add(index, tensors, [target.id for target in answered], ratio)
+
+    runs = tuple(Run.of(target, worst[target], ratios[target], errors[target]) for target in targets)
+    scores = survey.scores()
+    all_notes = (*notes, *map(Note, samples.notes), *scores.notes)
+    return Chain(runs, tuple(samples.labels), reading, survey.stored, all_notes, scores)
 
 
-def attempt(
-    backend: Backend,
-    sample: int,
-    feeds: Tensors,
-    band: Band,
-    siblings: Mapping[str, Tensors],
-    reading: Reading | None = None,
-) -> tuple[Trial, list[Note]]:
-    """Runs and judges one backend on one sample."""
-
-    def judge(given: Recorded) -> Judgement:
-        return backend.judge(feeds, band, given.outputs) if backend.judge else band.judge(given.outputs, given.slack)
-
-    try:
-        recorded = backend.compute(sample, feeds, band)
-    except EngineFailure as failure:
-        return Trial(sample, feeds, band, failure=failure, siblings=siblings), []
-    judgement, notes = judge(recorded), list(recorded.notes)
-    if not judgement.inside and reading and (ordered := _in_order(recorded, band.expected, reading)):
-        second = judge(ordered)
-        # Only the user can say that a list's order means nothing.
-        if reading.task == Boxes.name and (second.inside or second.ratio < judgement.ratio):
-            recorded, judgement = ordered, second
-            notes.append("Boxes were paired whatever their order, and rows past their count were left out.")
-        elif second.inside:
-            notes.append("Only the boxes' order or padding differs. If that does not matter, add --task boxes.")
-    trial = Trial(sample, feeds, band, recorded.outputs, recorded.slack, judgement, siblings=siblings)
-    return trial, [Note(text) for text in notes]
-
-
-def computing(run: Callable[[Tensors], Tensors]) -> Compute:
-    """For a backend that needs no more than the feeds."""
-    return lambda index, feeds, band: Recorded(run(feeds))
-
-
-def failing(failure: EngineFailure) -> Compute:
-    """For a backend that is known to give nothing."""
-
-    def compute(index: int, feeds: Tensors, band: Band) -> Recorded:
-        raise failure
-
-    return compute
-
-
-def _in_order(recorded: Recorded, expected: Tensors, reading: Reading) -> Recorded | None:
-    """A list of boxes in the reference's order."""
-    task = next(iter(Boxes.find(expected, reading.task == Boxes.name, reading)), None)
-    if task is None or (places := task.in_order(recorded.outputs, expected)) is None:
-        return None
-    outputs, slack = (
-        {name: array.take(places[name]) if name in places else array for name, array in tensors.items()}
-        for tensors in (recorded.outputs, recorded.slack)
-    )
-    return Recorded(task.without_padding(outputs, expected), slack)
+def _is_worse(trial: Trial, earlier: Trial) -> bool:
+    # A target that stops answering halfway has not been seen to be right.
+    was_cut_off = trial.failure is not None and earlier.is_right
+    return was_cut_off or trial.severity > earlier.severity
 
 
 def _processed(reading: Reading, outputs: Tensors) -> Tensors:
-    """Wrong outputs may break the user's function, which must not cost the verdict."""
+    """Applies the user's postprocessing. Wrong outputs may break it, which must not cost the verdict."""
     try:
         return reading.processed(outputs)
     except InputError:

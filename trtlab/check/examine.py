@@ -1,41 +1,66 @@
-"""From a model and its engines to a cross-checked chain."""
+"""From a model and its targets to a cross-checked chain."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from trtlab.base.progress import say
-from trtlab.check.backends import backends_of, tensorrt_backend
-from trtlab.check.builds import Build
-from trtlab.check.chain import Chain, Run, Trial, run_chain
-from trtlab.check.crosscheck import crosscheck
-from trtlab.check.subject import Subject
+from trtlab.check import crosschecks
+from trtlab.check.chain import Chain, Run, run_chain
+from trtlab.check.number_format import identify_formats
+from trtlab.check.onnxruntime_fault import set_onnxruntime_aside
+from trtlab.check.plain_fp32 import check_in_plain_fp32
+from trtlab.check.retrace import Tracer, check_other_inputs
+from trtlab.check.trial import Trial
+from trtlab.subject.subject import Subject
 from trtlab.targets.runner import EngineFailure
+from trtlab.targets.target import Target
+from trtlab.tasks.reading import Reading
 
 
-def examine(subject: Subject, builds: Sequence[Build]) -> Chain:
-    """Runs all that can be run."""
-    if subject.is_all_random or (subject.lack_of_reference and not subject.torch):
-        runs = tuple(_without_reference(subject, build) for build in builds)
-        return Chain(runs, tuple(subject.samples.labels), subject.case.task)
+def examine(subject: Subject, targets: Sequence[Target]) -> Chain:
+    """Runs the targets on the case's samples, and makes the second experiments that the results call for."""
+    model = subject.model
+    reference = subject.reference
+    if reference.is_all_random or reference.is_missing:
+        runs = tuple(_without_reference(subject, target) for target in targets)
+        return Chain(runs, tuple(subject.samples.labels), Reading(subject.case.task))
     say("running each backend against the reference")
-    chain = crosscheck(subject, run_chain(subject, backends_of(subject, builds)))
-    if subject.lack_of_reference:
+    chain = run_chain(targets, reference, subject.dataset)
+
+    # Bad input is refused before any further engine is built.
+    if subject.samples.first and not subject.case.inputs:
+        crosschecks.refuse_outputs_of_unknown_input(chain)
+    # Runs that are off for reasons of their own are set aside before anything is concluded from them.
+    chain = crosschecks.excuse_train_mode(chain)
+    chain = crosschecks.excuse_pytorch_rounding(chain, model.native)
+    chain = crosschecks.excuse_onnxruntime_overflow(chain, reference.facts(model.native))
+    # These two may add a run that is broken, or excuse one.
+    if model.torch:
+        chain = check_other_inputs(chain, Tracer(subject.case, model, reference), subject.samples.first)
+    if reference.tolerance:
+        chain = crosschecks.question_tolerance(chain)
+    else:
+        chain = check_in_plain_fp32(chain, reference)
+        chain = identify_formats(chain, reference, len(subject.samples))
+    chain = set_onnxruntime_aside(chain, model.graph)
+
+    if reference.lack:
         note = "PyTorch is the reference, so the export is not checked apart from the engine."
-        return chain.noted(note, subject.lack_of_reference)
-    interpreter = subject.facts(subject.shipped).reference
+        return chain.noted(note, reference.lack)
+    interpreter = reference.facts(reference.shipped).reference
     if ops := sorted({node.op_type for node in interpreter.model.graph if interpreter.fell_back(node)}):
         return chain.noted(f"ONNX Runtime has no kernel for this {', '.join(ops)}, so the onnx package's own stood in.")
     return chain
 
 
-def _without_reference(subject: Subject, build: Build) -> Run:
-    """With nothing to compare its outputs with, an engine can still be seen to fail."""
+def _without_reference(subject: Subject, target: Target) -> Run:
+    """Runs an engine only to see whether it fails, since there is nothing to compare its outputs with."""
     feeds = subject.samples.first
     try:
-        build.engine.run(feeds)
+        target.run(feeds)
         failure = EngineFailure("unavailable", "It runs, but there is nothing to compare it with.")
     except EngineFailure as error:
         failure = error
-    trial = Trial(0, feeds, subject.band(feeds, build.numerics), failure=failure, siblings={"input": feeds})
-    return Run(tensorrt_backend(build), trial)
+    band = target.band(subject.reference, feeds)
+    return Run.of(target, Trial(0, feeds, band, failure=failure, tensors={"input": feeds}))

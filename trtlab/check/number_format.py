@@ -8,10 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from trtlab.base.tensors import Tensors, cast, finite, is_float
-from trtlab.check.chain import Chain, Run, Trial
-from trtlab.check.subject import Subject
+from trtlab.check.chain import Chain, Run
+from trtlab.check.trial import Trial
 from trtlab.graph.retype import PRECISIONS
 from trtlab.numerics.band import Band
+from trtlab.subject.reference import Reference
 
 PRINTED = "printed-digits"
 # The least correlation with the emulated error, and how many times it must exceed what chance gives.
@@ -20,33 +21,33 @@ _ALIKE, _BEYOND_CHANCE = 0.3, 3.0
 _BEYOND_BF16 = 200.0
 
 
-def identify_formats(subject: Subject, chain: Chain) -> Chain:
-    """Sets `rounded_by` where it is not what the case states."""
-    for run in chain.of_kind("engine-file", "observed"):
-        if run.state in ("rounding", "outside") and not subject.tolerance:
-            chain = _identify(subject, chain, run)
+def identify_formats(chain: Chain, reference: Reference, sample_count: int) -> Chain:
+    """Sets `rounded_by` for each run of the user's own engine that was not rounded as the case states."""
+    for run in chain.runs:
+        if run.is_users and run.state in ("rounding", "outside"):
+            chain = _identify(chain, run, reference, sample_count)
     return chain
 
 
-def _identify(subject: Subject, chain: Chain, run: Run) -> Chain:
-    trial, label = run.trial, run.backend.label
+def _identify(chain: Chain, run: Run, reference: Reference, sample_count: int) -> Chain:
+    trial, label = run.trial, run.target.label
     if run.state == "rounding" and trial.slack and not trial.band.judge(trial.outputs).inside:
         return chain.updated(replace(run, rounded_by=PRINTED))
-    if trial.band.facts.precision != "fp32" or run.backend.numerics.int8:
+    if trial.band.facts.precision != "fp32" or run.target.numerics.int8:
         return chain
     if run.state == "rounding":
         # BF16 first, since most of its numbers are FP16's too.
         narrow = next((name for name in ("bf16", "fp16") if _was_stored_in(trial, name)), None)
         return chain.updated(replace(run, rounded_by=narrow))
     for precision in ("fp16", "bf16"):
-        band = subject.band(trial.feeds, replace(run.backend.numerics, format=precision))
+        band = reference.band(trial.feeds, replace(run.target.numerics, format=precision))
         judgement = band.judge(trial.outputs, trial.slack)
         if _BEYOND_BF16 < judgement.ratio < math.inf and not band.facts.decided:
             break
         if not judgement.inside:
             continue
         name = precision.upper()
-        if len(subject.samples) == 1 and _was_stored_in(trial, precision):
+        if sample_count == 1 and _was_stored_in(trial, precision):
             judged = replace(run, trial=replace(trial, band=band, judgement=judgement), rounded_by=precision)
             return chain.updated(judged).noted(f"Every value of {label} fits in {name}, so they were judged as {name}.")
         # BF16's band is so wide that most small faults fit in it, so fitting says nothing by itself.
@@ -60,7 +61,7 @@ def _identify(subject: Subject, chain: Chain, run: Run) -> Chain:
 
 
 def _was_stored_in(trial: Trial, precision: str) -> bool:
-    """Whether every value fits the format, also in places where the right one does not, as a label's would."""
+    """Returns whether every value fits the format, also in places where the right one does not, as a label's would."""
     dtype, telling = PRECISIONS[precision].numpy(), 0
     for name, array in trial.outputs.items():
         if not is_float(array):
@@ -75,7 +76,7 @@ def _was_stored_in(trial: Trial, precision: str) -> bool:
 
 
 def _errs_alike(band: Band, outputs: Tensors) -> bool:
-    """Every engine rounds the weights as the first draw does, so their errors rise and fall together."""
+    """Returns whether the errors rise and fall with the first draw's, which rounds the weights as any engine does."""
     drawn, allowed, right = band.emulation.draw(band.arithmetic, 0), band.allowed(), band.expected
     names = [
         n for n in outputs if n in drawn and is_float(right[n]) and outputs[n].shape == drawn[n].shape == right[n].shape

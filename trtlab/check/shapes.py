@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
@@ -10,16 +11,20 @@ import numpy as np
 
 from trtlab.base.progress import say
 from trtlab.base.tensors import Shapes, Tensors
-from trtlab.check.builds import Build
-from trtlab.check.subject import Subject
+from trtlab.case import Case
+from trtlab.check.trial import run_trial
 from trtlab.errors import InputError
 from trtlab.feed.synthetic import resized
 from trtlab.graph.cut import with_static_inputs
 from trtlab.numerics.band import Band
 from trtlab.numerics.measure import deviation
 from trtlab.result import Note, ShapeTrial
+from trtlab.subject.model import Model
+from trtlab.subject.reference import Reference
+from trtlab.targets.build import Build
 from trtlab.targets.profile import ranges_of
 from trtlab.targets.runner import BuildOptions, Engine, EngineFailure, Ranges, run_once
+from trtlab.targets.target import Function
 
 
 @dataclass(frozen=True)
@@ -32,40 +37,42 @@ class Sweep:
     wrong_sample: tuple[str, Tensors] | None = None
 
 
-def has_profile(subject: Subject) -> bool:
-    """Whether the case states a range of shapes for a dynamic model."""
-    case = subject.case
-    return subject.is_dynamic and case.min_shapes != case.max_shapes
+def has_profile(case: Case, model: Model) -> bool:
+    """Returns whether the case states a range of shapes for a dynamic model."""
+    return model.is_dynamic and case.min_shapes != case.max_shapes
 
 
-def sweep(subject: Subject, builds: Sequence[Build]) -> Sweep:
-    """Of each installation, up to the first that is wrong at some shape."""
-    if not subject.is_dynamic:
+def sweep(builds: Sequence[Build], sample: Tensors) -> Sweep:
+    """Runs each build on `sample` at other shapes, up to the first build that is wrong at one of them."""
+    case = builds[0].settings.case
+    model = builds[0].settings.model
+    if not model.is_dynamic:
         raise InputError("The model has no dynamic axis. Export it with dynamic_axes, or use `trtlab run`.")
     trials: list[ShapeTrial] = []
     for build in builds:
-        found = _sweep(subject, build)
+        found = _sweep(build, sample)
         prefix = f"{build.label}: " if len(builds) > 1 else ""
         trials += [replace(trial, label=prefix + trial.label) for trial, _ in found]
         for trial, feeds in found:
             if trial.state not in ("outside", "failed"):
                 continue
-            if subject.case.observed or subject.case.engine or not has_profile(subject):
+            if case.observed or case.engine or not has_profile(case, model):
                 note = f"The engine is wrong at another shape ({trial.label}). Run that shape as a case of its own."
                 return Sweep(trials, [Note(note)])
             return Sweep(trials, wrong_sample=(f"the input at {trial.label}", feeds))
     return Sweep(trials)
 
 
-def _sweep(subject: Subject, build: Build) -> list[tuple[ShapeTrial, Tensors]]:
-    """Without a stated profile, sizes from half to twice the input's are tried."""
-    first = subject.graph_feeds(subject.samples.first)
-    spans = build.options.shapes if has_profile(subject) else _around(subject, first)
-    cases = {label: resized(subject.samples.first, shapes) for label, shapes in _shapes_to_try(spans, first)}
-    valid = {label: feeds for label, feeds in cases.items() if _model_takes(subject, feeds)}
-    options = (
-        build.options if has_profile(subject) else replace(build.options, shapes=ranges_of([first, *valid.values()])[0])
-    )
+def _sweep(build: Build, sample: Tensors) -> list[tuple[ShapeTrial, Tensors]]:
+    """Returns one build's trials, with their inputs. Without a stated profile, it tries half to twice the size."""
+    model = build.settings.model
+    reference = build.settings.reference
+    is_stated = has_profile(build.settings.case, model)
+    first = model.graph_feeds(sample)
+    spans = build.options.shapes if is_stated else _around(model, first)
+    cases = {label: resized(sample, shapes) for label, shapes in _shapes_to_try(spans, first)}
+    valid = {label: feeds for label, feeds in cases.items() if _model_takes(model, reference, feeds)}
+    options = build.options if is_stated else replace(build.options, shapes=ranges_of([first, *valid.values()])[0])
     found = {
         label: _row(label, feeds, "skipped", note="The model itself does not run at this size.")
         for label, feeds in cases.items()
@@ -76,15 +83,15 @@ def _sweep(subject: Subject, build: Build) -> list[tuple[ShapeTrial, Tensors]]:
             engine = build.engine if is_own else stack.enter_context(closing(build.runner.build(build.graph, options)))
             for label, feeds in valid.items():
                 say(f"shapes: {label}")
-                found[label] = _trial(subject, build, engine, options, label, feeds)
+                found[label] = _trial(build, engine, options, label, feeds)
     except EngineFailure as failure:
         found |= {label: _failed(label, feeds, failure) for label, feeds in valid.items()}
     return [(found[label], feeds) for label, feeds in cases.items()]
 
 
-def _around(subject: Subject, feeds: Tensors) -> Ranges:
+def _around(model: Model, feeds: Tensors) -> Ranges:
     spans = {}
-    for spec in subject.inputs:
+    for spec in model.inputs:
         own = np.array(feeds[spec.name].shape, np.int64)
         free = np.array([isinstance(size, str) for size in spec.shape] if spec.shape is not None else True, bool)
         spans[spec.name] = [
@@ -114,37 +121,33 @@ def _shapes_to_try(spans: Ranges, feeds: Tensors) -> Iterator[tuple[str, Shapes]
             yield label, fitted
 
 
-def _model_takes(subject: Subject, feeds: Tensors) -> bool:
+def _model_takes(model: Model, reference: Reference, feeds: Tensors) -> bool:
     try:
-        return bool(subject.band(feeds, subject.native).expected) and (
-            subject.torch is None or bool(subject.torch.model.run(feeds))
-        )
+        reference.expected(feeds)
+        if model.torch:
+            model.torch.model.run(feeds)
     except InputError:
         return False
+    return True
 
 
-def _trial(
-    subject: Subject, build: Build, engine: Engine, options: BuildOptions, label: str, feeds: Tensors
-) -> ShapeTrial:
-    band = subject.band(feeds, build.numerics)
-    try:
-        outputs = engine.run(feeds)
-    except EngineFailure as failure:
-        return _failed(label, feeds, failure)
-    judgement = band.judge(outputs)
-    static: str | None = None
-    if not judgement.inside:
-        try:
-            fixed = run_once(build.runner, with_static_inputs(build.graph, feeds), options, feeds)
-            static = band.judge(fixed).level
-        except EngineFailure:
-            static = "failed"
-    row = _row(label, feeds, judgement.level)
-    return replace(row, ratio=judgement.ratio, rows_agree=_rows_agree(band, outputs), static_state=static)
+def _trial(build: Build, engine: Engine, options: BuildOptions, label: str, feeds: Tensors) -> ShapeTrial:
+    """Runs the engine at one shape. If it is wrong there, an engine built for that shape alone is run too."""
+    reference = build.settings.reference
+    trial = run_trial(Function(engine.run, build.numerics), reference, feeds)
+    if trial.failure:
+        return _failed(label, feeds, trial.failure)
+    row = _row(label, feeds, trial.judgement.level)
+    row = replace(row, ratio=trial.judgement.ratio, rows_agree=_rows_agree(trial.band, trial.outputs))
+    if trial.is_right:
+        return row
+    run_static = functools.partial(run_once, build.runner, with_static_inputs(build.graph, feeds), options)
+    static = run_trial(Function(run_static, build.numerics), reference, feeds)
+    return replace(row, static_state="failed" if static.failure else static.judgement.level)
 
 
 def _rows_agree(band: Band, outputs: Tensors) -> bool | None:
-    """Whether batch rows that are equal in the reference are equal in the engine; None if there are none."""
+    """Returns whether batch rows that are equal in the reference are equal in the engine; None if there are none."""
     allowed, answers = band.allowed(), []
     for name, want in band.expected.items():
         if want.ndim > 1 and len(want) > 1 and outputs[name].shape == want.shape:

@@ -1,17 +1,16 @@
-"""From the chain to a verdict and the sentences that open the report."""
+"""The verdict, as a pure function of what was compared. Nothing here runs a model."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from trtlab.check import wide_band
-from trtlab.check.chain import Chain, Run
-from trtlab.check.number_format import PRINTED
-from trtlab.check.subject import Subject
-from trtlab.feed import padded
-from trtlab.result import LEVELS, Cause, Culprit, Finding, Link, Note, Stage, Verdict
+from trtlab.result import ENGINE_STAGES, LEVELS, Cause, Culprit, Finding, Link, Note, Stage, Verdict
 
+# Past this relative width, the page warns that a small fault could hide in the band.
 _WIDE_BAND = 0.25
+# Once the relative error times the relative band passes this, a quantiser's noise could hide any fault.
+_CANNOT_TELL = 0.1
 _WHO_GIVES = {
     "pytorch": "The PyTorch model itself gives",
     "export": "The ONNX export gives",
@@ -20,7 +19,60 @@ _WHO_GIVES = {
     "engine-file": "Your engine file gives",
     "caller": "Your deployment gives",
 }
-_WHOSE_OUTPUTS = {"observed": "Your recorded outputs", "engine-file": "Your engine's outputs"}
+_WHOSE_OUTPUTS = {"caller": "Your recorded outputs", "engine-file": "Your engine's outputs"}
+
+
+@dataclass(frozen=True)
+class Compared:
+    """One target against the reference, as plain data."""
+
+    link: Link
+    label: str
+    # What a sentence calls it.
+    name: str = "TensorRT"
+    # The same engine in plain FP32, where it was run so.
+    plain_fp32: Link | None = None
+    # What explains a difference that is inside the band.
+    rounding: Cause | None = None
+    # Why being inside the band says too little, and what would settle that.
+    doubt: Note | None = None
+
+    @property
+    def is_examined(self) -> bool:
+        """Whether its outputs were compared, and count."""
+        return bool(self.link.comparisons) and not self.link.advisory
+
+    @property
+    def broken(self) -> Link | None:
+        """Its link that is wrong or failed, if it has one."""
+        return next((link for link in (self.link, self.plain_fp32) if link and link.broken), None)
+
+
+@dataclass(frozen=True)
+class Observations:
+    """All that the verdict depends on."""
+
+    # In the order of the chain.
+    compared: Sequence[Compared]
+    # What could not be checked, so that a pass would not be whole.
+    gaps: Sequence[Note] = ()
+    has_tolerance: bool = False
+    has_via: bool = False
+    # The link of a deployed graph's source, and whether a quantiser lies between the two.
+    source: Link | None = None
+    adds_quantizer: bool = False
+    # Further sentences of the summary, for the verdicts that each is meant for.
+    remarks: Sequence[tuple[Note, Sequence[Verdict]]] = ()
+
+    @property
+    def fresh(self) -> list[Compared]:
+        """The engines that were built here."""
+        return [item for item in self.compared if item.link.stage == "tensorrt"]
+
+    @property
+    def examined(self) -> list[Compared]:
+        """The engines whose outputs were compared."""
+        return [item for item in self.compared if item.link.stage in ENGINE_STAGES and item.is_examined]
 
 
 @dataclass(frozen=True)
@@ -35,136 +87,132 @@ class Ruling:
     notes: tuple[Note, ...] = ()
 
     def explained_by(self, finding: Finding) -> Ruling:
-        """Recorded outputs can turn out to be TensorRT's fault, or nobody's for certain."""
+        """Returns the ruling with a diagnosis's stage, cause and culprits."""
         return replace(self, stage=finding.stage, cause=finding.cause, culprits=tuple(finding.culprits))
 
 
-def decide(subject: Subject, chain: Chain) -> Ruling:
-    """The first broken run decides. With none, the verdict is a pass only if nothing was left unexamined."""
-    if chain.broken:
-        link = chain.links[chain.broken[0].backend.id]
-        summary = (Note(_broken_summary(subject, chain, link)), *_other_installations(chain))
-        # Recorded outputs do not tell the calling code from the engine. Only a diagnosis can.
-        stage = None if link.stage == "caller" else link.stage
-        return Ruling("failure" if link.state == "failed" else "mismatch", summary, stage)
-    engines = chain.of_kind("tensorrt", "engine-file", "observed")
-    examined = [run for run in engines if run.trial.judgement.comparisons and not run.backend.advisory]
-    gaps = _gaps(subject, chain) + wide_band.doubts(chain)
-    if examined and not gaps:
-        passed = _passed(subject, chain, max(reversed(examined), key=lambda run: LEVELS.index(run.state)))
-        return replace(passed, summary=(*passed.summary, *padded.remarks_among(chain.notes)))
-    if examined:
-        return Ruling("incomplete", (Note("Nothing wrong was seen, but not everything could be checked."), *gaps))
-    fresh = chain.of_kind("tensorrt")
-    lacks = [
-        Note(f"{run.backend.label}:" if len(fresh) > 1 else "", run.trial.failure.message)
-        for run in fresh
-        if run.trial.failure
-    ]
-    reach = "Mend that" if subject.case.via else "Run this on a GPU, reach one with --via"
-    remedy = Note(f"{reach}, or pass your engine's outputs with --observed.")
-    opening = Note("Nothing wrong was seen, but no TensorRT output was examined.")
-    return Ruling("incomplete", (opening, *(gaps or [*lacks, remedy])))
+def decide(seen: Observations) -> Ruling:
+    """Returns the ruling of the first rule that applies."""
+    ruling = next(filter(None, (rule(seen) for rule in _RULES)))
+    remarks = [note for note, verdicts in seen.remarks if ruling.verdict in verdicts]
+    return replace(ruling, summary=(*ruling.summary, *remarks))
 
 
 def withheld(link: Link, doubt: str) -> Ruling:
-    """The recorded outputs differ, but perhaps only because their input did."""
+    """Returns the ruling for recorded outputs that may differ only because their input did."""
     summary = f"Your recorded outputs differ from the reference ({_error(link)}), but their input may too. {doubt}"
     return Ruling("incomplete", (Note(summary),))
 
 
-def _gaps(subject: Subject, chain: Chain) -> list[Note]:
-    """Reasons why a pass would not be whole."""
-    if subject.lack_of_reference and not subject.torch:
-        return [
-            Note("", subject.lack_of_reference),
-            Note("Give the PyTorch model, which then serves as the reference."),
-        ]
-    facts, gaps = subject.facts(subject.shipped), subject.deployment.gaps
-    if facts.random:
-        which = "An output depends" if len(facts.random) == 1 else f"{len(facts.random)} outputs depend"
-        gaps.append(Note(f"{which} on random numbers. If that is dropout, export in eval mode."))
-    observed, saved = chain.find("observed"), chain.find("engine-file")
-    if observed and (missing := len(facts.dtypes) - len(observed.trial.judgement.comparisons)) > 0:
-        gaps.append(Note(f"Your recorded outputs lack {missing} of the model's {len(facts.dtypes)}; record them all."))
-    if saved and saved.trial.failure and not observed:
-        gaps.append(Note("Your engine file was not run.", saved.trial.failure.message))
-    fresh = chain.of_kind("tensorrt")
-    if any(run.is_right for run in fresh):
-        failures = {run.backend.label: run.trial.failure for run in fresh if not run.backend.advisory}
-        gaps += [Note(f"{label} was not examined.", failure.message) for label, failure in failures.items() if failure]
-        if subject.calibration and subject.lack_of_reference and not (observed or saved):
-            gaps.append(Note("INT8 cannot be emulated for this model, so only the engine without it was examined."))
-    return gaps
+def _broken(seen: Observations) -> Ruling | None:
+    """The first target that is wrong or failed decides."""
+    first = next((item for item in seen.compared if item.broken), None)
+    if first is None or (link := first.broken) is None:
+        return None
+    summary = [Note(_broken_summary(seen, first, link))]
+    if link.stage == "tensorrt":  # whether another release has the fault is the first thing that NVIDIA asks
+        summary += [_beside(item) for item in seen.fresh if item is not first]
+    # Recorded outputs do not tell the calling code from the engine. Only a diagnosis can.
+    stage = None if link.stage == "caller" else link.stage
+    return Ruling("failure" if link.state == "failed" else "mismatch", tuple(summary), stage)
 
 
-def _other_installations(chain: Chain) -> list[Note]:
-    """Whether another release has the fault, which is the first thing that NVIDIA asks."""
-    first, notes = chain.broken[0].backend, []
-    for run in chain.of_kind("tensorrt") if first.stage == "tensorrt" else ():
-        if run.backend.build is None or run.backend.build is first.build:
-            continue
-        strict = chain.strict_of(run.backend.build)
-        words = {"outside": "is wrong too", "failed": "fails on this model", "skipped": "was not examined"}
-        state = "outside" if strict and strict.broken else run.state
-        notes.append(Note(f"{run.backend.label} {words.get(state, 'is right')}."))
-    return notes
+def _source_not_run(seen: Observations) -> Ruling | None:
+    """A deployed graph that was not held against its source is no pass."""
+    if not (seen.source and seen.source.state == "skipped"):
+        return None
+    gap = Note("The deployed graph was not held against its source.", seen.source.note or "")
+    return Ruling("incomplete", (*_of_engines(seen).summary, gap))
 
 
-def _passed(subject: Subject, chain: Chain, worst: Run) -> Ruling:
-    link, who = chain.links[worst.backend.id], _WHOSE_OUTPUTS.get(worst.backend.kind, "TensorRT's outputs")
+def _quantized_conversion(seen: Observations) -> Ruling | None:
+    """What a quantiser cost comes first, and is no pass if its noise could hide a fault."""
+    link = seen.source
+    if not (link and seen.adds_quantizer and link.state != "match"):
+        return None
+    error = max([*link.errors, *(item.relative_error for item in link.comparisons)], default=0.0)
+    effects = link.overall or " ".join(effect.summary for effect in link.effects[:1])
+    cost = Note(f"The deployed graph is quantised, and differs from its source (relative error {error:.2g}). {effects}")
+    engines = _of_engines(seen)
+    if error * max([error, *(item.relative_band for item in link.comparisons)]) > _CANNOT_TELL:
+        doubt = Note("Quantising could cost that here, and would hide a fault. Check the graph before quantising.")
+        return Ruling("incomplete", (cost, doubt, *engines.summary))
+    if engines.verdict == "incomplete":
+        return replace(engines, summary=(*engines.summary, cost))
+    why = "Quantising rounds to few levels. With sound scales, emulating that on the CPU gives errors of this size."
+    return Ruling("rounding", (cost, *engines.summary), cause=Cause("int8", "reproduced", why), notes=engines.notes)
+
+
+def _sound_conversion(seen: Observations) -> Ruling | None:
+    """The engines decide, and the summary also speaks of the conversion."""
+    if seen.source is None:
+        return None
+    kept = "equals its source" if seen.source.state == "match" else "differs from its source only by rounding"
+    engines = _of_engines(seen)
+    return replace(engines, summary=(*engines.summary, Note(f"The deployed graph {kept}.")))
+
+
+def _of_engines(seen: Observations) -> Ruling:
+    """With nothing broken, the verdict is a pass only if an engine was examined and nothing was left out."""
+    gaps = [*seen.gaps, *(item.doubt for item in seen.compared if item.doubt)]
+    if not seen.examined:
+        opening = Note("Nothing wrong was seen, but no TensorRT output was examined.")
+        return Ruling("incomplete", (opening, *(gaps or _why_no_engine_ran(seen))))
+    if gaps:
+        return Ruling("incomplete", (Note("Nothing wrong was seen, but not everything could be checked."), *gaps))
+    worst = max(reversed(seen.examined), key=lambda item: LEVELS.index(item.link.state))
+    return _passed(worst, seen.has_tolerance)
+
+
+_RULES: tuple[Callable[[Observations], Ruling | None], ...] = (
+    _broken,
+    _source_not_run,
+    _quantized_conversion,
+    _sound_conversion,
+    _of_engines,
+)
+
+
+def _passed(worst: Compared, has_tolerance: bool) -> Ruling:
+    link = worst.link
+    who = _WHOSE_OUTPUTS.get(link.stage, f"{worst.name}'s outputs")
     if link.state == "match":
-        within = "your tolerance" if subject.tolerance else "FP32 rounding"
+        within = "your tolerance" if has_tolerance else "FP32 rounding"
         return Ruling("match", (Note(f"{who} equal the reference within {within}. {_effect(link)}"),))
     summary = Note(f"{who} differ from the reference only by rounding ({_error(link)}). {_effect(link)}")
-    warning = Note("The band is wide: this model magnifies rounding, so a small fault could hide in it.")
-    is_wide = any(item.relative_band > _WIDE_BAND for item in link.comparisons)
-    return Ruling(
-        "rounding", (summary,), cause=_rounding_cause(subject, chain, worst), notes=(warning,) if is_wide else ()
-    )
+    notes = []
+    if any(item.relative_band > _WIDE_BAND for item in link.comparisons):
+        notes.append(Note("The band is wide: this model magnifies rounding, so a small fault could hide in it."))
+    return Ruling("rounding", (summary,), cause=worst.rounding, notes=tuple(notes))
 
 
-def _rounding_cause(subject: Subject, chain: Chain, run: Run) -> Cause:
-    strict = chain.strict_of(run.backend.build) if run.backend.kind == "tensorrt" and run.backend.build else None
-    cured = strict is not None and strict.is_right
-    confirmed = " In plain FP32 the difference is gone." if cured and strict and strict.state != "tie" else ""
-    if run.state == "tie":
-        summary = (
-            "Scores that are nearly equal change places or cross a threshold under rounding, and the choice flips."
-        )
-        return Cause("tie", "cured" if confirmed else "reproduced", summary + confirmed)
-    narrowest = run.rounded_by or run.trial.band.facts.precision.replace("fp32", "tf32")
-    if narrowest == PRINTED:
-        summary = (
-            "Printing lost more digits than the engine does, so a small fault could hide. Save them with numpy.save."
-        )
-        return Cause(PRINTED, "reproduced", summary)
-    if subject.calibration and subject.calibration.shows_in(run.trial, run.backend.numerics):
-        return Cause("int8", "cured" if cured else "reproduced", subject.calibration.fair_cost + confirmed)
-    if run.trial.band.facts.quantizes:
-        summary = "The least rounding can tip a value to the next step of a Q/DQ pair, and later layers feel that."
-        return Cause("int8", "reproduced", f"{summary} Emulating it on the CPU gives errors of this size.")
-    if narrowest == "tf32":
-        how = "TF32, TensorRT's default for FP32 products, keeps 10 bits of each operand"
-    else:
-        how = f"{narrowest.upper()} keeps few digits"
-    kept = " INT8 left no trace: the builder may keep every layer in float." if run.backend.numerics.int8 else ""
-    summary = f"{how}. Emulating that on the CPU gives errors of this size.{confirmed}{kept}"
-    return Cause(narrowest, "cured" if cured else "suspected", summary)
+def _why_no_engine_ran(seen: Observations) -> list[Note]:
+    notes = [
+        Note(f"{item.label}:" if len(seen.fresh) > 1 else "", item.link.note) for item in seen.fresh if item.link.note
+    ]
+    reach = "Mend that" if seen.has_via else "Run this on a GPU, reach one with --via"
+    return [*notes, Note(f"{reach}, or pass your engine's outputs with --observed.")]
 
 
-def _broken_summary(subject: Subject, chain: Chain, link: Link) -> str:
-    build = chain.broken[0].backend.build
-    tensorrt = build.label if build and len(chain.of_kind("tensorrt")) > 1 else "TensorRT"
+def _beside(other: Compared) -> Note:
+    """Says how another release fares."""
+    words = {"outside": "is wrong too", "failed": "fails on this model", "skipped": "was not examined"}
+    state = (other.broken or other.link).state
+    return Note(f"{other.label} {words.get(state, 'is right')}.")
+
+
+def _broken_summary(seen: Observations, first: Compared, link: Link) -> str:
+    engine = first.label if len(seen.fresh) > 1 else first.name
     if link.state == "failed":
-        return f"{'Your engine file' if link.stage == 'engine-file' else tensorrt} failed to give an output."
-    who = f"{tensorrt} gives" if link.stage == "tensorrt" else _WHO_GIVES[link.stage]
+        return f"{'Your engine file' if link.stage == 'engine-file' else engine} failed to give an output."
     if not link.comparisons:
         return "The ONNX export cannot run on an input that PyTorch takes."
-    if problem := next((item.problem for item in link.comparisons if item.level == "outside" and item.problem), None):
+    who = _WHO_GIVES.get(link.stage, f"{engine} gives")
+    problems = [item.problem for item in link.comparisons if item.level == "outside" and item.problem]
+    if problems:
         is_readable = link.overall or any(effect.boxes for effect in link.effects)
-        return f"{who} a wrong result: an output {problem}. {_effect(link) if is_readable else ''}".strip()
-    beyond = "your tolerance" if subject.tolerance else "what rounding explains"
+        return f"{who} a wrong result: an output {problems[0]}. {_effect(link) if is_readable else ''}".strip()
+    beyond = "your tolerance" if seen.has_tolerance else "what rounding explains"
     return f"{who} a wrong result ({_error(link)}), beyond {beyond}. {_effect(link)}"
 
 
@@ -173,16 +221,17 @@ def _error(link: Link) -> str:
 
 
 def _effect(link: Link) -> str:
-    """Of the output that suffers most."""
+    """Returns what the difference does to the task, for the output that suffers most."""
     pairs = zip(link.comparisons, link.effects, strict=True)
-    effect = max(pairs, key=lambda pair: (LEVELS.index(pair[0].level), pair[1].changed > 0, pair[0].ratio))[1].summary
+    _, worst = max(pairs, key=lambda pair: (LEVELS.index(pair[0].level), pair[1].changed > 0, pair[0].ratio))
+    effect = worst.summary
+    overall = link.overall or ""
     if len(link.ratios) < 2:
-        return f"{effect} {link.overall or ''}".strip()
-    wrong = sum(ratio > 1 for ratio in link.ratios)
-    if link.overall and not link.broken:
-        return link.overall
-    count = (
-        f"{wrong:,} of the {len(link.ratios):,} samples {'is' if wrong == 1 else 'are'} outside the band. "
-        * link.broken
-    )
-    return f"{link.overall or ''} {count}Where the error is largest, {effect[0].lower()}{effect[1:]}".strip()
+        return f"{effect} {overall}".strip()
+    if overall and not link.broken:
+        return overall
+    count = ""
+    if link.broken:
+        wrong = sum(ratio > 1 for ratio in link.ratios)
+        count = f"{wrong:,} of the {len(link.ratios):,} samples {'is' if wrong == 1 else 'are'} outside the band. "
+    return f"{overall} {count}Where the error is largest, {effect[0].lower()}{effect[1:]}".strip()

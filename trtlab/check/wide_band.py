@@ -18,10 +18,9 @@ _FP32_RESIDUE = 1e-3
 _SCORES = "make the scores before the choice an output of the model"
 
 
-def doubts(chain: Chain) -> list[Note]:
-    """For each run that is inside a band too wide to tell, and that no run in plain FP32 settles, what to do."""
-    runs = [run for run in chain.of_kind("tensorrt", "engine-file", "observed") if not run.backend.advisory]
-    return [_advice(run) for run in runs if _is_doubtful(run) and not _is_settled(chain, run)]
+def doubt_of(chain: Chain, run: Run) -> Note | None:
+    """Returns what to do if the run is inside a band too wide to tell, and no run in plain FP32 settles it."""
+    return _advice(run) if _is_doubtful(run) and not _is_settled(chain, run) else None
 
 
 def _is_doubtful(run: Run) -> bool:
@@ -29,7 +28,7 @@ def _is_doubtful(run: Run) -> bool:
 
 
 def _doubtful_error(run: Run) -> float:
-    """The largest relative error that passed only because the band is wide, or zero."""
+    """Returns the largest relative error that passed only because the band is wide, or zero."""
     comparisons = run.trial.judgement.comparisons
     if run.trial.band.arithmetic.steps:  # INT8 is expected to cost what was emulated, and only more is in doubt
         comparisons = [item for item in comparisons if item.relative_error * WHOLE_FACTOR > item.relative_band]
@@ -47,16 +46,16 @@ def _cannot_tell(item: Comparison) -> bool:
 
 
 def _is_settled(chain: Chain, run: Run) -> bool:
-    """Whether these are the outputs of a fresh engine, and that engine is plainly right once it does not round."""
-    for fresh in chain.of_kind("tensorrt"):
-        strict = chain.strict_of(fresh.backend.build) if fresh.backend.build else None
-        if strict is None or not strict.is_right or _is_doubtful(strict):
+    """Returns whether these are the outputs of a fresh engine, which is clearly right in plain FP32."""
+    for fresh in chain.at("tensorrt"):
+        plain = chain.plain_fp32_of(fresh.target.build)
+        if plain is None or not plain.is_right or _is_doubtful(plain):
             continue
-        if fresh.backend.id == run.backend.id:
+        if fresh.target is run.target:
             return True
-        outputs, theirs = run.trial.outputs, run.trial.siblings.get(fresh.backend.id)
+        outputs, theirs = run.trial.outputs, run.trial.tensors.get(fresh.target.id)
         gap = replay.distance(outputs, run.trial.band.expected)
-        if run.backend.kind != "tensorrt" and theirs and replay.distance(outputs, theirs) <= replay.CLOSER * gap:
+        if run.is_users and theirs and replay.distance(outputs, theirs) <= replay.CLOSER * gap:
             return True
     return False
 
@@ -64,17 +63,17 @@ def _is_settled(chain: Chain, run: Run) -> bool:
 def _advice(run: Run) -> Note:
     arithmetic = run.trial.band.arithmetic
     if run.rounded_by == PRINTED:
-        remedy = "Too few digits were kept: save the outputs with numpy.save, without rounding them."
+        advice = "Too few digits were kept: save the outputs with numpy.save, without rounding them."
     elif arithmetic.steps:
-        remedy = "This model suffers much from INT8: keep its costliest layers in float, and examine that engine."
-    elif run.backend.kind != "tensorrt" and (arithmetic.halves or arithmetic.tf32):
+        advice = "This model suffers much from INT8: keep its costliest layers in float, and examine that engine."
+    elif run.is_users and (arithmetic.halves or arithmetic.tf32):
         other = f", or {_SCORES}" if run.state == "tie" else ""
-        remedy = f"Build the engine in FP32 without TF32 and examine that with --precision fp32 --no-tf32{other}."
+        advice = f"Build the engine in FP32 without TF32 and examine that with --precision fp32 --no-tf32{other}."
     elif run.state == "tie":
-        remedy = f"To settle it, {_SCORES}."
+        advice = f"To settle it, {_SCORES}."
     else:
-        remedy = "Try a real input, or make a tensor from earlier in the model an output."
+        advice = "Try a real input, or make a tensor from earlier in the model an output."
     return Note(
-        f"The relative error of {run.backend.label} is {_doubtful_error(run):.2g}. Rounding could cause that here, "
-        f"but the band is too wide to tell it from a fault. {remedy}"
+        f"The relative error of {run.target.label} is {_doubtful_error(run):.2g}. Rounding could cause that here, "
+        f"but the band is too wide to tell it from a fault. {advice}"
     )

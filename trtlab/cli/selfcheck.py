@@ -10,11 +10,11 @@ import onnx_ir as ir
 from trtlab.base.builder_flags import BuilderFlags
 from trtlab.base.numerics import Numerics
 from trtlab.base.tensors import Tensors
-from trtlab.check.subject import converted
 from trtlab.graph.prepare import prepare
 from trtlab.numerics.band import Band
+from trtlab.subject.model import converted
 from trtlab.targets.profile import ranges_of
-from trtlab.targets.runner import BuildOptions, EngineFailure, Runner, traits_of
+from trtlab.targets.runner import BuildOptions, EngineFailure, Runner
 from trtlab.targets.tensorrt import TensorRT
 
 _WEIGHTS = ", ".join(f"{weight:.4f}" for weight in np.random.default_rng(1).standard_normal(4 * 8 * 3 * 3))
@@ -54,7 +54,7 @@ def run_checks(via: str | None = None) -> int:
 
 def check(runner: Runner, name: str, flags: BuilderFlags | None = None) -> str:
     """Builds and runs that check's engine. Returns one line that starts with ok, refused or FAILED."""
-    traits = traits_of(runner)
+    traits = runner.traits
     header = f'<ir_version: 8, opset_import: ["": {traits.highest_opset or 18}]>'
     precision = name.lower() if name in ("FP16", "BF16") else "fp32"
     numerics = Numerics(precision, name != "FP32 without TF32", traits.typings[0])

@@ -9,59 +9,63 @@ from typing import TYPE_CHECKING, Any
 import onnx_ir as ir
 
 from trtlab.base.tensors import Tensors
-from trtlab.check.builds import Build
-from trtlab.check.chain import Chain, Run, Trial
-from trtlab.check.subject import Subject
+from trtlab.check.chain import Chain, Run
 from trtlab.diagnose.search.narrowing import Fault, OnFault
 from trtlab.diagnose.search.probe import Prober
 from trtlab.graph import provenance, walk
 from trtlab.result import Culprit, Finding, NodeError
-from trtlab.targets.runner import Engine, EngineFailure
+from trtlab.subject.subject import Subject
+from trtlab.targets.build import Build
+from trtlab.targets.target import Capability
 
 if TYPE_CHECKING:
     from trtlab.export.intermediates import Call
 
 
-@dataclass(frozen=True)
 class Evidence:
-    """A run that is to be explained, and all that was seen beside it."""
+    """A broken run, and all that was seen beside it. Each cause is a function from this to a `Diagnosis`.
 
-    subject: Subject
-    chain: Chain
-    run: Run
-    # The TensorRT to experiment with: the run's own, where it has one.
-    build: Build
-    # Told of the first wrong result that a search pins down, before it goes on.
-    on_fault: OnFault | None = None
-    # Told of the narrowest finding so far, which is kept in case the run is stopped.
-    on_finding: Callable[[Finding], None] = lambda finding: None
+    Args:
+        subject: The model, its samples and its reference.
+        chain: All the runs.
+        run: The one to explain.
+        build: What to experiment with: the run's own build, where it has one.
+    """
+
+    def __init__(self, subject: Subject, chain: Chain, run: Run, build: Build) -> None:
+        self.deployment = subject.deployment
+        self.case = subject.case
+        self.model = subject.model
+        self.samples = subject.samples
+        self.reference = subject.reference
+        self.calibration = subject.calibration
+        self.chain = chain
+        self.run = run
+        self.target = run.target
+        # The run's worst sample.
+        self.trial = run.trial
+        self.build = build
+        # Told of the first wrong result that a search pins down, before it goes on.
+        self.on_fault: OnFault | None = None
+        # Told of the narrowest finding so far, which is kept in case the run is stopped.
+        self.on_finding: Callable[[Finding], None] = lambda finding: None
 
     @property
-    def trial(self) -> Trial:
-        """The run's worst sample."""
-        return self.run.trial
-
-    @property
-    def engine(self) -> Engine | None:
-        """The fresh engine, if one was built."""
-        outcome = self.build.outcome
-        return None if isinstance(outcome, EngineFailure) else outcome
-
-    @property
-    def strict(self) -> Run | None:
-        """The same TensorRT in plain FP32, if it was run so."""
-        return self.chain.strict_of(self.build)
+    def plain_fp32(self) -> Run | None:
+        """The run of the same build in plain FP32, if one was made."""
+        return self.chain.plain_fp32_of(self.build)
 
     @property
     def searched_build(self) -> Build:
-        """Without TF32 the band is a thousand times narrower, so a search goes there if the fault shows there."""
-        shows = self.strict is not None and self.strict.state == "outside" and self.build.facts.precision == "fp32"
-        return self.build.plain if shows or self.run is self.strict else self.build
+        """The build to search. That is the one without TF32 if the fault shows there, as its band is far narrower."""
+        plain = self.plain_fp32
+        shows = plain is not None and plain.state == "outside" and self.build.facts.precision == "fp32"
+        return self.build.plain if shows or self.target.is_plain_fp32 else self.build
 
     def culprit(self, node: ir.Node, **details: Any) -> Culprit:
-        """Describes a guilty node. `details` are further fields of Culprit."""
-        engine = self.engine if self.run.backend.kind in ("tensorrt", "strict") else None
-        layer = next((layer for layer in engine.summary.layers if node.name in layer.nodes), None) if engine else None
+        """Describes a node that is at fault. `details` are further fields of Culprit."""
+        layers = self.target.layers if self.target.can(Capability.SHOW_LAYERS) else ()
+        layer = next((layer for layer in layers if node.name in layer.nodes), None)
         producers = (value.producer() for value in walk.reads(node))
         return Culprit(
             walk.name_of(node),
@@ -95,6 +99,11 @@ class Diagnosis:
     doubt: str | None = None
     # The run only repeats an earlier one's fault.
     inherited: bool = False
+
+    @property
+    def is_proven(self) -> bool:
+        """Whether it has a cause that an experiment reproduced or cured."""
+        return self.finding is not None and self.finding.cause.proof != "suspected"
 
 
 def _ops(nodes: Iterable[ir.Node]) -> list[str]:

@@ -1,12 +1,14 @@
-"""Tries the causes in order."""
+"""The list of causes, and the order in which they are tried."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 
+from trtlab.check.chain import Run
 from trtlab.diagnose.caller import calling_code, stale_buffer, unexplained_outputs, unwritten_output
 from trtlab.diagnose.engine import (
+    failure,
     inherited,
     inner_tensors,
     kernel_choice,
@@ -19,54 +21,71 @@ from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.diagnose.export import exporter_lowering, exporter_optimizer, pytorch_itself, train_mode
 from trtlab.diagnose.graph import baked_trace, graph_rewrite, ort_optimizer
 from trtlab.diagnose.precision import bad_calibration, int8_layers, overflow
-from trtlab.result import BackendKind, Cause, Finding
+from trtlab.result import ENGINE_STAGES, SOURCE_STAGES, Cause, Finding, Stage
+from trtlab.targets.target import Capability
 
-# Each cause with the kinds of backend that it can explain. A cheap, narrow test comes before a search.
-CAUSES: tuple[tuple[Callable[[Evidence], Diagnosis], tuple[BackendKind, ...]], ...] = (
-    (train_mode.explain, ("torch-train",)),
-    (pytorch_itself.explain, ("torch",)),
-    (baked_trace.explain, ("torch", "torch-other")),
-    (graph_rewrite.explain, ("torch", "source")),
-    (exporter_optimizer.explain, ("torch",)),
-    (exporter_lowering.explain, ("torch",)),
-    (ort_optimizer.explain, ("ort",)),
-    (inherited.explain, ("engine-file", "observed")),
-    (training_graph.explain, ("tensorrt",)),
-    (overflow.explain, ("tensorrt", "engine-file", "observed")),
-    (bad_calibration.explain, ("tensorrt", "engine-file", "observed")),
-    (int8_layers.explain, ("tensorrt", "engine-file", "observed")),
-    (inner_tensors.explain, ("tensorrt", "strict")),
-    (nodes.explain, ("tensorrt", "strict")),
-    (kernel_choice.explain, ("tensorrt", "strict")),
-    (stale_buffer.explain, ("observed",)),
-    (calling_code.explain, ("observed",)),
-    (bad_calibration.guess, ("engine-file", "observed")),
-    (stale_engine.explain, ("engine-file",)),
-    (operator_variant.explain, ("engine-file", "observed")),
+
+@dataclass(frozen=True)
+class Experiment:
+    """Tests one cause, on a broken run at one of `stages` whose target has the capability that it `needs`."""
+
+    explain: Callable[[Evidence], Diagnosis]
+    stages: Collection[Stage]
+    needs: Capability = Capability.NONE
+
+    def suits(self, run: Run) -> bool:
+        """Returns whether the experiment can be made for that run."""
+        return run.stage in self.stages and run.target.can(self.needs)
+
+
+_FRESH: tuple[Stage, ...] = ("tensorrt",)
+_USERS: tuple[Stage, ...] = ("engine-file", "caller")
+
+# A cheap, narrow test comes before a search.
+CAUSES = (
+    Experiment(train_mode.explain, ["pytorch"]),
+    Experiment(pytorch_itself.explain, ["pytorch", *SOURCE_STAGES]),
+    Experiment(baked_trace.explain, SOURCE_STAGES),
+    Experiment(graph_rewrite.explain, ["conversion"]),
+    Experiment(exporter_optimizer.explain, ["export"]),
+    Experiment(exporter_lowering.explain, ["export"]),
+    Experiment(ort_optimizer.explain, ["onnxruntime"], Capability.RUN_CUT_GRAPH),
+    Experiment(inherited.explain, _USERS),
+    Experiment(training_graph.explain, _FRESH, Capability.RUN_CUT_GRAPH),
+    Experiment(overflow.explain, ENGINE_STAGES),
+    Experiment(bad_calibration.explain, ENGINE_STAGES),
+    Experiment(int8_layers.explain, ENGINE_STAGES),
+    Experiment(inner_tensors.explain, _FRESH, Capability.SHOW_INNER_TENSORS),
+    Experiment(nodes.explain, _FRESH, Capability.RUN_CUT_GRAPH),
+    Experiment(failure.explain, _FRESH),
+    Experiment(kernel_choice.explain, _FRESH, Capability.REBUILD),
+    Experiment(stale_buffer.explain, ["caller"]),
+    Experiment(calling_code.explain, ["caller"]),
+    Experiment(bad_calibration.guess, _USERS),
+    Experiment(stale_engine.explain, ["engine-file"]),
+    Experiment(operator_variant.explain, _USERS),
     # After the operators' variants, since an overflow or a wrong padding also gives zeros.
-    (unwritten_output.explain, ("observed",)),
-    (unexplained_outputs.explain, ("observed",)),
+    Experiment(unwritten_output.explain, ["caller"]),
+    Experiment(unexplained_outputs.explain, ["caller"]),
 )
 
 
 def explain(evidence: Evidence) -> Diagnosis:
-    """The first cause that an experiment proves, or else the first that is suspected, with all experiments made."""
+    """Returns the first cause that is proved, or else the first that is suspected, with all experiments made."""
     tried: list[Diagnosis] = []
-    for cause, kinds in CAUSES:
-        if evidence.run.backend.kind in kinds:
-            tried.append(cause(evidence))
-            if _is_proven(tried[-1]):
+    for experiment in CAUSES:
+        if experiment.suits(evidence.run):
+            tried.append(experiment.explain(evidence))
+            if tried[-1].is_proven:
                 break
     unknown = Cause("unknown", "suspected", "No experiment recreated or removed the fault.")
-    candidates = [*filter(_is_proven, tried), *(item for item in tried if item.finding)]
+    proven = [item for item in tried if item.is_proven]
+    suspected = [item for item in tried if item.finding]
+    best = next(iter(proven + suspected), Diagnosis(Finding(evidence.run.stage, unknown)))
     return replace(
-        candidates[0] if candidates else Diagnosis(Finding(evidence.run.backend.stage, unknown)),
+        best,
         experiments=[line for item in tried for line in item.experiments],
         node_errors=[error for item in tried for error in item.node_errors],
         tensors={name: group for item in tried for name, group in item.tensors.items()},
         doubt=next((item.doubt for item in tried if item.doubt), None),
     )
-
-
-def _is_proven(diagnosis: Diagnosis) -> bool:
-    return diagnosis.finding is not None and diagnosis.finding.cause.proof != "suspected"

@@ -1,12 +1,12 @@
-"""Finds, on the CPU, how few of a quantised model's layers have to stay in float for the user's target."""
+"""Finds, on the CPU, how few of a quantised model's layers have to stay in float for the user's goal."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from trtlab.check.quantization import Quantization
 from trtlab.diagnose.search.minimize import minimize, shortest_prefix
 from trtlab.fix.problem import Problem
+from trtlab.subject.quantization import Quantization
 
 # A longer list would take too many emulated runs to thin out.
 _MOST_THINNED = 12
@@ -15,16 +15,16 @@ _MOST_THINNED = 12
 def widening(problem: Problem, quantization: Quantization, always: Sequence[str] = ()) -> Iterator[list[str]]:
     """Sets of layers to keep in float, each of which holds `always`.
 
-    The smallest that meets the target in emulation comes first. A real engine errs a little differently, so each
+    The smallest that meets the goal in emulation comes first. A real engine errs a little differently, so each
     further set is twice as large.
     """
 
     def meets(names: list[str]) -> bool:
-        return quantization.meets_target([*always, *names])
+        return quantization.meets_goal([*always, *names])
 
     if is_enough := meets([]):
         yield list(always)
-    if not problem.subject.case.target:
+    if not problem.evidence.case.target:
         return
     order = [name for group in quantization.ranked for name in group if name not in always]
     if not order or not meets(order):

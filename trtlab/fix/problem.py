@@ -1,4 +1,4 @@
-"""What a remedy is told, and what it proposes."""
+"""What is to be fixed, and a candidate for its fix."""
 
 from __future__ import annotations
 
@@ -11,12 +11,14 @@ from typing import Any
 import onnx_ir as ir
 
 from trtlab.base.tensors import Tensors
-from trtlab.check.builds import Build
-from trtlab.check.quantization import Quantization
-from trtlab.check.subject import Subject
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.diagnose.search.probe import BudgetSpent
 from trtlab.result import Stage
+from trtlab.subject.dataset import Dataset
+from trtlab.subject.model import Model
+from trtlab.subject.quantization import Quantization
+from trtlab.subject.reference import Reference
+from trtlab.targets.build import Build
 from trtlab.targets.runner import BuildOptions, Engine
 from trtlab.tasks import goals
 
@@ -25,7 +27,7 @@ FIXED_MODEL, FIXED_CACHE = "fixed.onnx", "fixed.cache"
 
 @dataclass(frozen=True)
 class Candidate:
-    """A change that might cure it."""
+    """A change that might fix it."""
 
     summary: str
     # The graph to build, and the builder's options. None keeps the present one.
@@ -51,13 +53,15 @@ class Candidate:
 
 @dataclass
 class Problem:
-    """One thing to cure, with an account of what has been tried and built for it."""
+    """One thing to fix, with an account of what has been tried and built for it."""
 
     evidence: Evidence
+    # The samples and the metric, which exist only where there is a reference.
+    dataset: Dataset
     diagnosis: Diagnosis
     stage: Stage | None
     cause: str | None
-    # The names of the guilty nodes.
+    # The names of the nodes at fault.
     culprits: list[str]
     tried: list[str] = field(default_factory=list)
     builds: int = 0
@@ -66,22 +70,27 @@ class Problem:
     is_elsewhere: bool = False
 
     @property
-    def subject(self) -> Subject:
-        """The model."""
-        return self.evidence.subject
+    def model(self) -> Model:
+        """The model as given."""
+        return self.evidence.model
+
+    @property
+    def reference(self) -> Reference:
+        """What is right for that model."""
+        return self.evidence.reference
 
     @property
     def build(self) -> Build:
-        """The engine that is to be cured."""
+        """The engine that is to be fixed."""
         build = self.evidence.build
         return build if self._is_own_kind else build.as_shipped
 
     @property
     def _is_own_kind(self) -> bool:
-        """An engine that stands in for the user's cannot show that a cure for theirs works."""
+        """An engine that stands in for the user's cannot show that a fix for theirs works."""
         build, run = self.evidence.build, self.evidence.run
-        is_of_no_use = run.backend.kind == "observed" or (build.numerics.int8 and run.state == "skipped")
-        return not (build.stands_in and is_of_no_use)
+        is_of_no_use = run.stage == "caller" or (build.numerics.int8 and run.state == "skipped")
+        return not (build.is_substitute and is_of_no_use)
 
     @property
     def feeds(self) -> Tensors:
@@ -94,14 +103,14 @@ class Problem:
         return self.build.runner.can_run and self._is_own_kind and not self.is_elsewhere
 
     @functools.cached_property
-    def misses_target(self) -> bool:
-        """Whether the user has set a target, and the unchanged run is not seen to reach it."""
-        if not (goal := self.subject.case.target):
+    def misses_goal(self) -> bool:
+        """Whether the user has set a goal, and the unchanged run is not seen to reach it."""
+        if not (goal := self.evidence.case.target):
             return False
-        dataset, run = self.subject.dataset, self.evidence.run
-        if dataset.has_target:
-            scores = self.evidence.chain.findings.scores
-            return not scores or scores.values.get(run.backend.id, -math.inf) < goals.value_in(goal)
+        dataset, run = self.dataset, self.evidence.run
+        if dataset.has_metric_goal:
+            scores = self.evidence.chain.survey.scores
+            return not scores or scores.values.get(run.target.id, -math.inf) < goals.value_in(goal)
         if not (outputs := run.trial.outputs):
             return True
         expected = run.trial.band.expected
@@ -109,17 +118,17 @@ class Problem:
 
     @property
     def goal(self) -> str | None:
-        """The user's target, if that decides what is a cure. One that the faulty engine meets too cannot."""
+        """The user's goal, if that decides what is a fix. One that the faulty engine meets too cannot."""
         is_fault = self.evidence.run.broken and self.cause != "calibration"
-        return None if is_fault and not self.misses_target else self.subject.case.target
+        return None if is_fault and not self.misses_goal else self.evidence.case.target
 
     def has_builds_beyond(self, reserve: int) -> bool:
         """Whether more than `reserve` builds of the budget are left."""
-        return self.builds < self.subject.case.budget - reserve
+        return self.builds < self.evidence.case.budget - reserve
 
     def engine_of(self, model: ir.Model, options: BuildOptions) -> Engine:
         """Builds an engine, and counts it against the budget. Raises BudgetSpent."""
-        if self.builds >= self.subject.case.budget:
+        if self.builds >= self.evidence.case.budget:
             raise BudgetSpent
         self.builds += 1
         return self.build.runner.build(model, options)

@@ -1,4 +1,4 @@
-"""Tries each remedy's candidates in turn, and keeps the first that passes."""
+"""Tries each kind of fix in turn, and keeps the first that passes."""
 
 from __future__ import annotations
 
@@ -49,8 +49,8 @@ PROPOSERS: tuple[Callable[[Problem], Iterator[Candidate]], ...] = (
 
 
 @dataclass(frozen=True)
-class Cure:
-    """What the search for a fix found. `fix` is None where there was nothing to cure."""
+class FoundFix:
+    """What the search for a fix found. `fix` is None where there was nothing to fix."""
 
     fix: Fix | None = None
     # What the fixed model gives on the input that the report shows, and where that ran.
@@ -58,8 +58,8 @@ class Cure:
     label: str = ""
 
 
-def cure(problem: Problem, folder: Path) -> Cure:
-    """The first candidate that passes its checks. A graph or a calibration cache of it is written into `folder`."""
+def search(problem: Problem, folder: Path) -> FoundFix:
+    """Returns the first candidate that passes its checks, and writes its graph or cache into `folder`."""
     before = None
     if problem.live and not problem.evidence.trial.failure:
         with suppress(EngineFailure):
@@ -73,11 +73,13 @@ def cure(problem: Problem, folder: Path) -> Cure:
                 except Rejected as reason:
                     problem.tried.append(f"{candidate.summary} Rejected: {reason}.")
     except BudgetSpent:
-        return Cure(Fix("The budget ran out before a cure was found. Raise --budget.", False, tried=problem.tried))
-    return Cure(Fix("No cure was found.", False, tried=problem.tried))
+        return FoundFix(Fix("The budget ran out before a fix was found. Raise --budget.", False, tried=problem.tried))
+    return FoundFix(Fix("No fix was found.", False, tried=problem.tried))
 
 
-def _accepted(problem: Problem, candidate: Candidate, passed: Verification, folder: Path, before: float | None) -> Cure:
+def _accepted(
+    problem: Problem, candidate: Candidate, passed: Verification, folder: Path, before: float | None
+) -> FoundFix:
     if candidate.graph:
         write_model(candidate.graph, folder / FIXED_MODEL)
     if candidate.cache:
@@ -95,4 +97,4 @@ def _accepted(problem: Problem, candidate: Candidate, passed: Verification, fold
         latency_after_ms=passed.latency_ms,
         trtexec=candidate.trtexec,
     )
-    return Cure(fix, passed.outputs, passed.label)
+    return FoundFix(fix, passed.outputs, passed.label)

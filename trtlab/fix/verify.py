@@ -10,16 +10,18 @@ import onnx_ir as ir
 
 from trtlab.base.numerics import ON_CPU
 from trtlab.base.tensors import Tensors, digest_of
-from trtlab.check import dataset
-from trtlab.check.subject import converted
+from trtlab.check.trial import is_right_on
 from trtlab.cpu.interpreter import Interpreter
 from trtlab.errors import InputError, NoReference
 from trtlab.feed.synthetic import relatives
 from trtlab.fix.problem import Candidate, Problem
 from trtlab.numerics.band import Band
 from trtlab.numerics.emulation import GraphEmulation, GraphFacts
+from trtlab.subject.dataset import Run
+from trtlab.subject.model import converted
 from trtlab.targets.ort import Session
 from trtlab.targets.runner import BuildOptions, Engine, EngineFailure
+from trtlab.targets.target import Function
 from trtlab.tasks import goals
 
 _UNSEEN, _UNSEEN_SEED = 3, 7
@@ -28,7 +30,7 @@ _REBUILDS = 2
 _NO_ENGINE = "No engine was run, since no GPU with your TensorRT is at hand."
 _GET_A_GPU = f"{_NO_ENGINE} Run --fix again on one, or reach it with --via."
 _NOT_HERE = (
-    "The TensorRT here does not have the fault, so it cannot show that this cures it. "
+    "The TensorRT here does not have the fault, so it cannot show that this fixes it. "
     "Run --fix again where your engine was built, or reach that machine with --via."
 )
 
@@ -70,12 +72,12 @@ def _check(problem: Problem, candidate: Candidate, inputs: _Inputs) -> Verificat
     if problem.stage == "onnxruntime":
         return _check_session(problem, candidate, inputs)
     graph, options = candidate.graph or problem.build.graph, candidate.options or problem.build.options
-    reference, on_cpu = candidate.reference or problem.subject.graph, Verification()
+    reference, on_cpu = candidate.reference or problem.model.graph, Verification()
     if problem.stage in ("pytorch", "export"):
         on_cpu = _check_export(problem, graph, inputs)
         reference, graph = graph, converted(graph, options.numerics)
     elif candidate.emulation and problem.quantization:
-        check = f"Emulated on the CPU, {problem.quantization.evaluator.told(candidate.emulation)}."
+        check = f"Emulated on the CPU, {problem.quantization.evaluator.describe(candidate.emulation)}."
         on_cpu = Verification([check], candidate.emulation(problem.feeds), "fixed, emulated on the CPU")
     elif candidate.graph and not candidate.reference:
         on_cpu = _check_equal(problem, graph, inputs)
@@ -99,41 +101,40 @@ class _Inputs:
     def words(self) -> str:
         """Which inputs these are, for a sentence."""
         given = "the given input"
-        if len(self._problem.subject.samples) > 1:
+        if len(self._problem.evidence.samples) > 1:
             given = "the given inputs of this shape" if self._static else "the given inputs"
         return f"{given} and {len(self._unseen)} that the search did not use" if self._unseen else given
 
     def __iter__(self) -> Iterator[Tensors]:
-        first, subject = self._problem.feeds, self._problem.subject
+        first = self._problem.feeds
         yield first
-        for index, feeds in enumerate(subject.samples):
+        for index, feeds in enumerate(self._problem.evidence.samples):
             alike = all(feeds[name].shape == array.shape for name, array in first.items())
             if index != self._problem.evidence.trial.sample and (alike or not self._static):
                 yield feeds
         yield from self._unseen
 
     def _is_valid(self, feeds: Tensors) -> bool:
-        subject = self._problem.subject
+        torch = self._problem.model.torch
         with suppress(InputError):
-            if subject.torch:
-                return bool(subject.torch.model.run(feeds))
-            return bool(subject.band(feeds, subject.native).expected)
+            return bool(torch.model.run(feeds) if torch else self._problem.reference.expected(feeds))
         return False
 
 
 def _check_session(problem: Problem, candidate: Candidate, inputs: _Inputs) -> Verification:
-    subject, session = problem.subject, Session(problem.subject.graph, **candidate.session)
-    numerics = replace(subject.native, tf32=session.on_cuda)
-    if not all(subject.band(feeds, numerics).judge(session.run(feeds)).inside for feeds in inputs):
+    session = Session(problem.model.graph, **candidate.session)
+    numerics = replace(problem.model.native, tf32=session.on_cuda)
+    if not is_right_on(Function(session.run, numerics), problem.reference, inputs):
         raise Rejected("ONNX Runtime is still wrong on some input")
     check = f"ONNX Runtime is inside the band on {inputs.words}."
     return Verification([check], session.run(problem.feeds), "ONNX Runtime, fixed")
 
 
 def _check_export(problem: Problem, graph: ir.Model, inputs: _Inputs) -> Verification:
-    assert problem.subject.torch is not None
-    model, facts = problem.subject.torch.model, GraphFacts(graph)
-    if facts.random or not all(Band(GraphEmulation(facts, f), ON_CPU).judge(model.run(f)).inside for f in inputs):
+    assert problem.model.torch is not None
+    model, facts = problem.model.torch.model, GraphFacts(graph)
+    pytorch = Function(model.run, ON_CPU, band_for=lambda feeds: Band(GraphEmulation(facts, feeds), ON_CPU))
+    if facts.random or not is_right_on(pytorch, problem.reference, inputs):
         raise Rejected("the export still differs from PyTorch")
     check = f"The new export equals PyTorch on {inputs.words}."
     return Verification([check], facts.engine.run(problem.feeds), "fixed graph, on the CPU")
@@ -141,7 +142,7 @@ def _check_export(problem: Problem, graph: ir.Model, inputs: _Inputs) -> Verific
 
 def _check_equal(problem: Problem, graph: ir.Model, inputs: _Inputs) -> Verification:
     changed, numerics = Interpreter(graph), problem.build.numerics.without_tf32()
-    if not all(problem.subject.band(feeds, numerics).judge(changed.run(feeds)).inside for feeds in inputs):
+    if not is_right_on(Function(changed.run, numerics), problem.reference, inputs):
         raise Rejected("it does not equal the original on the CPU")
     check = f"On the CPU, the changed model equals the original on {inputs.words}."
     return Verification([check], changed.run(problem.feeds), "fixed graph, on the CPU")
@@ -151,7 +152,7 @@ def _check_engine(
     problem: Problem, graph: ir.Model, reference: ir.Model, options: BuildOptions, inputs: _Inputs
 ) -> Verification:
     goal, facts = problem.goal, GraphFacts.of(graph, options.numerics, reference)
-    where = "the given samples" if goal and problem.subject.dataset.has_target else inputs.words
+    where = "the given samples" if goal and problem.dataset.has_metric_goal else inputs.words
     with closing(problem.engine_of(graph, options)) as engine:
         if not holds(problem, facts, engine.run, inputs):
             raise Rejected("the engine misses the target" if goal else "the engine is still wrong")
@@ -165,11 +166,11 @@ def _check_engine(
 
 def _check_without_rounding(problem: Problem, graph: ir.Model, facts: GraphFacts, options: BuildOptions) -> list[str]:
     """A wide band could hide what is left of a fault that showed in plain FP32."""
-    strict = problem.evidence.strict
-    if not strict or strict.state != "outside":
+    plain = problem.evidence.plain_fp32
+    if not plain or plain.state != "outside":
         return []
     is_narrow = facts.precision != "fp32" or options.numerics.int8
-    if is_narrow and strict is problem.evidence.run:
+    if is_narrow and problem.evidence.target.is_plain_fp32:
         options, how = options.plain(), "Built in plain FP32"
         graph = converted(graph, options.numerics)
         facts = GraphFacts(graph)
@@ -177,7 +178,7 @@ def _check_without_rounding(problem: Problem, graph: ir.Model, facts: GraphFacts
         options, how = options.without_tf32(), "Without TF32"
     else:
         return []
-    band = problem.subject.band_of(facts, problem.feeds, options.numerics)
+    band = problem.reference.band_of(facts, problem.feeds, options.numerics)
     with closing(problem.engine_of(graph, options)) as engine:
         if not band.judge(engine.run(problem.feeds)).inside:
             raise Rejected("in plain FP32 the engine is still wrong")
@@ -196,24 +197,25 @@ def _check_rebuilds(problem: Problem, graph: ir.Model, facts: GraphFacts, option
 
 
 def _describe_int8(problem: Problem, engine: Engine) -> list[str]:
-    """Its score, and how much of it is in INT8: the builder may have kept it in float, which would cure anything."""
+    """Its score, and how much of it is in INT8: the builder may have kept it in float, which would fix anything."""
     if problem.quantization is None:
         return []
     formats = [layer.precision for layer in engine.summary.layers if layer.precision]
     kept = [f"{formats.count('INT8')} of its {len(formats)} layers write INT8."] if formats else []
-    return [f"In the rebuilt engine, {problem.quantization.evaluator.told(engine.run)}.", *kept]
+    return [f"In the rebuilt engine, {problem.quantization.evaluator.describe(engine.run)}.", *kept]
 
 
-def holds(problem: Problem, facts: GraphFacts, run: dataset.Run, inputs: Iterable[Tensors]) -> bool:
-    """Whether a changed model meets the user's target or, with none, is inside its band on all of `inputs`."""
-    subject, goal = problem.subject, problem.goal
-    if goal and subject.dataset.has_target:
-        return dataset.reaches(problem.quantization.evaluator.subject if problem.quantization else subject, run)
+def holds(problem: Problem, facts: GraphFacts, run: Run, inputs: Iterable[Tensors]) -> bool:
+    """Returns whether a changed model meets the user's goal or, with none, is inside its band on all of `inputs`."""
+    goal = problem.goal
+    numerics = problem.build.numerics
+    if goal and problem.dataset.has_metric_goal:
+        dataset = problem.quantization.evaluator.dataset if problem.quantization else problem.dataset
+        return dataset.reaches(run)
 
-    def is_right(feeds: Tensors) -> bool:
-        outputs, band = run(feeds), subject.band_of(facts, feeds, problem.build.numerics)
-        if goal:
-            return goals.meets(goal, outputs, band.expected, subject.dataset.reading)
-        return band.judge(outputs).inside
+    def band_for(feeds: Tensors) -> Band:
+        return problem.reference.band_of(facts, feeds, numerics)
 
-    return all(map(is_right, inputs))
+    if goal:
+        return all(goals.meets(goal, run(feeds), band_for(feeds).expected, problem.dataset.reading) for feeds in inputs)
+    return is_right_on(Function(run, numerics, band_for=band_for), problem.reference, inputs)

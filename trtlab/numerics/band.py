@@ -123,6 +123,8 @@ class Band:
     def _compare(self, name: str, values: np.ndarray, slack: np.ndarray | float, slight: float) -> Comparison:
         expected = self.emulation.expected[name]
         envelope = self._envelope(self.arithmetic)
+        if self.emulation.baseline is not None:
+            return self._as_whole(name, values, envelope)
         if problem := measure.incomparable(values, expected):
             return Comparison(name, "outside", math.inf, problem, math.inf)
         error = measure.deviation(values, expected)
@@ -142,7 +144,21 @@ class Band:
         spread = envelope.spread(name) + slack / thresholds.ELEMENT_FACTOR
         return measure.describe(name, level, ratio, values, expected, spread)
 
+    def _as_whole(self, name: str, values: np.ndarray, envelope: _Envelope) -> Comparison:
+        """Judges only the relative error, since a sound calibration may clip single values."""
+        expected = self.emulation.expected[name]
+        error = measure.relative_error(expected, values)
+        allowed = envelope.allowed_as_whole(name, error)
+        ratio = 1.0 if error == allowed else error / allowed
+        level: Level = "rounding" if ratio <= 1 else "outside"
+        if problem := measure.incomparable(expected, values):
+            return Comparison(name, level, ratio, problem, math.inf)
+        spread = np.full(expected.shape, envelope.spread(name).mean() if expected.size else 0, np.float32)
+        return replace(measure.describe(name, level, ratio, expected, values, spread), relative_band=allowed)
+
     def _may_be_tie(self, item: Comparison, observed: Tensors) -> bool:
+        if self.emulation.baseline is not None:  # its draws are free to flip any choice
+            return False
         problem = measure.incomparable(observed[item.output], self.emulation.expected[item.output])
         return not self._tolerance and item.output in (self.facts.listed if problem else self.facts.decided)
 
@@ -183,6 +199,8 @@ class _Envelope:
         self._hulls: dict[str, Hull] | None = None
         self._ties: Ties | None = None
         self._draws = 0
+        # The largest relative error of each output, for an emulation with a baseline.
+        self._largest: dict[str, float] = {}
 
     @property
     def fewest(self) -> int:
@@ -201,6 +219,8 @@ class _Envelope:
 
     def _errors(self, index: int) -> Tensors:
         expected = self._emulation.expected
+        if (baseline := self._emulation.baseline) is not None:
+            return self._errors_from(baseline, index)
         key = self._emulation.key and cache.key_of(self._emulation.key, self._arithmetic, index)
         if key and (kept := cache.fetch(key)):
             return kept
@@ -212,6 +232,24 @@ class _Envelope:
         if key:
             cache.keep(key, errors)
         return errors
+
+    def _errors_from(self, baseline: Tensors, index: int) -> Tensors:
+        errors = {}
+        for name, values in self._emulation.draw(self._arithmetic, index).items():
+            start = baseline.get(name, self._emulation.expected[name])
+            self._largest[name] = max(self._largest.get(name, 0.0), measure.relative_error(values, start))
+            if values.shape == start.shape == self._emulation.expected[name].shape:
+                errors[name] = measure.deviation(values, start)
+        return errors
+
+    def allowed_as_whole(self, name: str, error: float) -> float:
+        """Returns the relative error that an output may have, from no more draws than it takes to judge `error`."""
+        for draws in thresholds.DRAWS[:2]:
+            self.grow(draws)
+            allowed = thresholds.QUANTIZER_FACTOR * self._largest.get(name, 0.0) + thresholds.FP32_RELATIVE_ERROR
+            if error <= allowed or error > thresholds.BEYOND_DOUBT_RATIO * allowed:
+                break
+        return allowed
 
     def spread(self, name: str) -> np.ndarray:
         if name not in self._spreads:

@@ -19,7 +19,7 @@ from trtlab.base.tensors import Tensors, digest_of
 from trtlab.cpu.interpreter import Compute, Hook, Interpreter
 from trtlab.cpu.kernels import import_onnxruntime
 from trtlab.errors import InputError
-from trtlab.formats.onnx_digest import content_digest
+from trtlab.formats.onnx_digest import cache_key_parts
 from trtlab.graph import nms_plugins, quantizers, walk
 from trtlab.graph.retype import precision_of, retype
 from trtlab.numerics import decisions
@@ -74,6 +74,10 @@ class Emulation(Protocol):
     def key(self) -> str | None:
         """What the draws are kept under, where they are worth keeping."""
 
+    @property
+    def baseline(self) -> Tensors | None:
+        """What the draws' errors are measured from, if not from `expected`. Outputs are then judged as a whole."""
+
     def draw(self, arithmetic: Arithmetic, index: int) -> Tensors:
         """The same tensors under one draw of rounding, with every choice as the reference made it."""
 
@@ -125,6 +129,8 @@ class GraphFacts(Facts):
 class GraphEmulation:
     """`fault` wraps each node in every run, so as to emulate an engine that has that fault."""
 
+    baseline: Tensors | None = None
+
     def __init__(self, facts: GraphFacts, feeds: Tensors, fault: Hook | None = None) -> None:
         self.facts, self.feeds, self._fault = facts, feeds, fault
         self._outputs = list(facts.dtypes)
@@ -174,7 +180,7 @@ class GraphEmulation:
         is_plain = all(isinstance(array, np.ndarray) for array in self.feeds.values()) and not self._fault
         if not (self.expected and self._is_first and is_plain and self._seconds > _SLOW_SECONDS and cache.folder()):
             return None
-        graphs = [content_digest(item.model) for item in dict.fromkeys([self.facts.engine, self.facts.reference])]
+        graphs = [cache_key_parts(item.model) for item in dict.fromkeys([self.facts.engine, self.facts.reference])]
         # The reference's own outputs stand for the processor, whose kernels round in their own way.
         return cache.key_of(graphs, digest_of(self.feeds), digest_of(self.expected), import_onnxruntime().__version__)
 

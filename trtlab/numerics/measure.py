@@ -112,6 +112,13 @@ def relative_norm(error: np.ndarray, expected: np.ndarray) -> float:
     return _norm(error) / (size or math.sqrt(max(1, error.size)))
 
 
+def relative_error(values: np.ndarray, expected: np.ndarray) -> float:
+    """Returns the relative error of a tensor, which is infinite if it has another shape."""
+    if values.shape != expected.shape:
+        return math.inf
+    return relative_norm(deviation(values, expected), expected)
+
+
 def relative_band(spread: np.ndarray, expected: np.ndarray) -> float:
     """The relative error that a whole tensor of floats may have."""
     return thresholds.WHOLE_FACTOR * relative_norm(finite(spread), expected)

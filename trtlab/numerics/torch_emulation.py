@@ -26,6 +26,8 @@ class TorchEmulation:
 
     width, is_heavy, key = 1, False, None
 
+    baseline = None
+
     def __init__(self, model: TorchModel, feeds: Tensors, precision: str) -> None:
         self._model, self._feeds = model, feeds
         self.facts = Facts()
@@ -53,6 +55,8 @@ class TorchEmulation:
 
 
 class _Rounding(TorchFunctionMode):
+    baseline = None
+
     def __init__(self, bits: int, tf32: bool, draw: int) -> None:
         super().__init__()
         self._bits, self._tf32, self._draw, self._random = bits, tf32, draw, np.random.default_rng(draw)

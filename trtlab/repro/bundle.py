@@ -23,6 +23,7 @@ from trtlab.diagnose.search.narrowing import Fault
 from trtlab.diagnose.search.probe import Outcome, Piece, Prober
 from trtlab.formats import polygraphy
 from trtlab.formats.onnx_model import write_model
+from trtlab.graph import walk
 from trtlab.numerics.measure import deviation
 from trtlab.repro import lowering
 from trtlab.repro.commands import CACHE, Commands
@@ -44,16 +45,16 @@ _SCRIPT_SECONDS, _HANG_SECONDS = 120, 60
 def write_call(evidence: Evidence, call: Call, folder: Path) -> Reproducer:
     """Writes the reproducer of a PyTorch call that the exporter lowers wrongly."""
     folder.mkdir()
-    discloses = lowering.write_script(call, evidence.subject.summary().opset, folder / "repro.py")
+    discloses = lowering.write_script(call, walk.opset(evidence.model.graph), folder / "repro.py")
     return Reproducer("PyTorch", 1, 0, None, discloses, {"Python": "python repro.py"})
 
 
 def write_fault(evidence: Evidence, prober: Prober, fault: Fault, folder: Path) -> Reproducer | None:
     """Writes the smallest piece that shows the fault, with its data and script. None if no such piece may be shared."""
-    if (found := smallest(prober, fault.outcome, evidence.subject.case.private)) is None:
+    if (found := smallest(prober, fault.outcome, evidence.case.private)) is None:
         return None
     outcome, discloses = found
-    piece, stage = outcome.piece, evidence.run.backend.stage
+    piece, stage = outcome.piece, evidence.run.stage
     folder.mkdir()
     expected, atol = piece.band.expected, _tolerance(outcome)
     piece.declare_outputs()
@@ -126,26 +127,26 @@ def _write_verbose_log(evidence: Evidence, piece: Piece, folder: Path) -> Engine
             log, summary = engine.log, engine.summary
     except EngineFailure as failure:
         log, summary = f"{failure.log}\n{failure.message}\n", EngineSummary()
-    (folder / "verbose.log").write_text(scrub(log, folders_in(evidence.subject.case.to_dict())), encoding="utf-8")
+    (folder / "verbose.log").write_text(scrub(log, folders_in(evidence.case.to_dict())), encoding="utf-8")
     return summary
 
 
 def _shared_plugins(evidence: Evidence) -> list[str]:
-    case = evidence.subject.case
+    case = evidence.case
     return [] if case.private else [path for path in case.plugins if is_file(path)]
 
 
 def _other_plugins(evidence: Evidence) -> list[str]:
     """Those that are private, or lie only on the machine that TensorRT runs on."""
-    return [path for path in evidence.subject.case.plugins if path not in _shared_plugins(evidence)]
+    return [path for path in evidence.case.plugins if path not in _shared_plugins(evidence)]
 
 
 def shows_fault(evidence: Evidence, folder: Path) -> bool | None:
     """Whether the bundle's script shows the fault, run where that was seen. None if it cannot run."""
     runner, script = evidence.build.runner, folder / "repro.py"
     status, output = None, ""
-    if evidence.run.backend.stage == "tensorrt" and isinstance(runner, TensorRT):
-        seconds = evidence.subject.case.timeout + _SCRIPT_SECONDS
+    if evidence.run.stage == "tensorrt" and isinstance(runner, TensorRT):
+        seconds = evidence.case.timeout + _SCRIPT_SECONDS
         status, output = runner.run_script(script, _other_plugins(evidence), seconds)
     else:
         with suppress(subprocess.TimeoutExpired):

@@ -74,7 +74,7 @@ class Handover:
         draft = self._draft if self._draft and self._draft.fault is fault else self._write(diagnosis.prober, fault)
         if draft.checked:
             return draft.checked.result()
-        private = self._evidence.subject.case.private
+        private = self._evidence.case.private
         why = "needs your weights or input, which --private leaves out" if private else "did not show again"
         return Note(f"There is no reproducer: the fault {why}.")
 

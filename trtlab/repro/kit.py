@@ -17,20 +17,22 @@ from trtlab.base import limits
 from trtlab.base.files import is_file, replacing
 from trtlab.base.numerics import Numerics, Typing
 from trtlab.base.progress import say
-from trtlab.base.tensors import digest_of
+from trtlab.base.tensors import Tensors, digest_of
 from trtlab.case import Case
-from trtlab.check.subject import Subject
 from trtlab.cpu.trace import Trace
 from trtlab.diagnose.search.local_error import exposable, segments
 from trtlab.errors import ExportError, InputError
 from trtlab.feed.deployment import KIT_SETTINGS, Deployment
 from trtlab.formats.kit_result import Origin
+from trtlab.formats.onnx_digest import model_digest
 from trtlab.formats.onnx_model import write_model
 from trtlab.graph import walk
 from trtlab.repro.plugins import copy_plugin
+from trtlab.subject.load import load_subject
+from trtlab.subject.subject import Subject
+from trtlab.targets.settings import BuildSettings
 from trtlab.targets.tensorrt import agent
 from trtlab.targets.tensorrt.client import agent_options, as_bits
-from trtlab.targets.tensorrt.recording import model_digest
 
 # The device's release is not known yet. Every parser from 8.2 on reads the usual operators of this opset.
 _OPSET = 16
@@ -56,11 +58,11 @@ def write_kit(case: Case, path: Path) -> None:
     _check(case, path)
     say("reading the model" if case.is_onnx else "exporting the model")
     try:
-        subject = Subject.of(Deployment.of(case), lambda: _OPSET)
+        subject = load_subject(Deployment.of(case), lambda: _OPSET)
     except ExportError as error:
         raise InputError(f"PyTorch cannot export the model ({error}). Mend that first.") from None
-    if subject.lack_of_reference and not subject.torch:
-        raise InputError(f"{subject.lack_of_reference} Give the PyTorch model, which then serves as the reference.")
+    if subject.reference.is_missing:
+        raise InputError(f"{subject.reference.lack} Give the PyTorch model, which then serves as the reference.")
     say("packing the kit")
     with tempfile.TemporaryDirectory(prefix="trtlab-") as name:
         folder = Path(name)
@@ -85,10 +87,16 @@ def _job(subject: Subject, folder: Path) -> dict[str, Any]:
     """Writes the samples, models and plugins into `folder`, and returns what tells the kit's script of them."""
     case, command = subject.case, subject.deployment.command
     settings = {name: value for name, value in case.to_dict().items() if name in KIT_SETTINGS}
+    building = BuildSettings(subject)
     digests, names = _write_samples(subject, folder)
-    flags, quantizes = subject.options(subject.shipped).flags, command.quantizes or subject.shipped.int8
-    origin = Origin(model_digest(subject.graph), digests, settings, flags, list(command.ignored), quantizes, _OPSET)
-    typings: list[Typing] = ["weak", "strong"] if subject.shipped.typing == "weak" else ["strong", "weak"]
+    flags, quantizes = (
+        building.options(subject.reference.shipped).flags,
+        command.quantizes or subject.reference.shipped.int8,
+    )
+    origin = Origin(
+        model_digest(subject.model.graph), digests, settings, flags, list(command.ignored), quantizes, _OPSET
+    )
+    typings: list[Typing] = ["weak", "strong"] if subject.reference.shipped.typing == "weak" else ["strong", "weak"]
     written: dict[ir.Model, str] = {}
     return {
         "origin": asdict(origin),
@@ -96,7 +104,10 @@ def _job(subject: Subject, folder: Path) -> dict[str, Any]:
         "opening": {"library": case.library, "memory": case.gpu_memory, "host_code": False},
         "plugins": [copy_plugin(path, folder) if is_file(path) else path for path in case.plugins],
         # The device takes the first way that its release has.
-        "ways": [_way(subject, replace(subject.shipped, typing=typing), folder, written) for typing in typings],
+        "ways": [
+            _way(building, subject.samples.first, replace(subject.reference.shipped, typing=typing), folder, written)
+            for typing in typings
+        ],
     }
 
 
@@ -104,8 +115,8 @@ def _write_samples(subject: Subject, folder: Path) -> tuple[list[str], dict[str,
     """Returns the samples' digests, and the names of the arrays in each kind of file."""
     digests, names = [], {}
     for index, feeds in enumerate(subject.samples):
-        band = subject.band(feeds, subject.shipped)
-        inputs = {name: as_bits(array) for name, array in subject.graph_feeds(feeds).items()}
+        band = subject.reference.band(feeds, subject.reference.shipped)
+        inputs = {name: as_bits(array) for name, array in subject.model.graph_feeds(feeds).items()}
         for kind, arrays in {"inputs": inputs, "expected": band.expected, "allowed": band.allowed()}.items():
             (folder / kind).mkdir(exist_ok=True)
             np.savez(folder / kind / f"{index}.npz", *arrays.values())
@@ -114,26 +125,28 @@ def _write_samples(subject: Subject, folder: Path) -> tuple[list[str], dict[str,
     return digests, names
 
 
-def _way(subject: Subject, numerics: Numerics, folder: Path, written: dict[ir.Model, str]) -> dict[str, Any]:
+def _way(
+    building: BuildSettings, first: Tensors, numerics: Numerics, folder: Path, written: dict[ir.Model, str]
+) -> dict[str, Any]:
     """The engine and its plain twin under one typing, and the inner tensors to bring back.
 
     `written` has the folder of each graph that is in the kit already.
     """
-    options, engines = subject.options(numerics), []
+    options, engines = building.options(numerics), []
     for own in [options] if numerics == numerics.plain() else [options, options.plain()]:
-        graph = subject.graph_for(own.numerics)
+        graph = building.graph_for(own.numerics)
         if graph not in written:
             written[graph] = f"model-{len(written)}"
             (folder / written[graph]).mkdir()
             write_model(graph, folder / written[graph] / "model.onnx")
         engines.append({"folder": written[graph], "options": agent_options(own, graph)})
-    groups = [] if subject.torch_is_reference else _groups(subject, subject.graph_for(numerics))
+    groups = [] if building.reference.is_torch else _groups(building.graph_for(numerics), first)
     return {"typing": numerics.typing, "engines": engines, "groups": groups}
 
 
-def _groups(subject: Subject, graph: ir.Model) -> list[list[str]]:
+def _groups(graph: ir.Model, first: Tensors) -> list[list[str]]:
     """The tensors to expose in each build. A group has all that its nodes read and write, so they can be redone."""
-    trace, data, groups = Trace(graph, subject.samples.first), walk.data_dependent(graph.graph), []
+    trace, data, groups = Trace(graph, first), walk.data_dependent(graph.graph), []
     nodes = walk.ancestors(graph.graph, trace.interpreter.output_names)
     for segment in list(segments(trace, nodes, _GROUP_BYTES, _GROUP_NODES))[:_MOST_GROUPS]:
         values = [value for node in segment for value in [*walk.reads(node), *walk.writes(node)]]

@@ -1,7 +1,10 @@
-"""What the rest of trtlab asks of an engine runner."""
+"""What trtlab asks of anything that builds engines from ONNX graphs and runs them."""
 
 from __future__ import annotations
 
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal, Protocol
@@ -13,6 +16,8 @@ from trtlab.result import EngineSummary
 
 if TYPE_CHECKING:
     import onnx_ir as ir
+
+    from trtlab.formats.kit_result import KitResult
 
 # `unavailable` is this machine's lack (no GPU, no library, another release's plan), never the model's fault.
 FailureKind = Literal["unsupported", "build", "run", "crash", "hang", "unavailable"]
@@ -47,21 +52,16 @@ class BuildOptions:
     # Whether it may take the kernels' times, or the compiled kernels, of earlier builds.
     reuses_timings: bool = True
 
-    @property
-    def tf32(self) -> bool:
-        """Whether the engine may use TF32."""
-        return self.numerics.tf32
-
     def plain(self) -> BuildOptions:
-        """For an engine in FP32 throughout."""
+        """Returns the options of an engine in FP32 throughout."""
         return replace(self, numerics=self.numerics.plain(), flags=self.flags.plain())
 
     def timed_anew(self) -> BuildOptions:
-        """For a second build that is free to choose other kernels."""
+        """Returns the options of a second build that is free to choose other kernels."""
         return replace(self, reuses_timings=False)
 
     def without_tf32(self) -> BuildOptions:
-        """For the same engine with its FP32 products computed in full."""
+        """Returns the options of the same engine with its FP32 products computed in full."""
         return replace(self, numerics=self.numerics.without_tf32())
 
 
@@ -95,7 +95,7 @@ class Runnable(Protocol):
     """A model that is ready to run."""
 
     def run(self, feeds: Tensors) -> Tensors:
-        """Outputs by name, from inputs by name."""
+        """Returns the outputs by name, from the inputs by name."""
 
     def close(self) -> None:
         """Frees it."""
@@ -105,62 +105,86 @@ class Builder(Protocol):
     """All that the search needs, so that it can also search ONNX Runtime's or the exporter's optimiser."""
 
     def build(self, model: ir.Model, options: BuildOptions) -> Runnable:
-        """Raises EngineFailure."""
+        """Returns the model, ready to run. Raises EngineFailure."""
 
 
-class Engine(Runnable, Protocol):
-    """A built or loaded engine, with what the library printed meanwhile."""
+class Engine(ABC):
+    """A built or loaded engine. Its methods may raise EngineFailure."""
 
-    summary: EngineSummary
-    log: str
+    summary: EngineSummary = EngineSummary()
+    # What the library printed while it made the engine.
+    log: str = ""
 
+    @abstractmethod
     def run(self, feeds: Tensors, profile: int = 0) -> Tensors:
-        """It is given a `profile` only if its summary lists several."""
+        """Returns the outputs by name. It is given a `profile` only if its summary lists several."""
 
     def latency_ms(self, feeds: Tensors) -> float:
-        """The median time of a run."""
+        """Returns the time of a run."""
+        started = time.perf_counter()
+        self.run(feeds)
+        return 1000 * (time.perf_counter() - started)
 
     def plan(self) -> bytes:
-        """The engine, serialised."""
+        """Returns the engine, serialised."""
+        raise EngineFailure("unavailable", "This engine cannot be saved.")
+
+    def close(self) -> None:  # noqa: B027 - not every engine holds anything
+        """Frees it."""
 
 
-class Runner(Protocol):
-    """Every method but `close` may raise EngineFailure, and so may those of its engines."""
+class Runner(ABC):
+    """Builds engines. Only `label` and `build` have no default. All but `close` may raise EngineFailure."""
+
+    # What a sentence calls it.
+    product = "TensorRT"
+    # The kit's result that it plays back, if it can make no engine but those.
+    kit: KitResult | None = None
 
     @property
+    @abstractmethod
     def label(self) -> str:
         """What its outputs are called on the page."""
+
+    @abstractmethod
+    def build(self, model: ir.Model, options: BuildOptions) -> Engine:
+        """Returns a fresh engine."""
+
+    @property
+    def traits(self) -> Traits:
+        """What its release can do. By default it is strongly typed."""
+        return Traits()
+
+    @property
+    def lack(self) -> str | None:
+        """Why its engines cannot run here, or None if they can."""
+        return None
 
     @property
     def can_run(self) -> bool:
         """Whether its engines run, and are not only built."""
-
-    @property
-    def lack(self) -> str | None:
-        """Why engines cannot run here."""
-
-    def warm_up(self) -> None:
-        """Starts what is slow to start, and returns at once."""
+        return self.lack is None
 
     def environment(self) -> dict[str, str]:
-        """Versions and hardware, for the ticket."""
-
-    def build(self, model: ir.Model, options: BuildOptions) -> Engine:
-        """A fresh engine."""
+        """Returns its versions and hardware, for the ticket."""
+        return {}
 
     def load(self, plan: bytes, options: BuildOptions, new_process: bool = False) -> Engine:
-        """A saved engine. With `new_process`, nothing of an earlier build is in memory."""
+        """Returns a saved engine. With `new_process`, nothing of an earlier build is in memory."""
+        raise EngineFailure("unavailable", self.lack or f"{self.label} loads no engine file.")
 
-    def close(self) -> None:
+    def calibrate(self, model: ir.Model, options: BuildOptions, samples: Sequence[Tensors]) -> str:
+        """Returns the INT8 cache that its calibrator makes, by the algorithm of the header in `options`."""
+        raise EngineFailure("unavailable", f"{self.label} has no calibrator.")
+
+    def warm_up(self) -> None:  # noqa: B027 - not every runner has processes
+        """Starts what is slow to start, and returns at once."""
+
+    def close(self) -> None:  # noqa: B027
         """Ends its processes. A later call starts new ones."""
 
 
-def traits_of(runner: Runner) -> Traits:
-    """A runner may have `traits`. One without is taken for a strongly typed TensorRT."""
-    return getattr(runner, "traits", Traits())
-
-
 def run_once(runner: Builder, model: ir.Model, options: BuildOptions, feeds: Tensors) -> Tensors:
-    """Builds, runs and frees."""
+    """Builds an engine, returns its outputs for one input, and frees it."""
     with closing(runner.build(model, options)) as engine:
         return engine.run(feeds)

@@ -10,7 +10,7 @@ from trtlab.result import Result, SavedStudy
 from trtlab.workflow.investigation import Investigation
 
 if TYPE_CHECKING:
-    from trtlab.diagnose.saved import Infer
+    from trtlab.diagnose.saved_engine import Infer
 
 
 def investigate(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -23,13 +23,15 @@ from trtlab.result import Result, SavedStudy
 from trtlab.storage import store
 from trtlab.storage.lock import locked
 from trtlab.storage.staging import Staging, claim
-from trtlab.targets.runner import Runner, traits_of
+from trtlab.targets.runner import Runner
 from trtlab.targets.tensorrt.agent import load_driver
 from trtlab.targets.tensorrt.choose import runners_for
 from trtlab.targets.tensorrt.idle import Idle
 
 if TYPE_CHECKING:
-    from trtlab.diagnose.saved import Infer
+    from trtlab.diagnose.saved_engine import Infer
+    from trtlab.subject.subject import Subject
+    from trtlab.targets.target import Target
     from trtlab.workflow.steps import Steps
 
 
@@ -74,9 +76,23 @@ def _runners_for(deployment: Deployment) -> list[Runner]:
 
 
 class Investigation:
-    """Each step returns the result so far. `runner` replaces TensorRT, under its own label."""
+    """Takes a case through its steps, each of which returns the result so far.
 
-    def __init__(self, case: Case, out: str | Path | None = None, runner: Runner | None = None) -> None:
+    Args:
+        case: What to examine.
+        out: The result folder, if one is to be written.
+        runner: Takes TensorRT's place, under its own label.
+        targets: Each makes a further target for the chain, once the model is loaded.
+    """
+
+    def __init__(
+        self,
+        case: Case,
+        out: str | Path | None = None,
+        runner: Runner | None = None,
+        targets: Sequence[Callable[[Subject], Target]] = (),
+    ) -> None:
+        self._more_targets = targets
         self.case = case
         self._out = Path(out).expanduser() if out else None
         self._held = ExitStack()
@@ -104,16 +120,17 @@ class Investigation:
         for runner in self._runners:
             runner.warm_up()
         say("reading the model" if self.case.is_onnx else "exporting the model")
-        from trtlab.check.subject import Subject
+        from trtlab.subject.load import load_subject
         from trtlab.workflow import record
         from trtlab.workflow.steps import Steps
 
         try:
-            subject = Subject.of(self._deployment, self._export_opset)
+            subject = load_subject(self._deployment, self._export_opset)
         except ExportError as error:
             record.failed_export(self.result, str(error))
         else:
-            self._steps = Steps(subject, self._runners, self.result, self._staging.folder, self._keep)
+            more = [make(subject) for make in self._more_targets]
+            self._steps = Steps(subject, self._runners, more, self.result, self._staging.folder, self._keep)
 
     def build(self, unless_idle: bool = False) -> Result:
         """Parses the graph and builds an engine, which needs no GPU.
@@ -145,7 +162,7 @@ class Investigation:
     @_step(after="diagnose")
     def cure(self) -> None:
         """Searches for a verified fix."""
-        self._ready.cure()
+        self._ready.fix()
 
     @_step(after="export")
     def sweep_shapes(self) -> None:
@@ -154,13 +171,13 @@ class Investigation:
 
     def compare_saved(self, infer: Infer | None = None) -> SavedStudy:
         """Holds the engine as built against itself saved and loaded, rerun and rebuilt, and against `infer`."""
-        from trtlab.diagnose.saved import compare_saved
+        from trtlab.diagnose.saved_engine import compare_saved
 
         self.export()
         if infer:
             infer = guarded("Your infer function", self.case.timeout)(infer)
         try:
-            return compare_saved(self._ready.subject, self._ready.builds, infer)
+            return compare_saved(self._ready.builds, self._ready.subject.samples, infer)
         finally:
             self.close()
 
@@ -219,8 +236,8 @@ class Investigation:
         return self._steps
 
     def _export_opset(self) -> int | None:
-        """The lowest that any of the installations needs."""
-        return min(filter(None, (traits_of(runner).export_opset for runner in self._runners)), default=None)
+        """Returns the lowest opset that any of the installations needs."""
+        return min(filter(None, (runner.traits.export_opset for runner in self._runners)), default=None)
 
     def _keep(self, result: Result) -> None:
         if self._out:

@@ -8,37 +8,39 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from trtlab.base.environment import describe_environment
-from trtlab.check.builds import Build
 from trtlab.check.chain import Chain
 from trtlab.check.shapes import Sweep
-from trtlab.check.subject import Subject
 from trtlab.check.verdict import Ruling
 from trtlab.diagnose.evidence import Diagnosis
+from trtlab.feed.inputs import Samples
 from trtlab.graph.hazards import hazards_in
 from trtlab.report.origin import origin_of
 from trtlab.report.ticket import ticket_text
 from trtlab.result import Cause, EngineSummary, Installation, Link, Note, QuantizationLoss, Reproducer, Result
+from trtlab.subject.subject import Subject
+from trtlab.targets.build import Build
 from trtlab.targets.runner import EngineFailure
 from trtlab.targets.tensorrt import builder_log
 from trtlab.targets.tensorrt.agent import describe_machine
 from trtlab.targets.tensorrt.idle import Idle
 
 if TYPE_CHECKING:
-    from trtlab.fix.search import Cure
+    from trtlab.fix.search import FoundFix
 
 
 def model(result: Result, subject: Subject) -> None:
-    """The graph and its samples."""
+    """Records the graph and its samples."""
     result.environment = describe_environment() | describe_machine()
     result.case = subject.case.to_dict() | result.case  # with the settings that trtexec's flags or a kit gave
-    result.model, result.hazards = subject.summary(), hazards_in(subject.graph)
+    precision = "int8" if subject.calibration else subject.reference.facts(subject.reference.shipped).precision
+    result.model, result.hazards = subject.model.summary(precision), hazards_in(subject.model.graph)
     result.samples = list(subject.samples.labels)
     result.tensors[0, "input"] = subject.samples.first
     notes(result, subject.notes)
 
 
 def failed_export(result: Result, message: str) -> None:
-    """There is no graph, so this is all that the result will hold."""
+    """Records the exporter's error, which is all that the result will hold."""
     cause = Cause("unsupported", "reproduced", "The exporter stops with an error; the chain shows its words.")
     ruling(result, Ruling("failure", (Note("PyTorch cannot export the model to ONNX."),), "export", cause))
     result.environment = describe_environment() | describe_machine()
@@ -46,11 +48,10 @@ def failed_export(result: Result, message: str) -> None:
 
 
 def engines(result: Result, builds: Sequence[Build]) -> None:
-    """What each installation is, and what it built."""
-    result.labels |= {build.id_of("tensorrt"): build.label for build in builds}
+    """Records what each installation is, and what it built."""
+    result.labels |= {build.id: build.label for build in builds}
     result.installations = [
-        Installation(build.id_of("tensorrt"), build.runner.environment(), build.numerics, _summary(build))
-        for build in builds
+        Installation(build.id, build.runner.environment(), build.numerics, _summary(build)) for build in builds
     ]
     _describe(result, result.installations[0])
 
@@ -70,28 +71,30 @@ def _describe(result: Result, installation: Installation) -> None:
     result.environment, result.engine = here | installation.environment, installation.engine
 
 
-def sweep(result: Result, subject: Subject, found: Sweep) -> None:
-    """The engine at other shapes, one of which may have joined the samples."""
-    result.shape_trials, result.samples = list(found.trials), list(subject.samples.labels)
+def sweep(result: Result, samples: Samples, found: Sweep) -> None:
+    """Records the engine at other shapes, one of which may have joined the samples."""
+    result.shape_trials, result.samples = list(found.trials), list(samples.labels)
     notes(result, found.notes)
 
 
 def chain(result: Result, subject: Subject, found: Chain) -> None:
-    """Every run, and the tensors of the stored samples and of the one that the verdict rests on."""
+    """Records every run, and the tensors of the stored samples and of the one that the verdict rests on."""
     result.links, result.samples = list(found.links.values()), list(found.samples)
-    on_cpu = "the deployed graph, on the CPU" if subject.source else "ONNX Runtime, unoptimised"
-    result.labels["reference"] = "PyTorch" if subject.torch_is_reference else on_cpu
-    result.labels |= {run.backend.id: run.backend.label for run in found.runs}
-    if wrong := next((run.backend.build for run in found.broken if run.backend.stage == "tensorrt"), None):
-        _describe(result, next(item for item in result.installations if item.backend == wrong.id_of("tensorrt")))
-    result.dataset, result.class_names = found.findings.scores, dict(found.reading.names if found.reading else {})
+    on_cpu = "the deployed graph, on the CPU" if subject.model.source else "ONNX Runtime, unoptimised"
+    result.labels["reference"] = "PyTorch" if subject.reference.is_torch else on_cpu
+    result.labels |= {run.target.id: run.target.label for run in found.runs}
+    wrong = [run.target.build.id for run in found.broken if run.stage == "tensorrt" and run.target.build]
+    for installation in result.installations:
+        if installation.backend in wrong[:1]:
+            _describe(result, installation)
+    result.dataset, result.class_names = found.survey.scores, dict(found.reading.names)
     shown = set(found.stored)
     if decisive := found.decisive:
         result.focus = decisive.trial.sample
         shown.add(result.focus)
-        if decisive.backend.kind == "observed":
+        if decisive.stage == "caller":
             result.environment = subject.deployment.environment()
-    groups = [*found.stored.items(), *((run.trial.sample, run.trial.siblings) for run in found.runs)]
+    groups = [*found.stored.items(), *((run.trial.sample, run.trial.tensors) for run in found.runs)]
     for sample, tensors in groups:
         if sample in shown:
             result.tensors |= {(sample, backend): group for backend, group in tensors.items()}
@@ -99,7 +102,7 @@ def chain(result: Result, subject: Subject, found: Chain) -> None:
 
 
 def ruling(result: Result, found: Ruling) -> None:
-    """Takes the place of any earlier one."""
+    """Records a ruling, in place of any earlier one."""
     result.verdict, result.stage, result.cause = found.verdict, found.stage, found.cause
     result.culprits = list(found.culprits)
     result.summary = " ".join(map(str, found.summary))
@@ -108,7 +111,7 @@ def ruling(result: Result, found: Ruling) -> None:
 
 
 def unfinished(result: Result, found: Ruling) -> Result:
-    """A copy with that ruling, for a run that may go no further."""
+    """Returns a copy of the result with that ruling, for a run that may go no further."""
     copied = replace(result, caveats=list(result.caveats), own_words=copy.deepcopy(result.own_words))
     ruling(copied, found)
     copied.note("The steps after the verdict had not finished when this was written. Run the case again for the rest.")
@@ -116,7 +119,7 @@ def unfinished(result: Result, found: Ruling) -> Result:
 
 
 def diagnosis(result: Result, sample: int, found: Diagnosis, is_first: bool) -> None:
-    """The first broken run's finding is the ruling's; those of later runs stand beside it."""
+    """Records a diagnosis. The first broken run's finding is in the ruling, and later ones stand beside it."""
     result.experiments += found.experiments
     result.node_errors = result.node_errors or list(found.node_errors)
     for name, tensors in found.tensors.items():
@@ -126,24 +129,24 @@ def diagnosis(result: Result, sample: int, found: Diagnosis, is_first: bool) -> 
 
 
 def quantization(result: Result, found: QuantizationLoss) -> None:
-    """What quantising costs, and where."""
+    """Records what quantising costs, and where."""
     result.quantization = found
 
 
 def reproducer(result: Result, found: Reproducer) -> None:
-    """With its ticket, which is written from the result as it now stands."""
+    """Records the reproducer with its ticket, which is written from the result as it now stands."""
     result.reproducer = found
     found.addressee, found.ticket = origin_of(result).addressee, ticket_text(result)
 
 
-def cure(result: Result, sample: int, found: Cure) -> None:
-    """The fix, and its outputs for the pictures."""
+def fix(result: Result, sample: int, found: FoundFix) -> None:
+    """Records the fix, and its outputs for the pictures."""
     result.fix = found.fix
     if found.outputs:
         result.tensors[sample, "fixed"], result.labels["fixed"] = found.outputs, found.label
 
 
 def notes(result: Result, found: Sequence[Note]) -> None:
-    """Each stands once."""
+    """Records each note once."""
     for note in found:
         result.note(note)

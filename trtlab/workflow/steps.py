@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,20 +11,23 @@ from trtlab.base.background import beside
 from trtlab.base.progress import say
 from trtlab.base.scrub import folders_in, scrub
 from trtlab.check import shapes, verdict
-from trtlab.check.builds import Build
 from trtlab.check.chain import Chain, Run
-from trtlab.check.conversion import with_conversion
 from trtlab.check.examine import examine
-from trtlab.check.installations import builds_for, departures
-from trtlab.check.quantization import Quantization, quantization_of
-from trtlab.check.subject import Subject
+from trtlab.check.observations import observe
 from trtlab.diagnose.caller.doubt import may_be_doubted
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.formats.onnx_model import write_model
 from trtlab.report.console import headline
 from trtlab.repro.handover import Handover, pack
-from trtlab.result import Finding, Note, Reproducer, Result
+from trtlab.result import Finding, Link, Note, Reproducer, Result
+from trtlab.subject.quantization import Quantization, quantization_of
+from trtlab.subject.subject import Subject
+from trtlab.targets.build import Build
+from trtlab.targets.installations import builds_for, departures
+from trtlab.targets.lineup import targets_of
+from trtlab.targets.ort import OnnxRuntime
 from trtlab.targets.runner import Runner
+from trtlab.targets.target import Target
 from trtlab.targets.tensorrt.idle import Idle
 from trtlab.workflow import record
 from trtlab.workflow.time_budget import TimeBudget
@@ -32,7 +36,7 @@ from trtlab.workflow.time_budget import TimeBudget
 class Steps:
     """Holds what each step leaves for the next. `Investigation` sees to their order.
 
-    `keep` stores a result that is to stand if the run goes no further.
+    `more` are further targets, and `keep` stores a result that is to stand if the run goes no further.
     """
 
     _chain: Chain
@@ -40,77 +44,85 @@ class Steps:
     _quantization: Quantization | None
 
     def __init__(
-        self, subject: Subject, runners: Sequence[Runner], result: Result, folder: Path, keep: Callable[[Result], None]
+        self,
+        subject: Subject,
+        runners: Sequence[Runner],
+        more: Sequence[Target],
+        result: Result,
+        folder: Path,
+        keep: Callable[[Result], None],
     ) -> None:
         self.subject, self._runners, self._result, self._folder = subject, runners, result, folder
+        self._more_targets = more
         self._builds: list[Build] = []
         self._diagnosis, self._keep = Diagnosis(), keep
         self._narrowest: Finding | None = None
         self._time_budget = TimeBudget(
             subject.case.time_limit, lambda note: record.notes(result, [note]), self.stop_workers
         )
-        if subject.torch and not subject.source:
-            write_model(subject.graph, folder / "exported.onnx")
+        if subject.model.torch and not subject.model.source:
+            write_model(subject.model.graph, folder / "exported.onnx")
         record.model(result, subject)
 
     @property
     def builds(self) -> list[Build]:
-        """One for each installation."""
+        """A build for each installation."""
         self._builds = self._builds or builds_for(self.subject, self._runners)
         return self._builds
 
+    @functools.cached_property
+    def _onnxruntime(self) -> OnnxRuntime:
+        return OnnxRuntime(self.subject.model)
+
     def forget_engines(self) -> None:
-        """For when their processes have ended."""
+        """Drops the engines, once their processes have ended."""
         for build in self._builds:
             build.forget()
 
     def stop_workers(self) -> None:
-        """A later step starts new ones."""
+        """Ends the workers. A later step starts new ones."""
         for runner in self._runners:
             runner.close()
         self.forget_engines()
 
     def build(self) -> None:
-        """While TensorRT builds, this process does what would otherwise come after."""
+        """Builds the engines. Meanwhile this process prepares the reference."""
         first = self.builds[0]
         if not isinstance(first.runner, Idle):
             say("building the engine")
         if len(self.builds) == 1:  # several may share a GPU, so they build one after another
             first.start()
-        with beside(lambda: self.subject.session):
-            if not self.subject.lack_of_reference and first.runner.can_run:
+        with beside(lambda: self._onnxruntime):
+            if not self.subject.reference.lack and first.runner.can_run:
                 importlib.import_module("scipy.ndimage")
         self._record_engines(self.builds)
-        record.notes(self._result, departures(self.subject, self.builds))
+        record.notes(self._result, departures(self.subject.deployment, self.builds))
 
     def build_idle(self) -> None:
-        """An engine that cannot run, only to be looked at."""
+        """Builds an engine that cannot run, only to be looked at."""
         if idle := [runner.local for runner in self._runners if isinstance(runner, Idle)]:
             say("building the engine")
             self._record_engines(builds_for(self.subject, idle))
 
     def sweep_shapes(self) -> None:
-        """The first shape at which an engine is wrong joins the samples, so that it is diagnosed like any other."""
-        found = shapes.sweep(self.subject, self.builds)
+        """Runs the engines at other shapes. The first that goes wrong joins the samples, to be diagnosed."""
+        found = shapes.sweep(self.builds, self.subject.samples.first)
         if found.wrong_sample:
             self.subject.samples.add(*found.wrong_sample)
             self.forget_engines()
-        record.sweep(self._result, self.subject, found)
+        record.sweep(self._result, self.subject.samples, found)
 
     def infer(self) -> None:
         """Runs the chain and gives the verdict."""
         subject = self.subject
-        can_compare = not subject.lack_of_reference or subject.torch_is_reference
-        can_run = any(build.runner.can_run for build in self.builds)
-        if shapes.has_profile(subject) and can_compare and can_run and not self._result.shape_trials:
+        can_check = not subject.reference.is_missing and any(build.runner.can_run for build in self.builds)
+        if shapes.has_profile(subject.case, subject.model) and can_check and not self._result.shape_trials:
             self.sweep_shapes()
-        self._chain = examine(subject, self.builds)
-        if subject.torch:
-            subject.torch.model.code.check()
-        self._ruling = with_conversion(subject, self._chain, verdict.decide(subject, self._chain))
+        self._chain = examine(subject, targets_of(subject, self.builds, self._onnxruntime, self._more_targets))
+        if subject.model.torch:
+            subject.model.torch.model.code.check()
         self._quantization = quantization_of(subject)
-        if self._quantization:
-            self._ruling = self._quantization.headlined(self._ruling)
+        self._ruling = verdict.decide(observe(subject, self._chain, self._quantization))
         record.chain(self._result, subject, self._chain)
         record.ruling(self._result, self._ruling)
 
@@ -130,8 +142,12 @@ class Steps:
 
     def _explain_broken(self) -> None:
         first, *later = self._chain.broken
-        handover = Handover(self._evidence(first), self._folder)
-        found = self._explained(self._evidence(first, handover))
+        evidence = self._evidence(first)
+        handover = Handover(evidence, self._folder)
+        evidence.on_finding = self._narrowed
+        if not evidence.build.traits.times_kernels:  # or its script would only wait for its turn on the GPU
+            evidence.on_fault = handover.draft
+        found = self._explained(evidence)
         self._diagnosis = found or Diagnosis(self._narrowest)
         self._ruling = self._ruling_after(found) if found else self._ruling_so_far()
         self._keep(record.unfinished(self._result, self._ruling))
@@ -146,20 +162,21 @@ class Steps:
             handover.discard()
             record.notes(self._result, [handed] if handed else [])
 
-    def cure(self) -> None:
-        """Searches for a fix of the first broken run or, with none, of an engine that misses the user's target."""
-        from trtlab.fix.triage import treat
+    def fix(self) -> None:
+        """Searches for a fix of the first broken run or, with none, of an engine that misses the user's goal."""
+        from trtlab.fix.triage import find_fix
 
         self._keep(record.unfinished(self._result, self._ruling))
-        what, evidence = "search for a fix", self._evidence([*self._chain.broken, *self._chain.of_kind("tensorrt")][0])
-        known = evidence, self._diagnosis, self._ruling, self._folder, self._quantization
-        found = self._time_budget.attempt(what, lambda: treat(*known))
+        what = "search for a fix"
+        evidence = self._evidence([*self._chain.broken, *self._chain.at("tensorrt")][0])
+        known = self.subject, evidence, self._diagnosis, self._ruling, self._folder, self._quantization
+        found = self._time_budget.attempt(what, lambda: find_fix(*known))
         if found is None:
             for unverified in self._folder.glob("fixed.*"):
                 unverified.unlink()
         elif (found.fix and found.fix.verified) or not self._is_cut_off(evidence.build, what):
-            record.cure(self._result, evidence.trial.sample, found)
-            if self._result.reproducer:  # its ticket gives the cure
+            record.fix(self._result, evidence.trial.sample, found)
+            if self._result.reproducer:  # its ticket gives the fix
                 self._pack(self._result.reproducer)
 
     def _pack(self, reproducer: Reproducer) -> None:
@@ -176,17 +193,20 @@ class Steps:
 
     @property
     def _is_settled(self) -> bool:
-        return not any(may_be_doubted(self.subject, run) for run in self._chain.broken[:1])
+        return not any(may_be_doubted(self._evidence(run)) for run in self._chain.broken[:1])
+
+    @property
+    def _first_broken_link(self) -> Link:
+        return self._chain.links[self._chain.broken[0].target.id]
 
     def _ruling_so_far(self) -> verdict.Ruling:
         if not self._is_settled:
-            return verdict.withheld(self._chain.links["observed"], "The run ended before that was settled.")
+            return verdict.withheld(self._first_broken_link, "The run ended before that was settled.")
         return self._ruling.explained_by(self._narrowest) if self._narrowest else self._ruling
 
     def _ruling_after(self, found: Diagnosis) -> verdict.Ruling:
-        first = self._chain.broken[0]
         if found.doubt:
-            return verdict.withheld(self._chain.links[first.backend.id], found.doubt)
+            return verdict.withheld(self._first_broken_link, found.doubt)
         return self._ruling.explained_by(found.finding) if found.finding else self._ruling
 
     def _narrowed(self, finding: Finding) -> None:
@@ -194,28 +214,23 @@ class Steps:
         self._keep(record.unfinished(self._result, self._ruling_so_far()))
 
     def _weigh_quantization(self, quantization: Quantization) -> None:
-        engines = [run.trial for run in self._chain.of_kind("tensorrt", "engine-file", "observed") if run.trial.outputs]
+        engines = [run.trial for run in self._chain.engines if run.trial.outputs]
         feeds, outputs = (engines[-1].feeds, engines[-1].outputs) if engines else (self.subject.samples.first, {})
         if loss := self._time_budget.attempt(
             "ranking of the quantised layers", lambda: quantization.loss(feeds, outputs)
         ):
             record.quantization(self._result, loss)
 
-    def _evidence(self, run: Run, handover: Handover | None = None) -> Evidence:
-        build = run.backend.build or self.builds[0]
-        if handover is None:
-            return Evidence(self.subject, self._chain, run, build)
-        # A script that builds beside the search would only wait for its turn on the GPU.
-        on_fault = None if build.traits.times_kernels else handover.draft
-        return Evidence(self.subject, self._chain, run, build, on_fault, self._narrowed)
+    def _evidence(self, run: Run) -> Evidence:
+        return Evidence(self.subject, self._chain, run, run.target.build or self.builds[0])
 
     def _explained(self, evidence: Evidence) -> Diagnosis | None:
-        """None where the diagnosis did not finish."""
+        """Returns the diagnosis, or None if it did not finish."""
         from trtlab.diagnose.explain import explain
 
-        say(f"diagnosing {evidence.run.backend.label}")
+        say(f"diagnosing {evidence.target.label}")
         found = self._time_budget.attempt("diagnosis", lambda: explain(evidence))
-        return None if evidence.run.backend.build and self._is_cut_off(evidence.build, "diagnosis") else found
+        return None if evidence.target.build and self._is_cut_off(evidence.build, "diagnosis") else found
 
     def _is_cut_off(self, build: Build, what: str) -> bool:
         """Without a connection every experiment comes to nothing, and no conclusion may be drawn from that."""

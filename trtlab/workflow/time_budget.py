@@ -16,13 +16,13 @@ T = TypeVar("T")
 
 
 class TimeBudget:
-    """Only time inside `attempt` counts against `seconds`, and not a notebook's pauses between steps."""
+    """The `seconds` that the steps after the verdict may take. A notebook's pauses between steps do not count."""
 
     def __init__(self, seconds: float | None, note: Callable[[Note], None], stop_workers: Callable[[], None]) -> None:
         self._allowed, self._spent, self._note, self._stop_workers = seconds, 0.0, note, stop_workers
 
     def attempt(self, what: str, work: Callable[[], T], is_timed: bool = True) -> T | None:
-        """None, with a note that says why, if `work` did not finish. The time limit holds only if `is_timed`."""
+        """Returns what `work` gives or, if it does not finish, None with a note. Only `is_timed` work has a limit."""
         started, allowed = time.monotonic(), self._allowed if is_timed else None
         try:
             if allowed is not None and self._spent >= allowed:

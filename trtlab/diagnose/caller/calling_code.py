@@ -161,7 +161,7 @@ def _unproven(evidence: Evidence, replays: Replays, misreadings: Sequence[Mistak
     photograph = "To prove it, give the photograph as --input, and the right preprocessing as --preprocess."
     summary += photograph if best.is_imitation else known_input.DUMP_IT
     is_shift = best.is_imitation and not best.slips[0].nearby and best.left > replay.CLOSER / 3
-    may_be_engine = is_shift and any(node.op_type in _RESAMPLING for node in evidence.subject.graph.graph)
+    may_be_engine = is_shift and any(node.op_type in _RESAMPLING for node in evidence.model.graph.graph)
     cause = Cause(best.id, "suspected", summary, rerun.correction_of(best.mistakes))
     seen: Tensors = fed(best.slips, evidence.trial.feeds)
     return Diagnosis(Finding(None if may_be_engine else "caller", cause), experiments, tensors={"seen": seen})

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from trtlab.check.chain import Run, Trial
-from trtlab.check.subject import Subject
+from trtlab.diagnose.evidence import Evidence
 from trtlab.feed.dumped import dumped_inputs
 from trtlab.formats.loaded import Loaded
 
 
-def may_be_doubted(subject: Subject, run: Run) -> bool:
-    """Covers each cause that can give a `Diagnosis.doubt`."""
-    if run.backend.kind != "observed":
+def may_be_doubted(evidence: Evidence) -> bool:
+    """Returns whether any cause could give a `Diagnosis.doubt` for the run."""
+    if evidence.run.stage != "caller":
         return False
-    samples, trial = subject.samples, run.trial
-    may_have_other_input = dumps_of(subject, trial) or not samples.exact or samples.from_images
-    may_be_uncopied = not all(array.any() for array in trial.outputs.values())
-    return bool(may_have_other_input or may_be_uncopied or (subject.calibration and subject.lack_of_reference))
+    samples = evidence.samples
+    may_have_other_input = dumps_of(evidence) or not samples.exact or samples.from_images
+    may_be_uncopied = not all(array.any() for array in evidence.trial.outputs.values())
+    return bool(may_have_other_input or may_be_uncopied or (evidence.calibration and evidence.reference.lack))
 
 
-def dumps_of(subject: Subject, trial: Trial) -> dict[str, Loaded]:
-    """The inputs that the user dumped for that sample."""
-    names, samples = trial.feeds.keys() - trial.outputs.keys(), subject.samples
-    return dumped_inputs(subject.case.observed, names, trial.sample, len(samples), samples.files)
+def dumps_of(evidence: Evidence) -> dict[str, Loaded]:
+    """Returns the inputs that the user dumped for the run's worst sample."""
+    trial = evidence.trial
+    names = trial.feeds.keys() - trial.outputs.keys()
+    return dumped_inputs(evidence.case.observed, names, trial.sample, len(evidence.samples), evidence.samples.files)

@@ -49,8 +49,8 @@ def is_right(evidence: Evidence, dumps: Mapping[str, Loaded]) -> bool:
 
 def examine(evidence: Evidence) -> Known:
     """Tests the user's guess and their dump. The dump's finding counts, unless the guess is proven."""
-    guess = _suspected(evidence) if evidence.subject.case.suspect else Diagnosis()
-    if not (dumps := dumps_of(evidence.subject, evidence.trial)):
+    guess = _suspected(evidence) if evidence.case.suspect else Diagnosis()
+    if not (dumps := dumps_of(evidence)):
         return Known(guess)
     dump, is_sound = _dumped(evidence, dumps), is_right(evidence, dumps)
     is_settled = guess.finding is not None and guess.finding.cause.proof == "reproduced"
@@ -111,9 +111,9 @@ def _suspected(evidence: Evidence) -> Diagnosis:
 
 def _made_by_suspect(evidence: Evidence) -> dict[str, Loaded]:
     """By the names of the model's inputs. Empty if the function fails, or gives something that is no input."""
-    case, names = evidence.subject.case, evidence.trial.feeds.keys()
+    case, names = evidence.case, evidence.trial.feeds.keys()
     assert case.suspect is not None
-    if not (path := evidence.subject.samples.path(evidence.trial.sample)):
+    if not (path := evidence.samples.path(evidence.trial.sample)):
         return {}
     try:
         items = returned(load_function(case.suspect, SUSPECT, case.timeout), path, SUSPECT)
@@ -123,7 +123,7 @@ def _made_by_suspect(evidence: Evidence) -> dict[str, Loaded]:
     if named.keys() <= names:
         return named
     # A PyTorch model's inputs may be called anything, so there the order decides.
-    return dict(zip(names, items, strict=False)) if evidence.subject.torch else {}
+    return dict(zip(names, items, strict=False)) if evidence.model.torch else {}
 
 
 def _could_be_chance(evidence: Evidence, tries: int) -> bool:

@@ -26,36 +26,36 @@ _PREPARING = 30
 
 def observed_run(evidence: Evidence) -> ObservedRun:
     """The wrong run as the mistakes need it, with the sample's photograph if it is one."""
-    subject, trial, photo = evidence.subject, evidence.trial, None
-    if (path := subject.samples.path(trial.sample)) and path.suffix.lower() in image.SUFFIXES:
+    trial, photo = evidence.trial, None
+    if (path := evidence.samples.path(trial.sample)) and path.suffix.lower() in image.SUFFIXES:
         with suppress(InputError):  # the user's function may read what Pillow cannot
             photo = image.read(path)[0][0].array
     wrong = {item.output for item in trial.judgement.comparisons if item.level == "outside"}
     band = trial.band
-    return ObservedRun(subject.case, trial.feeds, band.expected, trial.outputs, band.facts.listed, wrong, photo)
+    return ObservedRun(evidence.case, trial.feeds, band.expected, trial.outputs, band.facts.listed, wrong, photo)
 
 
 def affordable(evidence: Evidence) -> int:
     """How many replays to make while none has come close. A larger model gets fewer."""
-    summary, values = evidence.subject.summary(), sum(array.size for array in evidence.trial.feeds.values())
-    work = (sum(summary.operators.values()) + _PREPARING) * (values + _NODE_COST) + 10 * summary.parameters
+    values = sum(array.size for array in evidence.trial.feeds.values())
+    work = (len(evidence.model.graph.graph) + _PREPARING) * (values + _NODE_COST) + 10 * evidence.model.parameters
     return int(np.clip(_WORK / work, _FEWEST_RUNS, _MOST_RUNS))
 
 
 def plain(evidence: Evidence, feeds: Tensors) -> Tensors | None:
     """The model's outputs on `feeds`, from one run with no band. None if it fails on them."""
-    subject, numerics = evidence.subject, evidence.trial.band.numerics
-    facts, quick = subject.facts(numerics), evidence.chain.find("ort")
+    numerics = evidence.trial.band.numerics
+    facts, quick = evidence.reference.facts(numerics), next(iter(evidence.chain.at("onnxruntime")), None)
     # The optimised session is several times faster than the reference, and only screens. Its fusions lose NaN.
-    is_usable = quick and quick.is_right and subject.native.format == "fp32"
+    is_usable = quick and quick.is_right and evidence.model.native.format == "fp32"
     if quick and is_usable and all(np.isfinite(array).all() for array in feeds.values()):
         with suppress(EngineFailure):
-            outputs = quick.backend.compute(evidence.trial.sample, feeds, evidence.trial.band).outputs
+            outputs = quick.target.run(feeds)
             if all(np.isfinite(outputs[name]).all() for name in facts.dtypes):
                 return {name: outputs[name] for name in facts.dtypes}
     try:
-        if subject.torch_is_reference:
-            return subject.band_of(facts, feeds, numerics).expected
+        if evidence.reference.is_torch:
+            return evidence.reference.band_of(facts, feeds, numerics).expected
         return facts.reference.run(feeds, list(facts.dtypes))
     except CodeStopped:
         raise
@@ -65,8 +65,8 @@ def plain(evidence: Evidence, feeds: Tensors) -> Tensors | None:
 
 def gives(evidence: Evidence, feeds: Tensors, outputs: Tensors, slack: Tensors) -> bool:
     """Whether the outputs lie within the band of that input, and are far more like its result than the right one."""
-    subject, band = evidence.subject, evidence.trial.band
-    other = subject.band_of(subject.facts(band.numerics), feeds, band.numerics)
+    band = evidence.trial.band
+    other = evidence.reference.band_of(evidence.reference.facts(band.numerics), feeds, band.numerics)
     return replay.recreates(other, outputs, band.expected, slack)
 
 
@@ -93,8 +93,8 @@ def proven(
     tensors = {} if seen is None else {"seen": seen}
     if doubt := doubt_of(words, mistakes):
         return Diagnosis(Finding(None, Cause(kind, "reproduced", doubt)), experiments, tensors=tensors, doubt=doubt)
-    engines = evidence.chain.of_kind("tensorrt", "engine-file")
-    engine_ran = any(run.is_right and not run.backend.advisory for run in engines)
+    engines = evidence.chain.at("tensorrt", "engine-file")
+    engine_ran = any(run.is_right and not run.advisory for run in engines)
     opening = "The engine is right and the calling code is wrong" if engine_ran else "The calling code is wrong"
     cause = Cause(kind, "reproduced", f"{opening}: {words}.", correction_of(mistakes))
     return Diagnosis(Finding("caller", cause), experiments, tensors=tensors)

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from trtlab.base.tensors import Tensors, cast, is_float
+from trtlab.check.trial import Trial, run_trial
 from trtlab.diagnose.caller import rerun
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.numerics import chance, replay
 from trtlab.numerics.measure import deviation
 from trtlab.result import Cause, Finding
+from trtlab.subject.reference import Reference
 
 WAIT = {"Python": "stream.synchronize()  # after the copy, before reading", "C++": "cudaStreamSynchronize(stream);"}
-_COPY = {"Python": "return host_output.copy()", "C++": "return std::vector<float>(host, host + count);"}
+COPY = {"Python": "return host_output.copy()", "C++": "return std::vector<float>(host, host + count);"}
 _ALL_ROWS = {
     "Python": "cuda.memcpy_htod(device, batch)  # every row, in and out; or read only the rows that were filled",
     "C++": "cudaMemcpy(device, host, batch * rowBytes, kind);",
@@ -23,33 +27,41 @@ _FEWEST_VALUES, _MOSTLY = 8, 0.6
 
 def explain(evidence: Evidence) -> Diagnosis:
     """Holds the output against the results of the neighbouring, first and last samples."""
-    samples, trial = evidence.subject.samples, evidence.trial
+    samples, trial = evidence.samples, evidence.trial
     near = dict.fromkeys([*(trial.sample + step for step in _NEIGHBOURS), 0, len(samples) - 1])
     others = {index: samples[index] for index in near if 0 <= index < len(samples) and index != trial.sample}
+    index = result_of_which(trial, others, evidence.reference)
+    if index is None:
+        earlier = {index: feeds for index, feeds in others.items() if index < trial.sample}
+        return _stale_rows(evidence, earlier, len(others) + 1)
+    if _changed_places(evidence, index, others[index]):
+        summary = (
+            f"Your outputs for samples {index} and {trial.sample} have changed places, which no stale buffer "
+            "does. Check that the inputs and the outputs are listed in the same order."
+        )
+        return Diagnosis(Finding("caller", Cause("unknown", "suspected", summary)))
+    words = f"output for sample {trial.sample} is the result of sample {index}"
+    if index > trial.sample:  # only a buffer that is still shared can hold the result of a later call
+        return _found(evidence, words, "shared", COPY, len(others))
+    return _found(evidence, words, "stale", WAIT, len(others))
+
+
+def result_of_which(trial: Trial, others: Mapping[int, Tensors], reference: Reference) -> int | None:
+    """Returns the number of the other input whose result the trial's wrong outputs are, or None."""
+    numerics = trial.band.numerics
     for index, feeds in others.items():
-        if rerun.gives(evidence, feeds, trial.outputs, trial.slack):
-            if _changed_places(evidence, index, feeds):
-                summary = (
-                    f"Your outputs for samples {index} and {trial.sample} have changed places, which no stale buffer "
-                    "does. Check that the inputs and the outputs are listed in the same order."
-                )
-                return Diagnosis(Finding("caller", Cause("unknown", "suspected", summary)))
-            # Only a buffer that is still shared can hold the result of a later call.
-            kind, correction = ("shared", _COPY) if index > trial.sample else ("stale", WAIT)
-            words = f"output for sample {trial.sample} is the result of sample {index}"
-            return _found(evidence, words, kind, correction, len(others))
-    earlier = {index: feeds for index, feeds in others.items() if index < trial.sample}
-    return _stale_rows(evidence, earlier, len(others) + 1)
+        band = reference.band_of(reference.facts(numerics), feeds, numerics)
+        if replay.recreates(band, trial.outputs, trial.band.expected, trial.slack):
+            return index
+    return None
 
 
 def _changed_places(evidence: Evidence, index: int, feeds: Tensors) -> bool:
     """Whether the other sample's output is this one's result too. Of just two, that may be a lag in a loop."""
-    if len(evidence.subject.samples) < 3:
+    if len(evidence.samples) < 3:
         return False
-    backend = evidence.run.backend
-    band = evidence.subject.band(feeds, backend.numerics)
-    recorded = backend.compute(index, feeds, band)
-    return replay.recreates(evidence.trial.band, recorded.outputs, band.expected, recorded.slack)
+    other = run_trial(evidence.target, evidence.reference, feeds, index)
+    return replay.recreates(evidence.trial.band, other.outputs, other.band.expected, other.slack)
 
 
 def _stale_rows(evidence: Evidence, earlier: dict[int, Tensors], tries: int) -> Diagnosis:

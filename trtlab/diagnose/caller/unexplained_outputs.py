@@ -18,21 +18,21 @@ _GIVE_ENGINE = "Give the engine file as --engine, where it can run: that tells w
 
 def explain(evidence: Evidence) -> Diagnosis:
     """Always a finding, and never more than suspected."""
-    trial, right = evidence.trial, {run.backend.kind for run in evidence.chain.runs if run.is_right}
+    trial, right = evidence.trial, {run.stage for run in evidence.chain.engines if run.is_right}
     if any(np.array_equal(output, feed) for output in trial.outputs.values() for feed in trial.feeds.values()):
         summary = "Your output equals the input. Check which file you gave, and which buffer your code copies back."
         return Diagnosis(Finding("caller", Cause("unknown", "suspected", summary)))
     if rows := stale_buffer.suspect_rows(evidence):
         return rows
     has_picture = any(picture_axis(array) is not None for array in trial.feeds.values())
-    slips = "layout, type, channel order, normalisation and resizing" if has_picture else "layout, type and scale"
-    input_is_right = known_input.is_right(evidence, dumps_of(evidence.subject, trial))
+    mistakes = "layout, type, channel order, normalisation and resizing" if has_picture else "layout, type and scale"
+    input_is_right = known_input.is_right(evidence, dumps_of(evidence))
     ruled_out = [
-        f"the usual slips in the input's {slips}",
+        f"the usual mistakes in the input's {mistakes}",
         "the usual misreadings of the output",
         "the known faults of operators",
         *["your preprocessing, since the dumped input is right"] * input_is_right,
-        *["your own suspicion"] * bool(evidence.subject.case.suspect),
+        *["your own suspicion"] * bool(evidence.case.suspect),
     ]
     summary = f"Nothing that was replayed gives your output. Ruled out: {'; '.join(ruled_out)}. "
     if "engine-file" in right:
@@ -44,7 +44,7 @@ def explain(evidence: Evidence) -> Diagnosis:
     elif "engine-file" in right:
         summary += "Dump the output buffer's raw bytes straight after the stream is done, and give those as --observed."
     else:
-        summary += _GIVE_ENGINE if evidence.subject.deployment.run.environment else _RUN_ENGINE
+        summary += _GIVE_ENGINE if evidence.deployment.run.environment else _RUN_ENGINE
     finding = Finding("caller" if "engine-file" in right else None, Cause("unknown", "suspected", summary))
     doubt = f"trtlab resized or decoded the image itself, and your code may get other pixels. {known_input.DUMP_IT}"
-    return Diagnosis(finding, doubt=None if evidence.subject.samples.exact or input_is_right else doubt)
+    return Diagnosis(finding, doubt=None if evidence.samples.exact or input_is_right else doubt)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trtlab.base.tensors import cast, is_float
-from trtlab.check.chain import Trial
+from trtlab.check.trial import Trial
 from trtlab.diagnose.caller import rerun
 from trtlab.diagnose.caller.stale_buffer import WAIT
 from trtlab.diagnose.evidence import Diagnosis, Evidence
@@ -97,9 +97,8 @@ def _is_batch(trial: Trial, output: np.ndarray) -> bool:
 
 def _may_be_uncopied(evidence: Evidence) -> bool:
     """Whether the zeros come from trtexec's raw dumps, and no log says that it copied its outputs back."""
-    subject = evidence.subject
-    paths = [Path(source.value) for source in subject.case.observed if isinstance(source.value, str)]
-    return not subject.deployment.run.transfers and any(trtexec.holds_raw_dumps(path, "output") for path in paths)
+    paths = [Path(source.value) for source in evidence.case.observed if isinstance(source.value, str)]
+    return not evidence.deployment.run.transfers and any(trtexec.holds_raw_dumps(path, "output") for path in paths)
 
 
 def _follows_from_empty_inputs(evidence: Evidence) -> bool:

@@ -27,11 +27,11 @@ from trtlab.numerics.pattern import pattern_of
 from trtlab.result import Cause, Culprit, Finding
 
 _FAILURES = {
-    "unsupported": ("unsupported", "TensorRT's parser refuses {}"),
-    "build": ("unsupported", "TensorRT cannot build {}"),
-    "run": ("crash", "TensorRT builds {} but fails to run it"),
-    "crash": ("crash", "TensorRT kills the process at {}"),
-    "hang": ("hang", "TensorRT hangs at {}"),
+    "unsupported": ("unsupported", "{engine}'s parser refuses {ops}"),
+    "build": ("unsupported", "{engine} cannot build {ops}"),
+    "run": ("crash", "{engine} builds {ops} but fails to run it"),
+    "crash": ("crash", "{engine} kills the process at {ops}"),
+    "hang": ("hang", "{engine} hangs at {ops}"),
 }
 _MOST_NAMED, _MOST_FAULTS = 8, 24
 _SLOW_REFERENCE_BYTES = 2**16
@@ -80,6 +80,7 @@ def _explain(evidence: Evidence, prober: Prober, fault: Fault) -> tuple[Cause, l
     outcome = fault.outcome
     nodes = _without_constants(fault)
     ops = _ops(nodes)
+    engine = evidence.target.name
     pattern = computed = None
     if not fault.minimal:
         summary = f"The budget ran out with the fault narrowed to {_count(nodes)}: {ops}. Raise --budget."
@@ -87,7 +88,9 @@ def _explain(evidence: Evidence, prober: Prober, fault: Fault) -> tuple[Cause, l
     elif outcome.failure:
         kind, words = _FAILURES[outcome.failure.kind]
         cause = Cause(
-            kind, "reproduced", words.format(ops) + (" together." if len(nodes) > 1 else ", also on its own.")
+            kind,
+            "reproduced",
+            words.format(engine=engine, ops=ops) + (" together." if len(nodes) > 1 else ", also on its own."),
         )
     elif magnitude := _out_of_range(prober, outcome):
         pattern, cause = (
@@ -96,13 +99,13 @@ def _explain(evidence: Evidence, prober: Prober, fault: Fault) -> tuple[Cause, l
         )
     elif len(nodes) > 1:
         pattern = _pattern(outcome)
-        summary = f"TensorRT computes {ops} wrongly together, although each is right without the others."
+        summary = f"{engine} computes {ops} wrongly together, although each is right without the others."
         cause = Cause("fusion", "reproduced", summary)
     else:
         # Alike faults share the outcome of the first, whose piece ends in that one's node.
         own = [node for node in outcome.piece.model.graph if node.op_type == nodes[0].op_type][-1]
         pattern, computed = _pattern(outcome), computed_in_place(outcome, own)
-        summary = f"TensorRT computes {ops} wrongly, also on its own" + (
+        summary = f"{engine} computes {ops} wrongly, also on its own" + (
             f": it gives the result with {computed}." if computed else "."
         )
         if _specification_agrees(outcome):

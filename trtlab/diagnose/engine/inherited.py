@@ -12,8 +12,8 @@ def explain(evidence: Evidence) -> Diagnosis:
     trial = evidence.trial
     gap = replay.distance(trial.outputs, trial.band.expected) if trial.outputs else 0.0
     for run in itertools.takewhile(lambda run: run is not evidence.run, evidence.chain.broken):
-        earlier = run.trial.outputs if run.trial.sample == trial.sample else trial.siblings.get(run.backend.id)
+        earlier = run.trial.outputs if run.trial.sample == trial.sample else trial.tensors.get(run.target.id)
         if gap and earlier and replay.distance(trial.outputs, earlier) <= replay.CLOSER * gap:
-            cause = Cause("inherited", "reproduced", f"This is the same wrong output as that of {run.backend.label}.")
-            return Diagnosis(Finding(run.backend.stage, cause), inherited=True)
+            cause = Cause("inherited", "reproduced", f"This is the same wrong output as that of {run.target.label}.")
+            return Diagnosis(Finding(run.stage, cause), inherited=True)
     return Diagnosis()

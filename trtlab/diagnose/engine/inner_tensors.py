@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 
 from trtlab.base.tensors import Tensors
-from trtlab.check.builds import Build
 from trtlab.diagnose.engine.blame import blame
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.diagnose.search.local_error import Survey, measure_nodes, redone
@@ -14,7 +13,7 @@ from trtlab.diagnose.search.probe import Outcome, Prober
 from trtlab.graph import cut, walk
 from trtlab.numerics import replay
 from trtlab.result import Cause, Finding
-from trtlab.targets.tensorrt.recording import Recording
+from trtlab.targets.build import Build
 
 # Looser than for a replay, since a wrong kernel often holds a race, and two builds then differ in part.
 _SHARES_THE_ERROR = 0.7
@@ -24,11 +23,11 @@ _NO_REPRODUCER = "A kit's result gives no reproducer, since a smaller model cann
 def explain(evidence: Evidence) -> Diagnosis:
     """Redoes each node on the CPU from the engine's own inputs to it."""
     build = evidence.build
-    if not isinstance(build.runner, Recording) or evidence.trial.failure:
-        return Diagnosis()
     kit = build.runner.kit
-    feeds = evidence.subject.samples[kit.contents.probed_sample]
-    band, wrong = evidence.subject.band(feeds, build.numerics), build.engine.run(feeds)
+    if kit is None or evidence.trial.failure:
+        return Diagnosis()
+    feeds = evidence.samples[kit.contents.probed_sample]
+    band, wrong = evidence.reference.band(feeds, build.numerics), build.engine.run(feeds)
     if not kit.contents.probes or band.judge(wrong).inside:
         return Diagnosis(_unknown("The kit brought back no inner tensors of a run that is wrong."))
     prober = Prober(build.runner, build.graph, feeds, build.options, budget=0)
@@ -36,7 +35,7 @@ def explain(evidence: Evidence) -> Diagnosis:
     gap = replay.distance(wrong, band.expected)
     for tensors in map(kit.tensors, kit.contents.probes):
         found = _faults(prober, tensors, survey)
-        # A guilty node explains the fault only if the build that exposed it had that fault too.
+        # A wrong node explains the fault only if the build that exposed it had that fault too.
         survives &= not found or replay.distance(wrong, tensors) <= _SHARES_THE_ERROR * gap
         faults += found
     experiment = f"{len(survey.errors)} nodes were redone on the CPU from the inner tensors that the kit recorded."

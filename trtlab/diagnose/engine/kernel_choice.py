@@ -16,9 +16,9 @@ _REBUILDS, _MOST_NAMED = 2, 3
 def explain(evidence: Evidence) -> Diagnosis:
     """For when no piece of the graph showed the fault: proved by a second build that is right."""
     build, trial = evidence.searched_build, evidence.trial
-    if trial.failure or not build.runner.can_run:
+    if trial.failure:
         return Diagnosis()
-    band = evidence.subject.band(trial.feeds, build.numerics)
+    band = evidence.reference.band(trial.feeds, build.numerics)
     with suppress(EngineFailure):
         for _ in range(_REBUILDS):
             with closing(build.runner.build(build.graph, build.options.timed_anew())) as again:

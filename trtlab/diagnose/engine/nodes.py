@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from trtlab.check.builds import Build
-from trtlab.check.chain import Trial
+from trtlab.check.trial import Trial
 from trtlab.diagnose.engine.blame import blame, blame_so_far
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.diagnose.search.narrowing import Search, clear_ratio
@@ -12,27 +11,26 @@ from trtlab.errors import NoReference
 from trtlab.graph import cut
 from trtlab.numerics import number_range, replay
 from trtlab.result import Cause, Finding
+from trtlab.targets.build import Build
 from trtlab.targets.runner import EngineFailure, run_once
-from trtlab.targets.tensorrt.recording import Recording
+from trtlab.targets.target import Capability
 
 _REPEATS = 3
 
 
 def explain(evidence: Evidence) -> Diagnosis:
     """Names the nodes, and tells an unsteady engine and a fault of dynamic shapes from the rest."""
-    subject, trial, build = evidence.subject, evidence.trial, evidence.searched_build
-    if isinstance(build.runner, Recording):
-        return Diagnosis(_from_failure(evidence))
+    trial, build = evidence.trial, evidence.searched_build
     experiments = []
     if (unsteady := _is_unsteady(evidence)) is not None:
         gave = "other outputs" if unsteady else "the same wrong output"
         experiments.append(f"{_REPEATS} more runs of the engine gave {gave}.")
     try:
-        dynamic = subject.is_dynamic and _static_is_right(evidence)
-        if subject.is_dynamic:
+        dynamic = evidence.model.is_dynamic and _static_is_right(evidence)
+        if evidence.model.is_dynamic:
             experiments.append(f"An engine built for this shape alone is {'right' if dynamic else 'no better'}.")
-        prober = Prober(build.runner, build.graph, trial.feeds, build.options, subject.case.budget, dynamic)
-        searched = evidence.strict.trial if evidence.strict and build is not evidence.build else trial
+        prober = Prober(build.runner, build.graph, trial.feeds, build.options, evidence.case.budget, dynamic)
+        searched = evidence.plain_fp32.trial if evidence.plain_fp32 and build is not evidence.build else trial
         search = Search(
             prober,
             _harmless(build, trial),
@@ -41,8 +39,8 @@ def explain(evidence: Evidence) -> Diagnosis:
         )
         faults = search.run(trial.failure, evidence.on_fault)
     except NoReference:
-        return Diagnosis(_from_failure(evidence), experiments)
-    rest = " With the guilty nodes replaced by the reference's results, the rest is right."
+        return Diagnosis(experiments=experiments)
+    rest = " With the culprits replaced by the reference's results, the rest is right."
     builds = "one build" if prober.builds == 1 else f"{prober.builds} builds"
     experiments.append(f"The search took {builds}.{rest if search.rest_is_right else ''}")
     finding = blame(evidence, prober, faults)
@@ -55,16 +53,16 @@ def explain(evidence: Evidence) -> Diagnosis:
         summary = f"The engine with dynamic shapes goes wrong, and one built for this shape alone is right.{at}"
         finding = Finding("tensorrt", Cause("dynamic-shape", "cured", summary), culprits)
     maps = {"layer-error": search.survey.maps} if search.survey.maps else {}
-    return Diagnosis(finding or _from_failure(evidence), experiments, prober, faults, search.survey.errors, maps)
+    return Diagnosis(finding, experiments, prober, faults, search.survey.errors, maps)
 
 
 def _is_unsteady(evidence: Evidence) -> bool | None:
     """None where the engine cannot be run again."""
     trial = evidence.trial
-    if trial.failure or evidence.run.backend.kind != "tensorrt":
+    if trial.failure or evidence.target.is_plain_fp32 or not evidence.target.can(Capability.RUN_AGAIN):
         return None
     try:
-        runs = [evidence.build.engine.run(trial.feeds) for _ in range(_REPEATS)]
+        runs = [evidence.target.run(trial.feeds) for _ in range(_REPEATS)]
     except EngineFailure:
         return None
     gap = replay.distance(trial.outputs, trial.band.expected)
@@ -72,7 +70,7 @@ def _is_unsteady(evidence: Evidence) -> bool | None:
 
 
 def _static_is_right(evidence: Evidence) -> bool:
-    build, trial = evidence.build.plain if evidence.run is evidence.strict else evidence.build, evidence.trial
+    build, trial = evidence.build.plain if evidence.target.is_plain_fp32 else evidence.build, evidence.trial
     try:
         outputs = run_once(build.runner, cut.with_static_inputs(build.graph, trial.feeds), build.options, trial.feeds)
     except EngineFailure:
@@ -87,18 +85,3 @@ def _harmless(build: Build, trial: Trial) -> list[str]:
         return []
     grave = [item.node for item in number_range.excursions(facts, trial.feeds) if item.grave]
     return [] if grave and number_range.matters(facts, trial.band, trial.feeds, grave) else [str(n.name) for n in grave]
-
-
-def _from_failure(evidence: Evidence) -> Finding | None:
-    """A failure is a fact, even where no piece of the graph could be made to show it."""
-    if (failure := evidence.trial.failure) is None:
-        return None
-    named = [node for node in evidence.build.graph.graph.all_nodes() if node.name in failure.nodes][:3]
-    ops = f" at {', '.join(dict.fromkeys(node.op_type for node in named))}" if named else ""
-    kind = failure.kind if failure.kind in ("crash", "hang") else "unsupported"
-    verb = {"crash": "crashes", "hang": "hangs"}.get(kind, "refuses the model")
-    summary = f"TensorRT {verb}{ops}."
-    if any(node.domain for node in named):
-        summary += " A custom operator needs its plugin: pass it with --plugin."
-    cause = Cause(kind, "reproduced" if named else "suspected", summary)
-    return Finding("tensorrt", cause, [evidence.culprit(node, cause=kind) for node in named])

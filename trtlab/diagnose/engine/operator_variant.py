@@ -10,7 +10,7 @@ import onnx_ir as ir
 from trtlab.base.background import side_by_side
 from trtlab.base.progress import counted, say
 from trtlab.base.tensors import is_float
-from trtlab.check.chain import Trial
+from trtlab.check.trial import Trial
 from trtlab.cpu.trace import Trace
 from trtlab.diagnose.engine.variant_run import VariantRun
 from trtlab.diagnose.engine.variants import Variant, variants_of
@@ -28,11 +28,11 @@ _Candidate = tuple[list[ir.Node], Variant]
 
 def explain(evidence: Evidence) -> Diagnosis:
     """Replays the model with each variant in a node's place."""
-    subject, trial, numerics = evidence.subject, evidence.trial, evidence.run.backend.numerics
-    if trial.failure or subject.torch_is_reference:
+    trial, numerics = evidence.trial, evidence.target.numerics
+    if trial.failure or evidence.reference.is_torch:
         return Diagnosis()
     say("replaying variants of each operator")
-    graph = subject.facts(numerics).engine.model
+    graph = evidence.reference.facts(numerics).engine.model
     fitting: list[_Candidate] = []
     tried, lucky = 0, False
     for (nodes, variant), is_near in _screened(graph, trial):
@@ -42,7 +42,7 @@ def explain(evidence: Evidence) -> Diagnosis:
         if not is_near:
             continue
         changed = replace_nodes(graph, [walk.name_of(node) for node in nodes], variant.rule, infer=False)
-        band = subject.band_of(GraphFacts(changed), trial.feeds, numerics) if changed else None
+        band = evidence.reference.band_of(GraphFacts(changed), trial.feeds, numerics) if changed else None
         if band and replay.recreates(band, trial.outputs, trial.band.expected, trial.slack):
             fitting.append((nodes, variant))
             # An overflow is no guess: it changes the result only where this input's values do leave the range.

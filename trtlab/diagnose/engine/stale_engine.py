@@ -6,12 +6,12 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from trtlab.check.engine_file import OtherModel
 from trtlab.diagnose.engine.weights import weights_missing
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.formats.plan import read_plan
 from trtlab.numerics import replay
 from trtlab.result import Cause, Finding, Proof
+from trtlab.targets.engine_file import OtherModel
 from trtlab.targets.runner import EngineFailure, run_once
 
 _REBUILD = {"Shell": "trtexec --onnx=model.onnx --saveEngine=model.engine"}
@@ -20,7 +20,7 @@ _GIVE_FLAGS = "Give the flags that built it as --trtexec, so that the fresh engi
 
 def explain(evidence: Evidence) -> Diagnosis:
     """Holds the file against a fresh engine. It is stale only where its flags cannot be what differs."""
-    failure, fresh = evidence.trial.failure, evidence.chain.find(evidence.build.id_of("tensorrt"))
+    failure, fresh = evidence.trial.failure, evidence.chain.find(evidence.build.id)
     cured = fresh is not None and fresh.is_right
     proof: Proof = "cured" if cured else "suspected"
     if isinstance(failure, OtherModel):
@@ -29,7 +29,7 @@ def explain(evidence: Evidence) -> Diagnosis:
         summary = f"The engine file does not survive loading and running{', and a fresh build does' if cured else ''}."
         cause = failure.kind if failure.kind in ("crash", "hang") else "serialization"
         return Diagnosis(_finding(cause, proof, summary))
-    if not cured or evidence.run.backend.numerics.int8:  # its scales, or its layers in INT8, may be what differs
+    if not cured or evidence.target.numerics.int8:  # its scales, or its layers in INT8, may be what differs
         return Diagnosis()
     found = _by_flags(evidence) or _by_weights(evidence)
     return replace(found, experiments=["An engine freshly built from the model is right.", *found.experiments])
@@ -37,9 +37,10 @@ def explain(evidence: Evidence) -> Diagnosis:
 
 def _by_flags(evidence: Evidence) -> Diagnosis | None:
     """Whether the file is of this model, but in INT8 or FP16."""
-    subject, build, trial, summary = evidence.subject, evidence.build, evidence.trial, evidence.run.backend.summary
+    build = evidence.build
+    trial = evidence.trial
     fresh = {layer.precision for layer in build.engine.summary.layers}
-    if summary and any(layer.precision == "INT8" for layer in summary.layers) and "INT8" not in fresh:
+    if any(layer.precision == "INT8" for layer in evidence.target.layers) and "INT8" not in fresh:
         words = (
             "Your engine file has INT8 layers, which the fresh engine lacks, so its calibration may be what differs."
         )
@@ -49,7 +50,7 @@ def _by_flags(evidence: Evidence) -> Diagnosis | None:
     # As trtexec would build it, where this release has the flag.
     half = replace(build.numerics, format="fp16", typing="weak" if "weak" in build.traits.typings else "strong")
     with suppress(EngineFailure):
-        outputs = run_once(build.runner, subject.graph_for(half), subject.options(half), trial.feeds)
+        outputs = run_once(build.runner, build.settings.graph_for(half), build.settings.options(half), trial.feeds)
         gap = replay.distance(trial.outputs, trial.band.expected)
         if replay.distance(trial.outputs, outputs) <= replay.CLOSER * gap:
             words = "Your engine file is of this model, but in FP16: a fresh FP16 engine gives the same output."
@@ -61,7 +62,7 @@ def _by_flags(evidence: Evidence) -> Diagnosis | None:
 
 def _by_weights(evidence: Evidence) -> Diagnosis:
     """Looks for the model's weights in the file."""
-    case, build = evidence.subject.case, evidence.build
+    case, build = evidence.case, evidence.build
     missing = looked_for = 0
     with suppress(EngineFailure):
         missing, looked_for = weights_missing(build.graph, read_plan(Path(str(case.engine))).data, build.engine.plan())
@@ -75,7 +76,7 @@ def _by_weights(evidence: Evidence) -> Diagnosis:
         [f"Your engine file holds all {looked_for} weight tensors that could be looked for."] if looked_for else []
     )
     source = "another graph with the same weights" if looked_for else "other weights or another graph"
-    if case.trtexec and not evidence.subject.ignored_flags:
+    if case.trtexec and not evidence.deployment.command.ignored:
         summary = f"A fresh engine with your flags is right, so your engine file is from {source}. Rebuild it."
         return Diagnosis(_finding("stale-engine", "cured", summary), experiments)
     summary = f"Your engine file is from {source}, or was built with other flags. {_GIVE_FLAGS}"

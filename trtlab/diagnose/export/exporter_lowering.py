@@ -14,16 +14,14 @@ _PLUMBING = ("Identity", "Constant", "Cast", "CastLike", "Reshape", "Squeeze", "
 
 
 def explain(evidence: Evidence) -> Diagnosis:
-    """Finds the first tensor at which PyTorch and the graph part."""
+    """Finds the first tensor at which PyTorch and the graph diverge."""
     from trtlab.export.intermediates import intermediates
 
-    subject, feeds = evidence.subject, evidence.trial.feeds
-    assert subject.torch is not None
-    if subject.source:  # the deployed graph is no export of trtlab's
-        return Diagnosis()
-    exported = subject.torch.exported
+    feeds = evidence.trial.feeds
+    assert evidence.model.torch is not None
+    exported = evidence.model.torch.exported
     graph = exported.unoptimized or exported.model
-    theirs, calls = intermediates(subject.torch.model, exported.program, graph, feeds)
+    theirs, calls = intermediates(evidence.model.torch.model, exported.program, graph, feeds)
     band = Band.of(cut.with_outputs(graph, list(theirs)), feeds, ON_CPU)
     wrong = {item.output for item in band.judge(theirs).comparisons if item.level == "outside"}
     first = next((name for name in theirs if name in wrong), None)
@@ -36,7 +34,7 @@ def explain(evidence: Evidence) -> Diagnosis:
     working = [n for n in nodes if n.op_type not in _PLUMBING and any(v.name in data for v in n.outputs)] or nodes[-1:]
     call = calls.get(first)
     operator = f"PyTorch's {call.operator}" if call else "one module"
-    experiment = f"PyTorch's and the graph's tensors agree up to {operator}, and part there."
+    experiment = f"PyTorch's and the graph's tensors agree up to {operator}, and diverge there."
     pattern = pattern_of(theirs[first], band.expected[first], band.allowed()[first])
     ops = ", ".join(dict.fromkeys(node.op_type for node in working))
     summary = f"The exporter translates {operator} into {ops}, which computes something else."

@@ -34,21 +34,19 @@ def explain(evidence: Evidence) -> Diagnosis:
     """Proved by the graph from before the optimiser being right."""
     from trtlab.export.exporter import export
 
-    subject, trial = evidence.subject, evidence.trial
-    assert subject.torch is not None
-    if subject.source:  # the deployed graph is no export of trtlab's
-        return Diagnosis()
-    exported = subject.torch.exported
+    trial = evidence.trial
+    assert evidence.model.torch is not None
+    exported = evidence.model.torch.exported
     plain = exported.unoptimized
-    if exported.exporter == "legacy" and subject.case.exporter_optimizer:
+    if exported.exporter == "legacy" and evidence.case.exporter_optimizer:
         with suppress(ExportError):
-            case = replace(subject.case, exporter="legacy", exporter_optimizer=False)
-            plain = export(subject.torch.model, subject.samples.first, case).model
+            case = replace(evidence.case, exporter="legacy", exporter_optimizer=False)
+            plain = export(evidence.model.torch.model, evidence.samples.first, case).model
     if plain is None:
         return Diagnosis()
     if not Band.of(plain, trial.feeds, ON_CPU).judge(trial.outputs).inside:
         return Diagnosis(experiments=["Before the exporter's optimiser, the graph is already wrong."])
-    prober = Prober(Optimizer(), plain, trial.feeds, BuildOptions(ON_CPU), 10 * subject.case.budget)
+    prober = Prober(Optimizer(), plain, trial.feeds, BuildOptions(ON_CPU), 10 * evidence.case.budget)
     faults = Search(prober, expose=False).run() if exported.exporter == "dynamo" else []
     nodes = [node for fault in faults for node in fault.nodes if node.op_type != "Constant"]
     around = f" It goes wrong on {', '.join(dict.fromkeys(node.op_type for node in nodes))}." if nodes else ""

@@ -7,9 +7,12 @@ from trtlab.result import Cause, Finding
 
 def explain(evidence: Evidence) -> Diagnosis:
     """Runs PyTorch a second time, with another seed."""
-    subject, trial = evidence.subject, evidence.trial
-    assert subject.torch is not None
-    model = subject.torch.model
+    trial = evidence.trial
+    if evidence.model.torch is None or trial.sample >= len(
+        evidence.samples
+    ):  # a made-up input has been run twice already
+        return Diagnosis()
+    model = evidence.model.torch.model
     again = model.run(trial.feeds, seed=1)
     if any(again[name].tobytes() != array.tobytes() for name, array in trial.outputs.items()):
         if model.is_script and "dropout" in str(model.module.inlined_graph):
@@ -19,9 +22,11 @@ def explain(evidence: Evidence) -> Diagnosis:
             summary = "PyTorch gives another output on each run: the model draws random numbers or keeps state."
             cause = Cause("nondeterminism", "reproduced", summary)
         return Diagnosis(Finding("pytorch", cause), ["A second PyTorch run on the same input gave another output."])
-    if evidence.run.backend.stage != "pytorch":
+    if evidence.run.stage != "pytorch":
         return Diagnosis()
-    grave = [item for item in excursions(subject.facts(subject.native), trial.feeds) if item.grave][:1]
+    grave = [item for item in excursions(evidence.reference.facts(evidence.model.native), trial.feeds) if item.grave][
+        :1
+    ]
     culprits = [evidence.culprit(item.node, cause="range", pattern=item.words) for item in grave]
     summary = "The model is already wrong in PyTorch, because its half precision cannot hold some values."
     finding = Finding("pytorch", Cause("range", "cured", summary), culprits)

@@ -7,9 +7,10 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from trtlab.base.tensors import Tensors
-from trtlab.check import retrace
+from trtlab.check.retrace import Tracer, gives
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.diagnose.graph import graph_rewrite
+from trtlab.diagnose.graph.trace_examples import likely_examples
 from trtlab.feed.synthetic import relatives
 from trtlab.result import Cause, Finding, Proof
 
@@ -18,32 +19,36 @@ _MOST_TRACES = 4
 
 def explain(evidence: Evidence) -> Diagnosis:
     """Proved by tracing again on the input that goes wrong."""
-    subject, trial = evidence.subject, evidence.trial
-    if subject.source:
-        return _of_deployed(evidence)
-    is_proven = evidence.run.backend.kind == "torch-other"
-    if trial.sample == 0 or not (is_proven or retrace.is_right_when_traced_on(subject, trial.feeds)):
+    trial = evidence.trial
+    if evidence.model.torch is None:
+        return Diagnosis()
+    tracer = Tracer(evidence.case, evidence.model, evidence.reference)
+    # The chain holds a made-up input only if tracing was seen to be at fault.
+    is_made_up = trial.sample >= len(evidence.samples)
+    if evidence.model.source:
+        return _of_deployed(evidence, tracer, is_made_up)
+    if trial.sample == 0 or not (is_made_up or tracer.right_trace(trial.feeds)):
         return Diagnosis()
     experiment = (
         "The export is right on the input it was traced with, and wrong on another; traced on that one, it is right."
     )
-    cause = _cause("The export", "cured", trial.feeds, subject.samples.first)
+    cause = _cause("The export", "cured", trial.feeds, evidence.samples.first)
     return Diagnosis(Finding("export", cause), [experiment])
 
 
-def _of_deployed(evidence: Evidence) -> Diagnosis:
+def _of_deployed(evidence: Evidence, tracer: Tracer, is_made_up: bool) -> Diagnosis:
     """The input that a deployed graph was traced with is not known, so one is sought that gives the same fault."""
-    subject, trial = evidence.subject, evidence.trial
-    if (fresh := retrace.right_trace(subject, trial)) is None:
+    trial = evidence.trial
+    if (fresh := tracer.right_trace(trial.feeds)) is None:
         return Diagnosis()
-    examples: Iterable[tuple[str, Tensors]] = [("your input", subject.samples.first)]
-    if evidence.run.backend.kind != "torch-other":
-        examples = itertools.islice(retrace.likely_examples(subject, trial.feeds), _MOST_TRACES)
-    if found := next((item for item in examples if retrace.trace_recreates(subject, item[1], trial)), None):
+    examples: Iterable[tuple[str, Tensors]] = [("your input", evidence.samples.first)]
+    if not is_made_up:
+        examples = itertools.islice(likely_examples(tracer, trial.feeds), _MOST_TRACES)
+    if found := next((item for item in examples if tracer.recreates(item[1], trial)), None):
         label, example = found
         proof: Proof = "reproduced"
         experiment = f"Traced on {label}, PyTorch's model gives the deployed graph's wrong output."
-    elif _freezes_there(evidence, fresh, example := relatives(trial.feeds, 1)[0]):
+    elif _freezes_there(evidence, tracer, fresh, example := relatives(trial.feeds, 1)[0]):
         proof = "cured"
         experiment = "Traced on this input the model is right. Traced on another, it goes wrong at the same place."
     else:
@@ -54,18 +59,17 @@ def _of_deployed(evidence: Evidence) -> Diagnosis:
     return Diagnosis(Finding("conversion", cause, culprits), [experiment, *located.experiments])
 
 
-def _freezes_there(evidence: Evidence, fresh: ir.Model, example: Tensors) -> bool:
+def _freezes_there(evidence: Evidence, tracer: Tracer, fresh: ir.Model, example: Tensors) -> bool:
     """Whether a trace on `example` goes wrong at the same place as the deployed graph.
 
     A frozen value, such as a mean, differs with every example, so only its place can be found again.
     """
-    subject, trial = evidence.subject, evidence.trial
-    assert subject.source is not None
-    other, typed = retrace.traced_on(subject, example), subject.source.typed(trial.feeds)
-    if other is None or retrace.equals(other, typed, trial.outputs):
+    trial = evidence.trial
+    other, typed = tracer.trace(example), tracer.typed(trial.feeds)
+    if other is None or gives(other, typed, trial.outputs):
         return False
-    ours = graph_rewrite.divergence_of(subject, fresh, other, typed)[0]
-    theirs = graph_rewrite.divergence_of(subject, fresh, subject.graph, trial.feeds)[0]
+    ours = graph_rewrite.divergence_of(evidence.model, fresh, other, typed)[0]
+    theirs = graph_rewrite.divergence_of(evidence.model, fresh, evidence.model.graph, trial.feeds)[0]
     return ours.source_tensor == theirs.source_tensor
 
 

@@ -15,7 +15,7 @@ from trtlab.diagnose.graph.divergence import Divergence
 from trtlab.diagnose.graph.matching import Side
 from trtlab.graph import walk
 from trtlab.graph.retype import PRECISIONS
-from trtlab.numerics import dither
+from trtlab.numerics import conversion
 from trtlab.numerics.measure import deviation, relative_norm
 
 _QUANTIZERS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
@@ -79,7 +79,7 @@ def change_at(divergence: Divergence, source: Side, deployed: Side, private: boo
     one_for_one = [step.node.op_type for step in lost] == [step.node.op_type for step in added]
     if lost and one_for_one:
         return _altered(lost[0], added[0], private)
-    quantized = dither.is_quantized(deployed.model) and not dither.is_quantized(source.model)
+    quantized = conversion.is_quantized(deployed.model) and not conversion.is_quantized(source.model)
     if quantized and (change := _by_quantizer(divergence, deployed, coarse, is_alone=not added)):
         return change
     old, new = [step.node for step in lost], [step.node for step in added]
@@ -183,7 +183,7 @@ def _losses(divergence: Divergence, deployed: Side) -> Iterator[_Loss]:
             continue
         names = [walk.name_of(value) for value in (quantizer.inputs[0], node.outputs[0])]
         given, kept = deployed.values(names).values()
-        given = dither.activated(quantizer, given)
+        given = conversion.activated(quantizer, given)
         reach, used = np.abs(finite(given)).max(initial=0), np.unique(kept).size
         producer = quantizer.inputs[0].producer()
         where = producer.op_type if producer else "the input"

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
 
-from trtlab.base.numerics import ON_CPU
+from trtlab.base.numerics import ON_CPU, Numerics
 from trtlab.base.tensors import Tensors, finite
-from trtlab.check import conversion, retrace
-from trtlab.check.subject import Subject, TorchSide, converted
+from trtlab.check.retrace import Tracer
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.diagnose.export import exporter_lowering, exporter_optimizer
 from trtlab.diagnose.graph.changes import Change, change_at
@@ -18,11 +18,12 @@ from trtlab.diagnose.graph.divergence import Divergence, Wrong, find_divergence
 from trtlab.diagnose.graph.matching import Side
 from trtlab.errors import ExportError, NoReference
 from trtlab.graph import provenance
-from trtlab.numerics import dither, replay
+from trtlab.numerics import conversion, replay
 from trtlab.numerics.band import Band
 from trtlab.numerics.measure import deviation
 from trtlab.numerics.pattern import pattern_of
 from trtlab.result import Cause, Culprit, Finding, Proof
+from trtlab.subject.model import Model, TorchSide, converted
 
 # How far apart two tensors may be and still count as one, by what the deployed graph stores its weights in.
 _TWINS = {"fp32": 1e-3, "fp16": 0.02, "bf16": 0.1, "quantized": 0.3}
@@ -31,15 +32,15 @@ _NAMED = 3
 
 def explain(evidence: Evidence) -> Diagnosis:
     """Locates the change by running part of one graph and the rest of the other."""
-    subject, trial = evidence.subject, evidence.trial
-    if subject.source is None or trial.failure:
+    trial = evidence.trial
+    if evidence.model.source is None or trial.failure:
         return Diagnosis()
-    if subject.source.interpreter:
-        return _located(evidence, subject.source.interpreter.model)
-    assert subject.torch is not None
+    if evidence.model.source.interpreter:
+        return _located(evidence, evidence.model.source.interpreter.model)
+    assert evidence.model.torch is not None
     try:
-        exported = retrace.exported_on(subject, trial.feeds)
-        band = Band.of(exported.model, subject.source.typed(trial.feeds), ON_CPU)
+        exported = Tracer(evidence.case, evidence.model, evidence.reference).export(trial.feeds)
+        band = Band.of(exported.model, evidence.model.source.typed(trial.feeds), ON_CPU)
         is_right = band.judge(trial.outputs).inside
     except (ExportError, NoReference):
         return _unlocated("The model does not export here, so there is no graph to compare node by node.")
@@ -48,34 +49,37 @@ def explain(evidence: Evidence) -> Diagnosis:
     deployed = trial.band.expected  # the deployed graph is the reference, and the trial's outputs are PyTorch's
     if replay.distance(band.expected, deployed) > replay.CLOSER * replay.distance(trial.outputs, deployed):
         return _unlocated("A fresh export is wrong too, in another way. Run again without --deployed to find that.")
-    return _in_exporter(evidence, replace(subject.torch, exported=exported), subject.source.typed(trial.feeds))
+    return _in_exporter(
+        evidence, replace(evidence.model.torch, exported=exported), evidence.model.source.typed(trial.feeds)
+    )
 
 
 def _in_exporter(evidence: Evidence, side: TorchSide, feeds: Tensors) -> Diagnosis:
     """The conversion only kept what the exporter got wrong, so the fresh export in `side` is diagnosed."""
-    subject = Subject(evidence.subject.deployment, side.exported.model, evidence.subject.samples, side)
-    fresh = replace(evidence, subject=subject, run=replace(evidence.run, trial=replace(evidence.trial, feeds=feeds)))
+    fresh = copy.copy(evidence)
+    fresh.model = Model(side.exported.model, side)
+    fresh.trial = replace(evidence.trial, feeds=feeds)
     found = exporter_optimizer.explain(fresh)
     found = found if found.finding else exporter_lowering.explain(fresh)
     same = "A fresh export gives the deployed graph's wrong output. For a reproducer, run again without --deployed."
     return Diagnosis(found.finding, [same, *found.experiments])
 
 
-def divergence_of(subject: Subject, model: ir.Model, other: ir.Model, feeds: Tensors) -> tuple[Divergence, Side, Side]:
-    """The place where `other` parts from `model`, and the runs of the two. `model` takes the source's inputs."""
-    assert subject.source is not None
-    source, deployed = Side(model, subject.source.typed(feeds)), Side(other, feeds)
-    quantized = dither.is_quantized(other)
-    wrong = _judge(subject, source, deployed, by_band=not conversion.adds_quantizer(subject))
-    divergence = find_divergence(source, deployed, wrong, _TWINS["quantized" if quantized else subject.native.format])
-    return divergence, source, deployed
+def divergence_of(model: Model, right: ir.Model, other: ir.Model, feeds: Tensors) -> tuple[Divergence, Side, Side]:
+    """Returns where `other` diverges from `right`, and the runs of the two. `right` takes the source's inputs."""
+    assert model.source is not None
+    source = Side(right, model.source.typed(feeds))
+    deployed = Side(other, feeds)
+    wrong = _judge(model.native, source, deployed, by_band=not model.adds_quantizer)
+    tolerance = _TWINS["quantized" if conversion.is_quantized(other) else model.native.format]
+    return find_divergence(source, deployed, wrong, tolerance), source, deployed
 
 
-def _judge(subject: Subject, source: Side, deployed: Side, by_band: bool) -> Wrong:
+def _judge(native: Numerics, source: Side, deployed: Side, by_band: bool) -> Wrong:
     """An output is wrong if it is outside the source's band or, failing that, has much of the deployed error."""
     right = {name: array for name, array in source.outputs.items() if name in deployed.outputs}
-    narrowed = converted(source.model, subject.native) if subject.native.format != "fp32" else source.model
-    band = Band.of(narrowed, source.feeds, subject.native, source.model)
+    narrowed = converted(source.model, native) if native.format != "fp32" else source.model
+    band = Band.of(narrowed, source.feeds, native, source.model)
     gap = replay.distance(deployed.outputs, right)
 
     def outside(outputs: Tensors) -> list[str]:
@@ -91,8 +95,8 @@ def _judge(subject: Subject, source: Side, deployed: Side, by_band: bool) -> Wro
 
 def _located(evidence: Evidence, model: ir.Model) -> Diagnosis:
     """Names the first place where the deployed graph parts from `model`, and what was changed there."""
-    divergence, source, deployed = divergence_of(evidence.subject, model, evidence.subject.graph, evidence.trial.feeds)
-    change = change_at(divergence, source, deployed, evidence.subject.case.private)
+    divergence, source, deployed = divergence_of(evidence.model, model, evidence.model.graph, evidence.trial.feeds)
+    change = change_at(divergence, source, deployed, evidence.case.private)
     experiments = [
         f"Tensors that are equal in both graphs before that place: {len(divergence.shared)}. "
         "The source gives the right output from those, so the fault enters after them.",

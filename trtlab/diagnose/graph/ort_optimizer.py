@@ -34,11 +34,11 @@ PASSES = """
 
 def explain(evidence: Evidence) -> Diagnosis:
     """Proved by the fewest passes whose absence makes the run right."""
-    subject, trial = evidence.subject, evidence.trial
+    trial = evidence.trial
 
     def right(level: str = "ORT_ENABLE_ALL", disabled: Collection[str] = ()) -> bool:
         with suppress(EngineFailure):
-            return trial.band.judge(Session(subject.graph, level, disabled).run(trial.feeds)).inside
+            return trial.band.judge(Session(evidence.model.graph, level, disabled).run(trial.feeds)).inside
         return False
 
     if right(disabled=PASSES):
@@ -55,7 +55,7 @@ def explain(evidence: Evidence) -> Diagnosis:
         return Diagnosis(finding, ["ONNX Runtime is also wrong with its optimiser off."])
     experiment = f"With {' and '.join(passes)} {'set' if passes[0] in LEVELS else 'off'}, ONNX Runtime is right."
     options = BuildOptions(trial.band.numerics)
-    prober = Prober(OrtBuilder(), subject.graph, trial.feeds, options, 10 * subject.case.budget)
+    prober = Prober(OrtBuilder(), evidence.model.graph, trial.feeds, options, 10 * evidence.case.budget)
     faults = Search(prober, expose=False).run()
     nodes = [node for fault in faults for node in fault.nodes]
     summary = f"{blamed} rewrites the graph into one that computes something else. That is no fault of TensorRT's."

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from trtlab.base.tensors import Tensors, cast, is_float
-from trtlab.check.calibration import Calibration
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.formats.calibration_cache import ENTROPY, MIN_MAX, STEPS, Cache
 from trtlab.numerics import chance, replay
@@ -17,6 +16,7 @@ from trtlab.numerics.quantize.hints import hint
 from trtlab.numerics.quantize.histograms import calibrated, histograms_of
 from trtlab.numerics.quantize.layers import PRODUCTS, Quantizer
 from trtlab.result import Cause, Finding, Proof
+from trtlab.subject.calibration import Calibration
 
 # How many layers are each tried in float, to find the choice that the builder made.
 _MOST_REPLAYS = 80
@@ -29,10 +29,10 @@ _MADE_UP_RANGES = (2.0, 4.0)
 
 def explain(evidence: Evidence) -> Diagnosis:
     """Proved if the scales give the wrong output on the CPU, and scales from the user's own samples do not."""
-    calibration = evidence.subject.calibration
-    if not calibration or evidence.trial.failure or evidence.subject.lack_of_reference:
+    calibration = evidence.calibration
+    if not (calibration and evidence.target.numerics.int8) or evidence.trial.failure or evidence.reference.lack:
         return Diagnosis()
-    caches = [calibration.cache] if evidence.run.backend.kind == "tensorrt" else calibration.candidates
+    caches = calibration.candidates if evidence.run.is_users else [calibration.cache]
     if not (unsound := [cache for cache in caches if not calibration.is_sound(cache)]):
         error = calibration.error_of(calibration.cache)
         return Diagnosis(experiments=[f"Emulated on the CPU, INT8 explains a relative error of about {error:.2g}."])
@@ -42,7 +42,7 @@ def explain(evidence: Evidence) -> Diagnosis:
         opening = "The calibration does not fit these inputs, and the engine only follows it."
     else:
         opening = "The calibration does not fit these inputs, but it does not give this output: there may be more."
-    inputs = [spec.name for spec in evidence.subject.inputs]
+    inputs = [spec.name for spec in evidence.model.inputs]
     why = hint(cache.scales, calibration.histograms, inputs)
     if _is_the_method(calibration, cache):
         why = f"The {cache.method} method suits this model badly, and {calibration.fresh[0].method} does well."
@@ -50,11 +50,11 @@ def explain(evidence: Evidence) -> Diagnosis:
 
 
 def guess(evidence: Evidence) -> Diagnosis:
-    """For an engine whose scales are not known: tries those that common slips in calibrating would give."""
-    subject, calibration, trial = evidence.subject, evidence.subject.calibration, evidence.trial
+    """For an engine whose scales are not known: tries those that common mistakes in calibrating would give."""
+    calibration, trial = evidence.calibration, evidence.trial
     if not calibration or trial.failure:
         return Diagnosis()
-    if subject.lack_of_reference:
+    if evidence.reference.lack:
         return Diagnosis(doubt="INT8 cannot be emulated for this model. Give outputs of an engine without it.")
     if calibration.given and not calibration.is_dropped:
         return Diagnosis()
@@ -70,7 +70,7 @@ def guess(evidence: Evidence) -> Diagnosis:
         "Your output is further off than a sound INT8 calibration explains. Your own scales are the first suspect: "
         "give your cache as --calibration, to tell them from a fault of TensorRT's or of the calling code."
     )
-    experiment = f"None of {len(guesses)} common slips in calibrating recreates your output."
+    experiment = f"None of {len(guesses)} common mistakes in calibrating recreates your output."
     return Diagnosis(Finding(None, Cause("calibration", "suspected", summary)), [experiment])
 
 
@@ -93,9 +93,9 @@ def _found(calibration: Calibration, cache: Cache, summary: str, proof: Proof) -
 
 
 def _guesses(evidence: Evidence, calibration: Calibration) -> Iterator[tuple[str, Cache]]:
-    """The scales that each slip gives, with words for that slip."""
+    """The scales that each mistake gives, with words for that mistake."""
     feeds, reference = evidence.trial.feeds, calibration.evaluator.reference
-    if calibration.given or evidence.subject.deployment.command.cache:
+    if calibration.given or evidence.deployment.command.cache:
         random = np.random.default_rng(0)
         noise = {name: cast(random.uniform(-1, 1, a.shape), a.dtype) if is_float(a) else a for name, a in feeds.items()}
         cache = calibrated(histograms_of(reference, [noise]), ENTROPY)
@@ -103,7 +103,7 @@ def _guesses(evidence: Evidence, calibration: Calibration) -> Iterator[tuple[str
     if calibration.given:
         return
     narrow, wide = (end / STEPS for end in _MADE_UP_RANGES)
-    graph = evidence.subject.graph.graph
+    graph = evidence.model.graph.graph
     scales = {value.name: narrow if "Pool" in node.op_type else wide for node in graph for value in node.outputs}
     scales |= {value.name: narrow for value in graph.inputs}
     made_up = Cache({name: scale for name, scale in scales.items() if name}, ENTROPY)
@@ -118,7 +118,7 @@ def _recreates(evidence: Evidence, calibration: Calibration, cache: Cache, noisy
 
     With `noisy`, an error that is only of the same kind and size counts too.
     """
-    trial, numerics, layers = evidence.trial, evidence.run.backend.numerics, calibration.layers
+    trial, numerics, layers = evidence.trial, evidence.target.numerics, calibration.layers
     gap, whole = replay.distance(trial.outputs, trial.band.expected), Quantizer(layers, cache.scales)
 
     def run(hook: Quantizer) -> Tensors:
@@ -137,5 +137,5 @@ def _recreates(evidence: Evidence, calibration: Calibration, cache: Cache, noisy
     if not noisy:
         return False
     scatter = replay.distance(*(run(Quantizer(layers, cache.scales, seed).without(in_float)) for seed in (1, 2)))
-    emulation = Int8Emulation(evidence.subject.facts(numerics), trial.feeds, KnownScheme(layers, [cache.scales]))
+    emulation = Int8Emulation(evidence.reference.facts(numerics), trial.feeds, KnownScheme(layers, [cache.scales]))
     return least <= _SCATTER * scatter and Band(emulation, numerics).judge(trial.outputs, trial.slack).inside

@@ -11,7 +11,6 @@ import numpy as np
 import onnx_ir as ir
 
 from trtlab.base.progress import say
-from trtlab.check.calibration import Calibration
 from trtlab.cpu.interpreter import Compute, Hook
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.diagnose.search.minimize import minimize
@@ -23,8 +22,10 @@ from trtlab.numerics.band import Band
 from trtlab.numerics.quantize.emulation import Int8Emulation, KnownScheme
 from trtlab.numerics.quantize.layers import MOVING, PRODUCTS, Layer, Quantizer
 from trtlab.result import Cause, Finding, Proof
+from trtlab.subject.calibration import Calibration
 from trtlab.targets.precision import keeping_out_of_int8
 from trtlab.targets.runner import EngineFailure
+from trtlab.targets.target import Capability
 
 _UNSCALED = "its input's integers under its output's scale"
 _MOST_NAMED, _MOST_ALIKE = 8, 24
@@ -32,18 +33,17 @@ _MOST_NAMED, _MOST_ALIKE = 8, 24
 
 def explain(evidence: Evidence) -> Diagnosis:
     """Replays a forgotten change of scale on the CPU. A live engine is then searched by holding layers in float."""
-    calibration, build, strict = evidence.subject.calibration, evidence.build, evidence.strict
-    is_fresh = evidence.run.backend.kind == "tensorrt"
-    if not (calibration and evidence.run.backend.numerics.int8) or evidence.subject.lack_of_reference:
+    calibration, build, plain = evidence.calibration, evidence.build, evidence.plain_fp32
+    if not (calibration and evidence.target.numerics.int8) or evidence.reference.lack:
         return Diagnosis()
     # A strongly typed engine has its scales in Q/DQ nodes, and the ordinary search covers those.
-    has_these_scales = build.numerics.typing == "weak" if is_fresh else calibration.given
+    has_these_scales = calibration.given if evidence.run.is_users else build.numerics.typing == "weak"
     if evidence.trial.failure or not has_these_scales:
         return Diagnosis()
-    live = is_fresh and build.runner.can_run
-    if evidence.subject.tolerance:  # a layer that only rounds would be blamed for missing it
+    live = evidence.target.can(Capability.REBUILD)
+    if evidence.reference.tolerance:  # a layer that only rounds would be blamed for missing it
         return Diagnosis()
-    if live and strict and not strict.is_right:  # the fault is not INT8's
+    if live and plain and not plain.is_right:  # the fault is not INT8's
         return Diagnosis()
     is_sound = calibration.is_sound(calibration.cache)
     scales = "The calibration is not to blame." if is_sound else "Besides, the calibration does not fit these inputs."
@@ -64,14 +64,14 @@ def explain(evidence: Evidence) -> Diagnosis:
 
 
 def _finding(evidence: Evidence, names: list[str], summary: str, proof: Proof, computed: str | None = None) -> Finding:
-    nodes = [walk.node_named(evidence.subject.graph, name) for name in names[:_MOST_NAMED]]
+    nodes = [walk.node_named(evidence.model.graph, name) for name in names[:_MOST_NAMED]]
     culprits = [evidence.culprit(node, cause="operator", computed=computed) for node in nodes]
     return Finding("tensorrt", Cause("operator", proof, summary), culprits)
 
 
 def _unscaled(evidence: Evidence, calibration: Calibration) -> list[str]:
     """The nodes of one operator that give the wrong output if they do not rescale what they pass on."""
-    trial, scales, numerics = evidence.trial, calibration.cache.scales, evidence.run.backend.numerics
+    trial, scales, numerics = evidence.trial, calibration.cache.scales, evidence.target.numerics
     # For each node that only moves values, the factor that its result is off by if it skips the rescaling.
     factors = {
         name: scales[layer.writes[0]] / scales[layer.reads[0]]
@@ -98,14 +98,14 @@ def _unscaled(evidence: Evidence, calibration: Calibration) -> list[str]:
         return replay.distance(trial.outputs, calibration.evaluator.reference.run(trial.feeds, hook=hook))
 
     for kind in _by_operator(calibration, [name for name, factor in factors.items() if abs(factor - 1) > 0.01]):
-        least, guilty = distance(kind), set(kind)
+        least, culprits = distance(kind), set(kind)
         for name in kind[:_MOST_ALIKE]:
-            if len(guilty) > 1 and (tried := distance(guilty - {name})) < least:
-                least, guilty = tried, guilty - {name}
-        scheme = KnownScheme(layers(guilty), [scales])
-        band = Band(Int8Emulation(evidence.subject.facts(numerics), trial.feeds, scheme, fault(guilty)), numerics)
+            if len(culprits) > 1 and (tried := distance(culprits - {name})) < least:
+                least, culprits = tried, culprits - {name}
+        scheme = KnownScheme(layers(culprits), [scales])
+        band = Band(Int8Emulation(evidence.reference.facts(numerics), trial.feeds, scheme, fault(culprits)), numerics)
         if least <= replay.CLOSER * distance(()) and band.judge(trial.outputs, trial.slack).inside:
-            return [name for name in kind if name in guilty]
+            return [name for name in kind if name in culprits]
     return []
 
 
@@ -117,7 +117,7 @@ def _by_operator(calibration: Calibration, names: Collection[str]) -> Iterator[l
 
 def _searched(evidence: Evidence, calibration: Calibration) -> list[str]:
     """The fewest layers that make the engine right when they are held in float."""
-    build, trial, builds_left = evidence.build, evidence.trial, evidence.subject.case.budget // 2
+    build, trial, builds_left = evidence.build, evidence.trial, evidence.case.budget // 2
     say("holding layers in float")
 
     def cures(names: list[str]) -> bool:
@@ -147,10 +147,10 @@ def _cut_out(evidence: Evidence, names: list[str]) -> tuple[Prober, list[Fault]]
     build, forced = evidence.build, dict.fromkeys(names, "int8")
     flags = replace(build.options.flags, layer_precisions=forced, layer_output_types=forced)
     options = replace(build.options, flags=replace(flags, precision_constraints="obey"))
-    prober = Prober(build.runner, build.graph, evidence.trial.feeds, options, evidence.subject.case.budget)
+    prober = Prober(build.runner, build.graph, evidence.trial.feeds, options, evidence.case.budget)
     with suppress(BudgetSpent):
-        for guilty in [node for node in prober.nodes if node.name in names][:2]:
-            nodes = [node for node in prober.nodes if node is guilty or node in guilty.successors()]
+        for culprit in [node for node in prober.nodes if node.name in names][:2]:
+            nodes = [node for node in prober.nodes if node is culprit or node in culprit.successors()]
             if (outcome := prober.run(prober.piece(nodes))).symptom == "wrong":
                 return prober, [Fault(nodes, outcome)]
     return prober, []

@@ -1,4 +1,4 @@
-"""Narrows a wrong or failing graph down to the nodes that are guilty."""
+"""Narrows a wrong or failing graph down to its culprits."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ class Search:
         symptom: str = "wrong" if failure is None else failure.kind
         for round_number in range(_MOST_ROUNDS):
             named = [node for node in rest if node.name in failure.nodes] if failure else None
-            found = self._guilty_alone(self._surveyed(rest, round_number) if named is None else named, symptom)
+            found = self._wrong_alone(self._surveyed(rest, round_number) if named is None else named, symptom)
             if not found:
                 if self._best is None and not self._fails(rest, symptom):
                     return
@@ -89,8 +89,8 @@ class Search:
             self._on_progress(self.faults)
             if on_fault and built and round_number == 0:
                 on_fault(self._prober, found[0])
-            guilty = {node for fault in found for node in fault.nodes}
-            rest = [node for node in rest if node not in guilty]
+            culprits = {node for fault in found for node in fault.nodes}
+            rest = [node for node in rest if node not in culprits]
             outcome = self._probe(rest) if rest else None
             self.rest_is_right = outcome is None or outcome.symptom is None or self._is_faint(outcome)
             # The whole graph was built, so a failure of the rest comes of the cutting.
@@ -118,7 +118,7 @@ class Search:
         survey(self._prober, parts, self.survey)
         return self._clear(self.survey.suspects[before:])
 
-    def _guilty_alone(self, suspects: list[ir.Node], symptom: str) -> list[Fault]:
+    def _wrong_alone(self, suspects: list[ir.Node], symptom: str) -> list[Fault]:
         confirmed: dict[tuple[str, str], Outcome] = {}
         found: list[Fault] = []
         for node in suspects:
@@ -133,7 +133,7 @@ class Search:
         return found
 
     def _clear(self, suspects: list[ir.Node]) -> list[ir.Node]:
-        """Without those at the edge of their band, which would otherwise be convicted with a guilty twin."""
+        """Drops suspects at the edge of their band, which would otherwise be blamed with a wrong one of their kind."""
         local = {item.node: item.local for item in self.survey.errors}
         suspects = [node for node in suspects if node.name not in self._harmless]
         worst = max((local[walk.name_of(node)] for node in suspects), default=0)

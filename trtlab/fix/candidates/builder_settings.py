@@ -11,7 +11,6 @@ _LEVELS, _WORKSPACES_MIB = (0, 5), (16384, 16)
 
 def propose(problem: Problem) -> Iterator[Candidate]:
     """Other optimisation levels and workspaces, and a static engine."""
-    subject = problem.subject
     if problem.stage != "tensorrt" or not problem.live:
         return
     options = problem.build.options
@@ -23,6 +22,6 @@ def propose(problem: Problem) -> Iterator[Candidate]:
     for size in _WORKSPACES_MIB:
         words = f"Build with a workspace of {size} MiB."
         yield Candidate(words, options=replace(options, workspace=size), settings={"workspace": size})
-    if subject.is_dynamic:
+    if problem.model.is_dynamic:
         static = with_static_inputs(problem.build.graph, problem.feeds)
         yield Candidate("Build an engine for this one shape, with no dynamic axes.", static, static=True)

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from trtlab.check.quantization import ByPairs
 from trtlab.fix.fewest import widening
 from trtlab.fix.problem import Candidate, Problem
 from trtlab.numerics.quantize.qdq import without_pairs
+from trtlab.subject.quantization import ByPairs
 
 
 def propose(problem: Problem) -> Iterator[Candidate]:

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from trtlab.check.subject import converted
 from trtlab.fix.candidates.export_settings import other_exports
 from trtlab.fix.problem import Candidate, Problem
+from trtlab.subject.model import converted
 
 
 def propose(problem: Problem) -> Iterator[Candidate]:
     """Each other export, in the engine's precision."""
-    if problem.stage == "tensorrt" and problem.subject.torch and problem.live:
+    if problem.stage == "tensorrt" and problem.model.torch and problem.live:
         for candidate in other_exports(problem):
             assert candidate.graph is not None
             yield replace(candidate, graph=converted(candidate.graph, problem.build.numerics))

@@ -48,16 +48,16 @@ def propose(problem: Problem) -> Iterator[Candidate]:
 
 
 def _may_help(problem: Problem) -> bool:
-    build, strict = problem.build, problem.evidence.strict
+    build, plain = problem.build, problem.evidence.plain_fp32
     is_of_engine = problem.stage == "tensorrt" or (problem.stage, problem.cause) == ("conversion", "range")
-    if not is_of_engine or build.facts.precision == "fp32" or problem.subject.torch_is_reference:
+    if not is_of_engine or build.facts.precision == "fp32" or problem.reference.is_torch:
         return False
     if build.numerics.int8 and build.numerics.typing == "strong":  # converting the model anew would drop its pairs
         return False
     if problem.cause == "operator" and not problem.live:  # the emulation does not have the operator's fault
         return False
     # An operator that is wrong in FP32 too needs a rewrite, and no choice of precision helps.
-    return not (strict and strict.state in ("outside", "failed"))
+    return not (plain and plain.state in ("outside", "failed"))
 
 
 def with_range_cured(problem: Problem, candidate: Candidate) -> Candidate:
@@ -86,12 +86,11 @@ def _range_region(problem: Problem, facts: GraphFacts) -> list[str]:
 
 def _mixed(problem: Problem, names: list[str]) -> ir.Model:
     """The graph that computes as the engine then should."""
-    subject = problem.subject
-    if subject.native.format != "fp32":
+    if problem.model.native.format != "fp32":
         return retype(problem.build.graph, "fp32", names)
     # Converted from the FP32 model, so that the kept nodes keep their FP32 weights too.
-    others = {walk.name_of(node) for node in subject.graph.graph} - set(names)
-    return retype(subject.graph, problem.build.numerics.format, others)
+    others = {walk.name_of(node) for node in problem.model.graph.graph} - set(names)
+    return retype(problem.model.graph, problem.build.numerics.format, others)
 
 
 def _to_build(problem: Problem, names: list[str]) -> tuple[ir.Model, BuildOptions]:
@@ -105,10 +104,10 @@ def _works(problem: Problem, names: list[str]) -> bool:
     """Whether the searched input comes out right with those nodes in FP32: in an engine, or else in emulation."""
     with suppress(EngineFailure, InputError):
         if not problem.live:
-            facts = GraphFacts(_mixed(problem, names), problem.subject.graph)
+            facts = GraphFacts(_mixed(problem, names), problem.model.graph)
             return holds(problem, facts, lambda feeds: _emulated(facts, feeds), [problem.feeds])
         graph, options = _to_build(problem, names)
-        facts = GraphFacts.of(graph, options.numerics, problem.subject.graph)
+        facts = GraphFacts.of(graph, options.numerics, problem.model.graph)
         with closing(problem.engine_of(graph, options)) as engine:
             return holds(problem, facts, engine.run, [problem.feeds])
     return False
@@ -129,13 +128,13 @@ def _with_neighbours(graph: ir.Model, names: list[str], among: list[str]) -> lis
 
 
 def _candidate(problem: Problem, names: list[str]) -> Candidate:
-    nodes = [node for node in problem.subject.graph.graph if node.name in names]
+    nodes = [node for node in problem.model.graph.graph if node.name in names]
     ops = ", ".join(list(dict.fromkeys(node.op_type for node in nodes))[:6])
     modules = list(dict.fromkeys(filter(None, map(provenance.module_of, nodes))))
     where = f"  # in {', '.join(modules[:4])}" if modules else ""
     graph, options = _to_build(problem, names)
     kept = [walk.name_of(node) for node in nodes]
-    summary = f"Keep {len(nodes)} of {len(problem.subject.graph.graph)} nodes in FP32 ({ops})"
+    summary = f"Keep {len(nodes)} of {len(problem.model.graph.graph)} nodes in FP32 ({ops})"
     if flags := _flags(options):
         return Candidate(f"{summary}, by precision constraints.", options=options, fp32_nodes=kept, trtexec=flags)
     return Candidate(f"{summary}.", graph, pytorch=f"y = step(x.float()).to(x.dtype){where}", fp32_nodes=kept)

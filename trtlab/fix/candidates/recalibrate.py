@@ -6,25 +6,26 @@ import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from trtlab.check.calibration import Calibration
-from trtlab.check.quantization import ByScales
 from trtlab.fix.fewest import widening
 from trtlab.fix.problem import FIXED_CACHE, Candidate, Problem
 from trtlab.formats.calibration_cache import Cache
+from trtlab.subject.calibration import Calibration
+from trtlab.subject.quantization import ByScales
+from trtlab.targets.calibrator import calibrate_with
 from trtlab.targets.precision import keeping_out_of_int8
 
 
 def propose(problem: Problem) -> Iterator[Candidate]:
     """Each cache with more and more layers in float. Those that TensorRT gets wrong in INT8 are always among them."""
-    subject, calibration = problem.subject, problem.subject.calibration
+    calibration = problem.evidence.calibration
     if not (calibration and problem.build.numerics.int8 and problem.cause in ("calibration", "operator", "rounding")):
         return
-    strict, guilty = problem.evidence.strict, [name for name in problem.culprits if name in calibration.layers]
-    if problem.cause == "operator" and (not guilty or (strict and not strict.is_right)):
+    plain, culprits = problem.evidence.plain_fp32, [name for name in problem.culprits if name in calibration.layers]
+    if problem.cause == "operator" and (not culprits or (plain and not plain.is_right)):
         return
     for cache in _caches(problem, calibration):
-        quantization = ByScales(subject, calibration, cache)
-        for names in widening(problem, quantization, guilty):
+        quantization = ByScales(problem.model.graph, calibration, cache)
+        for names in widening(problem, quantization, culprits):
             if names or cache is not calibration.cache:
                 yield _candidate(problem, calibration, quantization, names)
 
@@ -37,7 +38,9 @@ def _caches(problem: Problem, calibration: Calibration) -> Iterator[Cache]:
         yield own
         return
     # TensorRT's own cache also has the tensors that only its parser makes.
-    theirs = calibration.by_tensorrt(problem.build.runner, best.algorithm, own=True) if problem.live else None
+    theirs = (
+        calibrate_with(problem.build.runner, problem.build.settings, best.algorithm, own=True) if problem.live else None
+    )
     if theirs and calibration.is_sound(theirs):
         yield theirs
     yield best
@@ -53,12 +56,12 @@ def _candidate(problem: Problem, calibration: Calibration, quantization: ByScale
     candidate = Candidate(" ".join(words), fp32_nodes=list(names), emulation=lambda f: quantization.run(f, names))
     if build.numerics.typing == "strong":
         graph = calibration.as_graph(build.numerics.format, cache, names)
-        return replace(candidate, graph=graph, reference=problem.subject.graph)
+        return replace(candidate, graph=graph, reference=problem.model.graph)
     options = keeping_out_of_int8(build.graph, build.options, names) if names else build.options
     # Scales that were made here are part of the cure, since the user has none of their own.
     text = calibration.as_read(cache).text() if is_new or not calibration.given else None
     options = replace(options, flags=replace(options.flags, calibration=text or cache.text()))
-    # The user's flags lack what trtlab may have added to urge the builder.
-    theirs = keeping_out_of_int8(build.graph, problem.subject.options(build.numerics), names).flags
+    # The user's flags lack what trtlab may have added to make the builder prefer INT8.
+    theirs = keeping_out_of_int8(build.graph, build.settings.options(build.numerics), names).flags
     flags = [*([f"--calib={FIXED_CACHE}"] if text else []), *(theirs.precision_words() if names else [])]
     return replace(candidate, options=options, cache=text, trtexec=shlex.join(flags))

@@ -14,7 +14,7 @@ from trtlab.graph.edit import replace_nodes
 
 def propose(problem: Problem) -> Iterator[Candidate]:
     """A Mul after the operator that was lowered wrongly, by the factor that fits best."""
-    from_torch, call = problem.subject.torch, problem.diagnosis.call
+    from_torch, call = problem.model.torch, problem.diagnosis.call
     if from_torch is None or call is None:
         return
     from trtlab.export.intermediates import intermediates

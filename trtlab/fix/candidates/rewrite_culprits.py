@@ -22,7 +22,7 @@ from trtlab.targets.runner import EngineFailure
 _MOST_CANDIDATES = 6
 
 
-class _Target(NamedTuple):
+class _Site(NamedTuple):
     """One fault: the sets of nodes whose rewriting might cure it, and the piece that shows it if there is one."""
 
     choices: list[list[str]]
@@ -38,11 +38,10 @@ class _Move(NamedTuple):
 
 def propose(problem: Problem) -> Iterator[Candidate]:
     """Each candidate takes the next rewrite that works for every fault."""
-    subject = problem.subject
-    if problem.stage != "tensorrt" or not problem.culprits or subject.torch_is_reference:
+    if problem.stage != "tensorrt" or not problem.culprits or problem.reference.is_torch:
         return
-    shapes = {} if subject.is_dynamic else Trace(problem.build.graph, problem.feeds).shapes
-    searches = [_moves(problem, target, shapes) for target in _targets(problem)]
+    shapes = {} if problem.model.is_dynamic else Trace(problem.build.graph, problem.feeds).shapes
+    searches = [_moves(problem, site, shapes) for site in _sites(problem)]
     moves: list[_Move | None] = [None] * len(searches)
     for _ in range(_MOST_CANDIDATES):
         following = [next(search, None) for search in searches]
@@ -63,7 +62,7 @@ def _candidate(problem: Problem, moves: list[_Move], shapes: Shapes) -> Candidat
     return Candidate(" ".join(words), graph, pytorch="\n".join(hints) or None)
 
 
-def _targets(problem: Problem) -> list[_Target]:
+def _sites(problem: Problem) -> list[_Site]:
     """One for each failing piece or, where nothing was searched, for each guilty operator."""
     faults = [fault for fault in problem.diagnosis.faults if fault.minimal]
     if not faults:
@@ -71,20 +70,20 @@ def _targets(problem: Problem) -> list[_Target]:
         for node in problem.build.graph.graph:
             if node.name in problem.culprits:
                 by_op.setdefault(node.op_type, []).append(walk.name_of(node))
-        return [_Target([names], None) for names in by_op.values()]
-    targets = []
+        return [_Site([names], None) for names in by_op.values()]
+    sites = []
     for outcome in {id(fault.outcome): fault.outcome for fault in faults}.values():
         own = [fault for fault in faults if fault.outcome is outcome]
         names = [walk.name_of(node) for fault in own for node in fault.nodes]
         # Nodes that are each wrong alone all need the rewrite. Of nodes that are wrong together, any one may do.
         each_alone = all(len(fault.nodes) == 1 for fault in own)
-        targets.append(_Target([names] if each_alone else [[name] for name in names], outcome.piece))
-    return targets
+        sites.append(_Site([names] if each_alone else [[name] for name in names], outcome.piece))
+    return sites
 
 
-def _moves(problem: Problem, target: _Target, shapes: Shapes) -> Iterator[_Move]:
-    """Those that apply and that cure the target's piece. The others are added to what was tried."""
-    graph, (choices, piece) = problem.build.graph, target
+def _moves(problem: Problem, site: _Site, shapes: Shapes) -> Iterator[_Move]:
+    """Those that apply and that cure the site's piece. The others are added to what was tried."""
+    graph, (choices, piece) = problem.build.graph, site
     # The builder may ignore a Cast, so under weak typing FP32 is left to the precision constraints.
     rewrites = [item for item in REWRITES if problem.build.numerics.typing == "strong" or item not in in_fp32.REWRITES]
     if len(choices) > 1:  # only nodes that are wrong together can be kept apart

@@ -55,7 +55,7 @@ def _seeds(problem: Problem) -> list[list[str]]:
     """The sets of nodes to start from: the guilty ones with those that feed them, and then all."""
     if problem.stage != "tensorrt" or not problem.live or problem.cause not in ("fusion", "operator", "nondeterminism"):
         return []
-    if problem.subject.torch_is_reference:
+    if problem.reference.is_torch:
         return []
     graph = problem.build.graph.graph
     data = walk.data_dependent(graph)
@@ -76,7 +76,7 @@ def _working(problem: Problem, seed: list[str], change: Change) -> list[list[str
         if (changed := change(names)) is None:
             return False
         with suppress(EngineFailure), closing(problem.engine_of(changed, build.options)) as engine:
-            return problem.subject.band(problem.feeds, build.numerics).judge(engine.run(problem.feeds)).inside
+            return problem.reference.band(problem.feeds, build.numerics).judge(engine.run(problem.feeds)).inside
         return False
 
     if not works(seed):

@@ -7,10 +7,10 @@ from trtlab.fix.problem import Candidate, Problem
 
 def propose(problem: Problem) -> Iterator[Candidate]:
     """For an FP32 engine that is right without TF32."""
-    build, strict = problem.build, problem.evidence.strict
+    build, plain = problem.build, problem.evidence.plain_fp32
     if problem.stage != "tensorrt" or build.facts.precision != "fp32":
         return
-    if strict is None or strict.state in ("outside", "failed"):
+    if plain is None or plain.state in ("outside", "failed"):
         return
     if build.traits.is_rtx:
         words, flag = "Build and run without TF32: set NVIDIA_TF32_OVERRIDE=0.", None

@@ -46,9 +46,9 @@ class CachingTensorRT(TensorRT):
         return engine
 
     def _kept_or_built(self, model: ir.Model, options: BuildOptions) -> AgentEngine:
-        from trtlab.formats.onnx_digest import content_digest
+        from trtlab.formats.onnx_digest import cache_key_parts
 
-        key = self._key(content_digest(model), options)
+        key = self._key(cache_key_parts(model), options)
         if entry := cache.fetch(key):
             with suppress(EngineFailure):
                 engine = self._load(entry["plan"].tobytes(), options, self._worker_for(options), new_process=False)

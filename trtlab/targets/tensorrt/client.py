@@ -21,7 +21,7 @@ from trtlab.base.background import in_background
 from trtlab.base.files import is_file, search_path
 from trtlab.base.tensors import Tensors, cast, dtype_named
 from trtlab.result import EngineSummary
-from trtlab.targets.runner import BuildOptions, EngineFailure, Traits
+from trtlab.targets.runner import BuildOptions, Engine, EngineFailure, Runner, Traits
 from trtlab.targets.tensorrt import agent, replies
 from trtlab.targets.tensorrt.connection import Connection, Lost
 
@@ -34,8 +34,8 @@ _MAIN, _WITHOUT_TF32 = ("main", True), ("without TF32", False)
 _PART_BYTES = 2**26
 
 
-class TensorRT:
-    """`via` is a command that starts the Python that has TensorRT; without one, that is this Python.
+class TensorRT(Runner):
+    """Builds and runs engines in the Python that the command `via` starts or, without one, in this Python.
 
     Plugins that are files of this machine are sent along, and other paths are looked for where TensorRT runs.
     """
@@ -70,11 +70,6 @@ class TensorRT:
         return self.environment().get("TensorRT", "TensorRT")
 
     @property
-    def can_run(self) -> bool:
-        """No longer, once the connection is lost."""
-        return self.lack is None
-
-    @property
     def lack(self) -> str | None:
         """Why engines cannot run there."""
         if not self._hello():
@@ -88,21 +83,21 @@ class TensorRT:
         return replies.traits_in(hello) if (hello := self._hello()) else Traits(typings=("strong", "weak"))
 
     def environment(self) -> dict[str, str]:
-        """Of the machine that TensorRT runs on."""
+        """Returns the versions and hardware of the machine that TensorRT runs on."""
         return dict(self._hello().get("environment", {}))
 
     def build(self, model: ir.Model, options: BuildOptions) -> AgentEngine:
-        """Raises EngineFailure."""
+        """Returns a fresh engine. Raises EngineFailure."""
         built, log = self._build(model, options)
         summary = replies.summary_in(built, log, [node.name or "" for node in model.graph])
         return AgentEngine(self, self._connected(), self._worker_for(options), built, summary, log, options.timeout)
 
     def calibrate(self, model: ir.Model, options: BuildOptions, samples: Sequence[Tensors]) -> str:
-        """The cache that TensorRT's calibrator makes, by the algorithm of the header in `options`."""
+        """Returns the cache that TensorRT's calibrator makes, by the algorithm of the header in `options`."""
         return str(self._build(model, options, samples=list(samples))[0].get("cache", ""))
 
     def load(self, plan: bytes, options: BuildOptions, new_process: bool = False) -> AgentEngine:
-        """Raises EngineFailure."""
+        """Returns a saved engine. Raises EngineFailure."""
         worker = self._worker_for(options)
         try:
             return self._load(plan, options, worker, new_process)
@@ -160,7 +155,7 @@ class TensorRT:
         return AgentEngine(self, connection, worker, loaded, replies.summary_in(loaded, log), log, options.timeout)
 
     def _hello(self) -> agent.Message:
-        """Empty where TensorRT cannot be reached."""
+        """Returns what the agent says of its TensorRT, or nothing if that cannot be reached."""
         if self._greeting is None:
             try:
                 self._greeting = self._ask(self._connected(), _MAIN, "hello")[0]
@@ -174,7 +169,7 @@ class TensorRT:
         return _WITHOUT_TF32 if self.traits.is_rtx and not options.numerics.tf32 else _MAIN
 
     def _will_be_rtx(self) -> bool:
-        """For this Python, before any worker has answered."""
+        """Returns whether this Python will load TensorRT-RTX, before any worker has answered."""
         return self._opening["library"] == "tensorrt_rtx" or not importlib.util.find_spec("tensorrt")
 
     def _connected(self) -> Connection:
@@ -212,7 +207,7 @@ class TensorRT:
         return f"The --via command gives no TensorRT. {problem}" if self._via and not self._greeting else problem
 
 
-class AgentEngine:
+class AgentEngine(Engine):
     """An engine in one of the agent's workers."""
 
     def __init__(
@@ -229,16 +224,16 @@ class AgentEngine:
         self.summary, self.log, self._timeout = summary, log, timeout
 
     def run(self, feeds: Tensors, profile: int = 0) -> Tensors:
-        """Outputs have the engine's types."""
+        """Returns the outputs, in the engine's types."""
         outputs = self._call("run", feeds=self._as_sent(feeds), profile=profile)
         return {spec.name: outputs[spec.name].view(dtype_named(str(spec.dtype))) for spec in self.summary.outputs}
 
     def latency_ms(self, feeds: Tensors) -> float:
-        """The median time of a run."""
+        """Returns the median time of a run."""
         return self._call("latency_ms", feeds=self._as_sent(feeds))
 
     def plan(self) -> bytes:
-        """The engine, serialised."""
+        """Returns the engine, serialised."""
         return self._call("plan")
 
     def close(self) -> None:
@@ -258,19 +253,19 @@ class AgentEngine:
 
 
 def agent_options(options: BuildOptions, model: ir.Model) -> agent.Message:
-    """What the agent's builder is told beside the model's bytes."""
+    """Returns what the agent's builder is told beside the model's bytes."""
     from trtlab.graph import walk
 
     return {**asdict(options), "inputs": [spec.name for spec in walk.input_specs(model)]}
 
 
 def as_bits(array: np.ndarray) -> np.ndarray:
-    """A type that plain NumPy lacks, as the integers that the agent takes for it."""
+    """Returns an array of a type that plain NumPy lacks as the integers that the agent takes for it."""
     return array.view(agent.BITS[array.dtype.name]) if array.dtype.name in agent.BITS else array
 
 
 def _words(via: str) -> list[str]:
-    """A path is taken whole, spaces and backslashes included."""
+    """Splits a command into words. A path is taken whole, spaces and backslashes included."""
     if is_file(os.path.expanduser(via)):  # noqa: PTH111 - Path would drop the ./ that a program here needs
         return [os.path.expanduser(via)]  # noqa: PTH111
     return [word.strip('"') for word in shlex.split(via, posix=False)] if os.name == "nt" else shlex.split(via)

@@ -2,32 +2,27 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
-from trtlab.targets.runner import EngineFailure, Runner, Traits
+from trtlab.targets.runner import BuildOptions, EngineFailure, Runner, Traits
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
 
 
-class Idle:
-    """`local` is the runner that it stands for, which can still build an engine to look at."""
+class Idle(Runner):
+    """Builds nothing. `local` is the runner that it stands for, which can still build an engine to look at."""
 
-    label, can_run, traits = "TensorRT", False, Traits(typings=("strong", "weak"))
+    label = "TensorRT"
     lack = "This machine has no NVIDIA driver, so no engine was built here."
+    traits = Traits(typings=("strong", "weak"))
 
     def __init__(self, local: Runner) -> None:
         self.local = local
 
-    def warm_up(self) -> None:
-        """There is nothing to start."""
-
-    def environment(self) -> dict[str, str]:
-        """Empty, since the outputs come from another machine."""
-        return {}
-
-    def build(self, *arguments: Any, **keywords: Any) -> NoReturn:
+    def build(self, model: ir.Model, options: BuildOptions) -> NoReturn:
         """Raises EngineFailure."""
         raise EngineFailure("unavailable", self.lack)
-
-    load = build
 
     def close(self) -> None:
         """Ends the processes of `local`."""

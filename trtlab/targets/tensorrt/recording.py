@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from trtlab.base.tensors import Tensors, digest_of
 from trtlab.errors import InputError
 from trtlab.formats.kit_result import KitResult, RecordedBuild
-from trtlab.targets.runner import BuildOptions, EngineFailure, Traits
+from trtlab.targets.runner import BuildOptions, Engine, EngineFailure, Runner, Traits
 from trtlab.targets.tensorrt import agent, replies
 
 if TYPE_CHECKING:
@@ -18,29 +17,11 @@ if TYPE_CHECKING:
 _ONLY_RECORDED = "The kit did not run this."
 
 
-def model_digest(model: ir.Model) -> str:
-    """Changes with the graph's operators, their wiring and its weights."""
-    digest = hashlib.sha256()
-    for node in model.graph.all_nodes():
-        wiring = [value and value.name for value in [*node.inputs, *node.outputs]]
-        plain = {
-            name: item.value
-            for name, item in node.attributes.items()
-            if isinstance(item.value, int | float | str | tuple)
-        }
-        digest.update(repr([node.op_type, wiring, sorted(plain.items())]).encode())
-        for item in node.attributes.values():
-            if item.type.name == "TENSOR":  # a Constant's weights
-                digest.update(item.value.tobytes())
-    for _, value in sorted(model.graph.initializers.items()):
-        digest.update(value.const_value.tobytes() if value.const_value is not None else b"")
-    return digest.hexdigest()
-
-
-class Recording:
+class Recording(Runner):
     """A runner that has the kit's own engines of the whole model, and can make no other."""
 
-    can_run, lack = False, "The kit has been run, and nothing further can be tried on that device."
+    kit: KitResult
+    lack = "The kit has been run, and nothing further can be tried on that device."
 
     def __init__(self, kit: KitResult) -> None:
         self.kit, self._hello = kit, kit.contents.hello
@@ -48,12 +29,12 @@ class Recording:
 
     @property
     def label(self) -> str:
-        """Says that it is a recording."""
+        """The release, marked as a recording."""
         return f"{self.environment()['TensorRT']} (recorded by the kit)"
 
     @property
     def traits(self) -> Traits:
-        """The release's, but with the typing and the opset that the kit used."""
+        """The release's traits, with the typing and the opset that the kit used."""
         contents = self.kit.contents
         typings = (contents.engines[0].numerics.typing,)
         return replace(replies.traits_in(self._hello), typings=typings, export_opset=contents.origin.export_opset)
@@ -63,6 +44,8 @@ class Recording:
 
         `forms` are the graphs that a builder is given for the model.
         """
+        from trtlab.formats.onnx_digest import model_digest
+
         origin, path = self.kit.contents.origin, self.kit.path
         if model_digest(model) != origin.model_digest:
             raise InputError(f"{path} is from a kit of another model. Give the model that `trtlab kit` was given.")
@@ -77,30 +60,20 @@ class Recording:
             raise InputError(f"{path} is from a kit with other builder flags. {remedy}")
         self._graphs = forms
 
-    def warm_up(self) -> None:
-        """There is nothing to start."""
-
     def environment(self) -> dict[str, str]:
-        """Of the device."""
+        """Returns the device's versions and hardware."""
         return dict(self._hello["environment"])
 
     def build(self, model: ir.Model, options: BuildOptions) -> RecordedEngine:
-        """Raises the kit's failure, if its build failed."""
+        """Returns the recorded engine. Raises the kit's failure if its build failed."""
         recorded = next((item for item in self.kit.contents.engines if item.numerics == options.numerics), None)
         if recorded is None or not any(model is graph for graph in self._graphs):
             raise EngineFailure("unavailable", _ONLY_RECORDED)
         return RecordedEngine(self.kit, recorded, [node.name or "" for node in model.graph])
 
-    def load(self, plan: bytes, options: BuildOptions, new_process: bool = False) -> RecordedEngine:
-        """A kit loads no engine file."""
-        raise EngineFailure("unavailable", _ONLY_RECORDED)
 
-    def close(self) -> None:
-        """There is nothing to end."""
-
-
-class RecordedEngine:
-    """Has outputs for the kit's samples alone."""
+class RecordedEngine(Engine):
+    """An engine that has outputs for the kit's samples alone."""
 
     def __init__(self, kit: KitResult, recorded: RecordedBuild, nodes: list[str]) -> None:
         self._kit, self._recorded, self._nodes, self.log = kit, recorded, nodes, recorded.log
@@ -109,7 +82,7 @@ class RecordedEngine:
         self.summary = replies.summary_in(recorded.built, recorded.log, nodes)
 
     def run(self, feeds: Tensors, profile: int = 0) -> Tensors:
-        """Raises the kit's failure for the sample at which its run failed."""
+        """Returns the recorded outputs. Raises the kit's failure for the sample at which its run failed."""
         digests, outputs = self._kit.contents.origin.sample_digests, self._recorded.outputs
         if (digest := digest_of(feeds)) not in digests:
             raise EngineFailure("unavailable", _ONLY_RECORDED)
@@ -118,15 +91,8 @@ class RecordedEngine:
         return self._kit.tensors(outputs[digests.index(digest)])
 
     def latency_ms(self, feeds: Tensors) -> float:
-        """A kit times nothing."""
+        """Raises EngineFailure, since a kit times nothing."""
         raise EngineFailure("unavailable", _ONLY_RECORDED)
-
-    def plan(self) -> bytes:
-        """The engine stayed on the device."""
-        raise EngineFailure("unavailable", _ONLY_RECORDED)
-
-    def close(self) -> None:
-        """There is nothing to free."""
 
     def _failure(self) -> EngineFailure:
         if not (failure := self._recorded.failure):

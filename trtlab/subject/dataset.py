@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from trtlab.base import limits
 from trtlab.base.detections import Detections
 from trtlab.base.tensors import Tensors
-from trtlab.check.truth import streamed_truth, truth_for
+from trtlab.case import Case
 from trtlab.errors import InputError
+from trtlab.feed.inputs import Samples
 from trtlab.feed.labels.placement import frame_of
 from trtlab.feed.labels.source import Truth, Wanted
+from trtlab.subject.reference import Reference
+from trtlab.subject.truth import streamed_truth, truth_for
 from trtlab.tasks import goals
 from trtlab.tasks.boxes import Boxes, padded
 from trtlab.tasks.choose import check_task, tasks_of
@@ -22,51 +25,32 @@ from trtlab.tasks.choose_metric import metric_for
 from trtlab.tasks.reading import Reading
 from trtlab.tasks.tally import Score, Tally
 
-if TYPE_CHECKING:
-    from trtlab.check.subject import Subject
-
 Run = Callable[[Tensors], Tensors]
 
 # An empty list shows little of how boxes are laid out, so this many samples are searched for one that is not.
 _SEARCHED = 20
 
 
-def measure(subject: Subject, run: Run, most: int | None = None) -> Score:
-    """The case's metric on up to `most` samples: against their labels, or else as agreement with the reference."""
-    dataset = subject.dataset
-    tally = Tally(dataset.metric, dataset.labelled)
-    for index in range(subject.samples.given)[:most]:
-        tally.add(dataset.pairs(index, dataset.reading.processed(run(subject.samples[index]))))
-    return tally.score()
-
-
-def reaches(subject: Subject, run: Run, most: int | None = None) -> bool:
-    """Whether it meets the case's target on up to `most` samples."""
-    dataset, goal = subject.dataset, subject.case.target
-    if goal is None:
-        return True
-    if dataset.has_target:
-        return measure(subject, run, most).value >= goals.value_in(goal)
-    samples = map(subject.samples.__getitem__, range(len(subject.samples))[:most])
-    return all(goals.meets(goal, run(f), subject.band(f, subject.shipped).expected, dataset.reading) for f in samples)
-
-
 class Dataset:
     """A case's metric, and the truth that it holds each sample against. Raises InputError if they do not fit."""
 
-    def __init__(self, subject: Subject) -> None:
-        self._subject, case = subject, subject.case
+    def __init__(self, case: Case, samples: Samples, reference: Reference, is_dynamic: bool) -> None:
+        self._case = case
+        self._expected = reference.expected
+        self._is_dynamic = is_dynamic
+        self.samples = samples
+        self.goal = case.target
         self.reading = Reading.of(case)
         self._kept: dict[int, list[Any]] = {}
         self._kept_bytes = 0
-        searched = map(self._reference, range(min(subject.samples.given, _SEARCHED)))
+        searched = map(self._reference, range(min(samples.given, _SEARCHED)))
         expected = next((item for item in searched if all(a.size for a in item.values())), None) or self._reference(0)
         check_task(self.reading, expected)
         self._tasks = list(dict.fromkeys(tasks_of(expected, self.reading).values()))
         named = goals.metric_in(case)
-        # Whether the target is a value of the metric over all samples, and not one that each sample must reach.
-        self.has_target = named is not None
-        if case.target and not self.has_target:
+        # Whether the goal is a value of the metric over all samples, and not one that each sample must reach.
+        self.has_metric_goal = named is not None
+        if case.target and not self.has_metric_goal:
             goals.measured_outputs(case.target, expected, self.reading)
         self._stated = named or case.metric
         self.metric, self.task = metric_for(self._stated, self._tasks, case.labels is not None, case.timeout)
@@ -77,10 +61,30 @@ class Dataset:
     @property
     def is_wanted(self) -> bool:
         """Whether there is more to say than the effect on a single sample says."""
-        return self.labelled or self._stated is not None or self._subject.samples.given > 1
+        return self.labelled or self._stated is not None or self.samples.given > 1
+
+    def measure(self, run: Run, most: int | None = None) -> Score:
+        """Returns the metric of `run` on up to `most` samples: against their labels, or else against the reference."""
+        tally = Tally(self.metric, self.labelled)
+        for index in range(self.samples.given)[:most]:
+            outputs = self.reading.processed(run(self.samples[index]))
+            tally.add(self.pairs(index, outputs))
+        return tally.score()
+
+    def reaches(self, run: Run, most: int | None = None) -> bool:
+        """Returns whether `run` meets the case's goal on up to `most` samples."""
+        if self.goal is None:
+            return True
+        if self.has_metric_goal:
+            return self.measure(run, most).value >= goals.value_in(self.goal)
+        for index in range(len(self.samples))[:most]:
+            feeds = self.samples[index]
+            if not goals.meets(self.goal, run(feeds), self._expected(feeds), self.reading):
+                return False
+        return True
 
     def truth(self, index: int, expected: Tensors | None = None) -> list[Any]:
-        """For each of a sample's images. `expected` saves running the reference."""
+        """Returns the truth for each of a sample's images. Giving `expected` saves a run of the reference."""
         if index in self._kept:
             return self._kept[index]
         truth = self._labels(index) if self._labels else self._of_reference(expected or self._reference(index))
@@ -90,30 +94,29 @@ class Dataset:
         return truth
 
     def pairs(self, index: int, outputs: Tensors, truth: list[Any] | None = None) -> list[tuple[Any, Any]]:
-        """What the metric counts of a sample: each image's prediction with its truth."""
+        """Returns what the metric counts of a sample: each image's prediction with its truth."""
         truth = self.truth(index) if truth is None else truth
         if self.metric.task is None:
             plain = [_as_dict(item) if isinstance(item, Detections) else item for item in truth]
             return [(outputs, plain[0] if len(plain) == 1 else plain)]
         predictions = self.task.predictions(outputs)
         if isinstance(self.task, Boxes) and self.labelled:
-            feeds = self._subject.samples[index if self._subject.is_dynamic else 0]
+            feeds = self.samples[index if self._is_dynamic else 0]
             frame = (1, 1) if self.task.in_shares else frame_of(feeds) or (np.inf, np.inf)
             predictions = [item.inside(frame) for item in padded(predictions, len(truth))]
         elif isinstance(self.task, Boxes):
             # The reference's faint boxes are no truth, so a backend's faint ones are no mistakes.
             predictions = [item.above(self.task.threshold) for item in padded(predictions, len(truth))]
             truth = padded(truth, len(predictions))
-        if len(predictions) != len(truth) and not (self.labelled and self._subject.samples.from_images):
+        if len(predictions) != len(truth) and not (self.labelled and self.samples.from_images):
             raise InputError(
-                f"{self._subject.samples.labels[index]} gives {len(predictions)} predictions, but has "
+                f"{self.samples.labels[index]} gives {len(predictions)} predictions, but has "
                 f"{len(truth)} labels. Give one label for each image, and one image to a sample for boxes."
             )
         return list(zip(predictions, truth, strict=False))
 
     def _reference(self, index: int) -> Tensors:
-        subject = self._subject
-        return self.reading.processed(subject.band(subject.samples[index], subject.shipped).expected)
+        return self.reading.processed(self._expected(self.samples[index]))
 
     def _of_reference(self, expected: Tensors) -> list[Any]:
         if self.metric.task is None:
@@ -124,8 +127,8 @@ class Dataset:
         return [int(row.argmax()) for row in predictions] if self.task.name == "scores" else predictions
 
     def _load_labels(self) -> Truth | None:
-        wanted = Wanted(self._subject.samples, self.task.classes, self.reading.names)
-        if (labels := self._subject.case.labels) is None:
+        wanted = Wanted(self.samples, self.task.classes, self.reading.names)
+        if (labels := self._case.labels) is None:
             return None if self.metric.name == "similarity" else streamed_truth(self.task, wanted, self._reference)
         source = labels.value if isinstance(labels.value, np.ndarray) else Path(str(labels.value))
         return truth_for(self.task, source, wanted, self._reference)

@@ -20,13 +20,13 @@ from trtlab.tasks.boxes import Boxes
 from trtlab.tasks.task import Task
 
 # From a sample's number to the reference's outputs.
-Reference = Callable[[int], Tensors]
+Expected = Callable[[int], Tensors]
 
 _TRIED_SAMPLES = 12
 
 
-def truth_for(task: Task, source: Path | np.ndarray, wanted: Wanted, reference: Reference) -> Truth:
-    """Raises InputError for labels that do not fit."""
+def truth_for(task: Task, source: Path | np.ndarray, wanted: Wanted, reference: Expected) -> Truth:
+    """Returns each sample's labels from `source`. Raises InputError for labels that do not fit."""
     if isinstance(task, Boxes):
         return _boxes(task, boxes.load(source, wanted), wanted, reference)
     if task.name == "mask":
@@ -36,8 +36,8 @@ def truth_for(task: Task, source: Path | np.ndarray, wanted: Wanted, reference: 
     return _arrays(source, wanted)
 
 
-def streamed_truth(task: Task, wanted: Wanted, reference: Reference) -> Truth | None:
-    """The labels that an iterator gave with its samples, if they are such as the task takes."""
+def streamed_truth(task: Task, wanted: Wanted, reference: Expected) -> Truth | None:
+    """Returns the labels that an iterator gave with its samples, if they are such as the task takes."""
     samples = wanted.samples
     if (first := samples.truth(0)) is None:
         return None
@@ -57,7 +57,7 @@ def streamed_truth(task: Task, wanted: Wanted, reference: Reference) -> Truth | 
     return None
 
 
-def _masks(task: Task, masks: Masks, wanted: Wanted, reference: Reference) -> Truth:
+def _masks(task: Task, masks: Masks, wanted: Wanted, reference: Expected) -> Truth:
     shapes: dict[tuple[Any, ...], tuple[int, ...]] = {}
 
     def truth(index: int) -> list[np.ndarray]:
@@ -70,8 +70,8 @@ def _masks(task: Task, masks: Masks, wanted: Wanted, reference: Reference) -> Tr
     return truth
 
 
-def _boxes(task: Boxes, numberings: dict[str, Truth], wanted: Wanted, reference: Reference) -> Truth:
-    """Of several ways to number the classes, the one that the reference's boxes fit best."""
+def _boxes(task: Boxes, numberings: dict[str, Truth], wanted: Wanted, reference: Expected) -> Truth:
+    """Returns the labels under the numbering of classes that the reference's boxes fit best."""
 
     def in_pixels(truth: Truth) -> Truth:
         def scaled(index: int) -> list[Any]:
@@ -95,7 +95,7 @@ def _boxes(task: Boxes, numberings: dict[str, Truth], wanted: Wanted, reference:
 
 
 def _arrays(source: Path | np.ndarray, wanted: Wanted) -> Truth:
-    """As they were saved, for the user's own metric."""
+    """Returns the labels as they were saved, for the user's own metric."""
     if isinstance(source, Path) and source.is_dir():
         files = files_under(source, mask_file.SUFFIXES)
         chosen = [files[place] for place in wanted.places(list(map(str, files)), source)]

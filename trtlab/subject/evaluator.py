@@ -10,12 +10,12 @@ from typing import Any
 import onnx_ir as ir
 
 from trtlab.base.tensors import Tensors, is_float
-from trtlab.check import dataset
-from trtlab.check.subject import Subject
 from trtlab.cpu.interpreter import Compute, Hook, Interpreter
 from trtlab.errors import InputError
 from trtlab.numerics import decisions
+from trtlab.numerics.emulation import GraphFacts
 from trtlab.numerics.measure import deviation, relative_norm
+from trtlab.subject.dataset import Dataset, Run
 from trtlab.tasks import goals
 from trtlab.tasks.tally import Score
 
@@ -24,10 +24,15 @@ _NODE_WORK, _MEASURING_WORK, _MOST_SAMPLES = 30_000, 10**8, 32
 
 
 class Evaluator:
-    """`subject` has the float model."""
+    """Measures a changed or quantised graph against the float model.
 
-    def __init__(self, subject: Subject) -> None:
-        self.subject, facts = subject, subject.facts(subject.native)
+    Args:
+        dataset: The float model's samples and metric.
+        facts: What is known of the float model's graph.
+    """
+
+    def __init__(self, dataset: Dataset, facts: GraphFacts) -> None:
+        self.dataset = dataset
         self.reference = facts.reference
         # After a choice a slight error looks huge, so there the scores before it are measured.
         scores = [name for node in facts.decisions for name in decisions.score_names(node)]
@@ -36,7 +41,7 @@ class Evaluator:
 
     @functools.cached_property
     def work(self) -> int:
-        """Of one run."""
+        """How many values one run computes."""
         sizes = []
 
         def count(node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
@@ -44,37 +49,37 @@ class Evaluator:
             sizes.append(_NODE_WORK + sum(getattr(array, "size", 0) for array in results))
             return results
 
-        self._expected[0] = self.reference.run(self.subject.samples.first, self.wanted, count)
+        self._expected[0] = self.reference.run(self.dataset.samples.first, self.wanted, count)
         return max(1, sum(sizes))
 
     @functools.cached_property
     def samples(self) -> int:
-        """How many are measured on."""
-        return min(self.subject.samples.given, _MOST_SAMPLES, max(2, _MEASURING_WORK // self.work))
+        """How many samples are measured on."""
+        return min(self.dataset.samples.given, _MOST_SAMPLES, max(2, _MEASURING_WORK // self.work))
 
     @property
     def metric(self) -> str:
         """What the page calls the case's metric."""
-        return self.subject.dataset.metric.words + ("" if self.subject.dataset.labelled else " against the float model")
+        return self.dataset.metric.words + ("" if self.dataset.labelled else " against the float model")
 
     @property
     def in_points(self) -> bool:
         """Whether the metric runs from 0 to 1."""
-        return self.subject.dataset.metric.is_share
+        return self.dataset.metric.is_share
 
     def change(self, before: float, after: float) -> str:
-        """As part of a sentence."""
+        """Returns how the metric changes, as part of a sentence."""
         return f"the {self.metric} goes from {self._shown(before)} to {self._shown(after)}"
 
-    def told(self, run: dataset.Run) -> str:
-        """The metric, as part of a sentence."""
-        plain = f", and {self._shown(self._in_float)} in float" if self.subject.dataset.labelled else ""
+    def describe(self, run: Run) -> str:
+        """Returns the metric of `run`, as part of a sentence."""
+        plain = f", and {self._shown(self._in_float)} in float" if self.dataset.labelled else ""
         return f"the {self.metric} is {self._shown(self.score(run).value)}{plain}"
 
-    def reaches(self, run: dataset.Run) -> bool:
-        """Whether it meets the case's target, as far as these samples tell."""
-        if not self.subject.dataset.has_target:
-            return dataset.reaches(self.subject, run, self.samples)
+    def reaches(self, run: Run) -> bool:
+        """Returns whether `run` meets the case's goal, as far as these samples tell."""
+        if not self.dataset.has_metric_goal:
+            return self.dataset.reaches(run, self.samples)
         return self._in_float - self.score(run).value <= self._leeway
 
     @functools.cached_property
@@ -83,26 +88,26 @@ class Evaluator:
 
     @functools.cached_property
     def _leeway(self) -> float:
-        """What may be lost. The target is for all samples, of which these may be harder or easier ones."""
-        best = (
-            dataset.measure(self.subject, self.reference.run).value if self.subject.dataset.labelled else self._in_float
-        )
-        return best - goals.value_in(str(self.subject.case.target))
+        """What may be lost. The goal is for all samples, of which these may be harder or easier ones."""
+        best = self.dataset.measure(self.reference.run).value if self.dataset.labelled else self._in_float
+        return best - goals.value_in(str(self.dataset.goal))
 
     def _shown(self, value: float) -> str:
         return f"{100 * value:.1f}" if self.in_points else f"{value:.4g}"
 
     def score(self, run: Callable[[Tensors], Tensors], samples: int | None = None) -> Score:
-        """The case's metric."""
-        return dataset.measure(self.subject, run, samples or self.samples)
+        """Returns the case's metric for `run`."""
+        return self.dataset.measure(run, samples or self.samples)
 
     def error(self, hook: Hook) -> float:
-        """The relative error of the float model under `hook`."""
-        runs = ((index, self.subject.samples[index]) for index in range(self.samples))
+        """Returns the relative error of the float model under `hook`."""
+        runs = ((index, self.dataset.samples[index]) for index in range(self.samples))
         return _overall([self._error(index, self._run(self.reference, feeds, hook)) for index, feeds in runs])
 
-    def both(self, interpreter: Interpreter, hook: Hook | None, samples: int | None = None) -> tuple[float, float]:
-        """The metric and the relative error of a graph with the float model's names, from one run of each sample."""
+    def metric_and_error(
+        self, interpreter: Interpreter, hook: Hook | None, samples: int | None = None
+    ) -> tuple[float, float]:
+        """Returns the metric and the relative error of a graph that has the float model's names."""
         errors: list[float] = []
 
         def run(feeds: Tensors) -> Tensors:
@@ -120,12 +125,12 @@ class Evaluator:
 
     def _error(self, index: int, tensors: Tensors) -> float:
         if index not in self._expected:
-            self._expected[index] = self.reference.run(self.subject.samples[index], self.wanted)
+            self._expected[index] = self.reference.run(self.dataset.samples[index], self.wanted)
         return relative_error(tensors, self._expected[index])
 
 
 def relative_error(tensors: Tensors, expected: Tensors) -> float:
-    """Of the float tensor that suffers most. One that is missing or of another shape is wholly wrong."""
+    """Returns the largest relative error of any float tensor. One that is missing or misshapen counts as 1."""
     errors = [
         relative_norm(deviation(tensors[name], want), want)
         if name in tensors and tensors[name].shape == want.shape

@@ -1,15 +1,18 @@
-"""What a converter may fairly cost: runs of its graph in which each number that it rounded is rounded anew."""
+"""Emulates what a converter may fairly cost, by runs in which each number that it rounded is rounded anew."""
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from trtlab.base.tensors import cast, finite, is_float
+from trtlab.base.tensors import Tensors, cast, finite, is_float
 from trtlab.cpu.interpreter import Compute
 from trtlab.graph import walk
+from trtlab.numerics.emulation import GraphEmulation
+from trtlab.numerics.noise import Arithmetic
 
 _HALF_STEPS = {ir.DataType.FLOAT16: 2.0**-10, ir.DataType.BFLOAT16: 2.0**-7}
 # A calibration serves many samples, so its steps may be this much coarser than one sample needs.
@@ -100,3 +103,34 @@ class Dither:
             return array
         limits = np.iinfo(array.dtype)
         return cast(np.clip(array + np.rint(1.2 * self._noise(array.shape)), limits.min, limits.max), array.dtype)
+
+
+class HalfConversion(GraphEmulation):
+    """Emulates a graph that was converted to half precision, whose constants were rounded too."""
+
+    # A key of the graph and the input would not tell these draws from an engine's.
+    key = None
+
+    def _noise(self, arithmetic: Arithmetic, index: int, fewer_bits: int = 0) -> Any:
+        noise = super()._noise(arithmetic, index, fewer_bits)
+        if not arithmetic.halves:
+            return noise
+        dither = Dither(index + 1)
+        return lambda node, arguments, compute: dither(node, arguments, lambda given: noise(node, given, compute))
+
+
+class Quantizing(GraphEmulation):
+    """Emulates a graph that was quantised with sound scales."""
+
+    key = None
+    # One at a time, since each draw adds to the band's largest relative error.
+    width = 1
+
+    @functools.cached_property
+    def baseline(self) -> Tensors:  # type: ignore[override]
+        """The outputs with neither the graph's own steps nor any noise in their place."""
+        return self._attempt(self.feeds, self._outputs, Dither(0))
+
+    def draw(self, arithmetic: Arithmetic, index: int) -> Tensors:
+        """Returns the outputs under one draw of a sound quantiser's noise, which is free to flip any choice."""
+        return self._attempt(self.feeds, self._outputs, Dither(index + 1))

@@ -4,67 +4,82 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import onnx_ir as ir
 
-from trtlab.base import limits
 from trtlab.base.files import is_file
-from trtlab.base.numerics import Numerics
 from trtlab.base.parsers import Source
-from trtlab.base.progress import counted, say
-from trtlab.base.tensors import Tensors, total_bytes
+from trtlab.base.progress import counted
+from trtlab.base.tensors import Tensors
 from trtlab.errors import InputError
+from trtlab.feed.deployment import Deployment
 from trtlab.feed.inputs import Samples
 from trtlab.formats import image
 from trtlab.formats.calibration_cache import ENTROPY, MIN_MAX, Cache, parse_cache, read_cache
 from trtlab.graph import walk
-from trtlab.graph.cut import with_static_inputs
 from trtlab.graph.retype import precision_of, retype
 from trtlab.numerics.quantize.histograms import Histogram, calibrated, histograms_of
 from trtlab.numerics.quantize.layers import Quantizer, Scales, layers_of, tensors_of
 from trtlab.numerics.quantize.qdq import with_pairs
 from trtlab.result import Note
-from trtlab.targets.runner import EngineFailure, Runner, traits_of
-
-if TYPE_CHECKING:
-    from trtlab.check.chain import Trial
-    from trtlab.check.evaluator import Evaluator
-    from trtlab.check.subject import Subject
+from trtlab.subject.dataset import Dataset
+from trtlab.subject.evaluator import Evaluator
+from trtlab.subject.model import Model
+from trtlab.subject.reference import Reference
 
 # The most samples that are calibrated on: of the case's inputs, and of a folder that is meant for it.
 _OWN_SAMPLES, _GIVEN_SAMPLES = 32, 512
 # Scales are to blame if their error is this many times a fresh calibration's, and either this much of the metric
 # is lost to them or their error is this large.
 _WORSE, _NOTICED_LOSS, _LARGE_ERROR = 3.0, 0.01, 0.1
-_SENT_BYTES = 512 * limits.MIB
 
 
 class Calibration:
-    """Raises InputError for a cache that cannot be read or is of another model. All else waits until it is needed."""
+    """The scales that a float graph is run in INT8 with. Only the user's cache is read at once.
 
-    def __init__(self, subject: Subject) -> None:
-        self._subject, self.layers = subject, layers_of(subject.graph)
+    Raises InputError for a cache that cannot be read or is of another model.
+    """
+
+    def __init__(
+        self,
+        deployment: Deployment,
+        model: Model,
+        inputs: Samples,
+        reference: Reference,
+        dataset: Callable[[], Dataset],
+    ) -> None:
+        self._command = deployment.command
+        self._model = model
+        self._inputs = inputs
+        self._reference = reference
+        self._dataset = dataset
+        self.layers = layers_of(model.graph)
         self._errors: dict[str, float] = {}
         self._graphs: dict[str, ir.Model] = {}
-        self._by_tensorrt: Cache | None = None
-        case, named = subject.case, subject.deployment.command.cache
+        # The cache that TensorRT's own calibrator made, where the user has none.
+        self.by_tensorrt: Cache | None = None
+        case = deployment.case
+        named = self._command.cache
         path = Path(case.calibration) if case.calibration else Path(named) if named and is_file(named) else None
         # The user's own cache, or else their calibration samples.
         self.given: Cache | None = None
         self._samples: Samples | None = None
         if path and _holds_samples(path):
             sources = (Source(None, str(path)),)
-            self._samples = Samples(replace(case, inputs=sources), subject.inputs, loose_names=bool(subject.torch))
+            self._samples = Samples(replace(case, inputs=sources), model.inputs, loose_names=bool(model.torch))
         elif path:
             self.given = read_cache(path)
             self._check_names(path, self.given)
-        elif subject.flags.calibration:  # a kit was built with it
-            self.given = parse_cache(subject.flags.calibration)
+        elif self._command.flags.calibration:  # a kit was built with it
+            self.given = parse_cache(self._command.flags.calibration)
+
+    @property
+    def first_input(self) -> Tensors:
+        """The case's first sample, as the graph takes it."""
+        return self._model.graph_feeds(self._inputs.first)
 
     @property
     def is_stated(self) -> bool:
@@ -73,24 +88,24 @@ class Calibration:
 
     @property
     def cache(self) -> Cache:
-        """The one that engines are built with."""
-        return self.given or self._by_tensorrt or self.possible[0]
+        """The cache that engines are built with."""
+        return self.given or self.by_tensorrt or self.possible[0]
 
     @functools.cached_property
     def possible(self) -> list[Cache]:
-        """Those that the user's engine may have: their cache, or what either method makes of their samples."""
+        """The caches that the user's engine may have: their own, or what either method makes of their samples."""
         if self.given or self._samples is None:
             return [self.given] if self.given else self.fresh
-        return self._calibrated(histograms_of(self._subject.facts(self._subject.native).reference, self._batches()))
+        return self._calibrated(histograms_of(self._reference.interpreter, self.batches()))
 
     @functools.cached_property
     def histograms(self) -> dict[str, Histogram]:
-        """Over the case's inputs."""
-        return histograms_of(self._subject.facts(self._subject.native).reference, self._batches(own=True))
+        """The magnitudes of each tensor over the case's inputs."""
+        return histograms_of(self._reference.interpreter, self.batches(own=True))
 
     @functools.cached_property
     def fresh(self) -> list[Cache]:
-        """From the case's inputs, by either method. The better comes first."""
+        """A cache made from the case's inputs by each method, the better first."""
         return self._calibrated(self.histograms)
 
     @functools.cached_property
@@ -100,29 +115,27 @@ class Calibration:
 
     @functools.cached_property
     def scale_sets(self) -> list[Scales]:
-        """Those that the band is made of: the user's or, if they are to blame for a loss, the fresh ones."""
+        """The scales that the band is made of: the user's or, if they are to blame for a loss, the fresh ones."""
         return [cache.scales for cache in list(filter(self.is_sound, self.candidates)) or self.fresh[:1]]
 
     @functools.cached_property
     def evaluator(self) -> Evaluator:
-        """What emulated engines are measured with."""
-        from trtlab.check.evaluator import Evaluator
-
-        return Evaluator(self._subject)
+        """Measures emulated engines against the float model."""
+        return Evaluator(self._dataset(), self._reference.facts(self._model.native))
 
     def emulated(self, cache: Cache) -> Callable[[Tensors], Tensors]:
-        """An engine that runs every layer in INT8 for which it has scales."""
-        reference = self._subject.facts(self._subject.native).reference
+        """Returns an emulated engine that runs in INT8 every layer for which `cache` has scales."""
+        reference = self._reference.interpreter
         return lambda feeds: reference.run(feeds, hook=Quantizer(self.layers, cache.scales))
 
     def error_of(self, cache: Cache) -> float:
-        """That of such an engine, relative to the reference."""
+        """Returns the relative error of an engine that is emulated with `cache`."""
         if (key := cache.text()) not in self._errors:
             self._errors[key] = self.evaluator.error(Quantizer(self.layers, cache.scales))
         return self._errors[key]
 
     def is_sound(self, cache: Cache) -> bool:
-        """Whether calibrating on the case's inputs would gain too little to matter."""
+        """Returns whether calibrating on the case's inputs would gain too little over `cache` to matter."""
         best, error = self.fresh[0], self.error_of(cache)
         if error <= _WORSE * self.error_of(best):
             return True
@@ -131,12 +144,6 @@ class Calibration:
             return False
         gain = self.evaluator.score(self.emulated(best)).value - self.evaluator.score(self.emulated(cache)).value
         return gain < _NOTICED_LOSS
-
-    def shows_in(self, trial: Trial, numerics: Numerics) -> bool:
-        """Whether the outputs are coarser than an engine without INT8 gives."""
-        if not numerics.int8 or self._subject.lack_of_reference:
-            return False
-        return not self._subject.band(trial.feeds, numerics.without_int8()).judge(trial.outputs, trial.slack).inside
 
     @property
     def fair_cost(self) -> str:
@@ -148,19 +155,19 @@ class Calibration:
         )
 
     def as_read(self, cache: Cache) -> Cache:
-        """Under a header that the user's calibrator accepts. That of trtexec takes no other than entropy's."""
-        if self.given and not self._subject.deployment.command.cache:
+        """Returns `cache` under a header that the user's calibrator accepts. trtexec takes only entropy's."""
+        if self.given and not self._command.cache:
             return replace(self.given, scales=cache.scales)
         return replace(cache, algorithm=ENTROPY)
 
     @property
     def is_dropped(self) -> bool:
         """Whether the user's trtexec ignores their cache, and calibrates on random numbers."""
-        return bool(self.given and self.given.algorithm != ENTROPY and self._subject.deployment.command.cache)
+        return bool(self.given and self.given.algorithm != ENTROPY and self._command.cache)
 
     def as_graph(self, precision: str, cache: Cache | None = None, in_float: Sequence[str] = ()) -> ir.Model:
-        """The model with the scales as Q/DQ nodes."""
-        is_usual, graph = cache is None and not in_float, self._subject.graph
+        """Returns the graph in `precision` with the scales as Q/DQ nodes, but for the layers `in_float`."""
+        is_usual, graph = cache is None and not in_float, self._model.graph
         if is_usual and precision in self._graphs:
             return self._graphs[precision]
         layers = {name: layer for name, layer in self.layers.items() if name not in in_float}
@@ -168,39 +175,15 @@ class Calibration:
         paired = paired if precision == precision_of(graph) else retype(paired, precision)
         return self._graphs.setdefault(precision, paired) if is_usual else paired
 
-    def settle(self, runner: Runner) -> None:
-        """Comes before any band. Without a cache of the user's, TensorRT's own calibrator makes one where it can."""
-        if not self.given and not self._by_tensorrt:
-            self._by_tensorrt = self.by_tensorrt(runner, self.possible[0].algorithm)
-        _ = self.scale_sets  # now, and not in one of the threads that make a band
-
-    def by_tensorrt(self, runner: Runner, algorithm: str, own: bool = False) -> Cache | None:
-        """From the calibration samples or, with `own`, the inputs. None where there is no calibrator, or it fails."""
-        calibrate, subject = getattr(runner, "calibrate", None), self._subject
-        if not (calibrate and subject.shipped.typing == "weak" and "weak" in traits_of(runner).typings):
-            return None
-        if not runner.can_run:
-            return None
-        say("calibrating with TensorRT")
-        first = subject.graph_feeds(subject.samples.first)
-        most = max(1, _SENT_BYTES // max(1, total_bytes(first)))
-        batches = [feeds for feeds in self._batches(own, most) if all(feeds[n].shape == first[n].shape for n in first)]
-        options = subject.options(subject.shipped.plain())
-        flags = replace(options.flags.plain(), calibration=Cache({}, algorithm).text())
-        options = replace(options, numerics=replace(options.numerics, int8=True), optimization_level=0, flags=flags)
-        with suppress(EngineFailure, InputError):
-            return parse_cache(calibrate(with_static_inputs(subject.graph, first), options, batches or [first]))
-        return None
-
     @property
     def notes(self) -> list[Note]:
         """Where the scales come from, unless that is plain."""
-        command, found = self._subject.deployment.command, []
+        command, found = self._command, []
         if self.given and (lacking := [name for name in tensors_of(self.layers) if name not in self.given.scales]):
             words = f"Your cache has no scale for {len(lacking)} tensors, so the layers around them stay in float."
             found.append(Note(words, f"The first is {lacking[0]}."))
         if not self.given:
-            who = "TensorRT's calibrator" if self._by_tensorrt else "trtlab"
+            who = "TensorRT's calibrator" if self.by_tensorrt else "trtlab"
             source = "your calibration samples" if self._samples else "the inputs"
             advice = "If you have a cache, give it as --calibration to have your own scales judged."
             found.append(Note(f"The INT8 scales were made by {who} from {source}, by {self.cache.method}. {advice}"))
@@ -213,9 +196,7 @@ class Calibration:
         return found
 
     def _check_names(self, path: Path, cache: Cache) -> None:
-        ends = {
-            walk.name_of(value) for value in [*self._subject.graph.graph.inputs, *self._subject.graph.graph.outputs]
-        }
+        ends = {walk.name_of(value) for value in [*self._model.graph.graph.inputs, *self._model.graph.graph.outputs]}
         inner = [name for name in tensors_of(self.layers) if name not in ends] or tensors_of(self.layers)
         if inner and not cache.scales.keys() & inner:
             raise InputError(
@@ -227,12 +208,12 @@ class Calibration:
     def _calibrated(self, histograms: dict[str, Histogram]) -> list[Cache]:
         return sorted((calibrated(histograms, algorithm) for algorithm in (MIN_MAX, ENTROPY)), key=self.error_of)
 
-    def _batches(self, own: bool = False, most: int = _GIVEN_SAMPLES) -> Iterator[Tensors]:
-        """Evenly spread over the samples."""
-        samples = self._subject.samples if own or self._samples is None else self._samples
+    def batches(self, own: bool = False, most: int = _GIVEN_SAMPLES) -> Iterator[Tensors]:
+        """Yields up to `most` of the calibration samples or, with `own`, of the inputs, evenly spread."""
+        samples = self._inputs if own or self._samples is None else self._samples
         most = min(most, len(samples), _GIVEN_SAMPLES if samples is self._samples else _OWN_SAMPLES)
         places = np.linspace(0, len(samples) - 1, most).round().astype(int).tolist()
-        return (self._subject.graph_feeds(samples[place]) for place in counted(places, "calibrating"))
+        return (self._model.graph_feeds(samples[place]) for place in counted(places, "calibrating"))
 
 
 def _holds_samples(path: Path) -> bool:

@@ -12,9 +12,9 @@ import numpy as np
 from trtlab.base import limits
 from trtlab.base.detections import Detections
 from trtlab.base.tensors import Tensors, total_bytes
-from trtlab.check.dataset import Dataset
 from trtlab.errors import InputError
 from trtlab.result import DatasetScores, Note
+from trtlab.subject.dataset import Dataset
 from trtlab.tasks.tally import Score, Tally
 
 # Below this, it is more likely the labels or the preprocessing that are wrong than the model.
@@ -31,8 +31,8 @@ class _Record:
 
 
 @dataclass(frozen=True)
-class Findings:
-    """The metric of each backend that answered for every sample, and a sentence on each."""
+class SurveyScores:
+    """The metric of each target that answered for every sample, and a sentence on each."""
 
     scores: DatasetScores | None = None
     sentences: Mapping[str, str] = field(default_factory=dict)
@@ -42,26 +42,28 @@ class Findings:
 class Survey:
     """Keeps a few counts of each sample, and the tensors of the worst ones."""
 
-    def __init__(self, dataset: Dataset, samples: int, sources: Collection[str] = ()) -> None:
-        """`sources` are the backends that the reference's graph was made from, so that it is they who are right."""
-        self._dataset, self._samples, self._sources = dataset, samples, sources
+    def __init__(self, dataset: Dataset, sources: Collection[str] = ()) -> None:
+        """`sources` are the targets that the reference's graph was made from, so that it is they who are right."""
+        self._dataset = dataset
+        self._samples = dataset.samples.given
+        self._sources = sources
         self._records: dict[str, _Record] = defaultdict(lambda: _Record(Tally(dataset.metric, dataset.labelled)))
         self._ranks: dict[int, tuple[float, ...]] = {}
         self._notes: dict[str, Note] = {}
         self.stored: dict[int, Mapping[str, Tensors]] = {}
 
     def add(self, index: int, tensors: dict[str, Tensors], backends: list[str], ratio: float) -> None:
-        """`tensors` are the sample's by backend, and gain its labels. `ratio` is their largest error over the band."""
+        """Counts one sample. Its `tensors`, by target, gain its labels. `ratio` is their worst error ÷ band."""
         losses = self._count(index, tensors, backends) if self._dataset.is_wanted and index < self._samples else []
         self._ranks[index], self.stored[index] = (ratio > 1, max(losses, default=0.0), ratio, -index), tensors
         while len(self.stored) > limits.STORED_SAMPLES or self._stored_bytes() > limits.STORED_SAMPLE_BYTES:
             del self.stored[min(self.stored, key=self._ranks.__getitem__)]
 
-    def findings(self) -> Findings:
-        """Once all samples are added."""
+    def scores(self) -> SurveyScores:
+        """Returns the metric of each target, once all samples are added."""
         records = {key: item for key, item in self._records.items() if len(item.by_sample) == self._samples}
         if not records:
-            return Findings()
+            return SurveyScores()
         metric, scores = self._dataset.metric, {key: item.tally.score() for key, item in records.items()}
         reference = scores["reference"]
         found = DatasetScores(
@@ -80,7 +82,7 @@ class Survey:
         if reference.labelled and max(found.values.values()) < _SUSPICIOUS.get(metric.name, -np.inf):
             doubt = f"The reference's own {metric.words} is only {found.shown(reference.value)}."
             self._notes["reference"] = Note(f"{doubt} Check the labels' numbering and the preprocessing.")
-        return Findings(found, sentences, tuple(self._notes.values()))
+        return SurveyScores(found, sentences, tuple(self._notes.values()))
 
     def _count(self, index: int, tensors: dict[str, Tensors], backends: list[str]) -> list[float]:
         dataset, expected = self._dataset, tensors["reference"]

@@ -1,4 +1,4 @@
-"""Makes the subject of a case with `deployed`: that graph, with the model as its source."""
+"""Loads a case with `deployed`: that graph is the one to examine, and the model is its source."""
 
 from __future__ import annotations
 
@@ -11,42 +11,37 @@ import onnx_ir as ir
 
 from trtlab.base.tensors import Spec, Tensors, cast, shape_text
 from trtlab.case import Case
-from trtlab.check.source import Source
-from trtlab.check.subject import Subject, TorchSide, read_graph
 from trtlab.cpu.interpreter import Interpreter
 from trtlab.errors import InputError, NoReference
-from trtlab.feed.deployment import Deployment, type_name
+from trtlab.feed.deployment import type_name
 from trtlab.feed.inputs import Samples
 from trtlab.graph import interface, walk
 from trtlab.graph.retype import precision_of
-from trtlab.numerics import dither, replay
+from trtlab.numerics import conversion, replay
 from trtlab.result import Note
+from trtlab.subject.model import Model, Source, TorchSide, read_graph
 
 _OWN_SOURCE = "If it does more or less, such as preprocessing, give it as the model, without --deployed."
 
 
-def subject_of(deployment: Deployment) -> Subject:
-    """Raises InputError where the two do not take or give the same things."""
-    graph = read_graph(Path(str(deployment.case.deployed)))
-    subject = (_from_onnx if deployment.case.is_onnx else _from_torch)(deployment, graph)
-    try:
-        _ = subject.lack_of_reference
-    except InputError as error:
-        raise InputError(
-            f"The source takes this input, and the deployed graph does not. {error} If they are right, a trace or a "
-            "simplifier froze a shape: export again with that axis dynamic, and simplify without input shapes."
-        ) from None
-    return subject
+def load_deployed(case: Case) -> tuple[Model, Samples]:
+    """Returns the deployed graph with its source, and the samples under that graph's names.
+
+    Raises InputError if the two do not take or give the same things.
+    """
+    graph = read_graph(Path(str(case.deployed)))
+    if case.is_onnx:
+        return _from_onnx(case, graph)
+    return _from_torch(case, graph)
 
 
-def _from_onnx(deployment: Deployment, graph: ir.Model) -> Subject:
-    case = deployment.case
+def _from_onnx(case: Case, graph: ir.Model) -> tuple[Model, Samples]:
     model = read_graph(Path(case.model))
     own = walk.input_specs(model)
     inputs = _inputs(graph, own)
     samples = _samples(case, graph, inputs)
     dtypes = {name: str(spec.dtype) for name, spec in inputs.items()}
-    source = Source(dtypes, precision_of(model), dither.is_quantized(model))
+    source = Source(dtypes, precision_of(model), conversion.is_quantized(model))
     taken = {name: spec.name for name, spec in inputs.items()}
     try:
         outputs = Interpreter(model).run({taken[name]: array for name, array in source.typed(samples.first).items()})
@@ -56,17 +51,16 @@ def _from_onnx(deployment: Deployment, graph: ir.Model) -> Subject:
     source.notes += _notes(graph, taken, given)
     interface.rename(model, {old: new for new, old in taken.items()} | given)
     source.interpreter = Interpreter(model)
-    return Subject(deployment, graph, samples, source=source)
+    return Model(graph, source=source), samples
 
 
-def _from_torch(deployment: Deployment, graph: ir.Model) -> Subject:
+def _from_torch(case: Case, graph: ir.Model) -> tuple[Model, Samples]:
     from trtlab.export.exporter import Exported
     from trtlab.export.load import load_module
     from trtlab.export.renamed import Renamed
     from trtlab.export.torch_model import TorchModel
     from trtlab.export.user_code import UserCode
 
-    case = deployment.case
     code = UserCode.of(case)
     as_given = TorchModel(load_module(case, code), code=code)
     inputs, theirs = _inputs(graph, as_given.inputs, as_given.optional), {s.name: s for s in walk.input_specs(graph)}
@@ -86,11 +80,11 @@ def _from_torch(deployment: Deployment, graph: ir.Model) -> Subject:
     settled = Renamed(model, taken, given, source.typed)
     training = settled if model is as_given else Renamed(as_given, taken, given, source.typed)
     # For all that is known, the deployed graph is a trace.
-    return Subject(deployment, graph, samples, TorchSide(training, settled, Exported(graph, "legacy")), source)
+    return Model(graph, TorchSide(training, settled, Exported(graph, "legacy")), source), samples
 
 
 def _inputs(graph: ir.Model, own: Sequence[Spec], optional: Collection[str] = ()) -> dict[str, Spec]:
-    """The source's inputs in its order, by their names in `graph`. A simplifier may have dropped an unused one."""
+    """Returns the source's inputs in its order, by their names in `graph`. That may lack an unused one."""
     theirs = walk.input_specs(graph)
     names = interface.paired(own, theirs, lambda a, b: 0 if interface.are_alike(a, b) else None)
     inputs = {names.get(spec.name, spec.name): spec for spec in own if spec.name in names or spec.name not in optional}
@@ -100,7 +94,7 @@ def _inputs(graph: ir.Model, own: Sequence[Spec], optional: Collection[str] = ()
 
 
 def _outputs(graph: ir.Model, own: Sequence[Spec], feeds: Tensors, values: Tensors) -> dict[str, str]:
-    """The name in `graph` of each of the source's outputs. Where both have several new names, the values decide."""
+    """Returns the name in `graph` of each of the source's outputs. Among several new names, the values decide."""
     theirs, deployed = walk.output_specs(graph), {}
     if values and max(len(own), len(theirs)) > 1 and {spec.name for spec in theirs} - values.keys():
         with suppress(InputError, NoReference):
@@ -122,7 +116,7 @@ def _outputs(graph: ir.Model, own: Sequence[Spec], feeds: Tensors, values: Tenso
 
 
 def _samples(case: Case, graph: ir.Model, inputs: Mapping[str, Spec], loose_names: bool = False) -> Samples:
-    """Files may have the names and the types of either graph."""
+    """Reads the samples, whose files may have the names and the types of either graph."""
     theirs = {spec.name: spec for spec in walk.input_specs(graph)}
     specs = [theirs.get(name, spec) for name, spec in inputs.items()]
     try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -11,21 +12,24 @@ import numpy as np
 
 from trtlab.base.progress import say
 from trtlab.base.tensors import Tensors, is_float, to_numpy
-from trtlab.check.builds import Build
-from trtlab.check.engine_file import engine_file_backend
-from trtlab.check.subject import Subject
-from trtlab.feed.observed import fit_outputs
+from trtlab.check.trial import Trial, run_trial, run_trials
+from trtlab.diagnose.caller import stale_buffer
+from trtlab.feed.inputs import Samples
+from trtlab.feed.observed import Recorded, fit_outputs
 from trtlab.feed.records import Entry
 from trtlab.feed.synthetic import relatives
 from trtlab.formats.loaded import Loaded
 from trtlab.numerics import replay
 from trtlab.numerics.band import Band
 from trtlab.result import Cause, SavedStudy, Series
+from trtlab.subject.reference import Reference
+from trtlab.targets.build import Build
+from trtlab.targets.engine_file import EngineFile
 from trtlab.targets.runner import Engine, EngineFailure
+from trtlab.targets.target import Function, Target
 from trtlab.targets.tensorrt.kernels import differences
 
 Infer = Callable[[Tensors], Any]
-_Run = Callable[[Tensors, Band], Tensors]
 _SHORTEST_SEQUENCE = 8
 # How each series of the fresh engine is made.
 _FRESH = {
@@ -56,44 +60,53 @@ _BLAME = {
 _NO_FRESH = Cause("unknown", "suspected", "Your engine file is wrong, and no fresh one could be run to compare with.")
 
 
-def compare_saved(subject: Subject, builds: Sequence[Build], infer: Infer | None = None) -> SavedStudy:
-    """`infer` is the user's own function from a dict of inputs to outputs."""
-    count = len(subject.samples)
-    extra = relatives(subject.samples.first, _SHORTEST_SEQUENCE - 1) if count == 1 else []
-    study = SavedStudy(
-        subject.samples.labels + [f"shifted copy {n + 1}" for n in range(len(extra))],
-        {"reference": Series("reference")},
-        private=subject.case.private,
-    )
+class _UsersFunction(Target):
+    """The user's own function from a dict of inputs to outputs."""
+
+    def __init__(self, infer: Infer, reference: Reference) -> None:
+        super().__init__("function", "caller", "your function", reference.shipped)
+        self._infer = infer
+        # What the latest call returned, as it is and not copied.
+        self.returned: Any = None
+
+    def read(self, sample: int, feeds: Tensors, band: Band) -> Recorded:
+        """Calls the function on a copy of the input, and returns a copy of its outputs."""
+        self.returned = self._infer({name: array.copy() for name, array in feeds.items()})
+        return Recorded(_fitted(self.returned, band))
+
+
+def compare_saved(builds: Sequence[Build], samples: Samples, infer: Infer | None = None) -> SavedStudy:
+    """Runs the samples through each form of the engine, the user's engine file, and their own function `infer`."""
+    settings = builds[0].settings
+    reference = settings.reference
+    extra = relatives(samples.first, _SHORTEST_SEQUENCE - 1) if len(samples) == 1 else []
+    labels = samples.labels + [f"shifted copy {n + 1}" for n in range(len(extra))]
+    study = SavedStudy(labels, {"reference": Series("reference")}, private=settings.case.private)
+    function = _UsersFunction(infer, reference) if infer else None
     with ExitStack() as engines:
-        runs = _runs(subject, builds, study, engines, infer)
-        for index in range(len(study.samples)):
-            _run_sample(subject, study, runs, subject.samples[index] if index < count else extra[index - count])
-    other = subject.samples[1] if count > 1 else extra[0]
-    study.cause = (infer and _buffer_fault(subject, infer, subject.samples.first, other)) or _blame(study)
+        targets = _fresh_targets(builds[0], study, engines)
+        if settings.case.engine:
+            targets["file"] = EngineFile(settings.case.engine, settings.model, reference.shipped, builds)
+        if function:
+            targets["function"] = function
+        for key, target in targets.items():
+            study.series.setdefault(key, Series(target.label))
+        for feeds, trials in run_trials(list(targets.values()), reference, itertools.chain(samples, extra)):
+            by_key = {key: trials[target] for key, target in targets.items() if target in trials}
+            _add_sample(study, reference.expected(feeds), by_key)
+    if function:
+        study.cause = _buffer_fault(function, reference, samples.first, extra[0] if extra else samples[1])
+    study.cause = study.cause or _blame(study)
     study.summary = _summary(study)
     return study
 
 
-def _runs(
-    subject: Subject, builds: Sequence[Build], study: SavedStudy, engines: ExitStack, infer: Infer | None
-) -> dict[str, _Run]:
-    """Adds each series to `study`, and returns how to run those that can be. `engines` closes what is built."""
-    runs = _fresh_runs(builds[0], study, engines)
-    if subject.case.engine:
-        backend = engine_file_backend(subject, builds)
-        study.series["file"] = Series(backend.label)
-        runs["file"] = lambda feeds, band: backend.compute(0, feeds, band).outputs
-    if infer:
-        study.series["function"] = Series("your function")
-        runs["function"] = lambda feeds, band: _fitted(infer(_copies(feeds)), band)
-    return runs
-
-
-def _fresh_runs(build: Build, study: SavedStudy, engines: ExitStack) -> dict[str, _Run]:
+def _fresh_targets(build: Build, study: SavedStudy, engines: ExitStack) -> dict[str, Target]:
+    """Adds each series of the fresh engine to `study`, and returns those that can run. `engines` closes them."""
+    shipped = build.settings.reference.shipped
     runner, options = build.runner, build.options
     study.series |= {key: Series(f"{build.label}, {words}") for key, words in _FRESH.items()}
-    runs: dict[str, _Run] = {}
+    runs: dict[str, Target] = {}
 
     def made(key: str, make: Callable[[], Engine]) -> Engine | None:
         try:
@@ -101,7 +114,7 @@ def _fresh_runs(build: Build, study: SavedStudy, engines: ExitStack) -> dict[str
         except EngineFailure as failure:
             _note_failure(study.series[key], failure)
             return None
-        runs[key] = lambda feeds, band: engine.run(feeds)
+        runs[key] = Function(engine.run, shipped)
         return engine
 
     say("building, saving, loading and building again")
@@ -110,7 +123,7 @@ def _fresh_runs(build: Build, study: SavedStudy, engines: ExitStack) -> dict[str
         for key in _FRESH:
             study.series[key].note = study.series["built"].note
         return runs
-    runs["again"] = runs["built"]
+    runs["again"] = Function(built.run, shipped)
     if rebuilt := made("rebuilt", lambda: runner.build(build.graph, options.timed_anew())):
         study.kernels += map(str, differences(built.summary, rebuilt.summary))
     made("loaded", lambda: runner.load(built.plan(), options, new_process=True))
@@ -123,52 +136,46 @@ def _note_failure(series: Series, failure: EngineFailure) -> None:
     series.wrong += failure.kind != "unavailable"
 
 
-def _run_sample(subject: Subject, study: SavedStudy, runs: dict[str, _Run], feeds: Tensors) -> None:
-    """Adds one sample to each series. A way that fails is taken out of `runs`."""
-    band = subject.band(feeds, subject.shipped)
-    name = next((name for name, array in band.expected.items() if is_float(array)), next(iter(band.expected)))
-    want = band.expected[name]
-    top = int(np.argmax(want)) if want.size else None
+def _add_sample(study: SavedStudy, expected: Tensors, trials: Mapping[str, Trial]) -> None:
+    """Adds one sample to each series, with the value that it has where the reference has its top score."""
+    name = next((name for name, array in expected.items() if is_float(array)), next(iter(expected)))
+    right = expected[name]
 
     def score(array: np.ndarray | None) -> float:
-        return np.nan if top is None or array is None or array.shape != want.shape else float(array.flat[top])
+        if array is None or array.shape != right.shape or not right.size:
+            return np.nan
+        return float(array.flat[np.argmax(right)])
 
-    study.series["reference"].scores.append(score(want))
-    for key, run in list(runs.items()):
+    study.series["reference"].scores.append(score(right))
+    for key, trial in trials.items():
         series = study.series[key]
-        try:
-            outputs = run(feeds, band)
-        except EngineFailure as failure:
-            _note_failure(series, failure)
-            del runs[key]
+        if trial.failure:
+            _note_failure(series, trial.failure)
             continue
-        judgement = band.judge(outputs)
-        series.scores.append(score(outputs.get(name)))
-        series.ratios.append(judgement.ratio)
-        series.wrong += not judgement.inside
+        series.scores.append(score(trial.outputs.get(name)))
+        series.ratios.append(trial.judgement.ratio)
+        series.wrong += not trial.is_right
 
 
-def _buffer_fault(subject: Subject, infer: Infer, a: Tensors, b: Tensors) -> Cause | None:
+def _buffer_fault(function: _UsersFunction, reference: Reference, a: Tensors, b: Tensors) -> Cause | None:
     """Runs A, B, A. What a call returned must not change later, and must belong to that call's input."""
-    band_a, band_b = subject.band(a, subject.shipped), subject.band(b, subject.shipped)
-    held = infer(_copies(a))
-    first = _fitted(held, band_a)
-    second = _fitted(infer(_copies(b)), band_b)
-    if replay.distance(_fitted(held, band_a), first) > 0:
-        words = "its own buffer, so the next call overwrites the result of the one before"
-        return _stale(words, "return host_output.copy()")
-    third = _fitted(infer(_copies(a)), band_a)
-    if not band_a.judge(third).inside and replay.recreates(band_b, third, band_a.expected):
+    first = run_trial(function, reference, a)
+    held = function.returned
+    second = run_trial(function, reference, b)
+    if replay.distance(_fitted(held, first.band), first.outputs) > 0:
+        return _stale("its own buffer, so the next call overwrites the result of the one before", stale_buffer.COPY)
+    third = run_trial(function, reference, a)
+    if not third.is_right and stale_buffer.result_of_which(third, {1: b}, reference) is not None:
         words = "the result of the call before: it reads the buffer before the engine has finished"
-        return _stale(words, "stream.synchronize()  # before reading")
-    if not band_b.judge(second).inside and replay.recreates(band_a, second, band_b.expected):
+        return _stale(words, stale_buffer.WAIT)
+    if not second.is_right and stale_buffer.result_of_which(second, {0: a}, reference) is not None:
         words = "the same result for another input: the input buffer is not filled again"
-        return _stale(words, "cuda.memcpy_htod(device, x)  # before every run")
+        return _stale(words, {"Python": "cuda.memcpy_htod(device, x)  # before every run"})
     return None
 
 
-def _stale(returned: str, correction: str) -> Cause:
-    return Cause("stale-buffer", "reproduced", f"Your function returns {returned}.", {"Python": correction})
+def _stale(returned: str, correction: dict[str, str]) -> Cause:
+    return Cause("stale-buffer", "reproduced", f"Your function returns {returned}.", {"Python": correction["Python"]})
 
 
 def _blame(study: SavedStudy) -> Cause | None:
@@ -187,10 +194,6 @@ def _summary(study: SavedStudy) -> str:
         f"On all {len(study.samples)} samples, saving, loading, running "
         "again and building again change nothing beyond rounding."
     )
-
-
-def _copies(feeds: Tensors) -> Tensors:
-    return {name: array.copy() for name, array in feeds.items()}
 
 
 def _fitted(returned: Any, band: Band) -> Tensors:

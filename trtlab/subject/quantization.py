@@ -6,16 +6,11 @@ import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
 
 from trtlab.base.tensors import Tensors
-from trtlab.check.calibration import Calibration
-from trtlab.check.evaluator import Evaluator, relative_error
-from trtlab.check.subject import Subject
-from trtlab.check.verdict import Ruling
 from trtlab.cpu.interpreter import Hook, Interpreter
 from trtlab.formats.calibration_cache import STEPS, Cache
 from trtlab.graph import walk
@@ -25,6 +20,9 @@ from trtlab.numerics.quantize.histograms import Histogram, histograms_of
 from trtlab.numerics.quantize.layers import Quantizer, tensors_of
 from trtlab.numerics.quantize.ranking import Cost, costliest
 from trtlab.result import LayerCost, Note, QuantizationLoss, TensorRange
+from trtlab.subject.calibration import Calibration
+from trtlab.subject.evaluator import Evaluator, relative_error
+from trtlab.subject.subject import Subject
 
 _LISTED, _DRAWN, _BINS = 10, 6, 48
 _RANKING_WORK, _LEAST_RUNS, _MOST_RUNS = 4 * 10**9, 36, 400
@@ -41,22 +39,28 @@ class Quantization(ABC):
 
     @abstractmethod
     def hook(self, names: Collection[str]) -> Hook:
-        """Under it, only those units are quantised."""
+        """Returns a hook under which only those units are quantised."""
 
     @abstractmethod
     def loss(self, feeds: Tensors, outputs: Tensors) -> QuantizationLoss:
-        """All of it, for the page. `outputs` are an engine's on `feeds`, if there are any."""
+        """Returns the loss in full, for the page. `outputs` are an engine's on `feeds`, if there are any."""
 
-    def headlined(self, ruling: Ruling) -> Ruling:
-        """With the model's own loss, where the ruling does not hold that."""
-        return ruling
+    @property
+    @abstractmethod
+    def cost(self) -> Note | None:
+        """What quantising costs, for the summary. None if the chain shows that already."""
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether the scales are known to fit the case's inputs."""
+        return False
 
     def run(self, feeds: Tensors, in_float: Collection[str] = ()) -> Tensors:
-        """The outputs with all other units quantised."""
+        """Returns the outputs with all units quantised but those `in_float`."""
         return self.interpreter.run(feeds, hook=self.hook(self.units.keys() - set(in_float)))
 
-    def meets_target(self, in_float: Collection[str] = ()) -> bool:
-        """With all other units quantised, and held against the float model."""
+    def meets_goal(self, in_float: Collection[str] = ()) -> bool:
+        """Returns whether the model meets the case's goal with all units quantised but those `in_float`."""
         return self.evaluator.reaches(lambda feeds: self.run(feeds, in_float))
 
     @functools.cached_property
@@ -65,10 +69,10 @@ class Quantization(ABC):
         evaluator = self.evaluator
         runs = max(_LEAST_RUNS, min(_MOST_RUNS, _RANKING_WORK // evaluator.work))
         samples = max(1, min(evaluator.samples, runs // max(1, len(self.units))))
-        plain = evaluator.both(self.interpreter, self.hook(()), samples)[0]
+        plain = evaluator.metric_and_error(self.interpreter, self.hook(()), samples)[0]
 
         def cost(names: Sequence[str]) -> Cost:
-            value, error = evaluator.both(self.interpreter, self.hook(names), samples)
+            value, error = evaluator.metric_and_error(self.interpreter, self.hook(names), samples)
             return Cost(round(plain - value, 4), error)
 
         return costliest(list(self.units), cost, runs)
@@ -76,7 +80,9 @@ class Quantization(ABC):
     @functools.cached_property
     def _whole(self) -> tuple[tuple[float, float], tuple[float, float]]:
         """The metric and the error, in float and quantised."""
-        plain, quantized = (self.evaluator.both(self.interpreter, self.hook(names)) for names in ((), self.units))
+        plain, quantized = (
+            self.evaluator.metric_and_error(self.interpreter, self.hook(names)) for names in ((), self.units)
+        )
         return plain, quantized
 
     def _kind(self, name: str) -> str:
@@ -95,14 +101,14 @@ class Quantization(ABC):
 class ByScales(Quantization):
     """A float graph that is calibrated."""
 
-    def __init__(self, subject: Subject, calibration: Calibration, cache: Cache) -> None:
+    def __init__(self, graph: ir.Model, calibration: Calibration, cache: Cache) -> None:
         self._calibration, self.cache, self.evaluator = calibration, cache, calibration.evaluator
-        self.units = {walk.name_of(node): node for node in subject.graph.graph if node.name in calibration.layers}
+        self.units = {walk.name_of(node): node for node in graph.graph if node.name in calibration.layers}
         self.units = {name: node for name, node in self.units.items() if calibration.layers[name].reads}
         self.interpreter = self.evaluator.reference
 
     def hook(self, names: Collection[str]) -> Hook:
-        """Under it, only those layers are quantised."""
+        """Returns a hook under which only those layers are quantised."""
         return Quantizer(self._calibration.layers, self.cache.scales).without(self.units.keys() - set(names))
 
     @property
@@ -110,20 +116,19 @@ class ByScales(Quantization):
         """Whether the scales fit the case's inputs."""
         return self._calibration.is_sound(self.cache)
 
-    def headlined(self, ruling: Ruling) -> Ruling:
-        """Where no engine shows what the scales cost, the emulation does."""
-        if ruling.verdict in ("mismatch", "failure") or (ruling.verdict != "incomplete" and self.is_sound):
-            return ruling
+    @property
+    def cost(self) -> Note:
+        """What the scales cost in emulation."""
         (plain, _), (own, _) = self._whole
         words = f"Emulated on the CPU with every layer in INT8, {self.evaluator.change(plain, own)}."
-        if not self.is_sound:
-            inputs = [walk.name_of(value) for value in self.interpreter.model.graph.inputs]
-            why = hint(self.cache.scales, self._calibration.histograms, inputs)
-            words = f"But the calibration does not fit these inputs. {words} {why}".strip()
-        return replace(ruling, summary=(*ruling.summary, Note(words)))
+        if self.is_sound:
+            return Note(words)
+        inputs = [walk.name_of(value) for value in self.interpreter.model.graph.inputs]
+        why = hint(self.cache.scales, self._calibration.histograms, inputs)
+        return Note(f"But the calibration does not fit these inputs. {words} {why}".strip())
 
     def loss(self, feeds: Tensors, outputs: Tensors) -> QuantizationLoss:
-        """With what either method would give on the case's inputs."""
+        """Returns the loss, with what either method would give on the case's inputs."""
         calibration, ((plain, _), (own, _)) = self._calibration, self._whole
         values = {"float": plain} | ({"your calibration": own} if calibration.is_stated else {})
         for cache in calibration.fresh:
@@ -138,55 +143,61 @@ class ByPairs(Quantization):
     """A graph with Q/DQ nodes. Its float self is the same without the pairs."""
 
     def __init__(self, subject: Subject, graph: ir.Model) -> None:
-        self._subject, self.graph, self._pairs = subject, graph, qdq.pairs_in(graph)
+        self.graph = graph
+        self._pairs = qdq.pairs_in(graph)
+        self._has_float_source = subject.model.adds_quantizer
         self.units = {name: qdq.source_of(node) for name, node in self._pairs.items()}
         self.plain = qdq.without_pairs(graph, self._pairs)
         self.interpreter = Interpreter(graph)
-        self.evaluator = Evaluator(subject.with_graph(self.plain))
+        in_float = subject.with_graph(self.plain)
+        self.evaluator = Evaluator(in_float.dataset, in_float.reference.facts(in_float.model.native))
 
     def hook(self, names: Collection[str]) -> Hook:
-        """Under it, only those pairs quantise."""
+        """Returns a hook under which only those pairs quantise."""
         return qdq.bypassing([node for name, node in self._pairs.items() if name not in names])
 
     def _kind(self, name: str) -> str:
         of_weights = walk.constant(self._pairs[name].inputs[0]) is not None
         return super()._kind(name) + (", its weights" if of_weights else "")
 
-    def headlined(self, ruling: Ruling) -> Ruling:
-        """An engine can be faithful to a model that quantising has ruined. With a source, the chain shows that."""
-        if self._subject.source and not self._subject.source.is_quantized:
-            return ruling
+    @property
+    def cost(self) -> Note | None:
+        """The loss against the graph without its pairs: an engine can be faithful to a ruined model."""
+        if self._has_float_source:
+            return None
         (plain, _), (own, error) = self._whole
         stays = ", and with its weights as they are stored" if qdq.stores_integers(self.plain) else ""
-        note = Note(
+        return Note(
             f"The reference is quantised itself. Against the same graph without its Q/DQ pairs{stays}, its relative "
             f"error is {error:.2g}, and {self.evaluator.change(plain, own)}."
         )
-        return replace(ruling, summary=(*ruling.summary, note))
 
     def loss(self, feeds: Tensors, outputs: Tensors) -> QuantizationLoss:
-        """With the tensors that the costliest pairs quantise."""
+        """Returns the loss, with the tensors that the costliest pairs quantise."""
         (plain, _), (own, _) = self._whole
         worst = [self._pairs[group[0]] for group in self.ranked if len(group) == 1][:_LISTED]
         limits = {walk.name_of(node.inputs[0]): end for node in worst if node.inputs[0] and (end := qdq.limit_of(node))}
-        samples = (self._subject.samples[index] for index in range(self.evaluator.samples))
+        samples = (self.evaluator.dataset.samples[index] for index in range(self.evaluator.samples))
         ranges = _misfits(limits, histograms_of(self.evaluator.reference, samples, limits))
         engine = relative_error(outputs, self.run(feeds)) if outputs else None
         return self._loss(engine, {"without the Q/DQ pairs": plain, "with them": own}, ranges)
 
 
 def quantization_of(subject: Subject) -> Quantization | None:
-    """None for a model that is not quantised, or that the CPU cannot run."""
-    if not (subject.calibration or qdq.pairs_in(subject.graph)) or subject.lack_of_reference:
+    """Returns how the model is quantised, or None if it is not or the CPU cannot run it."""
+    graph = subject.model.graph
+    if not (subject.calibration or qdq.pairs_in(graph)) or subject.reference.lack:
         return None
     if subject.calibration:
-        return ByScales(subject, subject.calibration, subject.calibration.cache)
-    source = subject.source.interpreter if subject.source else None
-    return ByPairs(subject, qdq.with_float_weights(subject.graph, source.model) if source else subject.graph)
+        return ByScales(graph, subject.calibration, subject.calibration.cache)
+    source = subject.model.source
+    if source and source.interpreter:
+        graph = qdq.with_float_weights(graph, source.interpreter.model)
+    return ByPairs(subject, graph)
 
 
 def _misfits(limits: dict[str, float], histograms: dict[str, Histogram]) -> list[TensorRange]:
-    """The first of the tensors that clip or starve, where the trouble starts, and then the worst."""
+    """Returns the tensors that are clipped or use few steps: the first, where the trouble starts, then the worst."""
     found = [_range(name, limit, histograms[name]) for name, limit in limits.items() if name in histograms]
     found = [item for item in found if item.clipped > _CLIPPED or item.peak < _STARVED * item.limit]
     return [*found[:1], *sorted(found[1:], key=lambda item: -abs(math.log(item.peak / item.limit)))][:_DRAWN]

@@ -1,0 +1,44 @@
+"""Which targets a case has, in the order of the way from PyTorch to the deployment."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from trtlab.subject.subject import Subject
+from trtlab.targets.build import Build
+from trtlab.targets.engine_file import EngineFile
+from trtlab.targets.fresh_engine import FreshEngine
+from trtlab.targets.ort import OnnxRuntime
+from trtlab.targets.saved_outputs import SavedOutputs
+from trtlab.targets.sources import sources_of
+from trtlab.targets.target import Target
+
+
+def targets_of(
+    subject: Subject, builds: Sequence[Build], onnxruntime: OnnxRuntime | None = None, more: Sequence[Target] = ()
+) -> list[Target]:
+    """Returns the case's targets.
+
+    Args:
+        subject: The model and its samples.
+        builds: One for each TensorRT.
+        onnxruntime: That target, if it was made ahead of time.
+        more: Further targets, which follow the fresh engines.
+    """
+    case = subject.case
+    reference = subject.reference
+    engines: list[Target] = [FreshEngine(build) for build in builds]
+    if reference.is_all_random or reference.is_missing:  # an engine can still be seen to fail
+        return engines
+    for engine, build in zip(engines, builds, strict=True):
+        # Beside the user's own outputs, an engine that is not built as theirs is has no say.
+        engine.advisory = bool(case.observed) and build.is_substitute
+    targets: list[Target] = []
+    if not reference.is_torch:
+        targets += [*sources_of(subject.model), onnxruntime or OnnxRuntime(subject.model)]
+    targets += [*engines, *more]
+    if case.engine:
+        targets.append(EngineFile(case.engine, subject.model, reference.shipped, builds))
+    if case.observed:
+        targets.append(SavedOutputs(subject))
+    return targets
