@@ -29,31 +29,36 @@ class Cache:
 
     @property
     def method(self) -> str:
-        """The algorithm, as people call it."""
+        """The algorithm's common name, such as "entropy"."""
         return {MIN_MAX: "min-max", "LegacyCalibration": "legacy"}.get(self.algorithm, "entropy")
 
     def text(self) -> str:
-        """The cache as TensorRT writes it."""
+        """Returns the cache as TensorRT writes it."""
         lines = [f"{name}: {struct.pack('>f', scale).hex()}\n" for name, scale in self.scales.items()]
         return f"TRT-{self.release}-{self.algorithm}\n{''.join(lines)}"
 
 
 def read_cache(path: Path) -> Cache:
-    """The cache in a file. Raises InputError."""
+    """Returns the cache in a file. Raises InputError if the file holds none."""
     return parse_cache(read_text(path), str(path))
 
 
 def parse_cache(text: str, origin: str = "The calibration cache") -> Cache:
-    """The cache in a text, without the scales that are zero or not finite, which INT8 cannot use."""
+    """Returns the cache in a text, without the scales that are zero or not finite, which INT8 cannot use.
+
+    Raises InputError, which names `origin`, if the text is no whole cache.
+    """
     lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
-    if not lines or not (header := _HEADER.fullmatch(lines[0][1])):
+    header = _HEADER.fullmatch(lines[0][1]) if lines else None
+    if not header:
         raise InputError(
             f"{origin} is no calibration cache, whose first line is like TRT-8601-EntropyCalibration2. "
             "Give the file that TensorRT's calibrator wrote, or a folder of calibration samples."
         )
     scales: dict[str, float] = {}
     for number, line in lines[1:]:
-        if not (entry := _ENTRY.fullmatch(line)):
+        entry = _ENTRY.fullmatch(line)
+        if not entry:
             raise InputError(
                 f"Line {number} of {origin} is {line[:80]!r}, and no tensor's name with a colon and eight hexadecimal "
                 "digits. The file is cut short or was edited: give it as TensorRT wrote it."

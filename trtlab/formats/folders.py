@@ -17,20 +17,21 @@ T = TypeVar("T")
 
 
 def in_natural_order(names: Iterable[T]) -> list[T]:
-    """Names or paths, sorted so that 2 comes before 10."""
+    """Returns names or paths sorted so that 2 comes before 10."""
     return sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(name).lower()))
 
 
 def sample_folders(folder: Path) -> list[Path]:
-    """The folder itself or its subfolders, if each holds the tensors of one sample."""
+    """Returns the folder itself if it holds the tensors of one sample, or else those subfolders that do."""
     if _dumps(folder) or _blobs(folder):
         return [folder]
     return in_natural_order(path for path in folder.iterdir() if path.is_dir() and (_dumps(path) or _blobs(path)))
 
 
 def read(folder: Path) -> Record:
-    """The tensors in one of `sample_folders`. Whatever else lies there, such as the model or a log, is left alone."""
-    if dumps := _dumps(folder):
+    """Returns the tensors in a folder that `sample_folders` gave. Other files, such as a log, are left alone."""
+    dumps = _dumps(folder)
+    if dumps:
         return [item for file in dumps for item in tensor_file.read(file)[0]]
     # A name with slashes in it makes folders.
     named = {file.relative_to(folder).as_posix().removesuffix(_BLOB): file for file in _blobs(folder)}
@@ -42,6 +43,6 @@ def _dumps(folder: Path) -> list[Path]:
 
 
 def _blobs(folder: Path) -> list[Path]:
-    """Polygraphy numbers a folder for each iteration, with ten digits."""
+    """Returns the files of Polygraphy's --save-input-blob, whose folder for each iteration has ten digits."""
     is_iteration = folder.name.isdecimal() and len(folder.name) == 10
     return sorted(folder.rglob(f"[!.]*{_BLOB}")) if is_iteration else []

@@ -9,7 +9,7 @@ from trtlab.formats.text import read_text
 
 
 def read_json(path: Path) -> Any:
-    """The file's data. Raises InputError, which names the line."""
+    """Returns the file's data. Raises InputError, which names the line, if it is not JSON."""
     try:
         return json.loads(read_text(path))
     except (ValueError, RecursionError) as error:

@@ -20,7 +20,7 @@ _BARE_WORDS = re.compile(r'(?i)("(?:[^"\\]|\\.)*+")|(-?(?:nan(?:\(\w*\))?|inf(?:
 
 
 def parse(text: str, path: Path) -> list[Record]:
-    """The tensors in the text. Its numbers are read as they were printed, so that their precision is known."""
+    """Returns the tensors in a JSON text. Numbers are parsed as text, so that their precision is known."""
     try:
         quoted = _BARE_WORDS.sub(lambda found: found[1] or f'"{found[2]}"', trtexec.without_remarks(text))
         data = json.loads(quoted, parse_float=str, parse_int=str)
@@ -49,7 +49,9 @@ def parse(text: str, path: Path) -> list[Record]:
 def _check_nesting(data: Any, path: Path) -> None:
     level = [data] if isinstance(data, list | dict) else []
     for _ in range(limits.NESTING):
-        members = (item for outer in level for item in (outer.values() if isinstance(outer, dict) else outer))
+        members: list[Any] = []
+        for outer in level:
+            members += outer.values() if isinstance(outer, dict) else outer
         level = [item for item in members if isinstance(item, (list, dict))]
     if level:
         raise _too_deep(path)

@@ -57,7 +57,7 @@ class RecordedBuild:
 
 @dataclass(frozen=True)
 class Contents:
-    """What the JSON holds."""
+    """The JSON that describes the file's arrays."""
 
     origin: Origin
     # The agent's description of the device.
@@ -72,19 +72,19 @@ class Contents:
 
 @dataclass(frozen=True)
 class KitResult:
-    """The file, read."""
+    """A kit's result file, with its description and its arrays."""
 
     path: Path
     contents: Contents
     arrays: dict[str, np.ndarray]
 
     def tensors(self, stored: dict[str, Stored]) -> Tensors:
-        """The arrays of one entry, by the model's names."""
+        """Returns the arrays that one entry of `contents` refers to, by the model's names."""
         return {name: self.arrays[item.member].view(dtype_named(item.dtype)) for name, item in stored.items()}
 
 
 def is_kit_result(path: Path) -> bool:
-    """Whether a kit wrote the file. That goes by its contents, whatever it is called."""
+    """Returns whether a kit wrote the file, going by its contents and not by its name."""
     with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
         return f"{_CONTENTS}.npy" in archive.namelist()
     return False

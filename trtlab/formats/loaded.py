@@ -44,7 +44,7 @@ Record = list[Loaded]
 
 
 def check_file(path: Path, limit: int | None = limits.TENSOR_FILE_BYTES, may_be_empty: bool = False) -> bytes:
-    """Refuses what no reader could use, and returns the file's first bytes."""
+    """Returns the first bytes of a file. Raises InputError if it is missing, empty or larger than `limit`."""
     try:
         if not path.is_file():
             raise InputError(f"{path} is not a file. Name the file itself.")

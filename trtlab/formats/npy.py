@@ -18,13 +18,13 @@ from trtlab.formats.loaded import Loaded, Record, check_size
 
 
 def read_npy(path: Path) -> list[Record]:
-    """One array without a name."""
+    """Returns the array in an .npy file, as a record of one tensor without a name."""
     with path.open("rb") as file:
         return [[Loaded(None, read_array(file, path.stat().st_size, path))]]
 
 
 def read_npz(path: Path) -> list[Record]:
-    """One record, with the arrays' names."""
+    """Returns the arrays in an .npz file, as one record with their names."""
     record = []
     try:
         with zipfile.ZipFile(path) as archive:
@@ -41,7 +41,7 @@ def read_npz(path: Path) -> list[Record]:
 
 
 def read_array(file: IO[bytes], size: int, path: Path) -> np.ndarray:
-    """From a .npy stream of `size` bytes."""
+    """Returns the array in an .npy stream of `size` bytes. Raises InputError, which names `path`."""
     try:
         major, _ = npy_format.read_magic(file)
         read_header = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0

@@ -21,7 +21,7 @@ _FEW_BYTES = 16 * limits.MIB
 
 
 def read_model(path: Path) -> ir.Model:
-    """The model in a file. External weights are mapped into memory, not read. Raises InputError if it is broken."""
+    """Returns the model in a file, with external weights mapped into memory. Raises InputError if it is broken."""
     model = _parse(path)
     try:
         _hold_as_arrays(model)
@@ -31,7 +31,7 @@ def read_model(path: Path) -> ir.Model:
 
 
 def external_files(path: Path) -> list[Path]:
-    """The files beside the model that hold its weights."""
+    """Returns the files beside the model that hold its weights."""
     return sorted({Path(tensor.path) for tensor in _tensors(_parse(path)) if isinstance(tensor, ir.ExternalTensor)})
 
 
@@ -45,7 +45,10 @@ def write_model(model: ir.Model, path: Path) -> None:
 
 
 def write_for_runtime(model: ir.Model, path: Path) -> None:
-    """Faster than `write_model`, which copies all weights several times. Only protobuf's own parsers can read it."""
+    """Writes the model without the copies of its weights that `write_model` makes.
+
+    The file is a series of messages, which only protobuf's own parsers merge.
+    """
     sizes = (value.const_value.nbytes for value in model.graph.initializers.values() if value.const_value is not None)
     if sum(sizes) < _FEW_BYTES or sum(tensor.nbytes for tensor in _tensors(model)) > _INLINE_BYTES:
         write_model(model, path)
@@ -81,7 +84,7 @@ def _parse(path: Path) -> ir.Model:
 
 
 def _hold_as_arrays(model: ir.Model) -> None:
-    """onnx-ir copies a tensor out of its message, or opens its file, each time that it is read."""
+    """Turns the model's tensors into arrays, in place. onnx-ir would copy or open each anew at every read."""
     files = functools.cache(lambda path: np.asarray(np.memmap(path, np.uint8, "r")))
 
     def mapped(tensor: ir.ExternalTensor) -> ir.TensorProtocol:
@@ -112,8 +115,9 @@ def _weights(model: ir.Model) -> Iterator[ir.Value]:
 def _tensor_attributes(model: ir.Model) -> Iterator[tuple[ir.Node, ir.Attr]]:
     for holder in (model.graph, *(function.graph for function in model.functions.values())):
         for node in holder.all_nodes():
-            attributes = [item for item in node.attributes.values() if not item.is_ref()]
-            yield from ((node, item) for item in attributes if item.type == ir.AttributeType.TENSOR)
+            for item in node.attributes.values():
+                if not item.is_ref() and item.type == ir.AttributeType.TENSOR:
+                    yield node, item
 
 
 def _tensors(model: ir.Model) -> Iterator[ir.TensorProtocol]:

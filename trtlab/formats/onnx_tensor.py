@@ -10,7 +10,7 @@ from trtlab.formats.loaded import Loaded, Record
 
 
 def read(path: Path) -> list[Record]:
-    """One tensor, with its name if it has one."""
+    """Returns the tensor in a .pb file, with its name if it has one."""
     try:
         proto = onnx.load_tensor(path, format="protobuf")
         if proto.data_location == onnx.TensorProto.EXTERNAL or proto.data_type == onnx.TensorProto.STRING:

@@ -22,7 +22,10 @@ class Plan:
     wrapped: bool
 
     def is_from(self, product: str, release: tuple[int, ...]) -> bool:
-        """Whether that release built it, by the numbers that both state: a wheel's 10.3.0 is a plan's 10.3.0.30."""
+        """Returns whether that release built the engine.
+
+        Only the numbers that both state are compared, since a wheel's 10.3.0 is a plan's 10.3.0.30.
+        """
         if product != self.product or not release:
             return False
         if self.version is None:
@@ -30,19 +33,19 @@ class Plan:
         return all(int(own) == other for own, other in zip(self.version.split("."), release, strict=False))
 
     def describe(self) -> str:
-        """What built it, as the page says it."""
+        """Returns the product and the release that built the engine, in words."""
         wrapper = ", wrapped by Ultralytics" if self.wrapped else ""
         return f"{self.product} {self.version or 'older than 8.6'}{wrapper}"
 
 
 def read_plan(path: Path) -> Plan:
-    """The engine in a file. Raises InputError if it holds none."""
+    """Returns the engine in a file. Raises InputError if it holds none."""
     check_file(path, limit=None)
     return parse_plan(path.read_bytes(), path)
 
 
 def parse_plan(data: bytes, path: Path) -> Plan:
-    """As `read_plan`, for bytes that came from `path`."""
+    """Returns the engine in bytes that came from `path`. Raises InputError if they hold none."""
     wrapped = data[:4] not in _PRODUCTS and data[4:5] == b"{"
     if wrapped:
         data = data[4 + int.from_bytes(data[:4], "little") :]

@@ -19,12 +19,12 @@ from trtlab.formats.torch_file import read_tensor
 
 
 def is_polygraphy(text: str) -> bool:
-    """Whether Polygraphy wrote this JSON, by the marks that its encoder leaves."""
+    """Returns whether Polygraphy wrote this JSON, by the marks that its encoder leaves."""
     return '"polygraphy_class"' in text or '"polygraphy_serialized_json_' in text
 
 
 def from_json(data: Any, path: Path) -> list[Record]:
-    """A record for each iteration."""
+    """Returns a record for each iteration in Polygraphy's parsed JSON."""
     try:
         if isinstance(data, list):
             return [_record(feeds, path) for feeds in data]
@@ -39,24 +39,21 @@ def from_json(data: Any, path: Path) -> list[Record]:
 
 def write_inputs(path: Path, samples: Sequence[Tensors]) -> None:
     """Writes the samples for Polygraphy's --load-inputs."""
-    path.write_text(json.dumps([{name: _encode(array) for name, array in feeds.items()} for feeds in samples]))
+    path.write_text(json.dumps([_encode_all(feeds) for feeds in samples]))
 
 
 def write_outputs(path: Path, runner: str, samples: Sequence[Tensors]) -> None:
     """Writes the samples for Polygraphy's --load-outputs, as the results of `runner`."""
-    iterations = [
-        {
-            "outputs": {name: {"values": _encode(a), "polygraphy_class": "LazyArray"} for name, a in outputs.items()},
-            "runtime": None,
-            "runner_name": runner,
-            "polygraphy_class": "IterationResult",
-        }
-        for outputs in samples
-    ]
+    iterations = []
+    for outputs in samples:
+        lazy = {name: {"values": data, "polygraphy_class": "LazyArray"} for name, data in _encode_all(outputs).items()}
+        iteration = {"outputs": lazy, "runtime": None, "runner_name": runner, "polygraphy_class": "IterationResult"}
+        iterations.append(iteration)
     path.write_text(json.dumps({"lst": [[runner, iterations]], "polygraphy_class": "RunResults"}))
 
 
 def _tensorrt_iterations(runners: dict[str, Any], path: Path) -> list[Any]:
+    """Returns the iterations of the file's one TensorRT runner. Raises InputError if there is not just one."""
     names = [name for name in runners if name.startswith("trt")] or list(runners)
     if len(names) != 1 or names[0].startswith(("onnxrt", "tf-", "pluginref")):
         raise InputError(
@@ -76,6 +73,10 @@ def _decode(entry: dict[str, Any], path: Path) -> np.ndarray:
         return read_tensor(io.BytesIO(base64.b64decode(entry["tensor"])), path)
     data = base64.b64decode(entry["array"])
     return read_array(io.BytesIO(data), len(data), path)
+
+
+def _encode_all(tensors: Tensors) -> dict[str, dict[str, str]]:
+    return {name: _encode(array) for name, array in tensors.items()}
 
 
 def _encode(array: np.ndarray) -> dict[str, str]:

@@ -18,7 +18,7 @@ COMMANDS = "commands.txt"
 
 
 def is_worth_preparing(case: Case, from_images: bool, result: Result) -> bool:
-    """Whether trtlab made the input itself, or the user's next step may be a run elsewhere."""
+    """Returns whether trtlab made the input itself, or the user's next step may be a run elsewhere."""
     return bool(from_images or case.preprocess or not case.inputs or case.observed or result.verdict == "incomplete")
 
 
@@ -42,9 +42,10 @@ def write_prepared(home: Path, feeds: Tensors) -> None:
         "# Run these in this folder, with your own engine and model. Give outputs.json to trtlab as --observed.",
         "# The raw files have the model's own types, in plain order. A dynamic engine also needs --shapes.",
         _trtexec(files),
-        *(["# TensorRT 8 and 9 bind int64 as int32:", _trtexec(files | narrow_files)] if narrow_files else []),
-        "polygraphy run model.onnx --trt --load-inputs inputs.json --save-outputs outputs.json",
     ]
+    if narrow_files:
+        lines += ["# TensorRT 8 and 9 bind int64 as int32:", _trtexec(files | narrow_files)]
+    lines.append("polygraphy run model.onnx --trt --load-inputs inputs.json --save-outputs outputs.json")
     (folder / COMMANDS).write_text("\n".join(lines) + "\n", encoding="utf-8")
 
 

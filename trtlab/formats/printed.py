@@ -34,38 +34,35 @@ class Printed:
 
 
 def is_number(token: str) -> bool:
-    """Whether the text is one number. NaN and infinity count, however they are spelt."""
+    """Returns whether the text is one number. NaN and infinity count, however they are spelt."""
     return bool(_NUMBER.fullmatch(token) or _NAN.fullmatch(token) or _INFINITY.fullmatch(token))
 
 
 def parse_numbers(tokens: Sequence[str]) -> Printed:
-    """The values, and how finely they were printed. Raises ValueError with a token that is no number."""
+    """Returns the values and how finely they were printed. Raises ValueError with a token that is no number."""
     values = np.empty(len(tokens))
     digits, decimals, padded = 1, 0, False
     for index, token in enumerate(tokens):
-        if found := _NUMBER.fullmatch(token):
-            whole, fraction = found[1] or "", found[2] or found[3] or ""
-            values[index] = value = float(token)
-            digits = max(digits, len((whole + fraction).lstrip("0")))
-            if value or not found[4]:  # 0.00e+00 is zero exactly
-                decimals = max(decimals, len(fraction) - int(found[4] or 0))
-                padded = padded or (len(fraction) > 1 and fraction.endswith("0"))
-        elif _NAN.fullmatch(token):
-            values[index] = np.nan
-        elif found := _INFINITY.fullmatch(token):
-            values[index] = float(f"{found[1]}inf")
-        else:
-            raise ValueError(token[:40])
+        number = _NUMBER.fullmatch(token)
+        if not number:
+            values[index] = _not_finite(token)
+            continue
+        whole, fraction, exponent = number[1] or "", number[2] or number[3] or "", number[4]
+        values[index] = value = float(token)
+        digits = max(digits, len((whole + fraction).lstrip("0")))
+        if value or not exponent:  # 0.00e+00 is zero exactly
+            decimals = max(decimals, len(fraction) - int(exponent or 0))
+            padded = padded or (len(fraction) > 1 and fraction.endswith("0"))
     return Printed(values, digits, decimals, padded)
 
 
 def slack_at_usual_digits(tensor: Printed) -> np.ndarray:
-    """Half a unit of each value's sixth digit, or of a later one where the tensor shows more, as integers do."""
+    """Returns half a unit of each value's sixth digit, or of a later one if the tensor shows more."""
     return _half_unit(tensor.values, max(tensor.digits, _USUAL_DIGITS))
 
 
 def slack_in_file(tensors: Sequence[Printed]) -> list[np.ndarray]:
-    """How far printing may have moved each value of each tensor in one file.
+    """Returns how far printing may have moved each value of each tensor in one file.
 
     Writers drop trailing zeros, so "0.5" among six-digit values is good to six digits. A tensor is taken to be
     coarser than the rest of its file only if several of its values show that.
@@ -82,22 +79,36 @@ def slack_in_file(tensors: Sequence[Printed]) -> list[np.ndarray]:
 
 
 def slack_of_rounding(values: np.ndarray, printed: np.ndarray | float = 0.0) -> float:
-    """Half a unit of the last decimal if the values went through something like numpy.round, and otherwise 0.
+    """Returns half a unit of the last decimal if the values were rounded as by numpy.round, or else 0.
 
-    Such values have long tails in binary, as in 0.0010000000474974513, so their digits do not show it.
+    Such values have long tails in binary, as in 0.0010000000474974513, so their digits do not show it. `printed` is
+    how far printing may have moved them afterwards.
     """
-    flat, printed = values.reshape(-1), np.broadcast_to(printed, values.shape).reshape(-1)
+    flat = values.reshape(-1)
+    printed = np.broadcast_to(printed, values.shape).reshape(-1)
     # Nearly every tensor is ruled out by its first values, which spares a pass over the rest.
     head = slice(_LOOKED_AT)
     for decimals in range(1, _MOST_DECIMALS + 1):
         if _is_on_grid(flat[head], printed[head], decimals) and _is_on_grid(flat, printed, decimals):
             telling = _telling(cast(flat, np.float64))
             odds = np.minimum(1, 2 * (_last_bit(telling) + printed.max(initial=0)) * 10.0**decimals)
-            return 0.5 * 10.0**-decimals if not _is_constant(flat) and odds.prod() < _BELIEVED_LUCK else 0.0
+            was_rounded = not _is_constant(flat) and odds.prod() < _BELIEVED_LUCK
+            return 0.5 * 10.0**-decimals if was_rounded else 0.0
     return 0.0
 
 
+def _not_finite(token: str) -> float:
+    """Returns the NaN or the infinity that the token spells. Raises ValueError if it is neither."""
+    if _NAN.fullmatch(token):
+        return np.nan
+    infinity = _INFINITY.fullmatch(token)
+    if not infinity:
+        raise ValueError(token[:40])
+    return float(f"{infinity[1]}inf")
+
+
 def _slack(values: np.ndarray, shown: Printed) -> np.ndarray:
+    """Returns how far printing may have moved each value, if it was as fine as in `shown`."""
     seen = shown.values[np.isfinite(shown.values)]
     # A mask, or a buffer that was never filled, is short because its values are, and not because digits were cut.
     if not shown.padded and (np.array_equal(seen, np.rint(seen)) or _is_constant(seen)):
@@ -106,13 +117,14 @@ def _slack(values: np.ndarray, shown: Printed) -> np.ndarray:
 
 
 def _half_unit(values: np.ndarray, digits: int) -> np.ndarray:
+    """Returns half a unit of each value's last digit, if it has that many significant ones."""
     with np.errstate(all="ignore"):
         slack = 0.5 * 10.0 ** (np.floor(np.log10(np.abs(values))) + 1 - digits)
     return np.where(np.isfinite(slack), slack, 0.0)
 
 
 def _telling(values: np.ndarray) -> np.ndarray:
-    """The distinct values, less those such as 3 and 0.25 that are short in binary too."""
+    """Returns the distinct values, without those such as 3 and 0.25 that are short in binary too."""
     small = values[np.abs(values) < 2**24]
     return np.unique(small[small * 64 % 1 != 0])
 
@@ -128,6 +140,6 @@ def _is_on_grid(values: np.ndarray, printed: np.ndarray, decimals: int) -> bool:
 
 
 def _last_bit(values: np.ndarray) -> np.ndarray:
-    """In FP16 if that holds all the values, and otherwise in FP32."""
+    """Returns the size of each value's last bit: in FP16 if that holds them all, or else in FP32."""
     dtype = np.float16 if np.array_equal(cast(values, np.float16), values, equal_nan=True) else np.float32
     return np.abs(values) * float(np.finfo(dtype).eps)

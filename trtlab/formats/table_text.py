@@ -24,16 +24,16 @@ class Row(NamedTuple):
 
 
 def lines_of(path: Path) -> list[tuple[int, str]]:
-    """The file's lines with their numbers, less blank ones and comments."""
+    """Returns the file's lines with their numbers, without blank ones and comments."""
     lines = enumerate((line.strip() for line in read_text(path).split("\n")), 1)
     return [(number, line) for number, line in lines if line and not line.startswith(("#", "```"))]
 
 
 def read_rows(path: Path) -> list[Row]:
-    """The rows that are not empty. Cells are parted by commas, semicolons, tabs or bars, or else by spaces."""
+    """Returns the rows that are not empty. The separator is a comma, semicolon, tab or bar, or else a space."""
     text = re.sub(r"(?m)^(#.*|```.*|sep=.)$", "", read_text(path))
     delimiter = max("\t;,|", key=lambda mark: sum(mark in line for line in text.split("\n")))
-    if delimiter not in text and _is_parted_by_spaces(path):
+    if delimiter not in text and _is_separated_by_spaces(path):
         return [Row(number, _at_spaces(line)) for number, line in lines_of(path)]
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
@@ -44,15 +44,16 @@ def read_rows(path: Path) -> list[Row]:
 
 
 def whole_number(text: object) -> int | None:
-    """The number, also from 3.0 or 3.000e+00 as NumPy and pandas write it. None for anything else."""
-    if not (found := _WHOLE.fullmatch(str(text).strip())):
+    """Returns the whole number in a text, also in 3.0 or 3.000e+00, or None if there is none."""
+    found = _WHOLE.fullmatch(str(text).strip())
+    if not found:
         return None
     number = float(found[0].replace(",", "."))
     return int(number) if number.is_integer() else None
 
 
-def _is_parted_by_spaces(path: Path) -> bool:
-    """A CSV file without a separator is more likely one column, whose names may hold spaces."""
+def _is_separated_by_spaces(path: Path) -> bool:
+    """Returns whether spaces separate the cells. A CSV file is more likely one column of names with spaces."""
     if path.suffix.lower() not in (".csv", ".tsv"):
         return True
     lines = [line for _, line in lines_of(path)]
@@ -61,6 +62,6 @@ def _is_parted_by_spaces(path: Path) -> bool:
 
 
 def _at_spaces(line: str) -> list[str]:
-    """A file's name and a class's may both hold spaces, so the first ends with its suffix."""
+    """Returns a line's cells. A file's name and a class's may both hold spaces, so the first ends at its suffix."""
     found = _FILE_AND_CLASS.fullmatch(line)
     return [cell.strip('"') for cell in (found.groups() if found else line.split())]

@@ -15,7 +15,7 @@ SUFFIXES = (".npy", ".npz", ".pt", ".pth", ".pb", *TEXT_SUFFIXES, *RAW_SUFFIXES,
 
 
 def read(path: Path) -> list[Record]:
-    """The file's tensors, with a reader chosen by its suffix and first bytes. Raises InputError."""
+    """Returns the file's tensors, from the reader that its suffix and first bytes call for. Raises InputError."""
     suffix = path.suffix.lower()
     # The raw bytes of a list without detections are an empty file.
     head = check_file(path, may_be_empty=suffix in RAW_SUFFIXES)
@@ -38,7 +38,7 @@ def read(path: Path) -> list[Record]:
 
 
 def _parse_text(text: str, path: Path) -> list[Record]:
-    """A trtexec log, JSON, or a table of numbers."""
+    """Returns the tensors in a trtexec log, in JSON, or in a table of numbers."""
     if trtexec.is_log(text):
         return trtexec.from_log(text, path)
     has_json_keys = text.lstrip()[:1] in ("[", "{") and '":' in text.replace(" ", "")[:200]

@@ -15,22 +15,27 @@ from trtlab.formats.loaded import Loaded, Record, check_size
 
 
 def read(path: Path) -> list[Record]:
-    """A tensor, or a list or dict of them."""
+    """Returns the tensor, or the list or dict of tensors, in a file as one record."""
     data = load_tensors_only(path, path)
-    entries = data if isinstance(data, list | tuple) else [data]
-    named = list(data.items()) if isinstance(data, Mapping) else [(None, entry) for entry in entries]
+    named: list[tuple[str | None, Any]]
+    if isinstance(data, Mapping):
+        named = [(str(name), value) for name, value in data.items()]
+    elif isinstance(data, list | tuple):
+        named = [(None, value) for value in data]
+    else:
+        named = [(None, data)]
     if not named or not all(hasattr(value, "detach") for _, value in named):
         raise InputError(f"{path} holds more than tensors. Save a tensor, or a list or dict of tensors.")
-    return [[Loaded(None if name is None else str(name), to_numpy(value)) for name, value in named]]
+    return [[Loaded(name, to_numpy(value)) for name, value in named]]
 
 
 def read_tensor(file: IO[bytes], path: Path) -> np.ndarray:
-    """One tensor from a stream inside the file `path`."""
+    """Returns the one tensor in a stream inside the file `path`."""
     return to_numpy(load_tensors_only(file, path))
 
 
 def load_tensors_only(source: Path | IO[bytes], path: Path) -> Any:
-    """Refuses any pickled object but tensors and plain containers."""
+    """Returns what torch.save wrote. Raises InputError for any object but tensors and plain containers."""
     import torch
 
     try:

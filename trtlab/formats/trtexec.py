@@ -36,17 +36,17 @@ class _Block(NamedTuple):
 
 
 def without_remarks(text: str) -> str:
-    """Makes JSON of what --exportOutput writes. Of two `dimensions` keys, the later one counts."""
+    """Returns the text of --exportOutput as valid JSON. Of two `dimensions` keys, the later one counts."""
     return re.sub(rf'("values"\s*:\s*\[)\s*{_FINAL_SHAPE}', r'"dimensions": "\2", \1', text)
 
 
 def is_export(data: Any) -> bool:
-    """Whether parsed JSON is that of --exportOutput."""
+    """Returns whether parsed JSON is that of --exportOutput."""
     return isinstance(data, list) and bool(data) and all(isinstance(e, dict) and "values" in e for e in data)
 
 
 def from_export(data: list[dict[str, Any]], path: Path) -> list[Record]:
-    """The outputs in parsed JSON, whose numbers are still the text that was printed."""
+    """Returns the outputs in parsed JSON, whose numbers are still the text that was printed."""
     if not all(isinstance(entry["values"], list) and "name" in entry for entry in data):
         raise InputError(f"{path} lacks a tensor's name or values. Export it again with trtexec --exportOutput.")
     blocks = [_Block(str(e["name"]), str(e.get("dimensions", "")), list(map(str, e["values"]))) for e in data]
@@ -54,28 +54,31 @@ def from_export(data: list[dict[str, Any]], path: Path) -> list[Record]:
 
 
 def is_log(text: str) -> bool:
-    """Whether the text is a trtexec log, or an excerpt of one."""
+    """Returns whether the text is a trtexec log, or an excerpt of one."""
     marks = ("Output Tensors:", "&&&& RUNNING", "&&&& PASSED", "=== Model Options ===")
     return any(mark in text for mark in marks) or prints_outputs(text[:100_000])
 
 
 def prints_outputs(text: str) -> bool:
-    """Whether a log holds what --dumpOutput writes."""
+    """Returns whether a log holds what --dumpOutput writes."""
     return "Output Tensors:" in text or any(map(_LOG_HEADER.fullmatch, messages(text)))
 
 
 def messages(text: str) -> list[str]:
-    """trtexec's own lines of information, without their prefixes and without the library's."""
-    marked = ((_LOG_PREFIX.match(line), line) for line in text.split("\n"))
-    lines = (line[found.end() :].strip() for found, line in marked if found and found[2] == "I")
+    """Returns trtexec's own lines of information, without their prefixes. The library's lines are left out."""
+    lines = []
+    for line in text.split("\n"):
+        prefix = _LOG_PREFIX.match(line)
+        if prefix and prefix[2] == "I":
+            lines.append(line[prefix.end() :].strip())
     return [line for line in lines if not line.startswith("[TRT]")]
 
 
 def from_log(text: str, path: Path) -> list[Record]:
-    """The outputs that the log prints last."""
+    """Returns the outputs of the log's last run. Raises InputError if it prints none."""
     last_run = text.rpartition("&&&& RUNNING")[2].rpartition("Output Tensors:")[2]
     blocks: list[_Block] = []
-    # From 10.4 on, no heading parts the outputs from the library's verbose lines, of which some end in a shape too.
+    # From 10.4 on, no heading separates the outputs from the library's verbose lines, of which some end in a shape too.
     is_librarys = False
     for raw_line in last_run.split("\n"):
         prefix = _LOG_PREFIX.match(raw_line)
@@ -87,9 +90,11 @@ def from_log(text: str, path: Path) -> list[Record]:
             is_librarys = False
         if is_librarys:
             continue
-        if header := _LOG_HEADER.fullmatch(line):
+        header = _LOG_HEADER.fullmatch(line)
+        final = re.match(_FINAL_SHAPE, line)
+        if header:
             blocks.append(_Block(header[1], header[2], []))
-        elif blocks and (final := re.match(_FINAL_SHAPE, line)):
+        elif blocks and final:
             blocks[-1] = _Block(blocks[-1].name, final[1], line[final.end() :].split())
         elif awaits_values and not line.startswith("&&&&"):
             # PowerShell wraps long lines, so values run on until the tensor is full.
@@ -100,18 +105,19 @@ def from_log(text: str, path: Path) -> list[Record]:
 
 
 def is_raw_dump(path: Path) -> bool:
-    """Whether the file is named as trtexec names its dumps."""
+    """Returns whether the file is named as trtexec names its dumps."""
     return bool(_RAW_NAME.fullmatch(path.name)) and not path.name.startswith("._")
 
 
 def holds_raw_dumps(path: Path, role: str) -> bool:
-    """Whether it is a dump of an input or an output, or a folder with one."""
+    """Returns whether `path` is a dump of that role, "input" or "output", or a folder that holds one."""
     files = path.iterdir() if path.is_dir() else [path]
-    return any((found := _RAW_NAME.fullmatch(file.name)) and found[2].lower() == role for file in files)
+    names = (_RAW_NAME.fullmatch(file.name) for file in files)
+    return any(name and name[2].lower() == role for name in names)
 
 
 def from_raw(path: Path) -> list[Record] | None:
-    """The tensor in a raw dump, with the type and shape that its name gives. None for a file of another name."""
+    """Returns the tensor in a raw dump, typed and shaped as its name says, or None for a file of another name."""
     found = _RAW_NAME.fullmatch(path.name)
     if not found:
         return None

@@ -12,26 +12,26 @@ _OF_VOLUMES = {"cdhw32": 32, "dhwc8": 8}
 
 
 def formats_of(shape: tuple[int, ...]) -> list[str]:
-    """The names of the formats that a tensor of this shape can have."""
+    """Returns the names of the formats that a tensor of this shape can have."""
     if len(shape) < 3 or not math.prod(shape):
         return []
     return [*_WIDTHS, *(_OF_VOLUMES if len(shape) > 4 else ())]
 
 
 def room(shape: tuple[int, ...], name: str) -> int:
-    """How many values the buffer holds, with its padding."""
+    """Returns how many values the buffer of such a tensor holds, with its padding."""
     return math.prod(_axes(shape, name))
 
 
 def unpacked(buffer: np.ndarray, shape: tuple[int, ...], name: str) -> np.ndarray:
-    """The tensor that a flat buffer in this format holds."""
+    """Returns the tensor that a flat buffer in this format holds."""
     rows, vectors, pixels, width = _axes(shape, name)
     planes = buffer.reshape(rows, vectors, pixels, width).transpose(0, 1, 3, 2).reshape(rows, vectors * width, pixels)
     return planes[:, : shape[_channel_axis(name)]].reshape(shape)
 
 
 def places(shape: tuple[int, ...], name: str) -> np.ndarray:
-    """Where each element lies in the buffer."""
+    """Returns, for each element of such a tensor, its index in the buffer."""
     return unpacked(np.arange(room(shape, name)), shape, name)
 
 
@@ -40,7 +40,12 @@ def _channel_axis(name: str) -> int:
 
 
 def _axes(shape: tuple[int, ...], name: str) -> tuple[int, int, int, int]:
-    """The buffer's shape, as batch x vectors x pixels x channels of a vector."""
-    axis, width = _channel_axis(name), (_WIDTHS | _OF_VOLUMES)[name]
-    rows, vectors, pixels = math.prod(shape[:axis]), math.ceil(shape[axis] / width), math.prod(shape[axis + 1 :])
-    return (rows, vectors, pixels, width) if name.startswith("c") else (rows, 1, pixels, vectors * width)
+    """Returns the buffer's shape, as batch x vectors x pixels x channels of a vector."""
+    axis = _channel_axis(name)
+    width = (_WIDTHS | _OF_VOLUMES)[name]
+    rows = math.prod(shape[:axis])
+    vectors = math.ceil(shape[axis] / width)
+    pixels = math.prod(shape[axis + 1 :])
+    if name.startswith("c"):
+        return rows, vectors, pixels, width
+    return rows, 1, pixels, vectors * width

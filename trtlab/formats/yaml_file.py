@@ -31,12 +31,15 @@ _Loader.add_implicit_resolver(
 
 
 def read_yaml(path: Path, as_text: bool = False) -> Any:
-    """The file's data. With `as_text` every value stays as it is spelt, also `no` and `null`. Raises InputError."""
+    """Returns the file's data. Raises InputError if it is not plain YAML.
+
+    With `as_text` every value stays as it is spelt, also `no` and `null`.
+    """
     return parse_yaml(read_text(path, limits.YAML_FILE_BYTES), path, as_text)
 
 
 def parse_yaml(text: str, path: Path, as_text: bool = False) -> Any:
-    """As `read_yaml`, for text that came from `path`."""
+    """Returns the data in a text that came from `path`, as `read_yaml` does."""
     try:
         _check_tokens(text, path)
         _check_tree(yaml.compose(text, _Loader), path)
@@ -51,16 +54,19 @@ def parse_yaml(text: str, path: Path, as_text: bool = False) -> Any:
 
 
 def _check_tokens(text: str, path: Path) -> None:
+    """Raises InputError for a tag, or for nesting that is too deep."""
     depth = 0
     for event in yaml.parse(text, yaml.SafeLoader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if depth > limits.NESTING:
             raise InputError(f"{path} is nested more than {limits.NESTING} deep. Flatten it.")
-        if (tag := getattr(event, "tag", None)) and event.start_mark:
+        tag = getattr(event, "tag", None)
+        if tag and event.start_mark:
             raise InputError(f"{path}, line {event.start_mark.line + 1}, has the tag {tag}. Use plain values.")
 
 
 def _check_tree(root: yaml.Node | None, path: Path) -> None:
+    """Raises InputError for a repeated key, or for aliases that expand too far."""
     pending, seen = [root], 0
     while pending:
         node = pending.pop()

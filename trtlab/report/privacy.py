@@ -41,7 +41,7 @@ PUBLIC_SETTINGS = (
 
 
 def shareable(result: Result) -> Result:
-    """The result without the folders of its files, or `anonymous` if its case is private."""
+    """Returns the result as a page may show it: without the folders of its files, or anonymous if it is private."""
     if result.case.get("private"):
         return _without_custom_operators(anonymous(result), _custom_operators(result))
     folders = folders_in(result.case)
@@ -49,7 +49,7 @@ def shareable(result: Result) -> Result:
 
 
 def anonymous(result: Result) -> Result:
-    """A copy without tensors, names, source lines, the graph's make-up, or words quoted from a library."""
+    """Returns a copy without tensors, names, source lines, the graph's make-up, or words quoted from a library."""
     return Result(
         name="Private model",
         verdict=result.verdict,
@@ -82,7 +82,7 @@ def anonymous(result: Result) -> Result:
 
 
 def shareable_study(study: SavedStudy) -> SavedStudy:
-    """If it is private, a copy without the names of samples and layers, or words quoted from a library."""
+    """Returns the study or, if it is private, a copy without names and without a library's words."""
     if not study.private:
         return study
     series = {
@@ -96,7 +96,7 @@ def shareable_study(study: SavedStudy) -> SavedStudy:
 
 
 def _custom_operators(result: Result) -> set[str]:
-    """Results of the first release do not list them, so every name that ONNX lacks counts too."""
+    """Returns the names of the custom operators. Older results list none, so any that ONNX lacks counts too."""
     from onnx import defs
 
     named = {culprit.op for culprit in _all_culprits(result)}
@@ -106,7 +106,7 @@ def _custom_operators(result: Result) -> set[str]:
 
 
 def _without_custom_operators(copy: Result, names: set[str]) -> Result:
-    """Takes their names and attributes out, also from the sentences that name operators."""
+    """Returns `copy` without these operators' names and attributes, also in its sentences."""
     if not names:
         return copy
     for culprit in _all_culprits(copy):

@@ -22,7 +22,7 @@ _SETTING_SIZE = 8
 
 
 def anonymous(piece: Piece) -> Piece:
-    """A copy with plain names and no metadata, and with builder options that use the new names."""
+    """Returns a copy with plain names and no metadata, and with builder options that use the new names."""
     model = piece.model.clone()
     LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     inputs = {walk.name_of(value): f"input{index}" for index, value in enumerate(model.graph.inputs)}
@@ -38,7 +38,7 @@ def anonymous(piece: Piece) -> Piece:
 
 
 def _rename_tensors(model: ir.Model, inputs: dict[str, str]) -> dict[str, str]:
-    """In place. Returns the new name for each old one."""
+    """Renames the model's tensors in place, and returns the new name for each old one."""
     values = list(dict.fromkeys(value for graph in model.graphs() for value in walk.values_by_name(graph).values()))
     names = {value: f"{'weight' if value.is_initializer() else 'tensor'}{index}" for index, value in enumerate(values)}
     names |= {value: f"output{index}" for index, value in enumerate(model.graph.outputs)}
@@ -56,7 +56,7 @@ def _rename_tensors(model: ir.Model, inputs: dict[str, str]) -> dict[str, str]:
 
 
 def _rename_nodes(model: ir.Model) -> dict[str, str]:
-    """In place. Returns the new name for each old one."""
+    """Renames the model's nodes in place, and returns the new name for each old one."""
     layers = {}
     for index, node in enumerate(model.graph.all_nodes()):
         layers[walk.name_of(node)] = f"{node.op_type}{index}"
@@ -66,7 +66,7 @@ def _rename_nodes(model: ir.Model) -> dict[str, str]:
 
 
 def _renamed_flags(flags: BuilderFlags, layers: dict[str, str], tensors: dict[str, str]) -> BuilderFlags:
-    """A pattern holds a part of a name, so it gives way to the layers that it matches. A lone * stays."""
+    """Returns the flags under the new names. A pattern holds part of a name, so its layers take its place."""
 
     def by_layer(settings: dict[str, str]) -> dict[str, str]:
         own = {new: agent.setting_of(old, settings) for old, new in layers.items()}
@@ -84,13 +84,16 @@ def _renamed_flags(flags: BuilderFlags, layers: dict[str, str], tensors: dict[st
 
 
 def _renamed_cache(cache: Cache, tensors: dict[str, str]) -> str:
-    """Under the header that trtexec and Polygraphy take. A cache with no scale would make the builder calibrate."""
+    """Returns the cache's text under the new names, and with the header that trtexec and Polygraphy take.
+
+    It always has a scale, since an empty cache would make the builder calibrate.
+    """
     scales = {tensors[name]: scale for name, scale in cache.scales.items() if name in tensors}
     return Cache(scales or {"none": 1.0}, ENTROPY).text()
 
 
 def with_random_weights(piece: Piece) -> Piece:
-    """A copy whose weights are random, of the same sign and order of magnitude."""
+    """Returns a copy whose weights are random, of the same sign and order of magnitude."""
     model, random = piece.model.clone(), np.random.default_rng(0)
     for value in _weights(model):
         value.const_value = ir.tensor(_like(walk.constant(value), random), name=value.name)
@@ -98,14 +101,14 @@ def with_random_weights(piece: Piece) -> Piece:
 
 
 def with_random_inputs(piece: Piece) -> Piece:
-    """A copy whose inputs are random in the same way. Small integer inputs are settings, and stay."""
+    """Returns a copy whose inputs are random in the same way. Small integer inputs are settings, and stay."""
     random = np.random.default_rng(1)
     feeds = {name: array if _is_setting(array) else _like(array, random) for name, array in piece.feeds.items()}
     return Piece(piece.model, feeds, piece.options)
 
 
 def disclosed(piece: Piece, own_weights: bool, own_inputs: bool) -> list[str]:
-    """Exactly what of the user's a piece still holds."""
+    """Returns, in words, all of the user's that a disguised piece still holds."""
     ops = ", ".join(dict.fromkeys(node.op_type for node in piece.model.graph.all_nodes()))
     weights = list(_weights(piece.model))
     constants = [v for graph in piece.model.graphs() for v in graph.initializers.values() if v not in weights]
@@ -126,7 +129,7 @@ def disclosed(piece: Piece, own_weights: bool, own_inputs: bool) -> list[str]:
 
 
 def has_weights(piece: Piece) -> bool:
-    """Whether it holds anything that was learned."""
+    """Returns whether the piece holds anything that was learned."""
     return any(True for _ in _weights(piece.model))
 
 
@@ -144,7 +147,7 @@ def _is_setting(array: np.ndarray) -> bool:
 
 
 def _like(array: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Random values that keep only the sign and the order of magnitude, or the range of integers."""
+    """Returns random values with only the array's sign and order of magnitude, or its range of integers."""
     values = finite(cast(array, np.float64))
     if not is_float(array):
         return cast(random.integers(int(values.min()), int(values.max()), array.shape, endpoint=True), array.dtype)

@@ -15,18 +15,19 @@ from trtlab.targets.profile import ranges_of
 
 
 def shrink(piece: Piece, still_fails: Callable[[Piece], bool]) -> Piece:
-    """The smallest form that was tried and `still_fails`."""
+    """Returns the smallest form of the piece that was tried and `still_fails`."""
     if any(spec.is_dynamic for spec in walk.input_specs(piece.model)):
         return piece  # its fault is bound up with its profile
     piece = next(filter(still_fails, _smaller_space(piece)), piece)
     piece = next(filter(still_fails, _smaller_batch(piece)), piece)
-    for count in sorted({size for shape in _shapes(piece).values() for size in _channels(shape)}, reverse=True)[:4]:
+    counts = {size for shape in _shapes(piece).values() for size in _channels(shape)}
+    for count in sorted(counts, reverse=True)[:4]:
         piece = next(filter(still_fails, _fewer_channels(piece, count)), piece)
     return piece
 
 
 def _shapes(piece: Piece) -> Shapes:
-    """Of the inputs and the float weights."""
+    """Returns the shapes of the piece's inputs and float weights."""
     weights = {name: walk.constant(value) for name, value in piece.model.graph.initializers.items()}
     return {
         name: array.shape
@@ -36,17 +37,17 @@ def _shapes(piece: Piece) -> Shapes:
 
 
 def _channels(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """The sizes that may be channels: an image's last axes are space, and a kernel's are its extent."""
+    """Returns the sizes that may be channels. An image's last axes are space, and a kernel's are its extent."""
     return shape[:2] if len(shape) > 3 else shape
 
 
 def _smaller_space(piece: Piece) -> Iterator[Piece]:
     # The remainder stays, since faults of strides and borders depend on it.
     for unit in (4, 8, 32):
-        shapes = {
-            name: (*array.shape[:2], *(min(side, side % unit + unit) for side in array.shape[2:]))
-            for name, array in piece.feeds.items()
-        }
+        shapes = {}
+        for name, array in piece.feeds.items():
+            sides = [min(side, side % unit + unit) for side in array.shape[2:]]
+            shapes[name] = (*array.shape[:2], *sides)
         yield from _reshaped(piece, shapes)
 
 
@@ -57,12 +58,12 @@ def _smaller_batch(piece: Piece) -> Iterator[Piece]:
 
 
 def _fewer_channels(piece: Piece, count: int) -> Iterator[Piece]:
-    """With fewer channels, and groups, wherever there are `count`."""
+    """Yields the piece with fewer channels, and groups, wherever there are `count`."""
     for fewer in [size for size in (1, 2, 8) if size < count]:
-        shapes = {
-            name: (*(fewer if size == count else size for size in _channels(shape)), *shape[len(_channels(shape)) :])
-            for name, shape in _shapes(piece).items()
-        }
+        shapes = {}
+        for name, shape in _shapes(piece).items():
+            channels = [fewer if size == count else size for size in _channels(shape)]
+            shapes[name] = (*channels, *shape[len(channels) :])
         for smaller in _reshaped(piece, shapes):
             for node in smaller.model.graph:
                 for name in ("group", "num_groups"):
@@ -72,11 +73,13 @@ def _fewer_channels(piece: Piece, count: int) -> Iterator[Piece]:
 
 
 def _reshaped(piece: Piece, shapes: Shapes) -> Iterator[Piece]:
-    """The piece at those shapes, unless it has them already."""
+    """Yields the piece at those shapes, unless it has them already."""
     own = _shapes(piece)
-    if not (shapes := {name: shape for name, shape in shapes.items() if shape != own[name]}):
+    shapes = {name: shape for name, shape in shapes.items() if shape != own[name]}
+    if not shapes:
         return
-    model, feeds = piece.model.clone(), resized(piece.feeds, shapes)
+    model = piece.model.clone()
+    feeds = resized(piece.feeds, shapes)
     for name, value in walk.values_by_name(model.graph).items():
         if name in shapes:
             if value.is_initializer():

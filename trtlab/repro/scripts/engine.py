@@ -18,7 +18,7 @@ RIGHT, FAULT, CANNOT_RUN = 0, 1, 2
 
 
 def difference(name: str, got: Any, want: Any, atol: float) -> Optional[str]:
-    """How an output is wrong, if it is."""
+    """Returns how an output is wrong, in words, or None if it is right."""
     import numpy as np
 
     if got.shape != want.shape:
@@ -34,7 +34,7 @@ def difference(name: str, got: Any, want: Any, atol: float) -> Optional[str]:
 
 
 def check(agent: Any, worker: Any, settings: Dict[str, Any]) -> Optional[str]:
-    """Returns the fault, if it is there. Raises the agent's Failure."""
+    """Builds and runs the engine. Returns the fault in words, or None. Raises the agent's Failure."""
     import numpy as np
 
     options, hello = settings["options"], worker.call("hello", 0)[0]

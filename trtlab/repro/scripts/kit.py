@@ -62,11 +62,12 @@ class Kit:
             worker.stop()
 
     def store(self, member: str, array: np.ndarray) -> None:
-        """Straight into the archive, since a device has little memory."""
+        """Writes the array straight into the archive, since a device has little memory."""
         with self.archive.open(f"{member}.npy", "w", force_zip64=True) as file:
             np.lib.format.write_array(file, array, allow_pickle=False)
 
     def _record(self, engine: Dict[str, Any], words: str) -> Tuple[Dict[str, Any], List[float]]:
+        """Builds an engine and runs it on each sample. Returns what describes that, and each sample's error."""
         print(f"{words}. That may take minutes.", flush=True)
         found: Dict[str, Any] = {"built": None, "failure": None, "log": "", "outputs": []}
         found["numerics"] = engine["options"]["numerics"]
@@ -84,7 +85,7 @@ class Kit:
         return found, errors
 
     def _probe(self, way: Dict[str, Any], sample: int, is_wrong: bool) -> Dict[str, Any]:
-        """Inner tensors of the worst sample. If showing them cures a wrong engine, it finds the one that does."""
+        """Records the inner tensors of one sample. If exposing them makes a wrong engine right, finds which does."""
         engine, probes, curing = way["engines"][0], [], None
         for number, names in enumerate(way["groups"], 1):
             print("Building it with inner tensors as outputs, {} of {}.".format(number, len(way["groups"])), flush=True)
@@ -96,15 +97,20 @@ class Kit:
         return {"probed_sample": sample, "probes": probes, "curing_tensor": curing}
 
     def _curing_tensor(self, engine: Dict[str, Any], names: List[str], sample: int) -> str:
+        """Returns the first of `names` whose exposure, with those before it, makes the engine right."""
         print("That made the engine right, so a fusion is wrong. Narrowing it down.", flush=True)
         low, high = 0, len(names)
         while high - low > 1:
             middle = (low + high) // 2
             run = self._exposing(engine, names[:middle], sample)
-            low, high = (low, middle) if run and self._error(*run, sample) <= 1 else (middle, high)
+            if run and self._error(*run, sample) <= 1:
+                high = middle
+            else:
+                low = middle
         return names[high - 1]
 
     def _exposing(self, engine: Dict[str, Any], names: List[str], sample: int) -> Optional[Tuple[Arrays, Any]]:
+        """Returns the outputs and the description of an engine that exposes `names`, or None if it fails."""
         try:
             built = self._build(engine, names)[0]
             outputs = self._infer(engine, built, sample)
@@ -123,7 +129,7 @@ class Kit:
         return self._worker(engine).call("run", engine["options"]["timeout"], **request)[0]
 
     def _error(self, outputs: Arrays, built: Dict[str, Any], sample: int) -> float:
-        """The largest error over what rounding allows. It only steers the kit: trtlab gives the verdict."""
+        """Returns the largest error over what rounding allows. It only steers the kit: trtlab gives the verdict."""
         worst, allowed = 0.0, self._arrays("allowed", sample)
         for name, want in self._arrays("expected", sample).items():
             got = agent.as_numbers(outputs[name], built["tensors"][name])
@@ -131,9 +137,9 @@ class Kit:
                 return float("inf")
             with np.errstate(all="ignore"):
                 ratio = np.abs(got.astype(np.float64) - want) / allowed[name]
-            ratio = np.where(
-                (got == want) | ((got != got) & (want != want)), 0, np.where(ratio == ratio, ratio, np.inf)
-            )
+            is_equal = (got == want) | ((got != got) & (want != want))
+            ratio = np.where(np.isnan(ratio), np.inf, ratio)
+            ratio = np.where(is_equal, 0, ratio)
             worst = max(worst, float(ratio.max()) if ratio.size else 0.0)
         return worst
 

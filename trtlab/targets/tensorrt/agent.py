@@ -58,9 +58,10 @@ Arrays = Dict[str, np.ndarray]
 
 
 class Failure(Exception):
-    """`kind` is unsupported, build, run, crash or hang; or unavailable, for what is this machine's lack.
+    """A request that could not be carried out.
 
-    `nodes` are those that the parser refused: by name, or before TensorRT 10 by their place in the graph.
+    `kind` is unsupported, build, run, crash or hang; or unavailable, for what this machine lacks. `nodes` are those
+    that the parser refused: by name, or before TensorRT 10 by their place in the graph.
     """
 
     def __init__(self, kind: str, message: str, nodes: Sequence[Any] = (), log: str = "") -> None:
@@ -89,7 +90,7 @@ def send(pipe: Any, message: Message) -> None:
 
 
 def receive(pipe: Any) -> Message:
-    """Raises EOFError once the pipe has closed, and ValueError for what is no message."""
+    """Returns the pipe's next message. Raises EOFError once it has closed, and ValueError for stray bytes."""
 
     def read(size: int) -> bytes:
         data = pipe.read(size)
@@ -110,7 +111,7 @@ def receive(pipe: Any) -> Message:
 
 
 def answer(work: Callable[[], Any]) -> Message:
-    """The reply to a request, whether `work` returns or fails."""
+    """Calls `work`, and returns the reply that holds its value or its failure."""
     try:
         return {"value": work()}
     except Failure as failure:
@@ -128,7 +129,7 @@ def _first_line(error: BaseException) -> str:
 
 
 def describe_machine() -> Dict[str, str]:
-    """What a ticket asks for. Nothing here names the user or the host."""
+    """Returns the Python, the system and the container, for a ticket. Nothing names the user or the host."""
     contained = any(Path(mark).exists() for mark in ("/.dockerenv", "/run/.containerenv"))
     found = {
         "Python": platform.python_version(),
@@ -137,12 +138,13 @@ def describe_machine() -> Dict[str, str]:
     }
     with contextlib.suppress(OSError):
         release = re.search(r"R(\d+).*REVISION: ([\d.]+)", Path("/etc/nv_tegra_release").read_text())
-        found.update({"Jetson Linux": ".".join(release.groups())} if release else {})
+        if release:
+            found["Jetson Linux"] = ".".join(release.groups())
     return found
 
 
 def load_driver() -> Any:
-    """None where there is no NVIDIA driver."""
+    """Returns the CUDA driver's library, or None where there is no NVIDIA driver."""
     try:
         return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
@@ -150,7 +152,7 @@ def load_driver() -> Any:
 
 
 def describe_gpu() -> Dict[str, str]:
-    """Empty where there is no driver or no device."""
+    """Returns the first GPU's name and versions, or nothing where there is no driver or no device."""
     cuda = load_driver()
     count, device, version, major, minor = (ctypes.c_int() for _ in range(5))
     if cuda is None or cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.byref(count)) or not count.value:
@@ -181,7 +183,7 @@ def _driver_version() -> str:
 
 
 class _DriverMemory:
-    """Each kind of memory has a stream, and holds a buffer for as long as its object lives."""
+    """Device memory through the CUDA driver. Like the other kinds, it has a stream, and frees a dropped buffer."""
 
     name = "driver"
 
@@ -297,6 +299,7 @@ class _TorchMemory:
 
 
 def _open_memory(name: Optional[str]) -> Any:
+    """Returns the kind of device memory of that name: by default pycuda's if it imports, or else the driver's."""
     if name is None:
         with contextlib.suppress(ImportError):
             return _PycudaMemory()
@@ -426,13 +429,16 @@ class _Setup:
         self._set_profiles()
 
     def _restore_input_names(self) -> None:
-        """The parser of TensorRT 8 gives an input that enters a Loop the name that it has in the loop's body."""
+        """Undoes the renaming, by the parser of TensorRT 8, of an input that enters a Loop."""
         names = self._options["inputs"]
-        for tensor, name in zip(self._inputs, names if len(names) == len(self._inputs) else ()):
+        if len(names) != len(self._inputs):
+            return
+        for tensor, name in zip(self._inputs, names):
             if tensor.name not in names:
                 tensor.name = name
 
     def _expose(self) -> None:
+        """Marks the inner tensors that the options name as outputs."""
         wanted = set(self._options.get("expose", ()))
         for tensor in [tensor for layer in self._layers for tensor in _results(layer)]:
             if tensor.name in wanted and not tensor.is_network_output:
@@ -503,18 +509,24 @@ class _Setup:
         precisions, output_types = self._flags["layer_precisions"], self._flags["layer_output_types"]
         constraints = self._flags["precision_constraints"]
         if not self._weak:
-            self.ignored += ["the layers' precisions"] if precisions or output_types else []
+            if precisions or output_types:
+                self.ignored.append("the layers' precisions")
             return
         if constraints:
             self.config.set_flag(getattr(self._trt.BuilderFlag, f"{constraints.upper()}_PRECISION_CONSTRAINTS"))
         for layer in filter(_computes_floats, self._layers):
-            precision, types = setting_of(layer.name, precisions), setting_of(layer.name, output_types)
+            precision = setting_of(layer.name, precisions)
             if precision:
                 layer.precision = self._type(precision)
-            for index, tensor in enumerate(_results(layer) if types else ()):
-                names = str(types).split("+")
-                if _is_float(tensor):
-                    layer.set_output_type(index, self._type(names[min(index, len(names) - 1)]))
+            types = setting_of(layer.name, output_types)
+            if types:
+                self._set_output_types(layer, types.split("+"))
+
+    def _set_output_types(self, layer: Any, names: List[str]) -> None:
+        """Sets the type of each float output. The last of `names` stands for any further outputs."""
+        for index, tensor in enumerate(_results(layer)):
+            if _is_float(tensor):
+                layer.set_output_type(index, self._type(names[min(index, len(names) - 1)]))
 
     def _set_devices(self) -> None:
         core, config = self._flags["dla_core"], self.config
@@ -562,7 +574,10 @@ class _Setup:
 
 
 def calibrator(trt: Any, cache: str) -> Any:
-    """Hands the builder the scales in `cache`. Given only a header, it calibrates on what is put in `batches`."""
+    """Returns a calibrator that hands the builder the scales in `cache`.
+
+    Given only a header, it calibrates on what is put in its `batches`.
+    """
     header, _, scales = cache.partition("\n")
     by_peak = header.endswith("MinMaxCalibration")
     base: Any = trt.IInt8MinMaxCalibrator if by_peak else trt.IInt8EntropyCalibrator2
@@ -594,13 +609,13 @@ def calibrator(trt: Any, cache: str) -> Any:
 
 
 def cache_release(release: Tuple[int, ...]) -> int:
-    """As a calibration cache's header has it: 8601 for 8.6.1, and 100300 for 10.3."""
+    """Returns the release as a calibration cache's header has it: 8601 for 8.6.1, and 100300 for 10.3."""
     major, minor, patch = (*release, 0, 0)[:3]
     return major * (10000 if major >= 10 else 1000) + minor * 100 + patch
 
 
 def _member(trt: Any, enum: str, spelling: str) -> Any:
-    """A member of one of the library's enums by trtexec's name for it, or None."""
+    """Returns the member of one of the library's enums that trtexec spells in this way, or None."""
     wanted = _TRTEXEC_NAMES.get(spelling.lower(), spelling).replace("_", "").lower()
     members = getattr(getattr(trt, enum, None), "__members__", {})
     return next((value for name, value in members.items() if name.replace("_", "").lower() == wanted), None)
@@ -615,7 +630,7 @@ def _is_float(tensor: Any) -> bool:
 
 
 def _computes_floats(layer: Any) -> bool:
-    """The builder refuses a float precision on a layer that works on shapes or integers."""
+    """Returns whether the layer writes floats. The builder refuses a float precision on any other."""
     return any(map(_is_float, _results(layer)))
 
 
@@ -628,10 +643,13 @@ def _quantizes_to_int8(layer: Any) -> bool:
 
 
 def _refusal(parser: Any) -> Failure:
+    """Returns the failure that the parser's errors amount to."""
     reasons, nodes = [], []
     for error in map(parser.get_error, range(parser.num_errors)):
         named = hasattr(error, "node_name")
-        what = error.node_operator() if named else ("a node" if error.node() >= 0 else "")
+        what = "a node" if error.node() >= 0 else ""
+        if named:
+            what = error.node_operator()
         reason = error.desc() if error.desc() != "false" else "no reason given"
         reasons.append(f"The parser refused {what or 'the model'}: {reason}")
         nodes.append(error.node_name() if named else error.node())
@@ -643,7 +661,7 @@ def _refusal(parser: Any) -> Failure:
 
 
 class _NamedTensors:
-    """From 8.5 on."""
+    """Binds tensors by name, as TensorRT does from 8.5 on."""
 
     def __init__(self, trt: Any, engine: Any, context: Any) -> None:
         self._trt, self._engine, self._context = trt, engine, context
@@ -691,7 +709,7 @@ class _NamedTensors:
 
 
 class _Bindings:
-    """Up to 8.4. Each profile has its own copy of every binding."""
+    """Binds tensors by index, as TensorRT does up to 8.4. Each profile has its own copy of every binding."""
 
     def __init__(self, trt: Any, engine: Any, context: Any) -> None:
         self._engine, self._context = engine, context
@@ -736,7 +754,7 @@ class _Bindings:
         return tuple(self._context.get_binding_shape(self._index(name, self.profile)))
 
     def shape_values(self, name: str) -> Optional[List[int]]:
-        """Of an output that is only a shape, and is never written to memory."""
+        """Returns the values of an output that is only a shape and is never written to memory, or else None."""
         index = self._index(name, self.profile)
         return None if self._engine.is_execution_binding(index) else self._context.get_shape(index)
 
@@ -751,7 +769,7 @@ class _Bindings:
 
 
 def places_in_memory(shape: Sequence[int], strides: Sequence[int], axis: int, width: int) -> Tuple[np.ndarray, int]:
-    """Where each element of a tensor lies in its buffer, and how many the buffer holds with its padding.
+    """Returns where each element of a tensor lies in its buffer, and how many the padded buffer holds.
 
     Along `axis`, `width` elements make a vector, and `strides` count vectors. With no such axis it is -1.
     """
@@ -759,8 +777,12 @@ def places_in_memory(shape: Sequence[int], strides: Sequence[int], axis: int, wi
     places, room = np.zeros(shape, np.int64), width
     for index, (size, stride) in enumerate(zip(shape, strides)):
         steps = np.arange(size).reshape([-1] + [1] * (len(shape) - 1 - index))
-        places += steps // width * stride * width + steps % width if index == axis else steps * stride * width
-        room = max(room, (-(-size // width) if index == axis else size) * stride * width)
+        if index == axis:
+            places += steps // width * stride * width + steps % width
+            room = max(room, math.ceil(size / width) * stride * width)
+        else:
+            places += steps * stride * width
+            room = max(room, size * stride * width)
     return places, room
 
 
@@ -855,8 +877,10 @@ class _Execution:
         return address
 
     def _place(self, name: str, data: np.ndarray) -> int:
-        on_host = self._tensors[name]["on_host"]
-        self._buffers[name], address = (data, data.ctypes.data) if on_host else self._memory.upload(data)
+        if self._tensors[name]["on_host"]:
+            self._buffers[name] = data
+            return data.ctypes.data
+        self._buffers[name], address = self._memory.upload(data)
         return address
 
     def _attach(self, name: str, address: int) -> None:
@@ -883,18 +907,20 @@ class _Execution:
             shape = self._allocator.shapes.pop(name)
         if 0 in shape:
             return np.empty(shape, dtype)
-        (places, room), buffer = self._places(name, shape), self._buffers[name]
+        places, room = self._places(name, shape)
+        buffer = self._buffers[name]
         size = room * dtype.itemsize
         data = buffer[:size] if self._tensors[name]["on_host"] else self._memory.download(buffer, size)
         return data.view(dtype).reshape(shape) if places is None else data.view(dtype)[places]
 
     def _places(self, name: str, shape: Tuple[int, ...]) -> Tuple[Optional[np.ndarray], int]:
+        """Returns what `places_in_memory` does, but None in the place of the indices for a plain layout."""
         if self._tensors[name]["format"] == "LINEAR":
             return None, int(np.prod(shape, dtype=np.int64))
         return places_in_memory(shape, *self._io.layout(name))
 
     def _as_bound(self, name: str, array: np.ndarray) -> np.ndarray:
-        """In the engine's type, which in TensorRT 8 is INT32 for a model's INT64."""
+        """Returns the array in the engine's type, which in TensorRT 8 is INT32 for a model's INT64."""
         with np.errstate(all="ignore"):
             return array.astype(self._dtype(name))
 
@@ -903,12 +929,12 @@ class _Execution:
 
 
 def as_numbers(array: np.ndarray, tensor: Message) -> np.ndarray:
-    """An output in a type that NumPy can compute with. `tensor` is what the engine says of it."""
+    """Returns an output in a type that NumPy can compute with. `tensor` is what the engine says of it."""
     return (array.astype(np.uint32) << np.uint32(16)).view(np.float32) if tensor["dtype"] == "bfloat16" else array
 
 
 def output_allocator(trt: Any, allocate: Callable[[str, int], int]) -> Any:
-    """For outputs whose size is known only once the engine has run. `allocate` gives a tensor's address."""
+    """Returns an allocator for outputs whose size depends on the data. `allocate` gives a tensor's address."""
 
     class Allocator(trt.IOutputAllocator):
         def __init__(self) -> None:
@@ -958,12 +984,13 @@ class Library:
         self._executions: Dict[str, _Execution] = {}
 
     def hello(self) -> Message:
-        """What is installed, and under `lack` why engines cannot run if they cannot."""
+        """Returns what is installed, and under `lack` why engines cannot run if they cannot."""
         classic, version = self._name == "tensorrt", self._trt.__version__
         weak = classic and hasattr(self._trt.BuilderFlag, "FP16")
         strong = not weak or hasattr(self._trt.NetworkDefinitionCreationFlag, "STRONGLY_TYPED")
         environment = {"TensorRT": f"{PRODUCTS[self._name]} {version}", **self._gpu, **describe_machine()}
-        environment.update({"GPU memory": self._memory.name} if self._memory else {})
+        if self._memory:
+            environment["GPU memory"] = self._memory.name
         return {
             "library": self._name,
             "version": version,
@@ -973,16 +1000,17 @@ class Library:
         }
 
     def start_builder(self) -> None:
-        """TensorRT takes many seconds to load its kernels, so this can be asked for ahead of a build."""
+        """Creates the builder. That takes many seconds, so it can be asked for ahead of a build."""
         try:
             self._builder = self._builder or self._trt.Builder(self._logger)
         except (TypeError, RuntimeError):
             raise Failure("unavailable", "The builder could not start on this machine.") from None
 
     def build(self, model: Union[bytes, str], options: Message, samples: Sequence[Arrays] = ()) -> Message:
-        """From a serialised ONNX model or the path of one. Its external data lies in the working folder.
+        """Builds an engine, and returns its handle and what it says of itself.
 
-        With `samples` it calibrates on them, and the answer holds the `cache`.
+        `model` is a serialised ONNX model or the path of one, with any external data in the working folder. With
+        `samples` it calibrates on them, and returns only the `cache`.
         """
         self.start_builder()
         trt, started = self._trt, time.perf_counter()
@@ -1011,7 +1039,7 @@ class Library:
         return {**built, "seconds": seconds, "ignored": setup.ignored}
 
     def load(self, plan: Any, dla_core: Optional[int] = None, shares: bool = False) -> Message:
-        """Returns the engine's handle, and what it says of itself."""
+        """Loads a serialised engine, and returns its handle and what it says of itself."""
         if not self._memory:
             raise Failure("unavailable", self._lack)
         self._runtime = self._runtime or self._trt.Runtime(self._logger)
@@ -1034,24 +1062,24 @@ class Library:
         return {**kept, **execution.describe()}
 
     def run(self, handle: str, feeds: Arrays, profile: int = 0) -> Arrays:
-        """Inputs and outputs are plain arrays, however the engine lays them out in memory."""
+        """Returns the engine's outputs. They and `feeds` are plain arrays, however the engine lays them out."""
         return self._execution(handle).run(feeds, profile)
 
     def latency_ms(self, handle: str, feeds: Arrays) -> float:
-        """The median time of a run, by CUDA events."""
+        """Returns the median time of a run, by CUDA events."""
         return self._execution(handle).latency_ms(feeds)
 
     def plan(self, handle: str) -> bytes:
-        """The engine, serialised."""
+        """Returns the serialised engine."""
         self._check(handle)
         return bytes(self._plans[handle])
 
     def kernels(self) -> bytes:
-        """Those that TensorRT-RTX has compiled so far."""
+        """Returns the kernels that TensorRT-RTX has compiled so far, serialised."""
         return bytes(self._kernels.serialize()) if self._kernels else b""
 
     def offer_kernels(self, kernels: bytes) -> None:
-        """The first build starts from these, which an earlier process compiled."""
+        """Has the first build start from the kernels that an earlier process compiled."""
         self._offered = kernels
 
     def release(self, handle: str) -> None:
@@ -1060,7 +1088,7 @@ class Library:
         self._plans.pop(handle, None)
 
     def _batches(self, network: Any, samples: Sequence[Arrays]) -> Iterator[Dict[str, int]]:
-        """One sample at a time is on the device."""
+        """Yields each sample's addresses on the device, which holds one sample at a time."""
         types = {item.name: _DTYPES[item.dtype.name] for item in map(network.get_input, range(network.num_inputs))}
         for feeds in samples:
             data = {name: np.frombuffer(feeds[name].astype(dtype).tobytes(), np.uint8) for name, dtype in types.items()}
@@ -1068,7 +1096,10 @@ class Library:
             yield {name: address for name, (_, address) in held.items()}
 
     def _share_timings(self, config: Any, options: Message) -> None:
-        """A later build then times only its new layers, and a piece gets the kernels that the whole model got."""
+        """Gives the config the timing cache of earlier builds with the same settings.
+
+        A later build then times only its new layers, and a piece gets the kernels that the whole model got.
+        """
         flags = [options["flags"][name] for name in ("switches", "tactic_sources", "previews", "dla_core")]
         key = json.dumps([options["numerics"], options["workspace"], options["optimization_level"], flags])
         if key not in self._timings:
@@ -1076,7 +1107,7 @@ class Library:
         config.set_timing_cache(self._timings[key], False)
 
     def _sharing_kernels(self, engine: Any) -> Any:
-        """TensorRT-RTX compiles its kernels when an engine is loaded. A later one then compiles only its new ones."""
+        """Returns a runtime config with which TensorRT-RTX compiles only the kernels that it has not yet."""
         config = engine.create_runtime_config()
         if self._kernels is None:
             self._kernels = config.create_runtime_cache()
@@ -1143,13 +1174,13 @@ def _import_library(name: str) -> Any:
 
 
 def release_numbers(version: str) -> Tuple[int, ...]:
-    """10.7.0.post1 gives (10, 7, 0)."""
+    """Returns a version's leading numbers, such as (10, 7, 0) for 10.7.0.post1."""
     found = re.match(r"\d+(\.\d+)*", version)
     return tuple(map(int, found.group().split("."))) if found else ()
 
 
 def work() -> None:
-    """The worker's life: it opens the library, and answers requests until its pipe closes."""
+    """Runs a worker: opens the library, and answers requests until its pipe closes."""
     replies = _own_stdout()
     opening, library = receive(sys.stdin.buffer), []
 
@@ -1166,7 +1197,7 @@ def work() -> None:
 
 
 def _own_stdout() -> Any:
-    """Libraries print, so from here on that goes to standard error, and messages have the pipe to themselves."""
+    """Returns standard output for messages alone, and sends what libraries print to standard error."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # whoever started this process decides what Ctrl-C ends
     pipe = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
@@ -1174,7 +1205,7 @@ def _own_stdout() -> Any:
 
 
 def _listen(pipe: Any, on_close: Callable[[], Any] = lambda: None) -> Any:
-    """A queue of the pipe's messages, which ends with None."""
+    """Returns a queue of the pipe's messages, which ends with None."""
     messages: Any = queue.Queue()
 
     def read() -> None:
@@ -1189,7 +1220,7 @@ def _listen(pipe: Any, on_close: Callable[[], Any] = lambda: None) -> Any:
 
 
 def _python() -> List[str]:
-    """This interpreter, as deaf to its surroundings as it is now."""
+    """Returns the command that starts this interpreter, as isolated from its environment as it is now."""
     flags = {"-E": sys.flags.ignore_environment, "-s": sys.flags.no_user_site, "-B": True}
     return [sys.executable, *(flag for flag, on in flags.items() if on)]
 
@@ -1209,7 +1240,7 @@ class Worker:
         self._hello: Message = {}
 
     def call(self, method: str, timeout: float, **arguments: Any) -> Tuple[Any, str]:
-        """Returns the value, and what the library printed meanwhile. Raises Failure."""
+        """Calls a method of the Library. Returns its value and what was printed meanwhile, or raises Failure."""
         if method == "hello" and self._hello:
             return self._hello, ""
         with self._turn:
@@ -1225,7 +1256,7 @@ class Worker:
                 return self._ask({"method": method, "arguments": arguments}, timeout)
 
     def stop(self) -> None:
-        """May come from another thread than the one that waits for an answer."""
+        """Kills the process. Another thread may be waiting for an answer meanwhile."""
         process, self._process = self._process, None
         if process is not None:
             process.kill()
@@ -1278,6 +1309,7 @@ class Worker:
 
 
 def _death(status: int) -> Failure:
+    """Returns the failure that a worker's exit status amounts to."""
     name = signal.Signals(-status).name if -status in list(signal.Signals) else f"exit status {status}"
     if name in ("SIGKILL", "SIGTERM", "SIGHUP"):
         return Failure("unavailable", f"The worker was ended from outside ({name}), perhaps for lack of memory.")
@@ -1286,7 +1318,7 @@ def _death(status: int) -> Failure:
 
 @contextlib.contextmanager
 def _alone_on_the_gpu() -> Iterator[None]:
-    """A builder that times its kernels takes many times as long beside another, so they take turns."""
+    """Makes builders on one GPU take turns. One that times its kernels is many times slower beside another."""
     if sys.platform == "win32":
         yield
         return
@@ -1321,11 +1353,11 @@ class _Supervisor:
         return str(path)
 
     def remove(self, name: str) -> None:
-        """A folder that `put` made."""
+        """Removes a folder that `put` made."""
         shutil.rmtree(str(Path(self._folder, name)), ignore_errors=True)
 
     def script(self, arguments: List[str], timeout: float) -> Message:
-        """Runs a Python file of the workers' folder. Its status is None if it does not end in time."""
+        """Runs a Python file of the workers' folder. Returns its output and status, which is None on a timeout."""
         pipes: Message = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         process: Any = subprocess.Popen([*_python(), *arguments], cwd=self._folder, **pipes)
         self._scripts.append(process)

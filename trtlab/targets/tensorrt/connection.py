@@ -56,11 +56,15 @@ class Lost(Exception):
 
 
 class Connection:
-    """The process starts at once. Calls may come from several threads, and once one raises Lost, all do."""
+    """A running agent, whose process starts at once.
+
+    Calls may come from several threads. Once one raises Lost, all do.
+    """
 
     def __init__(self, command: Sequence[str], environment: Mapping[str, str] | None = None) -> None:
         self.lost: str | None = None
-        self._ids, self._writing = itertools.count(), threading.Lock()
+        self._ids = itertools.count()
+        self._writing = threading.Lock()
         self._waiting: dict[int, futures.Future[agent.Message]] = {}
         self._ready = threading.Event()
         # What the command printed that is no message: a banner, a prompt, an error.
@@ -74,14 +78,16 @@ class Connection:
             return
         assert self._process.stdin and self._process.stdout and self._process.stderr
         self._end = weakref.finalize(self, _end, self._process)
-        self._requests, self._incoming = self._process.stdin, _Watched(self._process.stdout)
+        self._requests = self._process.stdin
+        self._incoming = _Watched(self._process.stdout)
         self._errors = threading.Thread(target=self._read_errors, args=(self._process.stderr,), daemon=True)
         self._errors.start()
         threading.Thread(target=self._converse, daemon=True).start()
 
     def call(self, method: str, **arguments: Any) -> Any:
-        """A method of the agent's supervisor. Raises agent.Failure or Lost."""
-        number, reply = next(self._ids), futures.Future[agent.Message]()
+        """Calls a method of the agent's supervisor, and returns its value. Raises agent.Failure or Lost."""
+        number = next(self._ids)
+        reply = futures.Future[agent.Message]()
         self._waiting[number] = reply
         # On a dead line a write blocks, and this thread has to go on listening for the heartbeat.
         request = {"id": number, "method": method, "arguments": arguments}
@@ -97,7 +103,7 @@ class Connection:
         return reply.result()["value"]
 
     def close(self) -> None:
-        """The agent ends its workers and removes its files."""
+        """Asks the agent to end its workers and remove its files."""
         self._lose("The connection was closed.")
 
     def _check_alive(self) -> None:
@@ -117,12 +123,14 @@ class Connection:
                 agent.send(self._requests, request)
 
     def _converse(self) -> None:
+        """Starts the agent, and hands each reply to the call that waits for it, until the pipe closes."""
         with io.BufferedReader(self._incoming, 2**16) as pipe:
             try:
                 self._shake_hands(pipe)
                 while True:
                     message = agent.receive(pipe)
-                    if reply := self._waiting.get(message.get("id", -1)):
+                    reply = self._waiting.get(message.get("id", -1))
+                    if reply:
                         reply.set_result(message)
             except Lost as refusal:
                 self._lose(str(refusal))
@@ -134,6 +142,7 @@ class Connection:
                 )
 
     def _shake_hands(self, pipe: IO[bytes]) -> None:
+        """Sends the agent's source to the Python at the other end, and waits for its first heartbeat."""
         self._requests.write(f"exec({_BOOTSTRAP!r})\n".encode())
         self._requests.flush()
         for raw in pipe:
@@ -172,6 +181,7 @@ class Connection:
             self._chatter.append(line[:200])
 
     def _said(self) -> str:
+        """Returns a sentence with the command's last stray lines, or "" if there were none."""
         return f" It said: “{' / '.join(self._chatter)}”." if self._chatter else ""
 
     def _lose(self, why: str) -> None:
@@ -199,7 +209,7 @@ class _Watched(io.RawIOBase):
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:
-    """Closing its input asks the agent to clean up. Whatever has not gone soon after is killed."""
+    """Closes the agent's input, which asks it to clean up, and kills whatever has not ended soon after."""
     family = []
     with contextlib.suppress(psutil.Error):
         family = psutil.Process(process.pid).children(recursive=True)

@@ -12,7 +12,7 @@ _PYTHON, _CPP = "image = cv2.cvtColor(image, cv2.COLOR_BGR2RGB)", "cv::cvtColor(
 
 
 def mistakes(run: ObservedRun) -> Iterator[Mistake]:
-    """The swap, before normalising or after it."""
+    """Yields the mistakes of swapping red and blue, before normalising or after it."""
     for which, names in _targets(run):
         yield _swap(which, names, UNIT, "")
         origin = run.origin(names[0])
@@ -23,7 +23,7 @@ def mistakes(run: ObservedRun) -> Iterator[Mistake]:
 
 
 def of_pixels(run: ObservedRun, names: tuple[str, ...]) -> Mistake | None:
-    """The swap that leaves each channel of those inputs with its own normalisation, so that another can follow."""
+    """Returns the swap of red and blue in those inputs before they are normalised, or None if they have no colours."""
     for which, found in _targets(run):
         if tuple(found) == names:
             return _swap(which, found, run.origin(found[0]).normalisation or UNIT, "")

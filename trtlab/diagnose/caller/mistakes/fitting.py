@@ -31,29 +31,31 @@ class Residuals:
     def __init__(self, wrong: Tensors, right: Tensors, listed: Set[str]) -> None:
         names = [name for name in wrong if name in right and is_float(right[name]) and wrong[name].size]
         fixed = [name for name in names if name not in listed and wrong[name].shape == right[name].shape]
-        self._names, self._listed = fixed or [name for name in names if name in listed], listed
+        self._names = fixed or [name for name in names if name in listed]
+        self._listed = listed
         self._sizes = {name: wrong[name].size for name in self._names}
-        self._chances = {name for name in self._names if all(_is_probability(side[name]) for side in (wrong, right))}
+        self._chances = {name for name in self._names if _is_probability(wrong[name]) and _is_probability(right[name])}
         self._wrong = {name: self._smooth(name, wrong[name]) for name in self._names}
         self._units = {name: _spread(values) for name, values in self._wrong.items()}
 
     @property
     def size(self) -> int:
-        """How many values there are to fit."""
+        """The number of values that there are to fit."""
         return sum(values.size for values in self._wrong.values())
 
     def __call__(self, outputs: Tensors) -> np.ndarray:
-        """The vector for those outputs. Values that are not finite count as no difference."""
+        """Returns the vector for those outputs. Values that are not finite count as no difference."""
         with np.errstate(all="ignore"):
             parts = [(self._smooth(n, outputs[n]) - self._wrong[n]) / self._units[n] for n in self._names]
         return np.nan_to_num(np.concatenate(parts), posinf=0, neginf=0)
 
     def _smooth(self, name: str, array: np.ndarray) -> np.ndarray:
-        """A sample of the values, sorted if they are a list, and as logits if they are probabilities."""
+        """Returns a sample of the values: sorted if they are a list, and as logits if they are probabilities."""
         flat, size = array.reshape(-1), self._sizes[name]
         if name in self._listed:
             flat = np.pad(np.sort(flat)[::-1][:size], (0, max(0, size - flat.size)))
-        values = cast(np.resize(flat, size)[:: size * len(self._names) // _LOOKED_AT | 1], np.float64)
+        stride = size * len(self._names) // _LOOKED_AT | 1
+        values = cast(np.resize(flat, size)[::stride], np.float64)
         if name not in self._chances:
             return values
         values = np.clip(values, 0, 1)
@@ -70,15 +72,16 @@ class Fitted:
     slopes: np.ndarray
 
     def leaves_of(self, change: np.ndarray) -> float:
-        """The share of some other change of the residuals that these parameters could not imitate."""
+        """Returns the share of some other change of the residuals that these parameters could not imitate."""
         imitated = self.slopes @ np.linalg.lstsq(self.slopes, change, rcond=None)[0]
         return _length(change - imitated) / (_length(change) or np.inf)
 
 
 def fit(residuals_at: Callable[[np.ndarray], np.ndarray], start: np.ndarray) -> Fitted:
-    """Levenberg and Marquardt's method with Broyden's updates, for parameters of the order of one.
+    """Returns the parameters near `start` with the smallest residuals. They should be of the order of one.
 
-    It gives up as soon as a round brings little, which is after the first for most outputs that it cannot explain.
+    It uses Levenberg and Marquardt's method with Broyden's updates. It gives up as soon as a round brings little,
+    which is after the first for most outputs that it cannot explain.
     """
     parameters, residuals = start, residuals_at(start)
     first, probe = _length(residuals), _LONGEST_PROBE
@@ -105,7 +108,7 @@ def fit(residuals_at: Callable[[np.ndarray], np.ndarray], start: np.ndarray) -> 
 
 
 def _move(slopes: np.ndarray, residuals: np.ndarray, damping: float) -> np.ndarray:
-    """The damped Gauss-Newton step, shortened to the longest that is trusted."""
+    """Returns the damped Gauss-Newton step, shortened to the longest that is trusted."""
     square = slopes.T @ slopes
     damped = square + np.eye(len(square)) * damping * np.trace(square) / len(square)
     move = -np.linalg.lstsq(damped, slopes.T @ residuals, rcond=None)[0]

@@ -21,7 +21,7 @@ _BLOCK, _FEWEST_VALUES = 4, 100
 
 @dataclass(frozen=True)
 class Difference:
-    """A cause's id and words for it. `mistakes` is empty if it is no slip that trtlab knows."""
+    """A cause's id and words for it. `mistakes` is empty if no known mistake gives the difference."""
 
     id: str
     words: str
@@ -29,11 +29,12 @@ class Difference:
 
 
 def difference_of(run: ObservedRun, got: Tensors) -> Difference:
-    """How `got` differs from the run's right input."""
+    """Returns how the input `got` differs from the run's right input."""
     right = run.feeds
-    if name := next((name for name in right if got[name].shape != right[name].shape), None):
-        sizes = f"{shape_text(got[name].shape)}, and not {shape_text(right[name].shape)}"
-        return Difference("input-geometry", f"the input had the shape {sizes}")
+    for name in right:
+        if got[name].shape != right[name].shape:
+            sizes = f"{shape_text(got[name].shape)}, and not {shape_text(right[name].shape)}"
+            return Difference("input-geometry", f"the input had the shape {sizes}")
     gap = replay.distance(got, right)
 
     def is_same(feeds: Tensors, reading: Reading) -> bool:
@@ -41,16 +42,18 @@ def difference_of(run: ObservedRun, got: Tensors) -> Difference:
 
     # The search runs as for an output, on a model that gives its input back.
     replays = Replays(right, right, [Reading(got)], lambda feeds: feeds, is_same)
-    if found := search(run, [item for item in known_mistakes(run) if item.feed], replays, _MOST_TRIES):
+    found = search(run, [item for item in known_mistakes(run) if item.feed], replays, _MOST_TRIES)
+    if found:
         return Difference(found.id, found.words, found.slips)
-    if (found := replays.closest()) and found.left < (_ALIKE if found.id == "input-geometry" else _ALIKE / 5):
+    found = replays.closest()
+    if found and found.left < (_ALIKE if found.id == "input-geometry" else _ALIKE / 5):
         return Difference(found.id, f"it is nearly as if {found.words}", found.slips)
     name = max(right, key=lambda name: replay.distance({name: got[name]}, right))
-    return _described(*(finite(cast(side[name], np.float32)) for side in (got, right)))
+    return _described(finite(cast(got[name], np.float32)), finite(cast(right[name], np.float32)))
 
 
 def _described(got: np.ndarray, right: np.ndarray) -> Difference:
-    """For a difference that no known mistake gives."""
+    """Returns words for a difference that no known mistake gives."""
     error = got.astype(np.float64) - right
     size = f"{np.mean(error != 0):.0%} of its values differ, by up to {np.abs(error).max():.3g}"
     channels = [pictures_in(side).T if picture_axis(side) is not None else [side] for side in (got, right)]
@@ -63,7 +66,7 @@ def _described(got: np.ndarray, right: np.ndarray) -> Difference:
 
 
 def _is_fine_detail(error: np.ndarray) -> bool:
-    """Whether most of an error in pictures cancels out within small blocks of pixels."""
+    """Returns whether most of an error in pictures cancels out within small blocks of pixels."""
     count, height, width, channels = error.shape
     rows, columns = height // _BLOCK, width // _BLOCK
     blocks = error[:, : rows * _BLOCK, : columns * _BLOCK].reshape(count, rows, _BLOCK, columns, _BLOCK, channels)
@@ -71,6 +74,6 @@ def _is_fine_detail(error: np.ndarray) -> bool:
 
 
 def _is_curve_of(got: np.ndarray, right: np.ndarray) -> bool:
-    """Whether it only rises, or only falls, as the right value grows."""
+    """Returns whether `got` only rises, or only falls, as the right value grows."""
     in_order = got.reshape(-1)[np.argsort(right, axis=None)].astype(np.float64)
     return bool(0 < np.abs(np.diff(in_order)).sum() <= 1.01 * np.ptp(in_order))

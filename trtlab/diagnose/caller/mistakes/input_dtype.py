@@ -25,29 +25,38 @@ _ASK_TYPE = (
 
 
 def mistakes(run: ObservedRun) -> Iterator[Mistake]:
-    """Each other type's bytes, a binding that is narrower than the model's input, and a detour through integers."""
+    """Yields the mistakes of copying another type's bytes, of ignoring a narrower binding, and of truncating."""
     for right in dict.fromkeys(array.dtype.name for array in run.feeds.values()):
-        python = f"x = np.ascontiguousarray(x, dtype='{right}')"
-        cpp = f"std::vector<{C_TYPES.get(right, right)}> buffer(values.begin(), values.end());"
         for which, names in run.targets(dtype=right):
-            for wrong in [name for name in C_TYPES if name not in (right, "bool")]:
-                words = f"the bytes of {wrong} values were copied into {which}, which is {right}"
-                for scale in _SCALES.get(wrong, (1,)):
-                    common = wrong in ("float64", "uint8") or (right, wrong, scale) == ("float16", "float32", 1)
-                    rare = not common and ("float" in right) != ("float" in wrong)
-                    feed = each(names, _as_bytes_of, wrong, scale)
-                    yield Mistake("input-dtype", words, python, cpp, feed, step=TYPE, is_common=common, rare=rare)
-            if right in _WIDENED:
-                words = f"the bytes of {_WIDENED[right]} values were copied into {which}, which is {right}"
-                yield from _with_lost_bits(run, names, Mistake("input-dtype", words, python, cpp, step=TYPE))
-            if narrow := _NARROWED.get(right):
-                words = f"the engine takes {which} as {narrow}, and the bytes of {right} values were copied into it"
-                feed = each(names, _through_binding, narrow)
-                yield Mistake("input-dtype", words, *_ASK_TYPE, feed, step=TYPE, is_common=True)
-            if is_float(run.feeds[names[0]]):
-                feed = each(names, lambda array: cast(np.trunc(cast(array, np.float32)), array.dtype))
-                words = f"{which} went through an integer type and lost its fractions"
-                yield Mistake("input-dtype", words, python, cpp, feed, look_alike=True)
+            yield from _of_inputs(run, which, names, right)
+
+
+def _of_inputs(run: ObservedRun, which: str, names: list[str], right: str) -> Iterator[Mistake]:
+    """Yields the mistakes for the named inputs, whose type is `right`."""
+    python = f"x = np.ascontiguousarray(x, dtype='{right}')"
+    cpp = f"std::vector<{C_TYPES.get(right, right)}> buffer(values.begin(), values.end());"
+    for wrong in [name for name in C_TYPES if name not in (right, "bool")]:
+        words = f"the bytes of {wrong} values were copied into {which}, which is {right}"
+        for scale in _SCALES.get(wrong, (1,)):
+            common = wrong in ("float64", "uint8") or (right, wrong, scale) == ("float16", "float32", 1)
+            rare = not common and ("float" in right) != ("float" in wrong)
+            feed = each(names, _as_bytes_of, wrong, scale)
+            yield Mistake("input-dtype", words, python, cpp, feed, step=TYPE, is_common=common, rare=rare)
+    if right in _WIDENED:
+        words = f"the bytes of {_WIDENED[right]} values were copied into {which}, which is {right}"
+        yield from _with_lost_bits(run, names, Mistake("input-dtype", words, python, cpp, step=TYPE))
+    if right in _NARROWED:
+        narrow = _NARROWED[right]
+        words = f"the engine takes {which} as {narrow}, and the bytes of {right} values were copied into it"
+        feed = each(names, _through_binding, narrow)
+        yield Mistake("input-dtype", words, *_ASK_TYPE, feed, step=TYPE, is_common=True)
+    if is_float(run.feeds[names[0]]):
+        words = f"{which} went through an integer type and lost its fractions"
+        yield Mistake("input-dtype", words, python, cpp, each(names, _truncated), look_alike=True)
+
+
+def _truncated(array: np.ndarray) -> np.ndarray:
+    return cast(np.trunc(cast(array, np.float32)), array.dtype)
 
 
 def _as_bytes_of(array: np.ndarray, dtype: str, scale: float) -> np.ndarray:
@@ -55,14 +64,15 @@ def _as_bytes_of(array: np.ndarray, dtype: str, scale: float) -> np.ndarray:
 
 
 def _through_binding(array: np.ndarray, narrow: str) -> np.ndarray:
-    """What a binding of the `narrow` type makes of the array's bytes."""
+    """Returns what a binding of the `narrow` type makes of the array's bytes."""
     return cast(into_buffer(array, np.empty(array.shape, narrow)), array.dtype)
 
 
 def _with_lost_bits(run: ObservedRun, names: list[str], mistake: Mistake) -> Iterator[Mistake]:
-    """The last bits of wider values become values of their own, and the right input has lost them.
+    """Yields `mistake` with feeds that copy in the bytes of a wider type.
 
-    A picture's can be worked out again from its grey levels. Others can only be imitated.
+    The last bits of the wider values become values of their own, and the right input has lost them. A picture's can
+    be worked out again from its grey levels. Others can only be imitated.
     """
     origin = run.origin(names[0])
     if origin.is_certain and origin.normalisation and all(picture_axis(run.feeds[n]) is not None for n in names):
@@ -72,6 +82,7 @@ def _with_lost_bits(run: ObservedRun, names: list[str], mistake: Mistake) -> Ite
 
 
 def _from_levels(array: np.ndarray, normalisation: Normalisation, arithmetic: str) -> np.ndarray:
+    """Returns the buffer that a picture gives if it is normalised anew in `arithmetic`, and copied in too wide."""
     axis = picture_axis(array) or 0
     levels = np.rint(normalisation.undo(np.moveaxis(cast(array, np.float32), axis, -1)))
     mean, std = normalisation.arrays(levels.shape[-1])

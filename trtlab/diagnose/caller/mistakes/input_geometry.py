@@ -24,7 +24,7 @@ _LEVELS = 64.0
 
 
 def mistakes(run: ObservedRun) -> Iterator[Mistake]:
-    """Replayed from the photograph where there is one, and otherwise imitated on the tensor."""
+    """Yields other frames and filters, replayed from the photograph or, without one, imitated on the tensor."""
     for which, names in run.targets(lambda array: picture_axis(array) is not None):
         origin, pictures = run.origin(names[0]), pictures_in(run.feeds[names[0]])
         if len(names) > 1 or not np.isfinite(pictures).all():
@@ -37,7 +37,7 @@ def mistakes(run: ObservedRun) -> Iterator[Mistake]:
 
 
 def unchanged(run: ObservedRun) -> Iterator[Mistake]:
-    """Where the fit of a small shift and of sharpening starts, for tensors that come without their photograph."""
+    """Yields the start for a fit of a small shift and of sharpening, for each tensor without its photograph."""
     for which, names in run.targets(lambda array: picture_axis(array) is not None and is_float(array)):
         if run.origin(names[0]).photo is None:
             yield _resampled(which, names, np.zeros(3))
@@ -58,7 +58,7 @@ class _Framing:
 
     @classmethod
     def of_tensor(cls, run: ObservedRun, which: str, name: str) -> _Framing:
-        """What lies between a letterbox's bars stands in for the photograph."""
+        """Returns the framing of an input without its photograph. What lies between any bars stands in for that."""
         pictures = pictures_in(run.feeds[name])
         low, spread = float(pictures.min()), float(np.ptp(pictures)) or 1.0
         normalisation = run.origin(name).normalisation or Normalisation((-low / spread,), (1 / spread,))
@@ -73,13 +73,13 @@ class _Framing:
         return cls(run, which, name, pixels, right, normalisation, False)
 
     def from_photo(self) -> Iterator[Mistake]:
-        """The other filters in the right frame, and the other frames."""
+        """Yields the mistakes of another filter in the right frame, and of another frame."""
         filters = [replace(self.right, filter=name) for name, item in FILTERS.items() if item.rounds]
         frames = [replace(frame, filter=_USUAL_FILTER) for frame in self._frames(_COLOURS[:2])]
         yield from (self._mistake(geometry) for geometry in [*filters, *frames] if geometry != self.right)
 
     def from_tensor(self) -> Iterator[Mistake]:
-        """The other frames. With no bars to tell the photograph's shape, the usual ones are tried."""
+        """Yields the mistakes of another frame. With no bars to show the photograph's shape, usual ones are tried."""
         if self.right.pads:
             yield from (self._mistake(frame) for frame in self._frames(_COLOURS[:2]))
             return
@@ -93,7 +93,7 @@ class _Framing:
                 yield replace(frame, filter=self.right.filter, pad=pad)
 
     def _mistake(self, geometry: Geometry, own: Size | None = None, freedom: int = 0) -> Mistake:
-        """`geometry` in the place of the right one. `own` is the photograph's size, where that is only guessed."""
+        """Returns the mistake of using `geometry`. `own` is the photograph's size, where that is only guessed."""
 
         def feed(array: np.ndarray) -> np.ndarray:
             _, height, width, _ = pictures_in(array).shape
@@ -120,6 +120,7 @@ class _Framing:
         )
 
     def _nearby(self, geometry: Geometry, own: Size | None) -> Iterator[Mistake]:
+        """Yields the mistakes that differ from `geometry` in one detail."""
         others = [replace(geometry, filter=name) for name in FILTERS if self.is_photo]
         if geometry.pads:
             grey = tuple(self.normalisation.undo(np.zeros(self.pixels.shape[-1])).tolist())  # zero in the tensor
@@ -147,27 +148,34 @@ class _Framing:
         return f"was {geometry.words}, as it should be, but the sizes or the margins were rounded the other way"
 
     def _is_guessed(self, geometry: Geometry) -> bool:
-        """Whether it differs only in something that the case does not state, and that trtlab chose by itself."""
+        """Returns whether `geometry` differs only in something that the case leaves to trtlab to choose."""
         case = self.run.case
         if not self.is_photo or case.preprocess:
             return False
-        has_frame = case.image_fit or case.image_pad or case.image_crop
-        return not (has_frame if geometry.words != self.right.words else case.image_resize)
+        if geometry.words == self.right.words:
+            return not case.image_resize
+        return not (case.image_fit or case.image_pad or case.image_crop)
 
     def _correction(self) -> tuple[str, str]:
+        """Returns the code that gives the right geometry, in Python and in C++."""
         right = self.right
         size = "(width, height)" if right.fit == "stretch" else "(round(w * scale), round(h * scale))"
         lines = [f"size = {size}", f"image = {FILTERS[right.filter].call}"] if self.is_photo else []
         if right.fit != "stretch":
             share = f" / {right.share:.4g}" if right.share != 1 else ""
             lines.insert(0, f"scale = {'min' if right.pads else 'max'}(width / w, height / h){share}")
-        how = f"{right.words} with {right.filter_words}" if self.is_photo else right.words if right.pads else "resized"
+        how = right.words if right.pads else "resized"
+        if self.is_photo:
+            how = f"{right.words} with {right.filter_words}"
         remark = f"the image has to be {how}, as in training"
         return "\n".join([*lines, f"# {remark}"]), f"// {remark}"
 
 
 def _resampled(which: str, names: list[str], parameters: np.ndarray) -> Mistake:
-    """Another filter shifts and sharpens what the right one gives, and adds aliasing that cannot be imitated."""
+    """Returns an imitation of another filter, from its shift down, its shift to the right and its sharpening.
+
+    The aliasing that a filter adds cannot be imitated.
+    """
     down, right, sharper = parameters.tolist()
 
     def feed(array: np.ndarray) -> np.ndarray:

@@ -21,6 +21,7 @@ _CONTIGUOUS = "x = np.ascontiguousarray(x)  # after every transpose, slice or fl
 _PLANAR = "buffer[(c * H + y) * W + x] = pixel(y, x, c);"
 _INTERLEAVED = "buffer[(y * W + x) * C + c] = pixel(y, x, c);"
 _ROW_MAJOR = "*buffer++ = value(i, j, k);  // loops in the model's order of axes, the last innermost"
+_LOOPS: dict[tuple[int, ...], str] = {(0, 2, 3, 1): _PLANAR, (0, 3, 1, 2): _INTERLEAVED}
 ASK_FORMAT = (
     "assert engine.get_tensor_format(name) == trt.TensorFormat.LINEAR  # or build without the I/O format",
     "buffer[((c / V) * H * W + y * W + x) * V + c % V]  // in CHW<V>; in HWC8: [(y * W + x) * ceil8(C) + c]",
@@ -30,7 +31,7 @@ _ID = "input-layout"
 
 
 def mistakes(run: ObservedRun) -> Iterator[Mistake]:
-    """Other orders of the axes, flips, turns and strided views."""
+    """Yields the mistakes of another order of the axes, of flips and turns, of strides, and of vectorised formats."""
     for rank in sorted({array.ndim for array in run.feeds.values()} & {2, 3, 4, 5}):
         for which, names in run.targets(rank=rank):
             yield from _orders(which, names, rank)
@@ -42,7 +43,7 @@ def mistakes(run: ObservedRun) -> Iterator[Mistake]:
 
 
 def axis_orders(rank: int) -> dict[tuple[int, ...], str]:
-    """Orders in which a tensor's axes may lie in memory, the usual mistakes first."""
+    """Returns the wrong orders of a tensor's axes in memory, each with words for it, the usual ones first."""
     axes = tuple(range(rank))
     orders = {order: f"with its axes in the order {order}" for order in itertools.permutations(axes) if order != axes}
     usual = {axes[::-1]: "in Fortran (column-major) order"}
@@ -65,7 +66,7 @@ def _orders(which: str, names: list[str], rank: int) -> Iterator[Mistake]:
         python = f"x = np.ascontiguousarray(x.transpose{back})  # or, if x is transposed already, without that"
         if order == tuple(reversed(range(rank))):  # such an array has the right shape
             python = "x = np.ascontiguousarray(x)"
-        cpp = _PLANAR if order == (0, 2, 3, 1) else _INTERLEAVED if order == (0, 3, 1, 2) else _ROW_MAJOR
+        cpp = _LOOPS.get(order, _ROW_MAJOR)
         said = f"{which} lay in memory {words}"
         yield Mistake(_ID, said, python, cpp, feed, step=LAYOUT, is_common=index < 2, look_alike=not index)
 
@@ -83,19 +84,21 @@ def _vectorised(which: str, names: list[str], first: np.ndarray) -> Iterator[Mis
 
 
 def _sides(picture: np.ndarray) -> tuple[int, int]:
-    """The axes of its rows and its columns."""
+    """Returns the axes of the picture's rows and of its columns."""
     return (-3, -2) if channel_axis(picture) == picture.ndim - 1 else (-2, -1)
 
 
 def _turned(which: str, names: list[str], first: np.ndarray) -> Iterator[Mistake]:
-    """Flips, quarter turns, and height for width."""
+    """Yields the mistakes of flipping, of a quarter turn, and of taking height for width."""
     rows, columns = _sides(first)
     # With the axes that each flips, and OpenCV's code for it.
     flips = {"upside down": ((rows,), 0), "mirrored": ((columns,), 1), "turned by 180 degrees": ((rows, columns), -1)}
     for how, (axes, code) in flips.items():
         feed = each(names, lambda array, axes: np.flip(array, axes).copy(), axes)
-        words, correction = f"{which} was {how}", (f"x = np.flip(x, {axes}).copy()", f"cv::flip(image, image, {code});")
-        yield Mistake(_ID, words, *correction, feed, step=LAYOUT, is_common=code == 0, look_alike=code >= 0)
+        correction = f"x = np.flip(x, {axes}).copy()", f"cv::flip(image, image, {code});"
+        yield Mistake(
+            _ID, f"{which} was {how}", *correction, feed, step=LAYOUT, is_common=code == 0, look_alike=code >= 0
+        )
     correction = "image = ImageOps.exif_transpose(image)", "cv::rotate(image, image, code);"
     for turns in (1, -1):
         feed = each(names, lambda array, turns: into_buffer(np.rot90(array, turns, (rows, columns)), array), turns)
@@ -105,12 +108,13 @@ def _turned(which: str, names: list[str], first: np.ndarray) -> Iterator[Mistake
 
 
 def _strided(which: str, names: list[str], first: np.ndarray) -> Iterator[Mistake]:
-    """Views into a larger image, copied as if they were contiguous."""
+    """Yields the mistakes of copying a view into a larger image as if it were contiguous."""
     for pitch in _PITCH_BYTES:
         words = f"{which} was a strided view whose rows are padded to {pitch} bytes"
         cpp = "cudaMemcpy2D(dst, rowBytes, src, pitch, rowBytes, rows, kind);"
         yield Mistake(_ID, words, _CONTIGUOUS, cpp, each(names, _with_padded_rows, _sides(first)[1], pitch))
-    if (colours := channel_axis(first)) is not None and first.shape[colours] == 3:
+    colours = channel_axis(first)
+    if colours is not None and first.shape[colours] == 3:
         words = f"{which} was a view of three channels of an RGBA image"
         cpp = "cv::cvtColor(image, image, cv::COLOR_RGBA2RGB);"
         yield Mistake(_ID, words, _CONTIGUOUS, cpp, each(names, _with_alpha))

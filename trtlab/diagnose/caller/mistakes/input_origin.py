@@ -36,7 +36,7 @@ class Origin:
 
 
 def picture_axis(array: np.ndarray) -> int | None:
-    """Where a picture, or a batch of them, has its one, three or four channels."""
+    """Returns the axis of the one, three or four channels of a picture or a batch of them, or else None."""
     for axis in (array.ndim - 3, array.ndim - 1) if array.ndim in (3, 4) else ():
         sides = array.shape[-2:] if axis == array.ndim - 3 else array.shape[-3:-1]
         if array.shape[axis] in (1, 3, 4) and min(sides) >= _SMALLEST_SIDE and array.size:
@@ -45,13 +45,13 @@ def picture_axis(array: np.ndarray) -> int | None:
 
 
 def pictures_in(array: np.ndarray) -> np.ndarray:
-    """As batch x height x width x channels, in FP32."""
+    """Returns the array as batch x height x width x channels, in FP32."""
     moved = np.moveaxis(cast(array, np.float32), picture_axis(array) or 0, -1)
     return moved.reshape(-1, *moved.shape[-3:])
 
 
 def as_tensor(pictures: np.ndarray, like: np.ndarray) -> np.ndarray:
-    """The reverse of `pictures_in`. One picture fills the whole batch."""
+    """Returns pictures in the layout and type of `like`, undoing `pictures_in`. One picture fills the batch."""
     axis = picture_axis(like) or 0
     values = pictures if is_float(like) else np.rint(pictures)
     whole = np.broadcast_to(values if like.ndim == 4 else values[0], np.moveaxis(like, axis, -1).shape)
@@ -59,18 +59,20 @@ def as_tensor(pictures: np.ndarray, like: np.ndarray) -> np.ndarray:
 
 
 def origin_of(array: np.ndarray, rgba: np.ndarray | None, case: Case) -> Origin:
-    """What the settings, the values and the photograph tell of an input. `rgba` is the photograph, if there is one."""
+    """Returns what the settings, the values and the photograph `rgba`, if there is one, tell of an input."""
     stated = Normalisation.stated(case)
-    if picture_axis(array) is None or not np.isfinite(pictures := pictures_in(array)).all():
+    pictures = None if picture_axis(array) is None else pictures_in(array)
+    if pictures is None or not np.isfinite(pictures).all():
         return Origin(stated, stated is not None)
     shown, is_certain = (stated, True) if stated else shown_by(pictures)
-    if rgba is None or not (found := _traced(pictures[0], rgba, Geometry.of(case))):
+    found = None if rgba is None else _traced(pictures[0], rgba, Geometry.of(case))
+    if not found:
         return Origin(shown, is_certain)
     return replace(found, normalisation=shown) if is_certain else found
 
 
 def inner_part(geometry: Geometry, own: Size, size: Size) -> tuple[slice, slice]:
-    """Where the photograph lies in the input."""
+    """Returns the rows and columns of an input of that `size` in which a photograph of the size `own` lies."""
     (height, width), (top, left) = geometry.frame(own, size)
     return slice(max(0, top), top + height), slice(max(0, left), left + width)
 
@@ -87,7 +89,7 @@ class _Match:
 
 
 def _traced(picture: np.ndarray, rgba: np.ndarray, stated: Geometry) -> Origin | None:
-    """The geometry under which the picture is, channel by channel, a linear function of the photograph."""
+    """Returns the origin under which each channel of the picture is linear in the photograph's, or None."""
     photo = in_channels(rgba, picture.shape[-1], "rgb")
     photo = photo.astype(np.uint8) if np.array_equal(photo, np.rint(photo)) else photo
     best = _match(picture, photo, stated)
@@ -106,7 +108,7 @@ def _traced(picture: np.ndarray, rgba: np.ndarray, stated: Geometry) -> Origin |
 
 
 def _other_frames(geometry: Geometry) -> list[Geometry]:
-    """Antialiasing or the lack of it can change a fine pattern beyond recognition, so each is tried with both."""
+    """Returns each frame with and without antialiasing, which can change a fine pattern beyond recognition."""
     return [replace(frame, filter=name) for name in ("pillow-bilinear", "opencv-bilinear") for frame in FRAMES]
 
 
@@ -119,10 +121,11 @@ def _other_filters(geometry: Geometry) -> list[Geometry]:
 
 
 def _match(picture: np.ndarray, photo: np.ndarray, geometry: Geometry) -> _Match:
+    """Returns the best linear fit of the picture to the photograph under `geometry`, in RGB or in BGR order."""
     size = (picture.shape[0], picture.shape[1])
     inner = inner_part(geometry, (photo.shape[0], photo.shape[1]), size)
-    values, pixels = (side[inner].reshape(-1, side.shape[-1]) for side in (picture, geometry.apply(photo, size)))
-    values, pixels = (side[:: len(side) // _LOOKED_AT | 1].astype(np.float64) for side in (values, pixels / 255))
+    values = _some_pixels(picture[inner])
+    pixels = _some_pixels(geometry.apply(photo, size)[inner] / 255)
     matches = []
     for is_reversed in (False, True):
         ordered = _reversed(pixels) if is_reversed else pixels
@@ -134,6 +137,12 @@ def _match(picture: np.ndarray, photo: np.ndarray, geometry: Geometry) -> _Match
     return min(matches, key=lambda match: match.left)
 
 
+def _some_pixels(picture: np.ndarray) -> np.ndarray:
+    """Returns an even sample of the pixels, with a column for each channel."""
+    pixels = picture.reshape(-1, picture.shape[-1])
+    return pixels[:: len(pixels) // _LOOKED_AT | 1].astype(np.float64)
+
+
 def _reversed(pixels: np.ndarray) -> np.ndarray:
-    """With red and blue swapped."""
+    """Returns the pixels with red and blue swapped."""
     return pixels[..., [2, 1, 0, 3][: pixels.shape[-1]]] if pixels.shape[-1] > 1 else pixels

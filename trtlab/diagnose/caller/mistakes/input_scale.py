@@ -19,11 +19,13 @@ _MOST_CHANNELS = 6
 
 
 def mistakes(run: ObservedRun) -> Iterator[Mistake]:
-    """Common factors, and the well-known normalisations in each other's place, repeated or done in part."""
+    """Yields the mistakes of a common factor, and of a well-known normalisation swapped, repeated or done in part."""
     for which, names in run.targets(lambda array: is_float(array) or array.ndim >= 3):
         scaling, origin = _Scaling(run, which, names), run.origin(names[0])
-        if source := origin.normalisation:
-            yield from (scaling.between(source, other, common) for other, common in _others(source, scaling.channels))
+        source = origin.normalisation
+        if source:
+            for other, common in _others(source, scaling.channels):
+                yield scaling.between(source, other, common)
         for words, python, scale, offset, common in _factors(run.feeds[names[0]], source):
             yield scaling.mistake(np.array([scale]), np.array([offset]), words, python, f"{python};", common)
         if not origin.is_certain:
@@ -31,7 +33,7 @@ def mistakes(run: ObservedRun) -> Iterator[Mistake]:
 
 
 def _if_misjudged(scaling: _Scaling, seeming: Normalisation | None, is_picture: bool) -> Iterator[Mistake]:
-    """The common mistakes once more, in case the right normalisation is not the one that the tensor seems to have."""
+    """Yields the common mistakes once more, in case the right normalisation is not the `seeming` one."""
     for assumed in [item for item in (IMAGENET, HALF, UNIT, CLIP, MNIST) if item != seeming]:
         # With nothing to go by, a picture most likely has one of the first two.
         is_likely = seeming is None and is_picture and assumed in (IMAGENET, HALF)
@@ -41,14 +43,14 @@ def _if_misjudged(scaling: _Scaling, seeming: Normalisation | None, is_picture: 
 
 
 def unchanged(run: ObservedRun, swapped: bool) -> Iterator[Mistake]:
-    """Where the fit of any scale and offset starts. `swapped`: red and blue have changed places before."""
+    """Yields the start for a fit of any scale and offset. With `swapped`, red and blue have changed places first."""
     for which, names in run.targets(is_float):
         if not swapped or channel_axis(run.feeds[names[0]]) is not None:
             yield _Scaling(run, which, names, swapped).fitted(np.ones(1), np.zeros(1))
 
 
 def _factors(array: np.ndarray, source: Normalisation | None) -> Iterator[tuple[str, str, float, float, bool]]:
-    """For each: its words, its correction, the factor, the offset, and whether it is common."""
+    """Yields each plain factor as its words, its correction, the factor, the offset, and whether it is common."""
     yield "was on a scale of 0 to 255, not 0 to 1", "x = x / 255.0", 255, 0, source in (None, UNIT)
     yield "was divided by 255 once too often", "x = x * 255.0", 1 / 255, 0, source in (None, UNIT, BYTES)
     yield "was inverted", "x = white - x", -1, white_of(array), False
@@ -57,7 +59,7 @@ def _factors(array: np.ndarray, source: Normalisation | None) -> Iterator[tuple[
 
 
 def _others(source: Normalisation, channels: int) -> Iterator[tuple[Normalisation, bool]]:
-    """What code may do in the place of `source`, and whether that is common."""
+    """Yields each normalisation that code may apply in the place of `source`, and whether that is common."""
     yield from ((other, True) for other in (UNIT, BYTES, IMAGENET, HALF))
     yield from ((other, False) for other in known(channels))
     mean, std = source.arrays(channels)
@@ -84,14 +86,17 @@ class _Scaling:
 
     @property
     def channels(self) -> int:
-        """How many the input has, or 1 if it has no axis for them."""
+        """The number of the input's channels, which is 1 if it has no axis for them."""
         first = self.run.feeds[self.names[0]]
-        return 1 if (axis := _axis(first)) is None else first.shape[axis]
+        axis = _axis(first)
+        return 1 if axis is None else first.shape[axis]
 
     def between(self, source: Normalisation, other: Normalisation, common: bool = False) -> Mistake:
-        """The mistake of normalising by `other` where `source` is right."""
-        (mean, std), (other_mean, other_std) = source.arrays(self.channels), other.arrays(self.channels)
-        scale, offset = std / other_std, (mean - other_mean) / other_std
+        """Returns the mistake of normalising by `other` where `source` is right."""
+        mean, std = source.arrays(self.channels)
+        other_mean, other_std = other.arrays(self.channels)
+        scale = std / other_std
+        offset = (mean - other_mean) / other_std
         order = ""
         if np.ptp(mean) > 0.01 and any(other.is_like(Normalisation(tuple(mean[::-1]), s)) for s in _both_ways(std)):
             order = ", for the means are in BGR order (or the reverse)"
@@ -103,7 +108,7 @@ class _Scaling:
     def mistake(
         self, scale: np.ndarray, offset: np.ndarray, words: str, python: str, cpp: str, common: bool
     ) -> Mistake:
-        """The mistake of that scale and offset, from which a fit can go on to any other."""
+        """Returns the mistake of that scale and offset, from which a fit can go on to any other."""
         if self.run.case.private and "normalised" in words:  # a data set's statistics are the user's
             words, python = "was normalised differently", "x = (pixel / 255.0 - mean) / std"
             cpp = f"{python};"
@@ -114,9 +119,10 @@ class _Scaling:
         )
 
     def fitted(self, scale: np.ndarray, offset: np.ndarray) -> Mistake:
-        """The mistake that a fit found, in terms of pixels if the right or the wrong normalisation can be told."""
+        """Returns the mistake that a fit found, worded in pixels if either normalisation can be told."""
         scale, offset = (np.resize(values, self.channels) for values in (scale, offset))
-        if pair := self._in_pixels(scale, offset):
+        pair = self._in_pixels(scale, offset)
+        if pair:
             found = self.between(*pair)
             if not self.run.origin(self.names[0]).is_certain and not self.run.case.private:
                 found = replace(found, words=f"{found.words}, to judge by the input's range")
@@ -135,7 +141,7 @@ class _Scaling:
 
     @functools.cached_property
     def _values(self) -> np.ndarray:
-        """With a column for each channel."""
+        """The input's values, with a column for each channel."""
         first = finite(cast(self.run.feeds[self.names[0]], np.float32))
         return np.moveaxis(first, _axis(first) or 0, -1).reshape(-1, self.channels)
 
@@ -150,25 +156,30 @@ class _Scaling:
         return mean, np.where(std > 0, std, np.abs(mean) + 1)
 
     def _family(self, scale: np.ndarray, offset: np.ndarray) -> Family:
-        """Each channel's parameters are the logarithm of its factor, and how many deviations its middle moves."""
+        """Returns the family that starts at this scale and offset.
+
+        Each channel's parameters are the logarithm of its factor, and how many deviations its middle moves.
+        """
 
         def start() -> np.ndarray:
             mean, std = self._spread
             return np.concatenate([np.log(np.resize(scale, len(mean))), (scale * mean + offset - mean) / (scale * std)])
 
         def numbers(parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            (mean, std), (logarithm, move) = self._spread, np.split(parameters, 2)
+            mean, std = self._spread
+            logarithm, move = np.split(parameters, 2)
             return np.exp(logarithm), mean + np.exp(logarithm) * (move * std - mean)
 
         return Family(start, lambda at: self.fitted(*numbers(at)), lambda at: each(self.names, _scaled, *numbers(at)))
 
     def _in_pixels(self, scale: np.ndarray, offset: np.ndarray) -> tuple[Normalisation, Normalisation] | None:
-        """The right and the wrong normalisation that are that scale and offset apart, if they can be told."""
+        """Returns the right and the wrong normalisation that are this scale and offset apart, or None."""
         origin = self.run.origin(self.names[0])
         if picture_axis(self.run.feeds[self.names[0]]) is None:
             return None
         pair = None
-        if source := origin.normalisation:
+        source = origin.normalisation
+        if source:
             mean, std = source.arrays(self.channels)
             found = Normalisation(tuple(mean - offset * std / scale), tuple(std / scale))
             near = [item for item, _ in _others(source, self.channels) if item.is_like(found, _FITTED / 2)]

@@ -30,7 +30,7 @@ class Family:
 
 @dataclass(frozen=True)
 class Mistake:
-    """One slip in preparing the input, which has a `feed`, or in reading the output, which has an `undo`."""
+    """One mistake in preparing the input, which has a `feed`, or in reading the output, which has an `undo`."""
 
     # The cause that it is reported as, what went wrong, and the correction in each language.
     id: str
@@ -84,7 +84,7 @@ class ObservedRun:
     _origins: dict[str, Origin] = field(default_factory=dict)
 
     def origin(self, name: str) -> Origin:
-        """How that input was made."""
+        """Returns what is known of how the named input was made."""
         if name not in self._origins:
             self._origins[name] = origin_of(self.feeds[name], self.photo, self.case)
         return self._origins[name]
@@ -96,11 +96,11 @@ class ObservedRun:
         return self.photo is not None and not (case.preprocess or case.image_mean or case.image_std)
 
     def misread(self, suits: Callable[[str], object]) -> list[str]:
-        """The suitable outputs among the wrong ones. One reading is tried on all of them at once."""
+        """Returns the names of the wrong outputs that `suits` accepts. One reading is tried on all at once."""
         return [name for name in self.observed if name in self.wrong and suits(name)]
 
     def undoing(self, names: Sequence[str], change: Callable[..., np.ndarray], *more: object) -> Change:
-        """An `undo` that applies `change(recorded, right, *more)` to the named outputs."""
+        """Returns an `undo` that applies `change(recorded, right, *more)` to the named outputs."""
         return lambda outputs: outputs | {name: change(outputs[name], self.expected[name], *more) for name in names}
 
     def targets(
@@ -109,9 +109,11 @@ class ObservedRun:
         rank: int | None = None,
         dtype: str | None = None,
     ) -> Iterator[tuple[str, list[str]]]:
-        """The inputs that a mistake may have hit, as words and names: all suitable ones, and then each alone."""
-        names = [name for name, array in self.feeds.items() if array.size > 1 and suits(array)]
-        names = [n for n in names if rank in (None, self.feeds[n].ndim) and dtype in (None, self.feeds[n].dtype.name)]
+        """Yields the inputs that a mistake may have hit, as words and names: all that suit, and then each alone."""
+        names = []
+        for name, array in self.feeds.items():
+            if array.size > 1 and suits(array) and rank in (None, array.ndim) and dtype in (None, array.dtype.name):
+                names.append(name)
         if len(self.feeds) == len(names) == 1:
             yield "the input", names
             return
@@ -131,23 +133,23 @@ class _Each:
 
 
 def each(names: Sequence[str], change: Callable[..., np.ndarray], *more: object) -> Change:
-    """Applies `change(array, *more)` to the named tensors."""
+    """Returns a change that applies `change(array, *more)` to the named tensors."""
     return _Each(tuple(names), lambda array: change(array, *more))
 
 
 def channel_axis(array: np.ndarray) -> int | None:
-    """Where an image has its three or four colours."""
+    """Returns the axis of an image's three or four colours, or None if the array has none."""
     candidates = (1, array.ndim - 1, 0) if array.ndim == 3 else (1, array.ndim - 1)
     return next((axis for axis in candidates if array.ndim >= 3 and array.shape[axis] in (3, 4)), None)
 
 
 def white_of(array: np.ndarray) -> int:
-    """The value of a white pixel, 255 or 1, to judge by the array's range."""
+    """Returns the value of a white pixel, 255 or 1, to judge by the array's range."""
     return 255 if array.max() > 16 else 1
 
 
 def into_buffer(data: np.ndarray, like: np.ndarray) -> np.ndarray:
-    """What a tensor like `like` holds once the bytes of `data` are copied into its zeroed memory."""
+    """Returns what a tensor like `like` holds once the bytes of `data` are copied into its zeroed memory."""
     buffer = np.zeros(math.prod(like.shape) * like.itemsize, np.uint8)
     raw = np.ascontiguousarray(data).reshape(-1).view(np.uint8)[: buffer.size]
     buffer[: raw.size] = raw

@@ -27,13 +27,13 @@ class Normalisation:
 
     @classmethod
     def of(cls, mean: np.ndarray, std: np.ndarray) -> Normalisation:
-        """From its numbers. If they are nearly those of a well-known one, that one with its name."""
+        """Returns the normalisation with these numbers, or a well-known one if they are nearly its."""
         found = cls(tuple(map(float, mean)), tuple(map(float, std)))
         return next((item for item in known(len(mean)) if item.is_like(found)), found)
 
     @classmethod
     def stated(cls, case: Case) -> Normalisation | None:
-        """What the image settings say, if they give a mean, a deviation or a scale."""
+        """Returns the normalisation in the case's image settings, or None if they state none."""
         if not (case.image_mean or case.image_std or case.image_scale):
             return None
         unit = (case.image_scale or 255) / 255
@@ -41,7 +41,7 @@ class Normalisation:
         return cls.of(mean * unit, std * unit)
 
     def arrays(self, channels: int) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and the deviation of each channel."""
+        """Returns the mean and the deviation of each of that many channels."""
         mean, std = (v if len(v) == channels else [np.mean(v)] * channels for v in (self.mean, self.std))
         return np.array(mean), np.array(std)
 
@@ -51,12 +51,12 @@ class Normalisation:
         return (pixels / np.float32(255) - mean.astype(np.float32)) / std.astype(np.float32)
 
     def undo(self, values: np.ndarray) -> np.ndarray:
-        """The reverse of `apply`."""
+        """Returns the pixels from 0 to 255 that `apply` turns into these values."""
         mean, std = self.arrays(values.shape[-1])
         return (values * std.astype(np.float32) + mean.astype(np.float32)) * np.float32(255)
 
     def is_like(self, other: Normalisation, within: float = _ALIKE) -> bool:
-        """Whether black and white come out the same, to that share of the way between them."""
+        """Returns whether both give the same black and white, to that share of the way between them."""
         sides = (self.mean, self.std, other.mean, other.std)
         channels = itertools.islice(zip(*map(itertools.cycle, sides), strict=False), max(map(len, sides)))
         return all(
@@ -66,14 +66,14 @@ class Normalisation:
         )
 
     def span_in(self, values: np.ndarray) -> float:
-        """How many grey levels the values cover if they were made in this way. 0 if they cannot have been."""
+        """Returns how many grey levels the values cover if they were made in this way, or 0 if they were not."""
         pixels = self.undo(values)
         low, high = float(pixels.min()), float(pixels.max())
         return high - low if low >= -_OVERSHOOT and high <= 255 + _OVERSHOOT else 0.0
 
     @property
     def words(self) -> str:
-        """What it does to pixels, on the scale that its numbers are usually given for."""
+        """What it does to pixels, in words, on the scale that its numbers are usually given for."""
         unit, mean, std = self._usual_form()
         steps = [f"subtracts {_numbers(mean)}"] if any(mean) else []
         if set(std) != {1}:
@@ -82,7 +82,7 @@ class Normalisation:
         return f"{said} ({self.name})" if self.name else said
 
     def code(self, language: str) -> str:
-        """The code that does it, in Python or C++."""
+        """Returns the code that applies it, in "Python" or "C++"."""
         unit, mean, std = self._usual_form()
         pixel = "pixel" if unit == 255 else "pixel / 255.0"
         if not any(mean) and set(std) == {1}:
@@ -95,13 +95,13 @@ class Normalisation:
 
     @property
     def flags(self) -> str:
-        """The settings that say the same."""
+        """The flags of trtlab that state it."""
         unit, mean, std = self._usual_form()
         flags = f"--image-mean {_numbers(mean)} --image-std {_numbers(std)}".replace(", ", ",")
         return f"--image-scale 1 {flags}" if unit == 255 else flags
 
     def _usual_form(self) -> tuple[int, list[float], list[float]]:
-        """The value of white, 1 or 255, that it is usually written for, and the mean and deviation on that scale."""
+        """Returns the white, 1 or 255, that it is usually written for, and its mean and deviation there."""
         mean, std = self.arrays(max(len(self.mean), len(self.std)))
         unit = 255 if np.abs(std).max() < 0.02 else 1
         # Adding zero clears the sign of one.
@@ -120,22 +120,25 @@ _CIFAR = Normalisation((0.4914, 0.4822, 0.4465), (0.247, 0.2435, 0.2616), "CIFAR
 
 @functools.cache
 def known(channels: int) -> tuple[Normalisation, ...]:
-    """The well-known ones, the commonest first."""
+    """Returns the well-known normalisations for that many channels, the commonest first."""
     coloured = [IMAGENET, _CAFFE, _CAFFE_ROUNDED, CLIP, _CIFAR] if channels == 3 else []
     in_bgr = [Normalisation(item.mean[::-1], item.std[::-1], f"{item.name}, in BGR order") for item in coloured]
     return (UNIT, BYTES, HALF, *coloured, *([MNIST] if channels == 1 else []), *in_bgr)
 
 
 def shown_by(values: np.ndarray) -> tuple[Normalisation | None, bool]:
-    """The normalisation that a picture with its channels last seems to have, and whether that is certain.
+    """Returns the normalisation that a picture with its channels last seems to have, and whether that is certain.
 
     It is certain if undoing it gives whole grey levels.
     """
     flat = values.reshape(-1, values.shape[-1])
-    some, ends = flat[:: len(flat) // _LOOKED_AT | 1], np.stack([flat.min(0), flat.max(0)])
-    spans = {item: span for item in known(flat.shape[-1]) if (span := item.span_in(ends)) > 2}
+    some = flat[:: len(flat) // _LOOKED_AT | 1]
+    ends = np.stack([flat.min(0), flat.max(0)])
+    spans = {item: item.span_in(ends) for item in known(flat.shape[-1])}
+    spans = {item: span for item, span in spans.items() if span > 2}
     off_grid = {item: np.abs((item.undo(some) + 0.5) % 1 - 0.5).max() for item in spans}
-    if whole := [item for item in spans if off_grid[item] < _OFF_GRID]:
+    whole = [item for item in spans if off_grid[item] < _OFF_GRID]
+    if whole:
         return min(whole, key=lambda item: round(float(off_grid[item]), 2)), True
     # Few different values are whole grey levels too, under some normalisation of the user's own.
     if len(some) > 512 and all(len(np.unique(plane)) <= 256 for plane in some.T):

@@ -11,14 +11,15 @@ _PYTHON, _CPP = "scores = output  # as the engine gives it", "float score = outp
 
 
 def mistakes(run: ObservedRun) -> Iterator[Mistake]:
-    """A further sigmoid or softmax, for outputs that lie between 0 and 1."""
+    """Yields the mistakes of a further sigmoid or softmax, for outputs that lie between 0 and 1."""
 
     def is_probability(name: str) -> bool:
         values = run.observed[name]
         is_comparable = values.shape == run.expected[name].shape and is_float(values)
         return is_comparable and bool(np.all((values > 0) & (values < 1)))
 
-    if not (names := run.misread(is_probability)):
+    names = run.misread(is_probability)
+    if not names:
         return
     words = "the output went through a {} that the model does not have, or has already"
     yield Mistake("output-activation", words.format("sigmoid"), _PYTHON, _CPP, undo=each(names, _logit))
@@ -33,7 +34,7 @@ def _logit(values: np.ndarray) -> np.ndarray:
 
 
 def _before_softmax(values: np.ndarray, right: np.ndarray, axis: int) -> np.ndarray:
-    """Softmax loses the scores' common level, which is taken from the reference."""
+    """Returns the scores that softmax turns into `values`. Their common level is taken from `right`."""
     wide = cast(values, np.float64)
     if values.ndim <= max(axis, 0) or values.shape[axis] < 2 or not np.allclose(wide.sum(axis), 1, atol=1e-2):
         return values

@@ -18,7 +18,7 @@ _FEWEST_VALUES = 8
 
 
 def mistakes(run: ObservedRun) -> Iterator[Mistake]:
-    """Other orders of the axes, flips, a wrong shape, and the vectorised formats."""
+    """Yields the misreadings by another order of the axes, a flip, a wrong shape, or a vectorised format."""
     whole = run.misread(lambda name: run.observed[name].size == run.expected[name].size)
     for rank in sorted({run.expected[name].ndim for name in whole} & {2, 3, 4, 5}):
         yield from _of_rank(run, [name for name in whole if run.expected[name].ndim == rank], rank)
@@ -53,7 +53,11 @@ def _misread(values: np.ndarray, right: np.ndarray, order: tuple[int, ...]) -> n
 
 
 def _unpacked(values: np.ndarray, right: np.ndarray, name: str) -> np.ndarray:
-    """With padding, a plain read sees only the start of the buffer. The rest is taken as right, if that start tells."""
+    """Returns the output that a buffer in the named format holds.
+
+    With padding, a plain read sees only the start of the buffer. The rest is taken as right, if that start has
+    enough different values to tell.
+    """
     if name not in vectorised.formats_of(right.shape):
         return values
     places = vectorised.places(right.shape, name)

@@ -11,7 +11,7 @@ _CPP = "cudaMemcpy(device, host, count * sizeof(float), kind);"
 
 
 def mistakes(run: ObservedRun) -> Iterator[Mistake]:
-    """Each usual way of copying too few bytes."""
+    """Yields a mistake for each usual way of copying too few bytes."""
     # How many values each of them copies.
     parts = {
         "was never filled": lambda array: 0,

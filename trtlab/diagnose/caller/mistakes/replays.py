@@ -37,7 +37,7 @@ class Reading:
 
 @dataclass(frozen=True)
 class Replay:
-    """What came of replaying some slips of the input."""
+    """What came of replaying some mistakes of the input."""
 
     slips: Combination
     reading: Reading
@@ -49,27 +49,27 @@ class Replay:
 
     @property
     def mistakes(self) -> Combination:
-        """With the misreading."""
+        """The mistakes of the input, followed by any misreading of the output."""
         return (*self.slips, *filter(None, [self.reading.mistake]))
 
     @property
     def id(self) -> str:
-        """That of the first mistake."""
+        """The cause that it is reported as, which is that of the first mistake."""
         return self.mistakes[0].id
 
     @property
     def words(self) -> str:
-        """Of all the mistakes."""
+        """All its mistakes, in words."""
         return ", and ".join(item.words for item in self.mistakes)
 
     @property
     def is_imitation(self) -> bool:
-        """Whether it can only come close."""
+        """Whether one of its mistakes can only come close, and so proves nothing."""
         return any(item.is_imitation for item in self.slips)
 
 
 def fed(slips: Combination, feeds: Tensors) -> Tensors:
-    """What the network gets."""
+    """Returns what the network gets in the place of `feeds` after these mistakes."""
     with np.errstate(all="ignore"):
         for mistake in slips:
             feeds = mistake.feed(feeds) if mistake.feed else feeds
@@ -77,9 +77,15 @@ def fed(slips: Combination, feeds: Tensors) -> Tensors:
 
 
 class Replays:
-    """`compute` gives the result of an input, or None. `confirm` says whether an input gives a reading exactly enough.
+    """The replays that were made against one wrong result.
 
-    The first of `readings` is the result as it was recorded. The others are tried with common slips only.
+    Args:
+        feeds: the right input.
+        right: the result of that input.
+        readings: the wrong result as recorded, and then with misreadings undone. Those go with common mistakes only.
+        compute: gives the result of an input, or None if the model fails on it.
+        confirm: says whether an input gives a reading exactly enough.
+        listed: the outputs whose rows may change places.
     """
 
     def __init__(
@@ -100,55 +106,66 @@ class Replays:
         self.proven: Replay | None = None
 
     def closest(self, suits: Callable[[Replay], object] = lambda item: True, at_most: float = 1) -> Replay | None:
-        """Of those that leave less than that share of the distance."""
+        """Returns the closest replay that `suits` and leaves less than `at_most` of the distance, or None."""
         near = (item for item in self.made if item.left < at_most and suits(item))
         return min(near, key=lambda item: item.left * _FOR_EACH_SLIP ** len(item.slips), default=None)
 
     def try_each(self, combinations: Iterable[Combination], most_runs: float = np.inf) -> None:
-        """Until one is proven, or `most_runs` replays have been made in all."""
+        """Replays the combinations until one is proven, or `most_runs` replays have been made in all."""
         for slips in combinations:
             if self.proven or len(self.made) >= most_runs:
                 return
-            if (made := self.make(slips)) and made.left <= _AT_ONCE:
+            made = self.make(slips)
+            if made and made.left <= _AT_ONCE:
                 self.settle()
 
     def make(self, slips: Combination, misread_too: bool = True) -> Replay | None:
-        """None if the slips change nothing, if that was replayed before, or if the model fails on it."""
+        """Replays the mistakes. Returns None if they change nothing, were replayed before, or make the model fail."""
         feeds = fed(slips, self._feeds)
         # Mistakes of different kinds can give the same input, and are then each other's rivals.
         key = (slips[0].id, digest_of(feeds))
         if key[1] == self._right_input or key in self._seen:
             return None
         self._seen.add(key)
-        if (outputs := self._compute(feeds)) is None:
+        outputs = self._compute(feeds)
+        if outputs is None:
             return None
-        (_, plain_gap), is_typed = self._readings[0], slips[-1].id == "input-dtype"
+        _, plain_gap = self._readings[0]
+        is_typed = slips[-1].id == "input-dtype"
         # Bytes of the wrong type leave nothing of the output. After other slips, undoing a misreading brings it closer.
         readings = [(reading, gap) for reading, gap in self._readings if is_typed or gap <= plain_gap]
-        readings = readings if misread_too and all(item.is_common for item in slips) else readings[:1]
-        distances = [(reading, replay.distance(reading.outputs, outputs), gap) for reading, gap in readings]
-        ways = [Replay(slips, reading, d, d / gap if gap else np.inf) for reading, d, gap in distances]
+        if not (misread_too and all(item.is_common for item in slips)):
+            readings = readings[:1]
+        ways = []
+        for reading, gap in readings:
+            distance = replay.distance(reading.outputs, outputs)
+            ways.append(Replay(slips, reading, distance, distance / gap if gap else np.inf))
         self.made.append(min(ways, key=lambda way: way.left * (_FOR_A_MISREADING if way.reading.mistake else 1)))
         return self.made[-1]
 
     def settle(self) -> None:
-        """Judges the closest replay, if it is close enough."""
+        """Judges the closest replay if it is close enough, and sets `proven` if it holds."""
         best = self.closest(lambda item: not item.is_imitation)
         if best and not self.proven and best.left < _WORTH_JUDGING * self._refuted:
             self.proven = best if self.confirms(best) else None
             self._refuted = best.left
 
     def confirms(self, made: Replay) -> bool:
-        """Whether it gives the wrong result within the band."""
+        """Returns whether the replay gives the wrong result within the band."""
         return made.left <= replay.CLOSER and self._confirm(fed(made.slips, self._feeds), made.reading)
 
     def fit(self, slips: Combination, index: int) -> None:
-        """Fits the family of the slip at `index`, and leaves the others as they are."""
-        family, wrong = slips[index].family, self._readings[0][0].outputs
-        residuals = fitting.Residuals(wrong, self._right, self._listed)
-        if not family or self.proven or residuals.size < _VALUES_FOR_EACH_PARAMETER * len(start := family.start()):
+        """Fits the family of the mistake at `index`, and replays the result. The others stay as they are."""
+        family = slips[index].family
+        if not family or self.proven:
             return
-        if (key := (f"fit of {slips[index].id}", digest_of(fed(slips, self._feeds)))) in self._seen:
+        recorded, _ = self._readings[0]
+        residuals = fitting.Residuals(recorded.outputs, self._right, self._listed)
+        start = family.start()
+        if residuals.size < _VALUES_FOR_EACH_PARAMETER * len(start):
+            return
+        key = (f"fit of {slips[index].id}", digest_of(fed(slips, self._feeds)))
+        if key in self._seen:
             return
         self._seen.add(key)
 
@@ -175,7 +192,7 @@ class Replays:
 
 
 def _disturbed(feeds: Mapping[str, np.ndarray]) -> Iterable[Tensors]:
-    """The input changed a little, in two ways that no family holds: with noise, and with a trace of its reverse."""
+    """Yields the input changed a little in two ways that no family holds: by noise, and by its own reverse."""
     random = np.random.default_rng(0)
     for change in (lambda x: x.std() * random.standard_normal(x.shape), lambda x: np.flip(x) - x):
         yield {

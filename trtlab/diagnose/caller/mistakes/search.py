@@ -44,14 +44,15 @@ _MOST_CLIMBS, _MOST_ADDITIONS, _MOST_ADDED, _MOST_FITTED_INPUTS = 8, 3, 40, 4
 
 
 def known_mistakes(run: ObservedRun) -> list[Mistake]:
-    """Slips of the input, which have a `feed`, and misreadings of the output, which have an `undo`."""
+    """Returns the mistakes of the input, which have a `feed`, and of reading the output, which have an `undo`."""
     return [item for mistakes in MISTAKES for item in mistakes(run)]
 
 
 def search(run: ObservedRun, slips: Sequence[Mistake], replays: Replays, most_runs: int) -> Replay | None:
-    """The replay that is proven, if any. Past `most_runs`, it goes on only from replays that came close."""
+    """Returns the replay that is proven, or None. Past `most_runs`, it goes on only from those that came close."""
     common = [item for item in slips if item.is_common]
-    others, rare = ([(item,) for item in slips if not item.is_common and item.rare == flag] for flag in (False, True))
+    others = [(item,) for item in slips if not item.is_common and not item.rare]
+    rare = [(item,) for item in slips if not item.is_common and item.rare]
     # A small output gets every listed mistake before a fit, since that proves more on few values.
     size = sum(array.size for array in run.observed.values())
     rounds: tuple[Callable[[], None], ...] = (
@@ -83,9 +84,10 @@ def _try_and_follow(combinations: Iterable[Combination], replays: Replays, most_
 
 
 def _usual_together(common: list[Mistake]) -> Iterator[Combination]:
-    """An image straight from OpenCV is BGR, 0 to 255 and HWC at once."""
-    swaps, scales, layouts = ([item for item in common if item.step == step] for step in (CHANNELS, SCALE, LAYOUT))
-    usual = [swaps[:2], scales[:3], layouts[:1]]
+    """Yields mistakes that often come together: an image from OpenCV is BGR, 0 to 255 and HWC at once."""
+    steps = _by_step(common)
+    scales = steps[SCALE]
+    usual = [steps[CHANNELS][:2], scales[:3], steps[LAYOUT][:1]]
     for some in (usual[:2], usual[1:], usual[::2], usual):
         yield from itertools.product(*some)
     # Where trtlab was told nothing of an image, it has likely guessed wrong on both counts.
@@ -94,20 +96,25 @@ def _usual_together(common: list[Mistake]) -> Iterator[Combination]:
 
 
 def _in_pairs(common: list[Mistake]) -> Iterator[Combination]:
-    """Geometries are too many for that, and are only added to what came close."""
-    steps = {step: [item for item in common if item.step == step] for step in range(CHANNELS, READING)}
+    """Yields the common mistakes in pairs. Geometries are too many for that, and are only added to close replays."""
+    steps = _by_step(common)
     for first, second in itertools.combinations(steps.values(), 2):
         yield from itertools.product(first, second)
     yield from itertools.product(steps[CHANNELS][:2], steps[SCALE], steps[LAYOUT][:1])
 
 
+def _by_step(mistakes: list[Mistake]) -> dict[int, list[Mistake]]:
+    """Returns the mistakes of each step between the geometry and the reading of the output."""
+    return {step: [item for item in mistakes if item.step == step] for step in range(CHANNELS, READING)}
+
+
 def _with(slips: Combination, more: Mistake) -> Combination:
-    """`more` takes the place of any other at its step."""
+    """Returns the combination with `more` in the place of any other mistake at its step."""
     return tuple(sorted([*(item for item in slips if item.step != more.step), more], key=lambda item: item.step))
 
 
 def _follow(replays: Replays, start: Replay) -> None:
-    """From a geometry to its neighbours and its best colour, for as long as that leads closer."""
+    """Replays a geometry's neighbours and its best colour, for as long as that leads closer."""
 
     def is_alike(item: Replay) -> bool:
         return item.slips[0].frame == start.slips[0].frame and item.slips[1:] == start.slips[1:]
@@ -129,7 +136,7 @@ def _follow_closest(replays: Replays) -> None:
 
 
 def _follow_each_geometry(replays: Replays, most_runs: int) -> None:
-    """A wrong colour or filter can hide the right frame."""
+    """Goes on from the closest replay of each frame, since a wrong colour or filter can hide the right one."""
     closest: dict[str, Replay] = {}
     for item in sorted(replays.made, key=lambda item: item.left):
         if len(item.slips) == 1 and item.slips[0].frame:
@@ -141,14 +148,16 @@ def _follow_each_geometry(replays: Replays, most_runs: int) -> None:
 
 
 def _add_to_closest(common: list[Mistake], replays: Replays, at_most: float, times: int) -> None:
-    """One further slip on top of the closest replay, and then its families fitted again."""
+    """Adds one further mistake to the closest replay and fits its families again, up to that many times."""
     for _ in range(times):
-        if not (best := replays.closest(at_most=at_most)) or replays.proven:
+        best = replays.closest(at_most=at_most)
+        if not best or replays.proven:
             return
         taken = {item.step for item in best.slips}
         others = [item for item in common if item.step not in taken and not item.is_imitation]
         replays.try_each(_with(best.slips, item) for item in others[:_MOST_ADDED])
-        if (better := replays.closest() or best) is best:
+        better = replays.closest() or best
+        if better is best:
             return
         for index, item in enumerate(better.slips):
             if item.freedom:
@@ -164,9 +173,11 @@ def _fit_filter(run: ObservedRun, slips: Sequence[Mistake], replays: Replays) ->
 
 
 def _fit_normalisation(run: ObservedRun, slips: Sequence[Mistake], replays: Replays) -> None:
-    """In either order of channels, the closer start first."""
+    """Fits any scale and offset, in either order of the channels, from the closer start first."""
+    if not any(item.step == SCALE for item in slips):
+        return
     starts: list[tuple[float, Combination]] = []
-    for swapped in (False, True) if any(item.step == SCALE for item in slips) else ():
+    for swapped in (False, True):
         for seed in itertools.islice(input_scale.unchanged(run, swapped), _MOST_FITTED_INPUTS):
             swap = channel_order.of_pixels(run, seed.inputs) if swapped else None
             # In a grey picture, the swap changes nothing.
@@ -178,7 +189,10 @@ def _fit_normalisation(run: ObservedRun, slips: Sequence[Mistake], replays: Repl
 
 
 def _starts(replays: Replays, seed: Mistake, swap: Mistake | None) -> Iterator[tuple[float, Combination]]:
-    """From the closest known normalisation, and from a replay with another slip in it if that is closer yet."""
+    """Yields starts for that fit, each after the share of the distance that it leaves.
+
+    One is the closest known normalisation. The other is a replay with a further mistake, if that is closer yet.
+    """
 
     def suits(item: Replay) -> bool:
         is_usable = all(slip.inputs == seed.inputs and (slip.family or slip.step != SCALE) for slip in item.slips)
