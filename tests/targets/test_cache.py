@@ -91,7 +91,7 @@ def test_an_export_is_recalled_until_its_code_weights_switches_or_settings_chang
     def digest(case=case):
         code = UserCode.of(case)
         model = TorchModel(load_module(case, code), code=code)
-        return cache_key_parts(recall.export_or_recall(model, {"x": normal(1, 3)}, case, None)[0].model)
+        return repr(cache_key_parts(recall.export_or_recall(model, {"x": normal(1, 3)}, case, None)[0].model))
 
     digests = [digest()]
     assert digest() == digests[0] and len(exports) == 1
