@@ -235,6 +235,22 @@ class Link:
 
 
 @dataclass(frozen=True)
+class GraphNode:
+    """A node of the ONNX graph or, with the op `input` or `output`, one of the graph's own tensors."""
+
+    name: str
+    op: str
+    module: str | None = None
+    # The positions, in `Result.graph`, of the nodes whose results it reads.
+    reads: list[int] = field(default_factory=list)
+
+    @property
+    def is_terminal(self) -> bool:
+        """Whether it is an input or an output of the graph."""
+        return self.op in ("input", "output")
+
+
+@dataclass(frozen=True)
 class NodeError:
     """A node's error over its band: `local` from its own work alone, `total` with what it inherits."""
 
@@ -460,6 +476,7 @@ class Result(Displayable):
     installations: list[Installation] = field(default_factory=list)
     dataset: DatasetScores | None = None
     class_names: dict[int, str] = field(default_factory=dict)
+    graph: list[GraphNode] = field(default_factory=list, repr=False)
 
     @property
     def exit_status(self) -> int:

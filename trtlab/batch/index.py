@@ -65,7 +65,7 @@ def thumbnail(result: Result) -> bytes | None:
     plane = view.worst_planes(view.suspect)[0]
     if isinstance(view, MaskView):
         image = pictures.blend(
-            view.photo(plane), pictures.mask_layer(view.labels(view.suspect, plane)), 0.55, _THUMBNAIL_WIDTH
+            view.photo(plane), pictures.mask_layer(view.labels(view.wrong, plane)), 0.55, _THUMBNAIL_WIDTH
         )
     else:
         image = view.heat(view.suspect, plane).resize((_THUMBNAIL_WIDTH, _THUMBNAIL_WIDTH // 2))

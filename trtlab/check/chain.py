@@ -150,7 +150,7 @@ class Chain:
         tasks = tasks_of(right, self.reading)
         # What the user's function makes of the outputs speaks for all of them.
         made = next((name for name in tasks if name.startswith(PROCESSED) and name in got), None)
-        if stage == "conversion":  # the reference is then the deployed graph, and it is the source that is right
+        if stage in SOURCE_STAGES:  # the reference was made from this run's model, which is the right side
             got, right = right, right | got
         effects = []
         for comparison in trial.judgement.comparisons:

@@ -70,6 +70,11 @@ def number(value: float | None, digits: int = 3) -> str:
     return f"{value:,.0f}" if 10**digits <= abs(value) < 1e7 else f"{value:.{digits}g}"
 
 
+def ratio(value: float) -> str:
+    """Formats an error ÷ band in a few characters."""
+    return number(round(value, 2), 2) if value < 1e30 else "∞"
+
+
 def backdrop(photo: Image.Image | None) -> tuple[str, Markup]:
     """Returns a CSS class that has the photo as its background, and its style. So several pictures share one copy."""
     if photo is None:
@@ -89,7 +94,7 @@ def _environment() -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
     )
     environment.filters |= {"number": number, "shape": shape_text, "count": "{:,}".format, "uri": pictures.data_uri}
-    environment.filters["upper_first"] = lambda text: text[:1].upper() + text[1:]
+    environment.filters |= {"ratio": ratio, "upper_first": lambda text: text[:1].upper() + text[1:]}
     environment.globals |= {"download": download, "embedded_bytes": EMBEDDED_BYTES}
     environment.globals |= {"pictures": pictures, "style": STYLE, "backdrop": backdrop}
     return environment

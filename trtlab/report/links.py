@@ -41,7 +41,7 @@ def download(name: str, kind: str, data: bytes) -> Markup:
     return link.format(name, kind, base64.b64encode(data).decode())
 
 
-def relinked(html: str, page: Path, folders: Sequence[Path], homes: Sequence[Path] = ()) -> str:
+def with_downloads(html: str, folders: Sequence[Path], homes: Sequence[Path] = ()) -> str:
     """Turns the link to a small reproducer into a download, and every other link of `file_link` into words.
 
     The reproducer is looked for in `folders`, and then at the link's own path from each of `homes`.

@@ -16,7 +16,7 @@ from trtlab.base.files import write_text
 from trtlab.errors import InputError
 from trtlab.report.cells import for_readers, is_private, stopping_error
 from trtlab.report.html import STYLE, render, section
-from trtlab.report.links import relinked
+from trtlab.report.links import with_downloads
 from trtlab.report.markdown import NotesExporter
 from trtlab.report.notebook import read_notebook, without_paths
 
@@ -38,7 +38,7 @@ def render_notebook(path: Path, out: Path | None = None, folders: Sequence[Path]
     folders = [*folders, path.parent] if path.name == "report.ipynb" else [*folders]
     folders += [Path(str(parameters[name])) for name in ("stored", "out") if parameters.get(name)]
     page = page_of(without_paths(notebook), home=path.parent)
-    write_text(out, relinked(page, out, folders, [path.parent, Path()]))
+    write_text(out, with_downloads(page, folders, [path.parent, Path()]))
     return out
 
 

@@ -12,6 +12,8 @@ from trtlab.report.headline import split_summary
 from trtlab.report.html import Section, section
 from trtlab.report.links import file_link
 from trtlab.report.metric import metric_tables
+from trtlab.report.modules import module_tree
+from trtlab.report.neighbourhood import neighbourhood
 from trtlab.report.origin import origin_of
 from trtlab.report.privacy import shareable, shareable_study
 from trtlab.report.seen import changed_inputs
@@ -103,7 +105,8 @@ def diagnosis(result: Result) -> Section:
     wrong_alone = culprits & {item.node for item in result.node_errors if item.local > 1}
     heat = {name: pictures.share_map(maps[name]) for name in wrong_alone if name in maps}
     is_hidden = bool(culprits) and all(item.total <= 1 for item in result.node_errors)
-    return section("diagnosis", result=result, plot=plot, heat=heat, is_hidden=is_hidden, seen=changed_inputs(result))
+    drawn = {"plot": plot, "heat": heat, "graph": neighbourhood(result), "modules": module_tree(result)}
+    return section("diagnosis", result=result, **drawn, is_hidden=is_hidden, seen=changed_inputs(result))
 
 
 def quantization(result: Result) -> Section:

@@ -6,14 +6,14 @@ user's source, so where the two differ, it is the source that is right and the r
 
 from __future__ import annotations
 
-from trtlab.result import Link, Result
+from trtlab.result import SOURCE_STAGES, Link, Result
 
 _GRAPHS = {"export": "the exported graph", "conversion": "the deployed graph"}
 
 
 def is_source(link: Link) -> bool:
     """Returns whether the link ran what the reference's graph was made from."""
-    return link.stage in _GRAPHS
+    return link.stage in SOURCE_STAGES
 
 
 def contradicted_source(result: Result) -> Link | None:

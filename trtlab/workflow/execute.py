@@ -46,7 +46,7 @@ def render_stored(folder: Path, out: Path | None = None) -> Path:
 
     A report.ipynb that the user has worked in stays as it is. Their cells go on the page as saved, and are not run.
     """
-    from trtlab.report.links import relinked
+    from trtlab.report.links import with_downloads
     from trtlab.report.notebook import read_notebook, with_outputs_of, without_paths
     from trtlab.report.page import page_of, render_notebook
 
@@ -61,7 +61,7 @@ def render_stored(folder: Path, out: Path | None = None) -> Path:
         fresh, problem = _execute(parameters, lock)
         if problem:
             _publish(folder, fresh, problem)
-        text = relinked(page_of(without_paths(with_outputs_of(fresh, edited)), home=folder), page, [folder])
+        text = with_downloads(page_of(without_paths(with_outputs_of(fresh, edited)), home=folder), [folder])
         write_text(out, text) if out else write_listed(folder, {page.name: text})
     return page
 
@@ -129,7 +129,7 @@ def _publish(out: Path, notebook: Any, problem: Exception | None) -> None:
     """Raises for a `problem`, once the page shows it."""
     import nbformat
 
-    from trtlab.report.links import relinked
+    from trtlab.report.links import with_downloads
     from trtlab.report.notebook import without_paths
     from trtlab.report.page import page_of
 
@@ -138,7 +138,7 @@ def _publish(out: Path, notebook: Any, problem: Exception | None) -> None:
     # A failed run must not pass its page off as that of the result that is already there.
     stem = "failed" if problem and (out / store.RESULT).exists() else "report"
     page, text = out / f"{stem}.html", nbformat.writes(notebook)
-    write_listed(out, {f"{stem}.ipynb": text, page.name: relinked(page_of(notebook, problem), page, [out])})
+    write_listed(out, {f"{stem}.ipynb": text, page.name: with_downloads(page_of(notebook, problem), [out])})
     if isinstance(problem, CodeStopped):
         raise problem
     name, words = getattr(problem, "ename", None), getattr(problem, "evalue", "")

@@ -14,6 +14,7 @@ from trtlab.check.verdict import Ruling
 from trtlab.diagnose.evidence import Diagnosis
 from trtlab.feed.inputs import Samples
 from trtlab.graph.hazards import hazards_in
+from trtlab.graph.outline import outline
 from trtlab.report.origin import origin_of
 from trtlab.report.ticket import ticket_text
 from trtlab.result import Cause, EngineSummary, Installation, Link, Note, QuantizationLoss, Reproducer, Result
@@ -34,6 +35,7 @@ def model(result: Result, subject: Subject) -> None:
     result.case = subject.case.to_dict() | result.case  # with the settings that trtexec's flags or a kit gave
     precision = "int8" if subject.calibration else subject.reference.facts(subject.reference.shipped).precision
     result.model, result.hazards = subject.model.summary(precision), hazards_in(subject.model.graph)
+    result.graph = outline(subject.model.graph)
     result.samples = list(subject.samples.labels)
     result.tensors[0, "input"] = subject.samples.first
     notes(result, subject.notes)
