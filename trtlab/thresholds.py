@@ -45,6 +45,27 @@ TIPPED_FACTOR = 2
 QUANTIZER_FACTOR = 3.0
 FP32_RELATIVE_ERROR = 1e-5
 
+# ---- The band of a quantised output as a whole ----
+
+# The norm of the error may be this many times the largest draw's. With the engine's own scales the emulation gives
+# a healthy engine's output almost exactly, and layers that stay in float only lower the error.
+OVERALL_FACTOR = 1.5
+# The same where the engine's scales are not known.
+OVERALL_FACTOR_OTHER_SCALES = 2.0
+# A calibration serves many samples, so its ranges may be this many times as wide as these inputs need.
+CALIBRATION_HEADROOM = 2.0
+# Where the draws' norms scatter widely, the norm may instead lie this many standard deviations above their mean.
+OVERALL_DEVIATIONS = 6.0
+# An error that fewer elements carry is too much a matter of chance to be judged by its norm.
+OVERALL_CARRIERS = 8
+# A gain or an offset may be this many times the largest draw's, or else make up this share of that draw's error.
+TREND_FACTOR = 3.0
+TREND_LEAST_SHARE = 0.5
+# Where an output's mean is this many times its standard deviation, one INT8 step is a quarter of that deviation.
+# Quantising it would erase its variation, so the band does not excuse that. Fewer values show no variation.
+OFFSET_DEVIATIONS = 32
+OFFSET_ELEMENTS = 16
+
 # ---- The emulation: what a correct engine may lose ----
 
 # GPU kernels reorder sums and approximate functions, which leaves FP32 this many mantissa bits.
@@ -69,6 +90,8 @@ FP16_SUM_TERMS = 64
 TF32_TRUNCATING_SHARE = 0.8
 # Integer kernels fold scales and biases together, which moves a value by such a share of a quantiser's step.
 QUANTIZER_SHIFT_STEPS = (1 / 32, 1 / 8)
+# At most this share of that shift moves all of a tensor's values the same way.
+QUANTIZER_COMMON_SHIFT = 1 / 8
 # The INT8 flag permits and does not force. In every third draw this share of the layers stays in floating point.
 INT8_KEPT_IN_FLOAT = 0.25
 # Draws of INT8 stretch each grid by a factor in this range, which gives other errors of the same size.

@@ -32,9 +32,14 @@ def compute(node: ir.Node, arguments: list[Any]) -> list[np.ndarray]:
     return [rounded, scales] if quantizers.is_dynamic(node) else [rounded]
 
 
+def scales_of(quantizer: ir.Node, arguments: list[Any]) -> np.ndarray:
+    """Returns the scales that a quantiser divides its operand by, in a shape that broadcasts against it."""
+    return _scales(quantizer, arguments)[0]
+
+
 def step_sizes(quantizer: ir.Node, arguments: list[Any]) -> np.ndarray:
     """Returns, for each value that a quantiser is given, about how far apart the values are that it may round to."""
-    scales, _ = _scales(quantizer, arguments)
+    scales = scales_of(quantizer, arguments)
     dtype = quantizers.quantized_type(quantizer)
     if dtype.is_integer():
         return scales

@@ -20,6 +20,7 @@ from trtlab.numerics.choices.hull import Hull
 from trtlab.numerics.choices.ties import Tie, Ties
 from trtlab.numerics.emulation import Emulation, GraphEmulation, GraphFacts
 from trtlab.numerics.noise import Arithmetic
+from trtlab.numerics.quantize.overall import OverallErrors
 from trtlab.result import LEVELS, Comparison, Level
 
 
@@ -133,6 +134,9 @@ class Band:
         error = measure.beyond(error, slack)
         exact = self._envelope(Arithmetic())
         ratio = envelope.ratio(name, error, slight=slight)
+        if ratio <= 1 and envelope.overall and (overall := envelope.overall.ratio(name, values, error)) > 1:
+            item = measure.describe(name, "outside", overall, values, expected, envelope.spread(name))
+            return replace(item, relative_band=item.relative_error / overall)
         level: Level = "match" if envelope is exact else "rounding"
         if ratio > 1:
             level = "outside"
@@ -194,6 +198,9 @@ class _Envelope:
 
     def __init__(self, emulation: Emulation, arithmetic: Arithmetic) -> None:
         self._emulation, self._arithmetic = emulation, arithmetic
+        self.overall: OverallErrors | None = None
+        if arithmetic.steps and isinstance(emulation, GraphEmulation):
+            self.overall = OverallErrors(emulation, arithmetic)
         self._peaks: Tensors = {}
         self._spreads: Tensors = {}
         self._hulls: dict[str, Hull] | None = None
@@ -224,9 +231,12 @@ class _Envelope:
         key = self._emulation.key and cache.key_of(self._emulation.key, self._arithmetic, index)
         if key and (kept := cache.fetch(key)):
             return kept
+        drawn = self._emulation.draw(self._arithmetic, index)
+        if self.overall:
+            self.overall.record(index, drawn)
         errors = {
             name: measure.deviation(values, expected[name])
-            for name, values in self._emulation.draw(self._arithmetic, index).items()
+            for name, values in drawn.items()
             if is_float(values) and values.shape == expected[name].shape
         }
         if key:

@@ -135,6 +135,8 @@ class GraphEmulation:
         self.facts, self.feeds, self._fault = facts, feeds, fault
         self._outputs = list(facts.dtypes)
         self._scores = [name for node in facts.decisions for name in decisions.score_names(node)]
+        # Whether the scales that it quantises by are the engine's, as those of Q/DQ nodes are.
+        self.has_own_scales = True
         self._choices: dict[ir.Node, list[Any]] = {}
         self._node_bytes: list[int] = []
         # A data set's draws would push all else out of the cache.
@@ -196,6 +198,10 @@ class GraphEmulation:
             return noise(node, arguments, pinned) if nms_plugins.is_nms_plugin(node) else pinned(arguments)
 
         return self._attempt(self.feeds, list(self.expected), hook)
+
+    def coarser_draws(self, arithmetic: Arithmetic) -> list[Tensors]:
+        """Returns draws under the coarsest scales that the engine may have, or none if its scales are known."""
+        return []
 
     def entering(self, nodes: list[ir.Node], arithmetic: Arithmetic, draws: int) -> list[Tensors]:
         """What `nodes` read from the rest of the graph: in the reference, and then in each draw."""

@@ -15,7 +15,7 @@ from trtlab import thresholds
 from trtlab.base.number_formats import FLOATS, FP16, HALVES, TF32, NumberFormat
 from trtlab.base.tensors import finite, is_float
 from trtlab.cpu.interpreter import Compute
-from trtlab.cpu.quantizers import step_sizes
+from trtlab.cpu.quantizers import scales_of, step_sizes
 from trtlab.graph import quantizers, walk
 from trtlab.graph.nms_plugins import is_nms_plugin
 from trtlab.numerics.rounding import round_mantissa
@@ -110,11 +110,21 @@ class Noise:
         return np.where(cancelled & (operand != np.rint(operand)), rest, result)
 
     def _off_the_grid(self, node: ir.Node, arguments: list[Any]) -> list[Any]:
-        """Two draws in a row move a tensor up and down, so that between them they flip every value near a step."""
+        """Returns a quantiser's operands with its values moved a little, so that those near a step's edge flip.
+
+        Two draws in a row move each value up and down. Neighbouring steps move in opposite directions, so that
+        the tensor's mean stays, and equal values move together.
+        """
         values = arguments[0]
+        steps = step_sizes(node, arguments)
         sign = (-1) ** (self.draw + zlib.crc32(walk.name_of(node).encode()))
-        shift = sign * self._random.uniform(*thresholds.QUANTIZER_SHIFT_STEPS) * step_sizes(node, arguments)
-        return [np.asarray(values + shift, values.dtype), *arguments[1:]]
+        shift = np.float32(sign * self._random.uniform(*thresholds.QUANTIZER_SHIFT_STEPS)) * steps
+        if quantizers.quantized_type(node).is_integer():
+            is_odd = finite(np.floor(values / steps)) % 2
+        else:  # the steps grow with the values, so octaves take turns
+            is_odd = np.frexp(values / scales_of(node, arguments))[1] % 2
+        direction = 1 - 2 * is_odd + thresholds.QUANTIZER_COMMON_SHIFT
+        return [np.asarray(values + shift * direction, values.dtype), *arguments[1:]]
 
     def _product_operands(self, node: ir.Node, arguments: list[Any], half: NumberFormat | None) -> list[Any]:
         terms = _terms(node, arguments)

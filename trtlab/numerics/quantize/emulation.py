@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -39,32 +41,61 @@ class KnownScheme:
 
 
 class Int8Emulation(GraphEmulation):
-    """Each draw of INT8 arithmetic quantises: on other grids, and with other layers kept in float."""
+    """Each draw of INT8 arithmetic quantises: on other grids, and with other layers kept in float.
+
+    `has_own_scales` says that the engine was built with one of the scheme's sets of scales, and not only with
+    scales like them.
+    """
 
     # Draws depend on the scales, which no key of the graph and the input covers.
     key = None
 
-    def __init__(self, facts: GraphFacts, feeds: Tensors, scheme: Scheme, fault: Hook | None = None) -> None:
+    def __init__(
+        self, facts: GraphFacts, feeds: Tensors, scheme: Scheme, fault: Hook | None = None, has_own_scales: bool = False
+    ) -> None:
         super().__init__(facts, feeds, fault)
         self.scheme = scheme
+        self.has_own_scales = has_own_scales
 
     def draw(self, arithmetic: Arithmetic, index: int) -> Tensors:
-        """One way in which the outputs may come out. They get INT8's steps too, since the last layers may have them."""
-        drawn, random = super().draw(arithmetic, index), np.random.default_rng(index)
-        for name in [name for name in self.facts.dtypes if arithmetic.steps and is_float(drawn.get(name))]:
-            sizes = finite(np.abs(drawn[name]))
-            # A score is not given the steps of the coordinates beside it.
-            steps = np.minimum(np.maximum(sizes, 1), sizes.max(initial=0)) / INT8.largest
-            drawn[name] = np.asarray(drawn[name] + steps * (random.random(sizes.shape, np.float32) - 0.5))
+        """Returns one way in which the outputs may come out. They get INT8's steps too, as the last layers may."""
+        drawn = super().draw(arithmetic, index)
+        if not arithmetic.steps:
+            return drawn
+        random = np.random.default_rng(index)
+        quantizer = self._quantizer(index)
+        written = {tensor for layer in quantizer.layers.values() for tensor in layer.writes.values()}
+        for name in self.facts.dtypes:
+            has_steps = name in written and name in quantizer.scales
+            if is_float(drawn.get(name)) and not has_steps and name not in self._offset_outputs:
+                sizes = finite(np.abs(drawn[name]))
+                # A score is not given the steps of the coordinates beside it.
+                steps = np.minimum(np.maximum(sizes, 1), sizes.max(initial=0)) / INT8.largest
+                drawn[name] = np.asarray(drawn[name] + steps * (random.random(sizes.shape, np.float32) - 0.5))
         return drawn
+
+    def coarser_draws(self, arithmetic: Arithmetic) -> list[Tensors]:
+        """Returns draws under the coarsest scales that the engine may have, or none if its scales are known."""
+        if self.has_own_scales:
+            return []
+        wider = [
+            {name: scale * thresholds.CALIBRATION_HEADROOM for name, scale in scales.items()}
+            for scales in self.scheme.scale_sets
+        ]
+        coarser = copy.copy(self)
+        coarser.scheme = KnownScheme(self.scheme.layers, wider)
+        return [coarser.draw(arithmetic, index) for index in range(thresholds.DRAWS[1])]
+
+    @functools.cached_property
+    def _offset_outputs(self) -> set[str]:
+        """The outputs whose variation is so small beside their mean that INT8's steps would erase it."""
+        return {name for name in self.facts.dtypes if _is_mostly_offset(self.expected[name])}
 
     def _noise(self, arithmetic: Arithmetic, index: int, fewer_bits: int = 0) -> Any:
         noise = super()._noise(arithmetic, index, fewer_bits)
         if not arithmetic.steps:
             return noise
-        layers, sets, random = self.scheme.layers, self.scheme.scale_sets, np.random.default_rng(index)
-        in_float = {name for name in layers if index % 3 == 2 and random.random() < thresholds.INT8_KEPT_IN_FLOAT}
-        quantizer = Quantizer(layers, sets[index % len(sets)], index or None).without(in_float)
+        quantizer = self._quantizer(index)
 
         def hook(node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
             if node.name in quantizer.layers and self.facts.precision == "fp32":  # TF32 is lost in INT8's steps
@@ -72,3 +103,21 @@ class Int8Emulation(GraphEmulation):
             return quantizer(node, arguments, lambda given: noise(node, given, compute))
 
         return hook
+
+    def _quantizer(self, index: int) -> Quantizer:
+        """Returns the hook of one draw. That of draw 0 quantises every layer by the first scales, exactly."""
+        layers = self.scheme.layers
+        scales = self.scheme.scale_sets[index % len(self.scheme.scale_sets)]
+        in_float = set()
+        if index % 3 == 2:
+            random = np.random.default_rng(index)
+            in_float = {name for name in layers if random.random() < thresholds.INT8_KEPT_IN_FLOAT}
+        return Quantizer(layers, scales, index or None).without(in_float).writing_floats(self._offset_outputs)
+
+
+def _is_mostly_offset(values: np.ndarray) -> bool:
+    if not is_float(values) or values.size < thresholds.OFFSET_ELEMENTS:
+        return False
+    mean = abs(float(finite(values).mean()))
+    # Probabilities that saturate at 1 lose nothing to a step.
+    return mean > max(1.0, thresholds.OFFSET_DEVIATIONS * float(finite(values).std()))

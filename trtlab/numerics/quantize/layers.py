@@ -113,12 +113,16 @@ class Quantizer:
     def without(self, names: Collection[str]) -> Quantizer:
         """The same, but with the named layers in float, and the tensors that they read too."""
         wide = {tensor for name in names for tensor in self.layers[name].reads.values()}
-        kept = {
-            name: replace(layer, writes={p: tensor for p, tensor in layer.writes.items() if tensor not in wide})
-            for name, layer in self.layers.items()
-            if name not in names and layer.host not in names
-        }
-        return Quantizer(kept, self.scales, self.seed)
+        kept = {name: layer for name, layer in self.layers.items() if name not in names and layer.host not in names}
+        return Quantizer(kept, self.scales, self.seed).writing_floats(wide)
+
+    def writing_floats(self, tensors: Collection[str]) -> Quantizer:
+        """Returns the same hook, but for the named tensors, which their layers write as floats."""
+        layers = {}
+        for name, layer in self.layers.items():
+            writes = {place: tensor for place, tensor in layer.writes.items() if tensor not in tensors}
+            layers[name] = replace(layer, writes=writes)
+        return Quantizer(layers, self.scales, self.seed)
 
     def __call__(self, node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
         """Computes the node, quantising on the way."""
