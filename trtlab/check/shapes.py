@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
@@ -23,8 +23,9 @@ from trtlab.subject.model import Model
 from trtlab.subject.reference import Reference
 from trtlab.targets.build import Build
 from trtlab.targets.profile import ranges_of
-from trtlab.targets.runner import BuildOptions, Engine, EngineFailure, Ranges, run_once
+from trtlab.targets.runner import BuildOptions, EngineFailure, Ranges, run_once
 from trtlab.targets.target import Function
+from trtlab.targets.tensorrt import agent
 
 
 @dataclass(frozen=True)
@@ -50,29 +51,36 @@ def sweep(builds: Sequence[Build], sample: Tensors) -> Sweep:
         raise InputError("The model has no dynamic axis. Export it with dynamic_axes, or use `trtlab run`.")
     trials: list[ShapeTrial] = []
     for build in builds:
-        found = _sweep(build, sample)
+        profiles: Sequence[int | None] = range(len(build.options.profiles)) or [None]
+        found = [(profile, *item) for profile in profiles for item in _sweep(build, sample, profile)]
         prefix = f"{build.label}: " if len(builds) > 1 else ""
-        trials += [replace(trial, label=prefix + trial.label) for trial, _ in found]
-        for trial, feeds in found:
+        trials += [replace(trial, label=prefix + trial.label) for _, trial, _ in found]
+        for profile, trial, feeds in found:
             if trial.state not in ("outside", "failed"):
                 continue
             if case.observed or case.engine or not has_profile(case, model):
                 note = f"The engine is wrong at another shape ({trial.label}). Run that shape as a case of its own."
                 return Sweep(trials, [Note(note)])
+            if profile:
+                build.put_profile_first(profile)
             return Sweep(trials, wrong_sample=(f"the input at {trial.label}", feeds))
     return Sweep(trials)
 
 
-def _sweep(build: Build, sample: Tensors) -> list[tuple[ShapeTrial, Tensors]]:
-    """Returns one build's trials, with their inputs. Without a stated profile, it tries half to twice the size."""
+def _sweep(build: Build, sample: Tensors, profile: int | None) -> list[tuple[ShapeTrial, Tensors]]:
+    """Returns one build's trials, with their inputs. Without a stated profile, it tries half to twice the size.
+
+    `profile` is the one to run under, if the engine has several.
+    """
     model = build.settings.model
     reference = build.settings.reference
     is_stated = has_profile(build.settings.case, model)
     first = model.graph_feeds(sample)
-    spans = build.options.shapes if is_stated else _around(model, first)
-    cases = {label: resized(sample, shapes) for label, shapes in _shapes_to_try(spans, first)}
+    cases = _inputs_to_try(build, sample, profile)
     valid = {label: feeds for label, feeds in cases.items() if _model_takes(model, reference, feeds)}
-    options = build.options if is_stated else replace(build.options, shapes=ranges_of([first, *valid.values()])[0])
+    options = build.options
+    if not is_stated:
+        options = options.with_shapes(ranges_of([first, *valid.values()])[0], options.values)
     found = {
         label: _row(label, feeds, "skipped", note="The model itself does not run at this size.")
         for label, feeds in cases.items()
@@ -81,12 +89,27 @@ def _sweep(build: Build, sample: Tensors) -> list[tuple[ShapeTrial, Tensors]]:
         with ExitStack() as stack:
             is_own = options is build.options
             engine = build.engine if is_own else stack.enter_context(closing(build.runner.build(build.graph, options)))
+            run = engine.run if profile is None else functools.partial(engine.run, profile=profile)
             for label, feeds in valid.items():
                 say(f"shapes: {label}")
-                found[label] = _trial(build, engine, options, label, feeds)
+                found[label] = _trial(build, run, options, label, feeds)
     except EngineFailure as failure:
         found |= {label: _failed(label, feeds, failure) for label, feeds in valid.items()}
     return [(found[label], feeds) for label, feeds in cases.items()]
+
+
+def _inputs_to_try(build: Build, sample: Tensors, profile: int | None) -> dict[str, Tensors]:
+    """Returns the sample at each shape to try, by a label for that shape."""
+    model = build.settings.model
+    first = model.graph_feeds(sample)
+    if profile is None:
+        spans = build.options.shapes if has_profile(build.settings.case, model) else _around(model, first)
+        return {label: resized(sample, shapes) for label, shapes in _shapes_to_try(spans, first)}
+    spans = build.options.profiles[profile]
+    cases = {label: resized(sample, shapes) for label, shapes in _shapes_to_try(spans, first)}
+    if agent.admits(spans, first):  # each profile has its own kernels
+        cases["your shape"] = sample
+    return {f"{label} in profile {profile}": feeds for label, feeds in cases.items()}
 
 
 def _around(model: Model, feeds: Tensors) -> Ranges:
@@ -131,10 +154,12 @@ def _model_takes(model: Model, reference: Reference, feeds: Tensors) -> bool:
     return True
 
 
-def _trial(build: Build, engine: Engine, options: BuildOptions, label: str, feeds: Tensors) -> ShapeTrial:
+def _trial(
+    build: Build, run: Callable[[Tensors], Tensors], options: BuildOptions, label: str, feeds: Tensors
+) -> ShapeTrial:
     """Runs the engine at one shape. If it is wrong there, an engine built for that shape alone is run too."""
     reference = build.settings.reference
-    trial = run_trial(Function(engine.run, build.numerics), reference, feeds)
+    trial = run_trial(Function(run, build.numerics), reference, feeds)
     if trial.failure:
         return _failed(label, feeds, trial.failure)
     row = _row(label, feeds, trial.judgement.level)

@@ -63,6 +63,17 @@ class Deployment:
         """Why the outputs that the user gave were left out."""
         return [RANDOM_INPUTS] if self.run.is_random else []
 
+    @property
+    def profiles(self) -> list[Case]:
+        """The case under each of the command's profiles, if it has several and the user set no range in their place."""
+        names = ("min_shapes", "opt_shapes", "max_shapes")
+        if any(getattr(self.case, name) != self.command.settings.get(name) for name in names):
+            return []
+        return [
+            replace(self.case, min_shapes=low, opt_shapes=usual, max_shapes=high)
+            for low, usual, high in self.command.profiles
+        ]
+
     def environment(self) -> dict[str, str]:
         """For a page about recorded outputs: what their log says, and of this machine only the packages."""
         packages = {name: version for name, version in describe_environment().items() if name != "cuDNN"}

@@ -33,7 +33,7 @@ def anonymous(piece: Piece) -> Piece:
     def renamed(by_name: dict) -> dict:
         return {inputs[name]: item for name, item in by_name.items() if name in inputs}
 
-    options = replace(piece.options, shapes=renamed(piece.options.shapes), values=renamed(piece.options.values))
+    options = piece.options.with_shapes(renamed(piece.options.shapes), renamed(piece.options.values))
     return Piece(model, renamed(piece.feeds), replace(options, flags=_renamed_flags(options.flags, layers, tensors)))
 
 

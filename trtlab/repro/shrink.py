@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 import onnx_ir as ir
 
@@ -86,4 +85,4 @@ def _reshaped(piece: Piece, shapes: Shapes) -> Iterator[Piece]:
                 value.const_value = ir.tensor(resized({name: walk.constant(value)}, shapes)[name], name=name)
             value.shape = ir.Shape(shapes[name])
     spans, values = ranges_of([feeds])
-    yield Piece(model, feeds, replace(piece.options, shapes=spans, values=values))
+    yield Piece(model, feeds, piece.options.with_shapes(spans, values))

@@ -11,6 +11,7 @@ from trtlab.base.numerics import Numerics
 from trtlab.numerics.quantize.layers import urged
 from trtlab.targets.runner import Engine, EngineFailure, Runner
 from trtlab.targets.settings import BuildSettings
+from trtlab.targets.tensorrt.trtexec_reading import as_trtexec_reads
 
 # Above this many weights, two builds at once would cost more memory than the wait is worth.
 _SIDE_BY_SIDE_WEIGHTS = 100_000_000
@@ -32,15 +33,16 @@ class Build:
     ) -> None:
         self.settings = settings
         self.runner = runner
-        self.numerics = numerics
+        # The remarks say where the user's trtexec command does not do what it seems to.
+        self.options, self.remarks = as_trtexec_reads(settings.options(numerics), runner)
+        self.numerics = self.options.numerics
         self.id = id
         self.label = label or runner.label
         self.traits = runner.traits
         # A runner that could run and no longer can has lost its connection.
         self.could_run = runner.can_run
-        self.graph = settings.graph_for(numerics)
-        self.facts = settings.reference.facts(numerics)
-        self.options = settings.options(numerics)
+        self.graph = settings.graph_for(self.numerics)
+        self.facts = settings.reference.facts(self.numerics)
         # Whether it had to be built a second time, with INT8 preferred for each layer.
         self.prefers_int8 = False
         self._future: Future[Engine | EngineFailure] | None = None
@@ -95,6 +97,15 @@ class Build:
             self._future = None
         if "plain" in vars(self):
             self.plain.forget()
+
+    def put_profile_first(self, number: int) -> None:
+        """Makes that profile the one that later engines, and pieces of the graph, are tuned for and run under."""
+        profiles = list(self.options.profiles)
+        chosen = profiles.pop(number)
+        shapes = {name: [low, chosen[name][1], high] for name, (low, _, high) in self.options.shapes.items()}
+        self.options = replace(self.options, shapes=shapes, profiles=(chosen, *profiles))
+        vars(self).pop("plain", None)
+        self._future = None
 
     def _with(self, numerics: Numerics) -> Build:
         return Build(self.settings, self.runner, numerics, self.id, self.label)

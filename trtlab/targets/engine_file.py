@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from trtlab.base.numerics import Numerics
@@ -32,6 +33,7 @@ class EngineFile(Target):
     def __init__(self, path: str, model: Model, numerics: Numerics, builds: Sequence[Build]) -> None:
         plan = read_plan(Path(path))
         build = next((build for build in builds if _built(plan, build.runner)), builds[0])
+        numerics = replace(numerics, format=build.numerics.format)  # what --best means in that release
         super().__init__("engine-file", "engine-file", f"your engine ({plan.describe()})", numerics, build)
         self._inputs = model.inputs
         self._outputs = walk.output_specs(model.graph)

@@ -66,6 +66,7 @@ def _departures_of(build: Build) -> Iterator[Note]:
     name = build.numerics.format.upper()
     if case.via and (case.observed or case.engine) and not build.runner.environment():
         yield Note(f"{label} was not reached.", str(build.runner.lack))
+    yield from map(Note, build.remarks)
     outcome = build.outcome
     if build.prefers_int8:
         why = "It chooses by timing, so another build may not. It was built again with INT8 preferred for each."

@@ -11,6 +11,7 @@ from trtlab.case import Case
 from trtlab.errors import InputError
 from trtlab.feed.deployment import with_shapes_by_input
 from trtlab.targets.runner import Ranges
+from trtlab.targets.tensorrt import agent
 
 # TensorRT takes no longer tensor as a shape.
 _SHAPE_TENSOR_SIZE = 64
@@ -33,17 +34,7 @@ def profile_for(case: Case, inputs: Sequence[Spec], samples: Iterable[Tensors]) 
     """Like `ranges_of`, but with the ends that the case states. Raises InputError if a sample lies outside."""
     case = with_shapes_by_input(case, inputs)
     shapes, values = ranges_of(samples)
-    specs = {spec.name: spec for spec in inputs}
-    stated = {"min_shapes": case.min_shapes, "opt_shapes": case.opt_shapes, "max_shapes": case.max_shapes}
-    for flag, given in stated.items():
-        for name, shape in given.items():
-            if name not in specs:
-                raise InputError(f"{flag} names {name}, but the model's inputs are {', '.join(specs)}. Use those.")
-            if not specs[name].admits(shape):
-                raise InputError(
-                    f"{flag} gives {name} the shape {shape_text(shape)}, but the model takes "
-                    f"{shape_text(specs[name].shape)}. Correct it, or export with dynamic_axes."
-                )
+    _check_stated(case, inputs)
     for name, seen in shapes.items():
         usual = case.opt_shapes.get(name)
         high = case.max_shapes.get(name) or np.maximum(seen[2], usual or seen[2]).tolist()
@@ -57,6 +48,26 @@ def profile_for(case: Case, inputs: Sequence[Spec], samples: Iterable[Tensors]) 
     return shapes, values
 
 
+def profiles_for(
+    cases: Sequence[Case], inputs: Sequence[Spec], whole: Ranges, samples: Iterable[Tensors]
+) -> list[Ranges]:
+    """Returns the profile that each case states. An input that one does not name keeps its range in `whole`.
+
+    Raises InputError for a profile that the model does not take, and for a sample that lies in none.
+    """
+    profiles = []
+    for case in cases:
+        case = with_shapes_by_input(case, inputs)
+        _check_stated(case, inputs)
+        ends = (case.min_shapes, case.opt_shapes, case.max_shapes)
+        profiles.append(whole | {name: [list(end[name]) for end in ends] for name in case.opt_shapes})
+    for feeds in samples:
+        if not any(agent.admits(profile, feeds) for profile in profiles):
+            shapes = ", ".join(f"{name} ({shape_text(array.shape)})" for name, array in feeds.items())
+            raise InputError(f"None of the {len(profiles)} profiles admits {shapes}. Resize the input, or widen one.")
+    return profiles
+
+
 def check_within(name: str, shape: Sequence[int], span: list[list[int]]) -> None:
     """Raises InputError for a shape outside the profile's span."""
     if len(shape) != len(span[0]) or np.any(np.less(shape, span[0])) or np.any(np.greater(shape, span[2])):
@@ -64,6 +75,21 @@ def check_within(name: str, shape: Sequence[int], span: list[list[int]]) -> None
             f"{name} has the shape {shape_text(shape)}, outside the engine's profile of {shape_text(span[0])} to "
             f"{shape_text(span[2])}. Resize the input, or widen min_shapes and max_shapes."
         )
+
+
+def _check_stated(case: Case, inputs: Sequence[Spec]) -> None:
+    """Raises InputError for a stated shape that the model does not take."""
+    specs = {spec.name: spec for spec in inputs}
+    stated = {"min_shapes": case.min_shapes, "opt_shapes": case.opt_shapes, "max_shapes": case.max_shapes}
+    for flag, given in stated.items():
+        for name, shape in given.items():
+            if name not in specs:
+                raise InputError(f"{flag} names {name}, but the model's inputs are {', '.join(specs)}. Use those.")
+            if not specs[name].admits(shape):
+                raise InputError(
+                    f"{flag} gives {name} the shape {shape_text(shape)}, but the model takes "
+                    f"{shape_text(specs[name].shape)}. Correct it, or export with dynamic_axes."
+                )
 
 
 def _spans(seen: dict[str, list[Sequence[int]]]) -> Ranges:

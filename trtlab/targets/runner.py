@@ -41,7 +41,8 @@ class BuildOptions:
     """All that a builder is told beside the graph."""
 
     numerics: Numerics = Numerics()
-    workspace: int | None = None
+    # In MiB.
+    workspace: float | None = None
     optimization_level: int | None = None
     shapes: Ranges = field(default_factory=dict)
     # For inputs that turn out to be shape tensors.
@@ -51,6 +52,12 @@ class BuildOptions:
     flags: BuilderFlags = BuilderFlags()
     # Whether it may take the kernels' times, or the compiled kernels, of earlier builds.
     reuses_timings: bool = True
+    # The engine's profiles, if it has several. `shapes` then spans them all.
+    profiles: tuple[Ranges, ...] = ()
+
+    def with_shapes(self, shapes: Ranges, values: Ranges) -> BuildOptions:
+        """Returns the options of an engine with this one profile."""
+        return replace(self, shapes=shapes, values=values, profiles=())
 
     def plain(self) -> BuildOptions:
         """Returns the options of an engine in FP32 throughout."""
@@ -116,8 +123,8 @@ class Engine(ABC):
     log: str = ""
 
     @abstractmethod
-    def run(self, feeds: Tensors, profile: int = 0) -> Tensors:
-        """Returns the outputs by name. It is given a `profile` only if its summary lists several."""
+    def run(self, feeds: Tensors, profile: int | None = None) -> Tensors:
+        """Returns the outputs by name, under that profile or else under the first that admits the input."""
 
     def latency_ms(self, feeds: Tensors) -> float:
         """Returns the time of a run."""

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from trtlab.base.numerics import Numerics
 from trtlab.graph import walk
 from trtlab.subject.subject import Subject
-from trtlab.targets.profile import profile_for
+from trtlab.targets.profile import profile_for, profiles_for
 from trtlab.targets.runner import BuildOptions, Ranges
 
 
@@ -23,6 +23,7 @@ class BuildSettings:
         self.reference = subject.reference
         self.calibration = subject.calibration
         self._samples = subject.samples
+        self._profile_cases = subject.deployment.profiles
         self._flags = subject.deployment.flags_for(self.model.inputs, walk.output_specs(self.model.graph))
 
     def graph_for(self, numerics: Numerics) -> ir.Model:
@@ -38,8 +39,22 @@ class BuildSettings:
         cache = self.calibration.cache.text() if self.calibration and numerics.int8 else ""
         flags = replace(self._flags, calibration=cache)
         return BuildOptions(
-            numerics, case.workspace, case.optimization_level, shapes, values, timeout=case.timeout, flags=flags
+            numerics,
+            case.workspace,
+            case.optimization_level,
+            shapes,
+            values,
+            timeout=case.timeout,
+            flags=flags,
+            profiles=self._several_profiles,
         )
+
+    @functools.cached_property
+    def _several_profiles(self) -> tuple[Ranges, ...]:
+        if not self._profile_cases:
+            return ()
+        samples = map(self.model.graph_feeds, self._samples)
+        return tuple(profiles_for(self._profile_cases, self.model.inputs, self._profile[0], samples))
 
     @functools.cached_property
     def _profile(self) -> tuple[Ranges, Ranges]:

@@ -111,7 +111,7 @@ class Prober:
             for name, span in shapes.items()
         }
         model, feeds = cut.cut(self.model, members, outputs, values, frozen, dims)
-        return Piece(model, feeds, replace(self.options, shapes=shapes, values=numbers))
+        return Piece(model, feeds, self.options.with_shapes(shapes, numbers))
 
     def run(self, piece: Piece, slight: float = 1.0) -> Outcome:
         """Builds, runs and judges, as `Band.judge` does. Raises BudgetSpent."""

@@ -768,6 +768,15 @@ class _Bindings:
         return profile * len(self.names) + self.names.index(name)
 
 
+def admits(profile: Message, feeds: Arrays) -> bool:
+    """Returns whether each input's shape lies within the profile's range for it."""
+    for name, (smallest, _, largest) in profile.items():
+        shape = feeds[name].shape
+        if len(shape) != len(smallest) or np.any(np.less(shape, smallest)) or np.any(np.greater(shape, largest)):
+            return False
+    return True
+
+
 def places_in_memory(shape: Sequence[int], strides: Sequence[int], axis: int, width: int) -> Tuple[np.ndarray, int]:
     """Returns where each element of a tensor lies in its buffer, and how many the padded buffer holds.
 
@@ -804,18 +813,16 @@ class _Execution:
         self._allocator = output_allocator(trt, self._allocate) if self._by_name else None
 
     def describe(self) -> Message:
-        dynamic = [name for name, tensor in self._tensors.items() if tensor["is_input"] and -1 in tensor["shape"]]
         inspector = self._engine.create_engine_inspector()
         return {
             "tensors": self._tensors,
-            "profiles": [
-                {name: [list(shape) for shape in self._io.span(name, profile)] for name in dynamic}
-                for profile in range(self._engine.num_optimization_profiles)
-            ],
+            "profiles": self._profiles(),
             "layers": inspector.get_engine_information(self._trt.LayerInformationFormat.JSON),
         }
 
-    def run(self, feeds: Arrays, profile: int) -> Arrays:
+    def run(self, feeds: Arrays, profile: Optional[int]) -> Arrays:
+        if profile is None:
+            profile = self._first_profile_for(feeds)
         if self._is_spent:
             del self._io, self._context  # before TensorRT 10, no two contexts may use the same profile
             self._open_context(self._config)
@@ -835,9 +842,21 @@ class _Execution:
         return {name: self._collect(name, shape) for name, shape in shapes.items()}
 
     def latency_ms(self, feeds: Arrays) -> float:
-        self.run(feeds, self._io.profile)
+        self.run(feeds, None)
         times = [self._memory.time_ms(self._enqueue) for _ in range(_WARM_UP_RUNS + _TIMED_RUNS)]
         return float(np.median(times[_WARM_UP_RUNS:]))
+
+    def _profiles(self) -> List[Message]:
+        """Returns, for each profile, the smallest, usual and largest shape of each dynamic input."""
+        dynamic = [name for name, tensor in self._tensors.items() if tensor["is_input"] and -1 in tensor["shape"]]
+        profiles = []
+        for number in range(self._engine.num_optimization_profiles):
+            profiles.append({name: list(map(list, self._io.span(name, number))) for name in dynamic})
+        return profiles
+
+    def _first_profile_for(self, feeds: Arrays) -> int:
+        """Returns the first profile that admits the input. If none does, it is left to the first to refuse it."""
+        return next((number for number, spans in enumerate(self._profiles()) if admits(spans, feeds)), 0)
 
     def _open_context(self, config: Any) -> None:
         engine = self._engine
@@ -1061,8 +1080,11 @@ class Library:
         self._executions[kept["handle"]] = execution
         return {**kept, **execution.describe()}
 
-    def run(self, handle: str, feeds: Arrays, profile: int = 0) -> Arrays:
-        """Returns the engine's outputs. They and `feeds` are plain arrays, however the engine lays them out."""
+    def run(self, handle: str, feeds: Arrays, profile: Optional[int] = None) -> Arrays:
+        """Returns the engine's outputs under that profile, or else under the first that admits `feeds`.
+
+        Inputs and outputs are plain arrays, however the engine lays them out.
+        """
         return self._execution(handle).run(feeds, profile)
 
     def latency_ms(self, handle: str, feeds: Arrays) -> float:

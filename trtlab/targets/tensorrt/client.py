@@ -223,7 +223,7 @@ class AgentEngine(Engine):
         self._runner, self._connection, self._worker, self._handle = runner, connection, worker, built["handle"]
         self.summary, self.log, self._timeout = summary, log, timeout
 
-    def run(self, feeds: Tensors, profile: int = 0) -> Tensors:
+    def run(self, feeds: Tensors, profile: int | None = None) -> Tensors:
         """Returns the outputs, in the engine's types."""
         outputs = self._call("run", feeds=self._as_sent(feeds), profile=profile)
         return {spec.name: outputs[spec.name].view(dtype_named(str(spec.dtype))) for spec in self.summary.outputs}

@@ -81,7 +81,7 @@ class RecordedEngine(Engine):
             raise self._failure()
         self.summary = replies.summary_in(recorded.built, recorded.log, nodes)
 
-    def run(self, feeds: Tensors, profile: int = 0) -> Tensors:
+    def run(self, feeds: Tensors, profile: int | None = None) -> Tensors:
         """Returns the recorded outputs. Raises the kit's failure for the sample at which its run failed."""
         digests, outputs = self._kit.contents.origin.sample_digests, self._recorded.outputs
         if (digest := digest_of(feeds)) not in digests:
