@@ -42,62 +42,73 @@ class Job:
 
     @property
     def public_name(self) -> str:
-        """What the index calls it."""
+        """The name that the index shows: an alias if the case is private."""
         return alias(self.name) if self.is_private else self.name
 
     @property
     def folder(self) -> str:
-        """Its folder's name: the same in every batch, and distinct where names differ only in case or punctuation."""
+        """The name of its result folder. It is the same in every batch, and no two names share one."""
         name = short = self.public_name
         for folder in folders_in(self.axes):  # the index links to it, and shows no paths
             short = short.replace(folder, "")
         plain = safe_name(short).lower()
-        is_own = plain == name and "." not in plain
-        return plain if is_own else f"{plain.replace('.', '_')}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+        if plain == name and "." not in plain:
+            return plain
+        digest = hashlib.sha256(name.encode()).hexdigest()
+        return f"{plain.replace('.', '_')}-{digest[:6]}"
 
 
 def alias(name: str) -> str:
-    """What stands for a private name. It is the same in every batch, so that a baseline still finds the case."""
+    """Returns the alias of a private name. It never changes, so a baseline still finds the case."""
     return f"private-{hashlib.sha256(name.encode()).hexdigest()[:10]}"
 
 
 def read_jobs(path: Path) -> list[Job]:
-    """The file's jobs. Raises InputError if it is malformed; a bad setting is reported when its case runs."""
+    """Returns the jobs of a case file, one for each combination in each case's matrix.
+
+    Raises InputError if the file is malformed. A bad setting is reported only when its case runs.
+    """
     check_exists(path)
     document = read_yaml(path)
     if not isinstance(document, dict) or not isinstance(document.get("cases"), list) or not document["cases"]:
         raise InputError(f"{path} has no list under `cases:`. Give each case a `- name:` and a `model:`.")
-    if unknown := [key for key in document if key not in ("cases", "defaults", "matrix")]:
+    unknown = [key for key in document if key not in ("cases", "defaults", "matrix")]
+    if unknown:
         raise InputError(f"{path} has the key {unknown[0]}, and only cases, defaults and matrix belong there.")
-    defaults, matrix = (_mapping(document.get(key), f"{key} in {path}") for key in ("defaults", "matrix"))
+    defaults = _mapping(document.get("defaults"), f"defaults in {path}")
+    matrix = _mapping(document.get("matrix"), f"matrix in {path}")
     jobs: list[Job] = []
     for number, entry in enumerate(document["cases"], 1):
         own = dict(_mapping(entry, f"Case {number} in {path}"))
-        axes = {**matrix, **_mapping(own.pop("matrix", None), f"The matrix of case {number} in {path}")}
+        axes = matrix | _mapping(own.pop("matrix", None), f"The matrix of case {number} in {path}")
         if not all(isinstance(values, list) and values for values in axes.values()):
             raise InputError(f"The matrix of case {number} in {path} needs a list for each key, as in opset: [17, 21].")
         if len(jobs) + math.prod(map(len, axes.values())) > limits.BATCH_CASES:
             raise InputError(f"{path} spreads out to more than {limits.BATCH_CASES:,} cases. Split it.")
         jobs += _spread(_merged(defaults, own), axes, f"case-{number}", path.parent)
-    if repeated := [name for name, count in Counter(job.name for job in jobs).items() if count > 1]:
-        raise InputError(f"{path} has two cases named {repeated[0]}. Give each its own name.")
+    for name, count in Counter(job.name for job in jobs).items():
+        if count > 1:
+            raise InputError(f"{path} has two cases named {name}. Give each its own name.")
     return jobs
 
 
 def _spread(values: dict[str, Any], matrix: dict[Any, Any], fallback: str, base: Path) -> Iterator[Job]:
+    """Yields a job for each combination in the matrix. `fallback` names a case that has no name."""
     group = str(values.get("name") or fallback)
     for combination in itertools.product(*matrix.values()):
-        chosen, axes = values, {}
+        chosen = values
+        axes = {}
         for key, value in zip(map(str, matrix), combination, strict=True):
             argument = key.removeprefix(_ARGUMENT)
-            chosen = _merged(chosen, {"model_args": {argument: value}} if argument != key else {key: value})
+            setting = {key: value} if argument == key else {"model_args": {argument: value}}
+            chosen = _merged(chosen, setting)
             axes[argument] = str(value)
         name = " ".join([group, *(f"{key}={value}" for key, value in axes.items())])
         yield Job(name, {**chosen, "name": name}, base, group, axes)
 
 
 def _merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
-    """Factory arguments merge one by one; any other setting is replaced whole."""
+    """Returns the settings of `under`, replaced by those of `over`. Factory arguments merge one by one."""
     merged: dict[str, Any] = {}
     for key, value in [*under.items(), *over.items()]:
         try:

@@ -15,7 +15,7 @@ from trtlab.targets.tensorrt import TensorRT
 
 
 def demo_job(name: str) -> Job:
-    """The example of that name. Raises InputError if there is none."""
+    """Returns the example of that name. Raises InputError if there is none."""
     jobs = {job.name: job for job in read_jobs(DATA / "demo.yaml")}
     if name not in jobs:
         raise InputError(f"There is no demo named {name}. Choose from {', '.join(jobs)}.")
@@ -23,7 +23,7 @@ def demo_job(name: str) -> Job:
 
 
 def run_demo(out: Path, parallel: int | None) -> int:
-    """Runs all examples as a batch. Some are meant to be wrong, so the exit status says only whether all ran."""
+    """Runs the examples as a batch. Returns 0 if all ran, since some are meant to be wrong, and 2 otherwise."""
     from trtlab.batch.run import run_batch
 
     batch = run_batch(_for_this_machine(read_jobs(DATA / "demo.yaml")), out, parallel)

@@ -21,8 +21,9 @@ _LIBRARIES = ("tensorrt", "torch", "onnx", "numpy", "trtlab", "pycuda")
 
 
 def fingerprint(case: Case, report: bool) -> str:
-    """A digest that changes with the settings, the files' contents, the libraries and the GPU."""
-    described = [case.to_dict(), report, _machine(), *(_far_machine(via, case.library) for via in case.via)]
+    """Returns a digest that changes with the settings, the files' contents, the libraries and the GPU."""
+    described = [case.to_dict(), report, _machine()]
+    described += [_remote_machine(via, case.library) for via in case.via]
     digest = hashlib.sha256(json.dumps(described, sort_keys=True, default=repr).encode())
     for path in _files(case):
         with path.open("rb") as file:
@@ -43,25 +44,33 @@ def _machine() -> list[object]:
 
 
 @functools.cache
-def _far_machine(via: str, library: str | None) -> dict[str, str]:
+def _remote_machine(via: str, library: str | None) -> dict[str, str]:
     with closing(TensorRT(library, via=via)) as runner:
         return runner.environment()
 
 
 def _files(case: Case) -> Iterator[Path]:
+    """Yields every file that the case may read."""
     for path in case.files():
-        yield from sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
-    if case.trtexec and (cache := read_command(case.trtexec).cache) and is_file(cache):
+        if path.is_dir():
+            yield from sorted(file for file in path.rglob("*") if file.is_file())
+        else:
+            yield path
+    cache = read_command(case.trtexec).cache if case.trtexec else None
+    if cache and is_file(cache):
         yield Path(cache)
     for graph in filter(None, [case.model if case.is_onnx else None, case.deployed]):
         from trtlab.formats.onnx_model import external_files
 
         yield from external_files(Path(graph))
     if case.model_file and case.factory:
-        # A factory may import its neighbours, and load a checkpoint that lies beside it.
-        folder = case.model_file.parent
-        yield from sorted(
-            file for suffix in ("py", "pt", "pth", "safetensors", "ckpt") for file in folder.glob(f"*.{suffix}")
-        )
-        yield from sorted(file for file in folder.glob("*/*.py") if not file.with_name("__init__.py").exists())
-        yield from sorted(file for package in folder.glob("*/__init__.py") for file in package.parent.rglob("*.py"))
+        yield from _neighbours(case.model_file.parent)
+
+
+def _neighbours(folder: Path) -> Iterator[Path]:
+    """Yields the modules that a factory in `folder` may import, and the checkpoints that it may load."""
+    for suffix in ("py", "pt", "pth", "safetensors", "ckpt"):
+        yield from sorted(folder.glob(f"*.{suffix}"))
+    yield from sorted(file for file in folder.glob("*/*.py") if not file.with_name("__init__.py").exists())
+    for package in sorted(folder.glob("*/__init__.py")):
+        yield from sorted(package.parent.rglob("*.py"))

@@ -14,14 +14,20 @@ _MOST_BY_DEFAULT = 4
 
 
 def gpu_count() -> int:
-    """How many GPUs this process may use."""
+    """Returns how many GPUs this process may use."""
     return int(describe_gpu().get("GPU count", 0))
 
 
 def lanes(parallel: int | None, count: int) -> list[str | None]:
-    """For each case that may run at a time, its GPU of `count`; None where there is no choice to make."""
+    """Returns one entry for each case that may run at a time: its GPU, or None if there is no choice.
+
+    Args:
+        parallel: How many cases run at a time. By default it follows from the GPUs or the cores.
+        count: How many GPUs there are.
+    """
     if count < 2:
-        return [None] * (parallel or min(_MOST_BY_DEFAULT, max(1, (os.cpu_count() or 2) // 2)))
+        half_the_cores = max(1, (os.cpu_count() or 2) // 2)
+        return [None] * (parallel or min(_MOST_BY_DEFAULT, half_the_cores))
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     gpus = visible.split(",")[:count] if visible else [str(index) for index in range(count)]
     return [gpus[index % len(gpus)] for index in range(parallel or len(gpus))]
@@ -29,16 +35,19 @@ def lanes(parallel: int | None, count: int) -> list[str | None]:
 
 @contextmanager
 def free_gpu(count: int) -> Iterator[str | None]:
-    """On a Dask worker: waits for one of its host's `count` GPUs that no other job of the cluster holds."""
+    """Waits on a Dask worker until one of its host's `count` GPUs is free, and holds it for the block."""
     from distributed import Lock
 
     if count < 2:
         yield None
         return
     locks = {gpu: Lock(f"trtlab-{socket.gethostname()}-{gpu}") for gpu in lanes(None, count)}
-    while (gpu := next((gpu for gpu, lock in locks.items() if lock.acquire(timeout=0.1)), None)) is None:
+    while True:
+        for gpu, lock in locks.items():
+            if lock.acquire(timeout=0.1):
+                try:
+                    yield gpu
+                finally:
+                    lock.release()
+                return
         time.sleep(1)
-    try:
-        yield gpu
-    finally:
-        locks[gpu].release()

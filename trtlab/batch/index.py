@@ -26,7 +26,7 @@ _JUNIT_TAGS = {
 
 
 def index_page(batch: Batch, title: str, folders: Sequence[str]) -> str:
-    """The page that lists the cases. It does not show `folders`."""
+    """Returns the page that lists the cases, with the paths of `folders` left out."""
     shown = reworded(batch, lambda text: without_folders(text, folders))
     # The grids keep apart what differs only in its folder.
     grids = _grids(batch.rows)
@@ -34,7 +34,7 @@ def index_page(batch: Batch, title: str, folders: Sequence[str]) -> str:
 
 
 def junit_xml(batch: Batch, title: str, folders: Sequence[str]) -> str:
-    """The batch as JUnit XML, for a CI server. A case without a verdict counts as skipped."""
+    """Returns the batch as JUnit XML, for a CI server. A case without a verdict counts as skipped."""
     batch = reworded(batch, lambda text: without_folders(text, folders))
     tags = [_JUNIT_TAGS.get(row.verdict) for row in batch.rows]
     counts = {
@@ -44,9 +44,9 @@ def junit_xml(batch: Batch, title: str, folders: Sequence[str]) -> str:
         "skipped": tags.count("skipped"),
     }
     suites = ElementTree.Element("testsuites")
-    suite = ElementTree.SubElement(
-        suites, "testsuite", {"name": _xml(title), **{key: str(n) for key, n in counts.items()}}
-    )
+    suite = ElementTree.SubElement(suites, "testsuite", name=_xml(title))
+    for key, count in counts.items():
+        suite.set(key, str(count))
     for row, tag in zip(batch.rows, tags, strict=True):
         case = ElementTree.SubElement(
             suite, "testcase", classname="trtlab", name=_xml(row.name), time=f"{row.seconds:.1f}"
@@ -58,24 +58,26 @@ def junit_xml(batch: Batch, title: str, folders: Sequence[str]) -> str:
 
 
 def thumbnail(result: Result) -> bytes | None:
-    """A PNG of the mask that the verdict rests on, or else the heat map of its error."""
-    if not (views := views_of(result)):
+    """Returns a PNG of the mask that the verdict rests on, or of its error; None if there is no picture."""
+    views = views_of(result)
+    if not views:
         return None
     view = views[0]
     plane = view.worst_planes(view.suspect)[0]
     if isinstance(view, MaskView):
-        image = pictures.blend(
-            view.photo(plane), pictures.mask_layer(view.labels(view.wrong, plane)), 0.55, _THUMBNAIL_WIDTH
-        )
+        mask = pictures.mask_layer(view.labels(view.wrong, plane))
+        image = pictures.blend(view.photo(plane), mask, 0.55, _THUMBNAIL_WIDTH)
     else:
         image = view.heat(view.suspect, plane).resize((_THUMBNAIL_WIDTH, _THUMBNAIL_WIDTH // 2))
     return pictures.png(image)
 
 
 def _grids(rows: list[Row]) -> list[dict[str, Any]]:
-    """For each case with a matrix: its last axis across, and the others down."""
+    """Returns a table for each case with a matrix, with its last axis across and the others down."""
     grids: dict[str, dict[str, Any]] = {}
-    for row in [row for row in rows if row.axes]:
+    for row in rows:
+        if not row.axes:
+            continue
         *down, across = (f"{name}={value}" for name, value in row.axes.items())
         grid = grids.setdefault(row.group, {"name": row.group, "columns": {}, "lines": {}})
         grid["columns"][across] = None

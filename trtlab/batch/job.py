@@ -26,30 +26,36 @@ from trtlab.targets.runner import EngineFailure
 
 
 def waiting_row(job: Job) -> Row:
-    """The row of a job that has not run."""
+    """Returns the job's row as it is before the job runs. A private job's names are aliases."""
     if not job.is_private:
         return Row(job.name, job.group, job.axes, job.folder)
-    axes = dict(
-        (key, value) if key in PUBLIC_SETTINGS else (f"setting {number}", alias(value))
-        for number, (key, value) in enumerate(job.axes.items(), 1)
-    )
+    axes = {}
+    for number, (key, value) in enumerate(job.axes.items(), 1):
+        if key in PUBLIC_SETTINGS:
+            axes[key] = value
+        else:
+            axes[f"setting {number}"] = alias(value)
     return Row(job.public_name, alias(job.group), axes, job.folder)
 
 
 def run_job(job: Job, out: Path, report: bool, gpu: str | None = None) -> Row:
-    """Runs the job into its folder under `out`. It never raises for a broken case: the row says what is wrong."""
-    folder, started = out / job.folder, time.monotonic()
+    """Runs the job into its folder under `out`, and returns its row. A broken case gives an `error` row."""
+    folder = out / job.folder
+    started = time.monotonic()
     try:
         case = Case.of(job.values, job.base.absolute())
         digest = fingerprint(case, report)
-        if done := _finished(folder, digest):
+        done = _finished(folder, digest)
+        if done:
             return replace(done, resumed=True)
         with claimed(folder, case) as lock:
             # Jobs run side by side, so each keeps its linear algebra to one core.
             environment = {**lock, "TRTLAB_QUIET": "1", "OPENBLAS_NUM_THREADS": "1"}
-            environment |= {"CUDA_VISIBLE_DEVICES": gpu} if gpu else {}
+            if gpu:
+                environment["CUDA_VISIBLE_DEVICES"] = gpu
             row = call_in_worker(partial(_investigated, job, case, folder, report), environment, quiet=True)
-            row.fingerprint, row.seconds = digest, round(time.monotonic() - started, 1)
+            row.fingerprint = digest
+            row.seconds = round(time.monotonic() - started, 1)
             # Written last, so a folder that has it is whole.
             write_listed(folder, {STAMP: dumps(row)})
         return row
@@ -58,12 +64,13 @@ def run_job(job: Job, out: Path, report: bool, gpu: str | None = None) -> Row:
 
 
 def _investigated(job: Job, case: Case, folder: Path, report: bool) -> Row:
-    """Runs in the job's own process, and sums the result up as a row."""
+    """Runs the case, in the job's own process, and returns its row."""
     from trtlab.batch.index import thumbnail
 
     run_here(case, folder, report)
     result = shareable(store.load(folder))
-    if picture := thumbnail(result):
+    picture = thumbnail(result)
+    if picture:
         write_listed(folder, {THUMBNAIL: picture})
     link = result.decisive if result.verdict != "incomplete" else None
     return replace(
@@ -81,7 +88,7 @@ def _investigated(job: Job, case: Case, folder: Path, report: bool) -> Row:
 
 
 def _finished(folder: Path, digest: str) -> Row | None:
-    """The stored row, if it is of the same fingerprint and its files are all still there."""
+    """Returns the stored row if its fingerprint is `digest` and its files are all there, or else None."""
     with suppress(OSError, ValueError, TypeError, InputError):
         row: Row = from_json(Row, json.loads((folder / STAMP).read_text(encoding="utf-8")))
         files = [folder / store.TENSORS, *(folder.parent / name for name in (row.page, row.thumbnail) if name)]

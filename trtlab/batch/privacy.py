@@ -13,17 +13,20 @@ from trtlab.storage import store
 
 
 def without_error_text(row: Row) -> Row:
-    """The row without the words of its error, which may name the user's files and tensors."""
+    """Returns the row without the words of its error, which may name the user's files and tensors."""
     summary = "The case could not be run. It is private, so only the terminal says why."
     return replace(row, summary=summary) if row.verdict == "error" else row
 
 
 def with_aliases(baseline: Batch, folder: Path, jobs: Sequence[Job]) -> Batch:
-    """The baseline with an alias for each private case. It may have been written before the case was private."""
-    private, public = {job.name for job in jobs if job.is_private}, {job.public_name for job in jobs}
+    """Returns the baseline with an alias for each private case, which may have been public at the time."""
+    private = {job.name for job in jobs if job.is_private}
+    public = {job.public_name for job in jobs}
 
     def needs_alias(row: Row) -> bool:
-        return row.name in private or (row.name not in public and _private_name(folder / row.folder) == row.name)
+        if row.name in private:
+            return True
+        return row.name not in public and _private_name(folder / row.folder) == row.name
 
     rows = [replace(row, name=alias(row.name)) if needs_alias(row) else row for row in baseline.rows]
     return replace(baseline, rows=rows)

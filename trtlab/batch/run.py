@@ -33,11 +33,20 @@ def run_batch(
     scheduler: str | None = None,
     report: bool = True,
 ) -> Batch:
-    """Runs the cases, and writes the index again as each finishes."""
+    """Runs the cases into `out`, and returns the batch. The index is written again as each case finishes.
+
+    Args:
+        cases: A case file, or its jobs.
+        out: The folder for the index, and for each case's result folder.
+        parallel: How many cases run at a time.
+        baseline: The folder of an earlier batch to compare with.
+        scheduler: The address of a Dask scheduler, to run the cases on its cluster.
+        report: Whether each case gets a page.
+    """
     jobs = read_jobs(cases) if isinstance(cases, Path) else cases
-    # The file is often named after its case.
-    is_private = any(job.is_private for job in jobs)
-    title = "trtlab" if is_private else f"trtlab: {cases.stem if isinstance(cases, Path) else out.name}"
+    title = "trtlab"
+    if not any(job.is_private for job in jobs):  # the file is often named after its case
+        title += f": {cases.stem if isinstance(cases, Path) else out.name}"
     if parallel is not None and parallel < 1:
         raise InputError(f"--jobs cannot be {parallel}. Give 1 or more.")
     if not _holds_a_batch(out):
@@ -55,14 +64,21 @@ def run_batch(
         for count, row in enumerate(finished, 1):
             job = by_name[row.name]
             rows[row.name] = without_error_text(row) if job.is_private else row
-            remark = f". {row.summary}" if row.verdict == "error" else " (unchanged)" if row.resumed else ""
-            name = f"{job.name} ({row.name})" if job.is_private else job.name
-            say(f"[{count}/{len(jobs)}] {name}: {row.state}{remark}")
+            say(f"[{count}/{len(jobs)}] {_progress_line(job, row)}")
             batch = _write(rows, earlier, title, folders, out)
     for change in batch.changes or []:
         print(f"{change.kind}: {change.name}: {change.before or '-'} -> {change.after or '-'}")
     print(out / _INDEX)
     return batch
+
+
+def _progress_line(job: Job, row: Row) -> str:
+    name = f"{job.name} ({row.name})" if job.is_private else job.name
+    if row.verdict == "error":
+        return f"{name}: {row.state}. {row.summary}"
+    if row.resumed:
+        return f"{name}: {row.state} (unchanged)"
+    return f"{name}: {row.state}"
 
 
 def _holds_a_batch(out: Path) -> bool:
@@ -77,21 +93,24 @@ def _holds_a_batch(out: Path) -> bool:
 def _write(rows: dict[str, Row], earlier: Batch | None, title: str, folders: list[str], out: Path) -> Batch:
     batch = Batch(list(rows.values()))
     if earlier:
-        batch.changes, batch.baseline_tensorrt = changes_since(earlier, batch), earlier.tensorrt
-    index, junit = index_page(batch, title, folders), junit_xml(batch, title, folders)
+        batch.changes = changes_since(earlier, batch)
+        batch.baseline_tensorrt = earlier.tensorrt
+    index = index_page(batch, title, folders)
+    junit = junit_xml(batch, title, folders)
     write_listed(out, {SUMMARY: dumps(batch), _INDEX: index, _JUNIT: junit})
     return batch
 
 
 def _on_threads(jobs: list[Job], out: Path, report: bool, parallel: int | None) -> Iterator[Row]:
-    pending, done = iter(jobs), queue.SimpleQueue[Row]()
+    pending = iter(jobs)
+    done = queue.SimpleQueue[Row]()
 
     def work(gpu: str | None) -> None:
         for job in pending:
             try:
                 done.put(run_job(job, out, report, gpu))
             except Exception as error:
-                done.put(_lost(job, error))
+                done.put(_error_row(job, error))
 
     # Daemons, so that Ctrl-C ends the batch at once; each job's process follows when its pipe closes.
     for gpu in lanes(parallel, gpu_count()):
@@ -114,7 +133,10 @@ def _on_cluster(jobs: list[Job], out: Path, report: bool, scheduler: str) -> Ite
         placed = [replace(job, base=job.base.absolute()) for job in jobs]
         futures = {client.submit(_run_on_worker, job, out.absolute(), report, pure=False): job for job in placed}
         for future in as_completed(futures, loop=client.loop):
-            yield future.result() if future.status == "finished" else _lost(futures[future], future.exception())
+            if future.status == "finished":
+                yield future.result()
+            else:
+                yield _error_row(futures[future], future.exception())
 
 
 def _run_on_worker(job: Job, out: Path, report: bool) -> Row:
@@ -122,5 +144,5 @@ def _run_on_worker(job: Job, out: Path, report: bool) -> Row:
         return run_job(job, out, report, gpu)
 
 
-def _lost(job: Job, error: BaseException) -> Row:
+def _error_row(job: Job, error: BaseException) -> Row:
     return replace(waiting_row(job), verdict="error", summary=f"{type(error).__name__}: {first_line(error)}")

@@ -42,7 +42,7 @@ def _outcome(function: Callable[[], Any]) -> tuple[Any, BaseException | None]:
 
 
 def _end_with_parent(pipe: IO[bytes]) -> None:
-    """Even in the middle of a hang. The kernel and TensorRT's processes follow this one in turn."""
+    """Ends this process when the pipe closes, even in a hang. Its kernel and TensorRT then end too."""
     try:
         pipe.read()
     finally:

@@ -12,7 +12,7 @@ from trtlab.storage.staging import claimed
 
 
 def run_here(case: Case, out: Path, report: bool) -> None:
-    """With a `report`, the steps run in a kernel. Without one they run in this process."""
+    """Runs the case into `out`: in a Jupyter kernel with `report`, and in this process without."""
     if report:
         from trtlab.workflow.execute import run_with_report
 
@@ -25,7 +25,7 @@ def run_here(case: Case, out: Path, report: bool) -> None:
 
 
 def run_apart(case: Case, out: Path) -> None:
-    """Without a page, in a process of its own, which the user's code may end or hang without harm."""
+    """Runs the case into `out` without a page, in a child process that the user's code may end or hang."""
     with claimed(out, case) as lock:
         environment = {**lock, "PYTHONUNBUFFERED": "1", **child_environment()}
         call_in_worker(partial(run_here, case, out, report=False), environment)

@@ -13,6 +13,8 @@ from trtlab.storage.plain_json import from_json
 SUMMARY = "batch.json"
 FORMAT = 1
 _WRONG = {"match": False, "rounding": False, "mismatch": True, "failure": True}
+# By whether the case was wrong, and whether it is.
+_KINDS_OF_CHANGE: dict[object, str] = {(True, False): "better", (False, True): "worse"}
 
 
 @dataclass
@@ -40,7 +42,9 @@ class Row:
     @property
     def state(self) -> str:
         """The verdict, with its cause if it is a fault."""
-        return self.verdict + (f" ({self.cause})" if self.cause and _WRONG.get(self.verdict) else "")
+        if self.cause and _WRONG.get(self.verdict):
+            return f"{self.verdict} ({self.cause})"
+        return self.verdict
 
     @property
     def tensorrt(self) -> str | None:
@@ -53,7 +57,8 @@ class Row:
     def reason(self) -> list[str]:
         """The summary and what is known of the fault, in lines. Many CI servers show no more than these."""
         details = {"Stage": self.stage, "Cause": self.cause, "Culprit": self.culprit, "Page": self.page}
-        return [f"{self.verdict}: {self.summary}", *(f"{name}: {text}" for name, text in details.items() if text)]
+        lines = [f"{name}: {text}" for name, text in details.items() if text]
+        return [f"{self.verdict}: {self.summary}", *lines]
 
 
 @dataclass(frozen=True)
@@ -94,7 +99,7 @@ class Batch:
 
 
 def read_batch(folder: Path) -> Batch:
-    """The batch that was written into that folder. Raises InputError if there is none."""
+    """Returns the batch that was written into that folder. Raises InputError if there is none."""
     if not (folder / SUMMARY).is_file():
         raise InputError(f"{folder} holds no {SUMMARY}. Name the --out folder of an earlier batch.")
     try:
@@ -107,15 +112,18 @@ def read_batch(folder: Path) -> Batch:
 
 
 def changes_since(baseline: Batch, batch: Batch) -> list[Change]:
-    """The cases that differ from the baseline. One that lacks a verdict on a side is only `changed`, never worse."""
-    before, changes = {row.name: row for row in baseline.rows}, []
+    """Returns the cases that differ from the baseline. One that lacks a verdict is `changed`, never `worse`."""
+    before = {row.name: row for row in baseline.rows}
+    changes = []
     for row in batch.rows:
         old = before.pop(row.name, None)
         if old is None:
             changes.append(Change(row.name, "new", None, row.state))
         elif row.verdict != "waiting" and old.state != row.state:
-            sides = _WRONG.get(old.verdict), _WRONG.get(row.verdict)
-            if sides != (False, False):
-                kinds: dict[object, str] = {(True, False): "better", (False, True): "worse"}
-                changes.append(Change(row.name, kinds.get(sides, "changed"), old.state, row.state))
+            was_wrong = _WRONG.get(old.verdict)
+            is_wrong = _WRONG.get(row.verdict)
+            if was_wrong is False and is_wrong is False:
+                continue
+            kind = _KINDS_OF_CHANGE.get((was_wrong, is_wrong), "changed")
+            changes.append(Change(row.name, kind, old.state, row.state))
     return changes + [Change(row.name, "gone", row.state, None) for row in before.values()]

@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 def call_in_worker(function: Callable[[], T], environment: dict[str, str], quiet: bool = False) -> T:
-    """Returns what `function` returns, and raises the errors that are the user's to mend. It has to be picklable.
+    """Calls a picklable `function` in a child process, and returns its value or raises its InputError.
 
     Raises CodeStopped if the user's code ended the process, and Killed if anything else did. Unless the worker is
     `quiet`, what it prints goes to standard error.

@@ -63,7 +63,7 @@ class Exported:
 
 
 def export_for(model: TorchModel, feeds: Tensors, case: Case, opset: int | None) -> tuple[Exported, Case]:
-    """Exports at the `opset` that a parser needs, unless the case states one. Also returns the case with that opset."""
+    """Returns the export at the `opset` that a parser needs, unless the case states one, and the case as used."""
     if opset is None or case.opset is not None:
         return export(model, feeds, case), case
     at_opset = replace(case, opset=opset)
@@ -75,16 +75,20 @@ def export_for(model: TorchModel, feeds: Tensors, case: Case, opset: int | None)
 
 
 def export(model: TorchModel, feeds: Tensors, case: Case) -> Exported:
-    """Raises ExportError if PyTorch cannot export the model, and InputError for settings that do not fit it."""
+    """Returns the model as an ONNX graph, traced on `feeds` with the case's settings.
+
+    Raises ExportError if PyTorch cannot export the model, and InputError for settings that do not fit it.
+    """
     for name, axes in case.dynamic_axes.items():
         if name not in feeds or not all(0 <= axis < feeds[name].ndim for axis in axes):
             inputs = ", ".join(f"{key} (axes 0 to {array.ndim - 1})" for key, array in feeds.items())
             raise InputError(f"dynamic_axes names {name}:{axes}, but the inputs are {inputs}. Correct it.")
-    only = "legacy" if model.is_script else "dynamo" if model.program is not None else None
+    only = _only_exporter(model)
     if only and case.exporter not in ("auto", only):
         raise InputError(f"This kind of model needs the {only} exporter. Leave the exporter setting out.")
     names = list(model.run(feeds))
-    if (exporter := only or case.exporter) != "auto":
+    exporter = only or case.exporter
+    if exporter != "auto":
         return _export_with(exporter, model, feeds, names, case)
     try:
         return _export_with("dynamo", model, feeds, names, case)
@@ -98,12 +102,20 @@ def export(model: TorchModel, feeds: Tensors, case: Case) -> Exported:
         raise
 
 
+def _only_exporter(model: TorchModel) -> str | None:
+    """Returns the one exporter that takes this kind of model, or None if both do."""
+    if model.is_script:
+        return "legacy"
+    return "dynamo" if model.program is not None else None
+
+
 def _export_with(exporter: str, model: TorchModel, feeds: Tensors, outputs: list[str], case: Case) -> Exported:
     tensors = tuple(to_torch(array) for array in feeds.values())
     names = {"input_names": list(feeds), "output_names": outputs, "opset_version": case.opset}
+    run_exporter = _dynamo if exporter == "dynamo" else _legacy
     try:
         with _quiet(), torch.no_grad(), model.code.running("The export", at_least=_LEAST_SECONDS):
-            return (_dynamo if exporter == "dynamo" else _legacy)(model, tensors, names, case)
+            return run_exporter(model, tensors, names, case)
     except (InputError, _OpsetMissed):
         raise
     except Exception as error:
@@ -113,7 +125,8 @@ def _export_with(exporter: str, model: TorchModel, feeds: Tensors, outputs: list
 
 
 def _dynamo(model: TorchModel, tensors: tuple[Any, ...], names: dict[str, Any], case: Case) -> Exported:
-    subject, dynamic = model.program or model.flat(names["input_names"]), None
+    subject = model.program or model.flat(names["input_names"])
+    dynamic = None
     if case.dynamic_axes and model.program is None:
         axes = [case.dynamic_axes.get(name, ()) for name in names["input_names"]]
         dynamic = (tuple(dict.fromkeys(own, torch.export.Dim.DYNAMIC) for own in axes),)
@@ -132,13 +145,13 @@ def _dynamo(model: TorchModel, tensors: tuple[Any, ...], names: dict[str, Any], 
 
 
 def _longer_than_one(tensor: torch.Tensor, axes: tuple[int, ...]) -> torch.Tensor:
-    """Doubled along those of the `axes` whose size is 1, since torch.export takes such a size as fixed."""
+    """Returns the tensor doubled along those `axes` whose size is 1, which torch.export takes as fixed."""
     times = [2 if axis in axes and size == 1 else 1 for axis, size in enumerate(tensor.shape)]
     return tensor.repeat(times) if times else tensor
 
 
 def _check_opset(model: ir.Model, wanted: int | None) -> None:
-    """Below its own opset the exporter converts afterwards. If that fails, or leaves newer attributes, it is silent."""
+    """Raises _OpsetMissed unless the graph is valid at the wanted opset. The exporter's conversion fails silently."""
     if wanted is None or wanted >= _DYNAMO_OPSET:
         return
     schemas = {node: walk.schema(node, wanted) for node in model.graph.all_nodes() if not node.domain}
@@ -148,7 +161,7 @@ def _check_opset(model: ir.Model, wanted: int | None) -> None:
 
 
 def _separate_returned_inputs(graph: ir.Graph, inputs: list[str], outputs: list[str]) -> None:
-    """The exporter gives an input that is also returned the output's name."""
+    """Puts an Identity behind each input that is also returned, since the exporter gives it the output's name."""
     for position, (value, name) in enumerate(zip(list(graph.outputs), outputs, strict=False)):
         if value.is_graph_input():
             value.name = inputs[graph.inputs.index(value)]
@@ -176,7 +189,7 @@ def _finished(model: ir.Model) -> ir.Model:
 
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
-    """The exporters print pages of advice, with the user's paths in it."""
+    """Silences the exporters, which print pages of advice with the user's paths in it."""
     before = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:

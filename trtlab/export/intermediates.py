@@ -37,7 +37,7 @@ class Operand:
 
 
 def intermediates(model: TorchModel, program: Any, graph: ir.Model, feeds: Tensors) -> tuple[Tensors, dict[str, Call]]:
-    """PyTorch's tensors in the order they are computed, as far as memory allows, and the call that made each."""
+    """Returns PyTorch's tensors in the order they are computed, as memory allows, and the call behind each."""
     kept = _Keeper(graph)
     if program is not None:
         _by_operator(program, graph, feeds, kept)
@@ -56,6 +56,7 @@ class _Keeper:
         self._room = limits.KEPT_ACTIVATION_BYTES // 4
 
     def keep(self, name: str, value: Any) -> bool:
+        """Stores the value under that name, and returns whether it did."""
         if not isinstance(value, torch.Tensor) or name not in self._known or value.is_complex():
             return False
         self._room -= value.nbytes
@@ -65,7 +66,7 @@ class _Keeper:
 
 
 def _by_operator(program: Any, graph: ir.Model, feeds: Tensors, kept: _Keeper) -> None:
-    """The dynamo exporter names each ONNX tensor after the node of the program that computes it."""
+    """Keeps each operator's result. The dynamo exporter names an ONNX tensor after the node that computes it."""
     results = dict(zip(program.graph_signature.user_outputs, map(walk.name_of, graph.graph.outputs), strict=False))
 
     def describe(value: Any) -> Any:
@@ -73,7 +74,8 @@ def _by_operator(program: Any, graph: ir.Model, feeds: Tensors, kept: _Keeper) -
 
     class Recorder(torch.fx.Interpreter):
         def run_node(self, node: Any) -> Any:
-            value, name = super().run_node(node), results.get(node.name, node.name)
+            value = super().run_node(node)
+            name = results.get(node.name, node.name)
             if node.op == "call_function" and kept.keep(name, value) and str(node.target).startswith("aten."):
                 arguments, keywords = torch.fx.node.map_aggregate(self.fetch_args_kwargs_from_env(node), describe)
                 kept.calls[name] = Call(str(node.target), tuple(arguments), dict(keywords), name)
@@ -93,7 +95,7 @@ def _has_folded_weights(node: ir.Node) -> bool:
 
 
 def _by_module(model: TorchModel, graph: ir.Model, feeds: Tensors, kept: _Keeper) -> None:
-    """The legacy exporter names nodes after modules, so a module's result is that of its last node."""
+    """Keeps each module's result, under its last node's output. The legacy exporter names nodes after modules."""
     last: dict[str, str] = {}
     for node in graph.graph:
         parts = (provenance.module_of(node) or "").split(".")

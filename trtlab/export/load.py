@@ -21,7 +21,7 @@ from trtlab.formats.torch_file import load_tensors_only
 
 
 def load_module(case: Case, code: UserCode) -> Any:
-    """The case's model, with its weights, as an nn.Module or an ExportedProgram. Raises InputError."""
+    """Returns the case's model, with its weights, as an nn.Module or an ExportedProgram. Raises InputError."""
     path = case.model_file
     if path is None:
         module = copy.deepcopy(case.model) if case.weights else case.model
@@ -45,7 +45,8 @@ def _from_factory(path: Path, name: str, arguments: dict[str, Any]) -> Any:
         exec(compile(path.read_bytes(), source.__file__, "exec"), vars(source))
     except Exception as error:
         raise InputError(f"{path} fails when run: {type(error).__name__}: {first_line(error)}. Mend it.") from None
-    if not callable(factory := getattr(source, name, None)):
+    factory = getattr(source, name, None)
+    if not callable(factory):
         own = [key for key, value in vars(source).items() if getattr(value, "__module__", None) == module_name]
         raise InputError(f"{path} has no function or class named {name}. It has: {', '.join(own) or 'none'}.")
     try:
@@ -90,7 +91,7 @@ def _load_weights(module: Any, path: Path) -> None:
 
 
 def _unwrapped(state: Mapping[str, Any], module: Any) -> Mapping[str, Any]:
-    """Without the names that DataParallel and torch.compile put before each weight's."""
+    """Returns the weights without the prefixes that DataParallel and torch.compile add to their names."""
     for wrapper in ("module", "_orig_mod"):
         if state and all(key.startswith(f"{wrapper}.") for key in state) and not hasattr(module, wrapper):
             return _unwrapped({key.removeprefix(f"{wrapper}."): value for key, value in state.items()}, module)

@@ -39,11 +39,18 @@ class _About(msgspec.Struct):
 
 
 def export_or_recall(model: TorchModel, feeds: Tensors, case: Case, opset: int | None) -> tuple[Exported, Case]:
-    """As `export_for`. A module in memory is always exported, since the code behind it is in no file."""
+    """Returns what `export_for` returns, from the cache where it can.
+
+    A module in memory is always exported, since no file shows whether its code has changed.
+    """
     anew = functools.cache(lambda: export_for(model, feeds, case, opset))
-    if case.model_file is None or cache.folder() is None or (key := _key(model, feeds, case, opset)) is None:
+    if case.model_file is None or cache.folder() is None:
         return anew()
-    if entry := cache.fetch(key):
+    key = _key(model, feeds, case, opset)
+    if key is None:
+        return anew()
+    entry = cache.fetch(key)
+    if entry:
         about = msgspec.json.decode(entry["about"].tobytes(), type=_About)
         if _digests(about.files) == about.files:
             say("the export is in the cache")
@@ -52,7 +59,9 @@ def export_or_recall(model: TorchModel, feeds: Tensors, case: Case, opset: int |
             return recalled, replace(case, opset=about.opset)
     exported, case = anew()
     # Listed only now, since some code is imported only by the export.
-    files = [str(case.model_file), *(model.code.imports.files() if model.code.imports else ())]
+    files = [str(case.model_file)]
+    if model.code.imports:
+        files += model.code.imports.files()
     about = _About(_digests(files), exported.exporter, exported.note, case.opset)
     parts = {"about": msgspec.json.encode(about), "graph": ir.to_proto(exported.model).SerializeToString()}
     cache.keep(key, {name: cache.as_array(data) for name, data in parts.items()})
@@ -60,16 +69,18 @@ def export_or_recall(model: TorchModel, feeds: Tensors, case: Case, opset: int |
 
 
 def _key(model: TorchModel, feeds: Tensors, case: Case, opset: int | None) -> str | None:
-    """None for a model that is too large to keep, or has weights of a kind that has no plain bytes."""
+    """Returns the export's key in the cache, or None if the weights are too large or are not plain tensors."""
     weights = model.module.state_dict()
-    if not all(map(_is_plain, weights.values())) or sum(w.nbytes for w in weights.values()) > limits.CACHE_BYTES // 4:
+    if not all(map(_is_plain, weights.values())):
+        return None
+    if sum(weight.nbytes for weight in weights.values()) > limits.CACHE_BYTES // 4:
         return None
     arrays = {name: weight.contiguous().reshape(-1).view(torch.uint8).numpy() for name, weight in weights.items()}
     # A factory may read switches from anywhere. They show in the modules' attributes, or in the outputs.
-    switches = [
-        (path, type(module).__qualname__, [item for item in vars(module).items() if isinstance(item[1], _PLAIN)])
-        for path, module in model.module.named_modules()
-    ]
+    switches = []
+    for path, module in model.module.named_modules():
+        attributes = [(name, value) for name, value in vars(module).items() if isinstance(value, _PLAIN)]
+        switches.append((path, type(module).__qualname__, attributes))
     settings = [str(case.model), case.model_args, case.exporter, case.exporter_optimizer, case.dynamic_axes, case.opset]
     installed = [Path(home).stat().st_mtime for home in site.getsitepackages() if Path(home).is_dir()]
     tensors = [digest_of(group) for group in (arrays, feeds, model.run(feeds))]

@@ -22,13 +22,17 @@ class Renamed(TorchModel):
         self, model: TorchModel, taken: Mapping[str, str], given: Mapping[str, str], typed: Callable[[Tensors], Tensors]
     ) -> None:
         vars(self).update(vars(model))
-        self._model, self._taken, self._given, self._typed = model, taken, given, typed
+        self._model = model
+        self._taken = taken
+        self._given = given
+        self._typed = typed
 
     def flat(self, names: list[str], module: Any = None) -> Flat:
-        """As the model's own, for inputs under the graph's names."""
+        """Returns a module that takes the inputs with these names in the graph, and returns a tuple."""
         return self._model.flat([self._taken[name] for name in names], module)
 
     def run(self, feeds: Tensors, dtype: torch.dtype | None = None, seed: int = 0) -> Tensors:
-        """The outputs under the graph's names. Those that the graph lacks keep their own."""
-        outputs = self._model.run({self._taken[name]: array for name, array in self._typed(feeds).items()}, dtype, seed)
+        """Returns the outputs under the graph's names. Those that the graph lacks keep their own."""
+        renamed = {self._taken[name]: array for name, array in self._typed(feeds).items()}
+        outputs = self._model.run(renamed, dtype, seed)
         return {self._given.get(name, name): array for name, array in outputs.items()}

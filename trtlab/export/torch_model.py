@@ -26,10 +26,12 @@ _MOST_INPUTS = 16
 
 
 class TorchModel:
-    """Works on copies on the CPU, so the user's module keeps its mode, device and running statistics."""
+    """A copy of the user's model on the CPU. The original keeps its mode, device and running statistics."""
 
     def __init__(self, original: Any, evaluating: bool = False, code: UserCode | None = None) -> None:
-        self._original, self._evaluating, self.code = original, evaluating, code or UserCode()
+        self._original = original
+        self._evaluating = evaluating
+        self.code = code or UserCode()
         self.program = original if isinstance(original, torch.export.ExportedProgram) else None
         if self.program is not None and evaluating:
             self.program = _without_training(self.program)
@@ -42,31 +44,34 @@ class TorchModel:
         self._as_dtype = functools.cache(lambda dtype: _copy(self.module).to(dtype))
 
     def evaluating(self) -> TorchModel:
-        """The same model with everything that is meant for training switched off."""
+        """Returns the same model with everything that is meant for training switched off."""
         return TorchModel(self._original, evaluating=True, code=self.code)
 
     def settled(self, feeds: Tensors) -> TorchModel:
-        """This model if nothing of training shows in it on `feeds`, and otherwise its evaluating twin."""
+        """Returns this model if it behaves on `feeds` as in eval mode, and otherwise a copy in eval mode."""
         # Running a model in train mode moves its statistics, so that is done to a copy of the copy.
-        given, twin = TorchModel(self._original, code=self.code), self.evaluating()
-        # The twin runs under a function mode, and any such mode turns a transformer's fast path off.
+        given = TorchModel(self._original, code=self.code)
+        in_eval = self.evaluating()
+        # The copy in eval mode runs under a function mode, and any such mode turns a transformer's fast path off.
         with _Unchanged() if given._is_python else nullcontext():
             outputs = given.run(feeds)
         try:
-            calm = twin.run(feeds)
+            expected = in_eval.run(feeds)
         except InputError:
             return self
-        same = calm.keys() == outputs.keys() and all(calm[name].tobytes() == outputs[name].tobytes() for name in calm)
+        if expected.keys() != outputs.keys():
+            return in_eval
+        same = all(array.tobytes() == outputs[name].tobytes() for name, array in expected.items())
         is_in_train_mode = self.program is None and self.module.training
-        return self if same and not is_in_train_mode else twin
+        return self if same and not is_in_train_mode else in_eval
 
     def float_type(self) -> str:
-        """The type of its weights, by name."""
+        """Returns the name of its weights' type, such as float32."""
         floats = (weight.dtype for weight in self.module.parameters() if weight.is_floating_point())
         return str(next(floats, torch.float32)).removeprefix("torch.")
 
     def training_modules(self) -> list[tuple[str, str]]:
-        """The name and class of each module that behaves differently in the train mode it is in."""
+        """Returns the name and class of each module that is in train mode and behaves differently there."""
         found = []
         for name, module in self.module.named_modules():
             kind = getattr(module, "original_name", type(module).__name__)  # TorchScript keeps the class's name there
@@ -75,15 +80,17 @@ class TorchModel:
         return found
 
     def flat(self, names: list[str], module: Any = None) -> Flat:
-        """A module that takes the named inputs in order and returns a tuple."""
-        module, force_eval = self.module if module is None else module, self._evaluating and self._is_python
+        """Returns a module that takes the named inputs in order and returns a tuple."""
+        if module is None:
+            module = self.module
+        force_eval = self._evaluating and self._is_python
         if self.program is not None:
             return Flat(module, None, self.program.call_spec.in_spec, force_eval)
         are_leading = names == [spec.name for spec in self.inputs[: len(names)]]
         return Flat(module, None if are_leading else names, None, force_eval)
 
     def run(self, feeds: Tensors, dtype: torch.dtype | None = None, seed: int = 0) -> Tensors:
-        """The outputs by name, computed in `dtype` if one is given. Raises InputError if the model fails."""
+        """Returns the outputs by name, computed in `dtype` if given. Raises InputError if the model fails."""
         tensors = [to_torch(array) for array in feeds.values()]
         if dtype is not None:
             tensors = [tensor.to(dtype) if tensor.is_floating_point() else tensor for tensor in tensors]
@@ -109,7 +116,7 @@ class TorchModel:
         return self.program is None and not self.is_script
 
     def _signature(self) -> tuple[list[Spec], set[str]]:
-        """The model's inputs, and the names of those that may be left out."""
+        """Returns the model's inputs, and the names of those that may be left out."""
         if self.program is not None:
             values = {node.name: node.meta.get("val") for node in self.program.graph.nodes}
             names = self.program.graph_signature.user_inputs
@@ -133,11 +140,14 @@ class Flat(torch.nn.Module):
 
     def __init__(self, model: Any, keywords: list[str] | None, layout: Any, force_eval: bool) -> None:
         super().__init__()
-        self.model, self._keywords, self._layout, self._force_eval = model, keywords, layout, force_eval
+        self.model = model
+        self._keywords = keywords
+        self._layout = layout
+        self._force_eval = force_eval
         self.training = False
 
     def call(self, *tensors: torch.Tensor) -> Any:
-        """What the model itself returns."""
+        """Calls the model, and returns its result as it is."""
         if self._layout is not None:
             positional, named = _pytree.tree_unflatten(tensors, self._layout)
         elif self._keywords:
@@ -148,7 +158,7 @@ class Flat(torch.nn.Module):
             return self.model(*positional, **named)
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        """The tensors that the model returns, in order."""
+        """Returns the tensors in the model's result, in order."""
         return tuple(tensor for _, tensor in _flatten(self.call(*tensors), ""))
 
 
@@ -170,7 +180,7 @@ class _NoDropout(TorchFunctionMode):
 
 
 def to_torch(array: np.ndarray) -> torch.Tensor:
-    """The array as a tensor. It is a copy, since a model may write to its input."""
+    """Returns a copy of the array as a tensor, since a model may write to its input."""
     if array.dtype.name == "bfloat16":
         return torch.from_numpy(array.astype(np.float32)).bfloat16()
     return torch.tensor(array)
@@ -189,10 +199,13 @@ def _copy(module: Any) -> Any:
 
 
 def _without_training(program: Any) -> Any:
-    names, program = [node.name for node in program.graph.nodes], copy.deepcopy(program)
+    """Returns a copy of an exported program with every training flag off."""
+    names = [node.name for node in program.graph.nodes]
+    program = copy.deepcopy(program)
     for node, name in zip(program.graph.nodes, names, strict=True):
         node.name = name  # the copy renames `input`, and its signature does not
-        for position, argument in enumerate(getattr(getattr(node.target, "_schema", None), "arguments", ())):
+        schema = getattr(node.target, "_schema", None)
+        for position, argument in enumerate(getattr(schema, "arguments", ())):
             if argument.name in _TRAINING_FLAGS and position < len(node.args):
                 node.update_arg(position, False)
     program.graph_module.recompile()
@@ -205,6 +218,7 @@ def _spec(name: str, value: torch.Tensor) -> Spec:
 
 
 def _flatten(value: Any, path: str) -> Iterator[tuple[str, torch.Tensor]]:
+    """Yields each tensor in a nested result, with a name made of its keys and positions."""
     if isinstance(value, torch.Tensor):
         yield path or "output", value
         return

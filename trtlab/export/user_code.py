@@ -23,13 +23,16 @@ class UserCode:
 
     @classmethod
     def of(cls, case: Case) -> UserCode:
-        """For a case's model, with nothing imported yet."""
+        """Returns the limits and imports for a case's model, with nothing imported yet."""
         script = case.model_file if case.factory else None
         return cls(case.timeout, Imports(script.resolve().parent) if script else None)
 
     @contextmanager
     def running(self, what: str, at_least: float = 0.0) -> Iterator[None]:
-        """Raises CodeStopped if the block exits, or outlasts both the timeout and `at_least` seconds."""
+        """Runs the block as the user's code, which messages call `what`.
+
+        Raises CodeStopped if the block exits, or outlasts both the timeout and `at_least` seconds.
+        """
         self.check()
         imports = self.imports.active() if self.imports else nullcontext()
         # The case's paths start at the working folder, so that is put back if the code changes it.

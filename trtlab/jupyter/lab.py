@@ -14,13 +14,18 @@ from trtlab.base.progress import say
 
 def copy_workbook(folder: Path) -> tuple[int, int]:
     """Copies the notebooks and data. Returns how many files were copied, and how many were there and left alone."""
-    sources = [path for home in (NOTEBOOKS, DATA) for path in home.rglob("*") if path.is_file()]
-    sources = [path for path in sources if not {"__pycache__", ".ipynb_checkpoints"} & set(path.parts)]
-    missing = {path: target for path in sources if not (target := folder / path.relative_to(NOTEBOOKS.parent)).exists()}
-    for source, target in missing.items():
-        with replacing(target) as partial:
+    copied = kept = 0
+    for source in [*NOTEBOOKS.rglob("*"), *DATA.rglob("*")]:
+        if not source.is_file() or {"__pycache__", ".ipynb_checkpoints"} & set(source.parts):
+            continue
+        copy = folder / source.relative_to(NOTEBOOKS.parent)
+        if copy.exists():
+            kept += 1
+            continue
+        with replacing(copy) as partial:
             shutil.copyfile(source, partial)
-    return len(missing), len(sources) - len(missing)
+        copied += 1
+    return copied, kept
 
 
 def open_lab(folder: Path, start: bool, jupyter_arguments: list[str]) -> int:

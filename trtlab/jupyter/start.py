@@ -18,21 +18,24 @@ _SEEN = "_trtlab_started_in_cell"
 
 
 def start(namespace: Mapping[str, Any], demo: str = "unet-faulty") -> Investigation:
-    """An investigation of the settings in `namespace`, which is a notebook's `globals()` or a dict of settings.
+    """Returns an investigation of the settings in `namespace`: a notebook's `globals()`, or a dict of them.
 
     If they name no model, the case is the example named `demo` in data/demo.yaml.
     """
     _retire_earlier(namespace)
     values = settings_in(namespace)
-    out, stored = (None if (path := values.pop(name, None)) is None else str(path) for name in ("out", "stored"))
+    out = values.pop("out", None)
+    stored = values.pop("stored", None)
     try:
-        return Investigation.reopen(stored) if stored else Investigation(_case(values, demo), out)
+        if stored:
+            return Investigation.reopen(str(stored))
+        return Investigation(_case(values, demo), None if out is None else str(out))
     except InputError as error:
         raise InputError(with_path_hint(error)) from None
 
 
 def with_path_hint(error: Exception) -> str:
-    """The error's message. If a notebook misses a file, it also says where that was looked for."""
+    """Returns the error's message. For a missing file in a notebook, it adds where that was looked for."""
     if in_notebook() and any(words in str(error) for words in ("does not exist", "holds no")):
         return f"{error} Relative paths start at the notebook's folder, {Path.cwd()}."
     return str(error)
@@ -64,21 +67,27 @@ class _Retired:
 
 
 def _retire_earlier(namespace: Mapping[str, Any]) -> None:
-    """If this cell fails, later ones must not show the previous model's verdict."""
-    if not isinstance(namespace, dict) or not namespace.get("In") or namespace.get(_SEEN) == len(namespace["In"]):
+    """Replaces what this cell assigned last time, so that if it fails no later cell shows the old verdict."""
+    cells = namespace.get("In")
+    if not isinstance(namespace, dict) or not cells:
         return
-    namespace[_SEEN] = len(namespace["In"])  # what a second call in the cell finds is this cell's own
-    for name in _assigned_from_start_on(namespace["In"][-1]):
+    if namespace.get(_SEEN) == len(cells):  # a second call in the cell would find this run's own
+        return
+    namespace[_SEEN] = len(cells)
+    for name in _assigned_from_start_on(cells[-1]):
         if type(namespace.get(name)).__name__ in ("Investigation", "Result", "Bench"):
             namespace[name] = _Retired()
 
 
 def _assigned_from_start_on(cell: str) -> list[str]:
-    """The names that the cell assigns in its call of `start` and after it."""
+    """Returns the names that the cell assigns in its call of `start` and after it."""
     try:
         statements = ast.parse(cell).body
     except (SyntaxError, ValueError):
         return []
     rest = itertools.dropwhile(lambda statement: "start(" not in ast.unparse(statement), statements)
-    targets = [target for statement in rest if isinstance(statement, ast.Assign) for target in statement.targets]
-    return [target.id for target in targets if isinstance(target, ast.Name)]
+    names = []
+    for statement in rest:
+        if isinstance(statement, ast.Assign):
+            names += [target.id for target in statement.targets if isinstance(target, ast.Name)]
+    return names

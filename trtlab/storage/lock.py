@@ -16,9 +16,9 @@ _LOCK, _VARIABLE = ".trtlab.lock", "TRTLAB_LOCKED"
 
 @contextmanager
 def locked(folder: Path) -> Iterator[dict[str, str]]:
-    """Raises InputError if another process or thread is in such a block. The lock ends with its process.
+    """Locks the folder for the block, and yields the environment with which a child process shares the lock.
 
-    Yields the environment with which a child process shares the lock.
+    Raises InputError if another process or thread holds it. A lock ends with its process.
     """
     place = folder.resolve()
     with ExitStack() as stack:

@@ -24,17 +24,18 @@ class Manifest:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        # A file has two digests while it is being replaced, and none if it dates from before the manifest.
+        # A file has two digests while it is being replaced, and none if the folder had no manifest.
         self.digests = _read(folder)
         self._kept: Path | None = None
 
     def is_intact(self, name: str) -> bool:
-        """Whether the file is there just as trtlab wrote it."""
-        path = self.folder / name
-        return bool(self.digests.get(name)) and self._is_plain_file(name) and file_digest(path) in self.digests[name]
+        """Returns whether the file is there just as trtlab wrote it."""
+        if not self.digests.get(name) or not self._is_plain_file(name):
+            return False
+        return file_digest(self.folder / name) in self.digests[name]
 
     def is_users(self, name: str) -> bool:
-        """Whether something is there that the user is known to have written or changed."""
+        """Returns whether the user is known to have written or changed a file of that name."""
         return _is_there(self.folder / name) and self.digests.get(name) != [] and not self.is_intact(name)
 
     def put(self, files: Mapping[str, Path], outdated: Iterable[str] = ()) -> None:
@@ -55,7 +56,7 @@ class Manifest:
         self._write({})
 
     def names_in(self, entries: Collection[str]) -> list[str]:
-        """The listed files that are among the folder's `entries`, or inside them."""
+        """Returns the listed files that are among the folder's `entries`, or inside them."""
         return [name for name in self.digests if name.partition("/")[0] in entries]
 
     def _remove(self, name: str) -> None:
@@ -77,6 +78,7 @@ class Manifest:
             self._keep(name)
 
     def _keep(self, name: str) -> None:
+        """Moves the file into a new folder named kept.N."""
         if self._kept is None:
             places = (self.folder / f"kept.{number}" for number in itertools.count(1))
             self._kept = next(place for place in places if not _is_there(place))
@@ -85,7 +87,7 @@ class Manifest:
         (self.folder / name).rename(self._kept / name)
 
     def _is_plain_file(self, name: str) -> bool:
-        """A link, or a name that leads out of the folder, is never trtlab's."""
+        """Returns whether it is a file inside the folder, and no link. Nothing else can be trtlab's."""
         path = self.folder.resolve() / name
         return path.is_file() and path.resolve() == path and path.is_relative_to(self.folder.resolve())
 
@@ -103,11 +105,12 @@ def write_listed(folder: Path, contents: Mapping[str, str | bytes]) -> None:
 
 def refuse_clash(folder: Path, names: Iterable[str]) -> None:
     """Raises InputError if the folder holds anything of these names."""
-    if clash := next((name for name in names if _is_there(folder / name)), None):
-        raise InputError(
-            f"{folder} already holds a {clash} that trtlab did not write, or that was changed since. "
-            "Move it, or choose another --out."
-        )
+    for name in names:
+        if _is_there(folder / name):
+            raise InputError(
+                f"{folder} already holds a {name} that trtlab did not write, or that was changed since. "
+                "Move it, or choose another --out."
+            )
 
 
 def _read(folder: Path) -> dict[str, list[str]]:

@@ -12,13 +12,13 @@ T = TypeVar("T")
 
 
 def to_json(value: Any) -> Any:
-    """The value as plain data. Strict JSON has no NaN or infinity, so those become text that `float` reads back."""
+    """Returns the value as plain data. NaN and infinity become text that `float` reads back."""
     plain = msgspec.to_builtins(value, str_keys=True, enc_hook=_stand_in)
     return json.loads(json.dumps(plain), parse_constant=lambda word: str(float(word)))
 
 
 def from_json(kind: type[T], data: Any) -> T:
-    """Validates `data` as a `kind`. Raises ValueError, naming the field, if it is none."""
+    """Returns `data` as an instance of `kind`. Raises ValueError, naming the field, if it does not fit."""
     try:
         return msgspec.convert(data, kind, strict=False)
     except msgspec.ValidationError as error:
@@ -26,10 +26,10 @@ def from_json(kind: type[T], data: Any) -> T:
 
 
 def dumps(value: Any) -> str:
-    """The text of a file that holds `value`."""
+    """Returns `value` as the text of a JSON file."""
     return json.dumps(to_json(value), indent=1) + "\n"
 
 
 def _stand_in(value: Any) -> Any:
-    """For what JSON has no form of, such as an argument of the user's factory."""
+    """Returns a number or text for what JSON cannot hold, such as an argument of the user's factory."""
     return value.item() if isinstance(value, np.generic) else repr(value)

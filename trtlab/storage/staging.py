@@ -22,13 +22,15 @@ from trtlab.storage.lock import locked
 from trtlab.storage.manifest import MANIFEST, Manifest, refuse_clash
 from trtlab.storage.store import RESULT, TENSORS
 
-_EXPORTED, _FIXED = ("exported.onnx", "exported.onnx.data"), ("fixed.onnx", "fixed.onnx.data")
+_EXPORTED = ("exported.onnx", "exported.onnx.data")
+_FIXED = ("fixed.onnx", "fixed.onnx.data")
 PRODUCTS = (
     *(RESULT, TENSORS, "report.html", "report.ipynb", "repro", "repro.zip", "build.log", "fixed.cache"),
     *("failed.html", "failed.ipynb", *_EXPORTED, *_FIXED, "prepared", "ticket.md"),
 )
 # What a batch adds to a result, and what ends with that result.
-STAMP, THUMBNAIL = "stamp.json", "thumbnail.png"
+STAMP = "stamp.json"
+THUMBNAIL = "thumbnail.png"
 
 
 def claim(out: Path, case: Case) -> None:
@@ -41,8 +43,10 @@ def claim(out: Path, case: Case) -> None:
     with locked(out):
         manifest = Manifest(out)
         # Other programs load a model by its name, so one of the user's is not even moved.
-        models = [*(() if case.is_onnx else _EXPORTED), *(_FIXED if case.fix else ())]
-        refuse_clash(out, filter(manifest.is_users, models))
+        if not case.is_onnx:
+            refuse_clash(out, filter(manifest.is_users, _EXPORTED))
+        if case.fix:
+            refuse_clash(out, filter(manifest.is_users, _FIXED))
         if not (out / MANIFEST).exists():
             manifest.put({})
         remove_leftovers(out)
@@ -105,18 +109,20 @@ class Staging:
         self._tensors = tensors
 
     def _has_published(self, tensors: list[Tensors]) -> bool:
-        """Whether these very groups of tensors are in place already, which spares writing them again."""
+        """Returns whether these very groups of tensors are in place already, which spares writing them again."""
         if self.out is None or self._tensors is None or not (self.out / TENSORS).exists():
             return False
         return list(map(id, tensors)) == list(map(id, self._tensors))
 
     def _waiting(self, names: Sequence[str]) -> dict[str, Path]:
-        """The files among `names` or inside them, by their relative names, with result.json last."""
-        paths = [path for name in reversed(names) for path in (self.folder / name, *(self.folder / name).rglob("*"))]
+        """Returns the files among `names` or inside them, by their relative names, with result.json last."""
+        paths = []
+        for name in reversed(names):
+            paths += [self.folder / name, *(self.folder / name).rglob("*")]
         return {path.relative_to(self.folder).as_posix(): path for path in paths if path.is_file()}
 
 
 def _of_a_result(manifest: Manifest) -> list[str]:
-    """The listed files that end with their result. A model that the user has edited still needs its weights."""
+    """Returns the listed files that go with their result, but not the weights of a model that the user edited."""
     names = manifest.names_in({*PRODUCTS, STAMP, THUMBNAIL})
     return [name for name in names if not (name.endswith(".data") and manifest.is_users(name.removesuffix(".data")))]

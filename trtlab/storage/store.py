@@ -31,15 +31,21 @@ def save(result: Result, folder: Path, tensors: bool = True) -> None:
 
 
 def stored_form(result: Result) -> dict[str, Any]:
-    """What result.json holds. Under `tensors` it says what each array of tensors.npz is."""
+    """Returns what result.json holds. Its `tensors` say what each array of tensors.npz is."""
     data = to_json(replace(result, tensors={}, folder=None))
     del data["folder"]
-    data["tensors"] = [[sample, backend, name] for (sample, backend), group in result.tensors.items() for name in group]
+    data["tensors"] = []
+    for (sample, backend), group in result.tensors.items():
+        data["tensors"] += [[sample, backend, name] for name in group]
     return data
 
 
 def load(folder: str | PathLike[str], tensors: bool = True) -> Result:
-    """Reopens a result folder. It needs no GPU, no TensorRT and no model, and runs nothing that the case names."""
+    """Returns the result that is stored in `folder`, with its tensors unless `tensors` is false.
+
+    It needs no GPU, no TensorRT and no model, and runs nothing that the case names. Raises InputError if the folder
+    holds no result, or a damaged one.
+    """
     home = Path(folder).parent if Path(folder).name == RESULT else Path(folder)
     if not (home / RESULT).is_file():
         raise InputError(f"{home} holds no {RESULT}. Name the folder that `trtlab run --out` wrote.")
@@ -64,12 +70,13 @@ def _load_tensors(result: Result, index: list[list[Any]], path: Path) -> None:
         result.note(f"{TENSORS} is missing or damaged, so there are no pictures. Copy the whole result folder.")
         return
     # A run that was killed may have added tensors that its result.json does not list yet.
-    for (sample, backend, name), item in zip(index, read_npz(path)[0][: len(index)], strict=True):
+    items = read_npz(path)[0][: len(index)]
+    for (sample, backend, name), item in zip(index, items, strict=True):
         result.tensors.setdefault((sample, backend), {})[name] = item.array
 
 
 def _with_own_words(data: dict[str, Any]) -> dict[str, Any]:
-    """Adds `own_words` to a file of the first release, in which one of two fixed phrases begins each quotation."""
+    """Returns the data with `own_words`. Where a result lacks them, a fixed phrase begins each quotation."""
     summary = data["summary"].partition(" Without a GPU")[0]
     caveats = [caveat.partition(" It said:")[0] for caveat in data["caveats"]]
     return {"own_words": {"summary": summary, "caveats": caveats}, **data}

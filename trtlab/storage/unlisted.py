@@ -1,4 +1,4 @@
-"""Tells which files belong to the result in a folder without a manifest, as the first release wrote them."""
+"""Tells which files belong to a result whose folder has no manifest, as after a copy that skips hidden files."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from trtlab.storage import store
 
 
 def unlisted_files(folder: Path) -> list[str]:
-    """The files that the folder's result.json accounts for. Nothing shows whether the user has changed them."""
+    """Returns the files that the folder's result.json accounts for. The user may have changed any of them."""
     try:
         result = store.load(folder, tensors=False)
     except InputError:
