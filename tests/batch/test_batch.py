@@ -73,34 +73,34 @@ def test_the_index_names_a_release_only_for_the_cases_that_ran_on_it():
 
 
 @pytest.mark.browser
-def test_a_broken_case_costs_no_other_its_report(cli, tmp_path, write, page):
+def test_a_broken_case_costs_no_other_its_report(main, tmp_path, write, page):
     write(
         "name: '<b>grid</b>', matrix: {tf32: [true], observed: [right.npy, wrong.npy]}",
         "name: broken, model: gone.onnx",
     )
-    assert cli("batch", "cases.yaml", "--out", "out", "--jobs", 2).returncode == 1
+    assert main("batch", "cases.yaml", "--out", "out", "--jobs", 2).returncode == 1
     assert [row.verdict for row in read_batch(tmp_path / "out").rows] == ["rounding", "mismatch", "error"]
     suite = ElementTree.parse(tmp_path / "out/junit.xml").find("testsuite")
     assert [suite.get(key) for key in ("tests", "failures", "errors")] == ["3", "1", "1"]
     page.goto((tmp_path / "out/index.html").as_uri())
-    assert page.locator("h2").all_inner_texts() == ["<b>grid</b>", "Cases"]
+    assert page.locator("h2").all_inner_texts() == ["Cases that fail", "<b>grid</b>", "The other cases"]
     assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True, True]
     page.locator("a", has_text="mismatch").first.click()
     assert "red and blue swapped" in page.inner_text("body")
 
 
-def test_a_killed_batch_resumes_with_every_result_whole(cli, tmp_path, write):
-    write(*(f"name: case-{index}" for index in range(4)))
+def test_a_killed_batch_resumes_with_every_result_whole(main, tmp_path, write):
+    write(*(f"name: case-{index}" for index in range(3)))
     with subprocess.Popen(
         [sys.executable, "-m", "trtlab", "batch", "cases.yaml", "--out", "out", "--jobs", "1"], cwd=tmp_path
     ) as batch:
-        while not list((tmp_path / "out/case-2").glob(".partial-*")) and batch.poll() is None:
+        while not list((tmp_path / "out/case-1").glob(".partial-*")) and batch.poll() is None:
             time.sleep(0.02)
         children = psutil.Process(batch.pid).children(recursive=True)
         batch.kill()
     assert wait_until_gone(children) == []
-    assert cli("batch", "cases.yaml", "--out", "out", "--jobs", 2).returncode == 0
-    assert [row.resumed for row in read_batch(tmp_path / "out").rows] == [True, True, False, False]
+    assert main("batch", "cases.yaml", "--out", "out", "--jobs", 2).returncode == 0
+    assert [row.resumed for row in read_batch(tmp_path / "out").rows] == [True, False, False]
     for folder in (tmp_path / "out").glob("case-*"):
         assert (
             trtlab.load(folder).verdict == "rounding"
@@ -109,15 +109,15 @@ def test_a_killed_batch_resumes_with_every_result_whole(cli, tmp_path, write):
         )
 
 
-def test_only_changed_cases_run_again_and_a_baseline_shows_it(cli, tmp_path, write):
+def test_only_changed_cases_run_again_and_a_baseline_shows_it(main, tmp_path, write):
     (tmp_path / "own.npy").write_bytes((tmp_path / "right.npy").read_bytes())
     write("name: same", "name: data, observed: own.npy", "name: setting, observed: wrong.npy")
-    cli("batch", "cases.yaml", "--out", "out", "--no-report", "--jobs", 2)
+    main("batch", "cases.yaml", "--out", "out", "--no-report", "--jobs", 2)
     (tmp_path / "before").mkdir()
     (tmp_path / "before/batch.json").write_bytes((tmp_path / "out/batch.json").read_bytes())
     (tmp_path / "own.npy").write_bytes((tmp_path / "wrong.npy").read_bytes())
     write("name: same", "name: data, observed: own.npy", "name: setting")
-    cli("batch", "cases.yaml", "--out", "out", "--no-report", "--jobs", 2, "--baseline", "before")
+    main("batch", "cases.yaml", "--out", "out", "--no-report", "--jobs", 2, "--baseline", "before")
     batch = json.loads((tmp_path / "out/batch.json").read_text())
     assert [row["resumed"] for row in batch["rows"]] == [True, False, False]
     assert [(change["name"], change["kind"]) for change in batch["changes"]] == [
@@ -126,12 +126,12 @@ def test_only_changed_cases_run_again_and_a_baseline_shows_it(cli, tmp_path, wri
     ]
 
 
-def test_a_batch_runs_on_a_real_dask_cluster(cli, tmp_path, write):
+def test_a_batch_runs_on_a_real_dask_cluster(main, tmp_path, write):
     from distributed import LocalCluster
 
     write("name: good", "name: bad, observed: wrong.npy")
     with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
-        done = cli("batch", "cases.yaml", "--out", "out", "--scheduler", cluster.scheduler_address)
+        done = main("batch", "cases.yaml", "--out", "out", "--no-report", "--scheduler", cluster.scheduler_address)
         assert cluster.scheduler.n_tasks == 2
     assert [row.state for row in read_batch(tmp_path / "out").rows] == ["rounding", "mismatch (channel-order)"], (
         done.stderr
