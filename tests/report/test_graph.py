@@ -55,7 +55,7 @@ def test_the_tree_is_open_at_the_culprit_and_opens_elsewhere(result, page, tmp_p
     page.goto(page_for(result, tmp_path / "page.html").as_uri())
     tree = page.locator(".modules")
     assert tree.get_by_text("culprit").is_visible() and not tree.get_by_text("/stages.0/blocks.2/Add").is_visible()
-    healthy, faulty = (tree.locator("summary", has_text=name) for name in ("2 4 nodes", "4 4 nodes"))
+    healthy, faulty = (tree.locator("summary", has_text=name) for name in ("blocks.2 (4 nodes)", "blocks.4 (4 nodes)"))
     healthy.click()
     assert tree.get_by_text("/stages.0/blocks.2/Add").is_visible()
     assert float(healthy.locator(".own").inner_text()) <= 1

@@ -72,7 +72,9 @@ def number(value: float | None, digits: int = 3) -> str:
 
 def ratio(value: float) -> str:
     """Formats an error ÷ band in a few characters."""
-    return number(round(value, 2), 2) if value < 1e30 else "∞"
+    if value < 1e4:
+        return number(round(value, 2), 2)
+    return f"{value:.1e}".replace("e+0", "e").replace("e+", "e") if value < 1e30 else "∞"
 
 
 def backdrop(photo: Image.Image | None) -> tuple[str, Markup]:

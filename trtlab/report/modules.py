@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from dataclasses import dataclass, field
 
@@ -43,12 +44,17 @@ def module_tree(result: Result) -> list[Branch]:
     leaves = []
     for node in nodes:
         leaf = Branch(node.name, node.op, error=errors.get(node.name), has_culprit=node.name in culprits)
-        leaves.append((node.module.split(".") if node.module else [], leaf))
+        leaves.append((_ancestry(node.module), leaf))
     return _branches(leaves, lists_all=len(nodes) <= _MOST_LISTED)
 
 
+def _ancestry(module: str | None) -> list[str]:
+    """Returns `a`, `a.b` and `a.b.c` for the module `a.b.c`."""
+    return list(itertools.accumulate(module.split("."), "{}.{}".format)) if module else []
+
+
 def _branches(leaves: list[tuple[list[str], Branch]], lists_all: bool) -> list[Branch]:
-    """Groups the leaves by the first step of their module paths."""
+    """Groups the leaves by their outermost module."""
     groups: dict[str | int, list[tuple[list[str], Branch]]] = defaultdict(list)
     for index, (path, leaf) in enumerate(leaves):
         groups[path[0] if path else index].append((path[1:], leaf))
@@ -66,7 +72,6 @@ def _branches(leaves: list[tuple[list[str], Branch]], lists_all: bool) -> list[B
 
 def _module(name: str, parts: list[Branch], lists_all: bool) -> Branch:
     if len(parts) == 1 and not parts[0].op:  # a module that holds only another needs no level of its own
-        parts[0].name = f"{name}.{parts[0].name}"
         return parts[0]
     errors = [part.error for part in parts if part.error]
     return Branch(

@@ -116,12 +116,6 @@ def heat_map(ratio: np.ndarray) -> Image.Image:
     return _coloured(np.rint(level * _HEAT_STEPS) / _HEAT_STEPS)
 
 
-def heat_style(ratio: float) -> str:
-    """Returns CSS that gives text the heat map's colour for that error ÷ band as its background."""
-    colour = "#" + heat_map(np.full((1, 1), ratio)).convert("RGB").tobytes().hex()
-    return f"background:{colour};color:{ink_on(colour)}"
-
-
 def share_map(ratio: np.ndarray, top: float | None = None) -> Image.Image:
     """Returns a heat map from zero to `top`, or to the largest value. It shows the pattern of an error of any size."""
     values = cast(ratio, np.float32)

@@ -103,7 +103,7 @@ def diagnosis(result: Result) -> Section:
     plot = _figures().error_along_graph(result.node_errors, culprits) if len(result.node_errors) > 1 else None
     maps = result.tensors.get((result.focus, "layer-error"), {})
     wrong_alone = culprits & {item.node for item in result.node_errors if item.local > 1}
-    heat = {name: pictures.share_map(maps[name]) for name in wrong_alone if name in maps}
+    heat = {name: pictures.share_map(maps[name]) for name in wrong_alone if name in maps and maps[name].size > 1}
     is_hidden = bool(culprits) and all(item.total <= 1 for item in result.node_errors)
     drawn = {"plot": plot, "heat": heat, "graph": neighbourhood(result), "modules": module_tree(result)}
     return section("diagnosis", result=result, **drawn, is_hidden=is_hidden, seen=changed_inputs(result))
