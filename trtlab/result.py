@@ -227,11 +227,14 @@ class Link:
     errors: list[float] = field(default_factory=list)
     # What it does to the task over all samples.
     overall: str | None = None
+    # How the difference changes the user's answer, where that and not its size is what is wrong.
+    harm: str | None = None
 
     @property
     def broken(self) -> bool:
         """Whether it is wrong or failed, and that counts."""
-        return self.state in ("outside", "failed") and not self.advisory
+        is_wrong = self.state in ("outside", "failed") or self.harm is not None
+        return is_wrong and not self.advisory
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,8 @@ BEYOND_DOUBT_FACTORS = (10.0, 4.0)
 PERHAPS_FP32_RATIO = 0.1
 # Before any draw is made, an output may differ by this share of itself, four last bits of FP32, and count as equal.
 FP32_FLOOR = 2.0**-21
+# Outputs that were printed count as equal while that cost less than this relative error, which TF32 would too.
+PRINTED_AS_EQUAL = 1e-4
 # Kernels flush tiny values to zero, each at a size of its own.
 AS_GOOD_AS_ZERO = 1e-30
 # No part of a tensor is held to less than this share of the tensor's usual error, since draws miss by chance.
@@ -125,6 +127,10 @@ SAME_DISTANCE = 1e-6
 SATURATED_SHARE = 1e-3
 # A scale and an offset are fitted for each channel only where a channel has this many values.
 FITTED_CHANNEL_VALUES = 8
+# A model seldom damps a change of its input more than this many times, so a larger change gives no slight error.
+SLIGHT_MISTAKE_DAMPING = 30.0
+# Up to this error ÷ band, the band is too wide to prove a mistake, and it is held against emulated rounding instead.
+SLIGHT_MISTAKE_RATIO = 3.0
 # The odds that an unrelated fault gives the same label, or the same saturated value.
 LUCKY_LABEL = 0.3
 # A replay is no proof if the odds that some guess hit by luck are above this.
@@ -146,6 +152,8 @@ ROUNDED_WEIGHT_STEPS = 0.51
 # ---- Harm: when a difference changes the user's answer, whatever explains it ----
 # A tensor's "variation" is the standard deviation of the reference's values, so that an offset hides nothing.
 
+# Among many samples, a few always lie so near a decision that rounding tips it. This share of them may be harmed.
+HARMED_SAMPLES_SHARE = 0.02
 # The root mean square error that a tensor may have, as a share of its variation. It is a cosine similarity of 0.99.
 # benchmarks/harm_limits.py shows how far below it trained models stay.
 HARM_ERROR = 0.14

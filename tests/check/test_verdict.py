@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from trtlab.check.verdict import Compared, Observations, decide
-from trtlab.result import Cause, Comparison, Effect, Link, Note
+from trtlab.result import Cause, Comparison, Effect, Finding, Link, Note
 
 FP16 = Cause("fp16", "cured", "FP16 keeps few digits.")
 
@@ -17,9 +17,9 @@ def link(stage, state, error=1e-3, band=0.01, **fields):
     return Link(stage, stage, state, comparisons=[comparison], effects=[Effect("y", "tensor", "An effect.")], **fields)
 
 
-def at(stage, state, label="A release", advisory=False, **fields):
+def at(stage, state, label="A release", advisory=False, harm=None, **fields):
     rounding = FP16 if state in ("rounding", "tie") else None
-    return Compared(link(stage, state, advisory=advisory), label, rounding=rounding, **fields)
+    return Compared(link(stage, state, advisory=advisory, harm=harm), label, rounding=rounding, **fields)
 
 
 def engine(state, **fields):
@@ -58,6 +58,11 @@ TABLE = [
     (chain(at("onnxruntime", "outside", advisory=True), engine("match")), "match", None, None, "equal"),
     (chain(engine("match", plain_fp32=replace(WRONG_IN_FP32, advisory=True))), "match", None, None, "equal"),
     (chain(engine("match", advisory=True)), "incomplete", None, None, "no TensorRT output was examined"),
+    # Harm is a failure, whoever is to blame.
+    (chain(engine("rounding", harm="A box is lost.")), "mismatch", "tensorrt", "precision", "answer. A box is lost."),
+    (chain(NO_GPU, at("caller", "tie", harm="Harm.")), "mismatch", "tensorrt", "precision", "Your recorded outputs"),
+    (chain(at("conversion", "rounding", harm="Harm."), NO_GPU), "mismatch", "conversion", None, "Quantising"),
+    (chain(engine("rounding", harm="Harm.", advisory=True), at("caller", "match")), "match", None, None, "equal"),
     # Several releases.
     (chain(engine("match", label="8.6"), engine("outside", label="10")), "mismatch", "tensorrt", None, "8.6 is right"),
     (chain(engine("outside"), engine("outside", label="10")), "mismatch", "tensorrt", None, "10 is wrong too"),
@@ -71,9 +76,9 @@ TABLE = [
     (deployed(link("conversion", "rounding")), "match", None, None, "from its source only by rounding"),
     (deployed(link("conversion", "outside")), "mismatch", "conversion", None, "held against its source"),
     (deployed(link("conversion", "skipped")), "incomplete", None, None, "not held against its source"),
-    (deployed(link("conversion", "rounding"), adds_quantizer=True), "rounding", None, "int8", "is quantised"),
-    (deployed(link("conversion", "rounding"), "skipped", adds_quantizer=True), "incomplete", None, None, "quantised"),
-    (deployed(link("conversion", "rounding", 0.2, 0.9), adds_quantizer=True), "incomplete", None, None, "would hide"),
+    (deployed(link("conversion", "rounding"), quantized_as="int8"), "rounding", None, "int8", "is quantised"),
+    (deployed(link("conversion", "rounding"), "skipped", quantized_as="int8"), "incomplete", None, None, "quantised"),
+    (deployed(link("conversion", "rounding", 0.2, 0.9), quantized_as="int8"), "incomplete", None, None, "would hide"),
 ]
 
 
@@ -87,3 +92,9 @@ def test_the_ruling(seen, verdict, stage, cause, words):
 def test_a_remark_stands_only_with_the_verdicts_that_it_is_meant_for():
     remarks = [(Note("For a pass."), ["match"]), (Note("For a fault."), ["mismatch"])]
     assert decide(chain(engine("match"), remarks=remarks)).summary[1:] == (Note("For a pass."),)
+
+
+@pytest.mark.parametrize(("cause", "opening"), [("calibration", "The INT8 calibration"), ("operator", "TensorRT")])
+def test_the_headline_blames_tensorrt_only_for_its_own_faults(cause, opening):
+    ruling = decide(chain(engine("outside"))).explained_by(Finding("tensorrt", Cause(cause, "reproduced", "")))
+    assert ruling.summary[0].text.startswith(f"{opening} gives a wrong result")

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from trtlab.base.progress import counted
-from trtlab.base.tensors import Tensors
+from trtlab.base.tensors import Tensors, is_float
 from trtlab.check.dataset_survey import Survey, SurveyScores
-from trtlab.check.trial import Trial, run_trials
+from trtlab.check.trial import Trial, harm_in, run_trials
 from trtlab.errors import InputError
 from trtlab.result import ENGINE_STAGES, SOURCE_STAGES, Effect, Link, Note, Stage, State
 from trtlab.subject.dataset import Dataset
@@ -33,13 +35,18 @@ class Run:
     # For each sample in turn.
     ratios: Sequence[float] = ()
     errors: Sequence[float] = ()
+    # For how many samples the difference changes the user's answer, and a sentence on that if they are too many.
+    harmed: int = 0
+    harm: str | None = None
+    # Whether the outputs were saved with so few digits that harm cannot be ruled out.
+    is_too_coarse: bool = False
     # What rounded the outputs, where a cross-check found that to be something else than the target's numerics.
     rounded_by: str | None = None
 
     @classmethod
-    def of(cls, target: Target, trial: Trial, ratios: Sequence[float] = (), errors: Sequence[float] = ()) -> Run:
-        """Returns a run that no cross-check has changed yet."""
-        return cls(target, trial, target.stage, target.advisory, ratios, errors)
+    def of(cls, target: Target, trial: Trial) -> Run:
+        """Returns the run of a single trial, before any cross-check."""
+        return cls(target, trial, target.stage, target.advisory)
 
     @property
     def state(self) -> State:
@@ -55,7 +62,8 @@ class Run:
     @property
     def broken(self) -> bool:
         """Whether it is wrong or failed, and that counts."""
-        return self.state in ("outside", "failed") and not self.advisory
+        is_wrong = self.state in ("outside", "failed") or self.harm is not None
+        return is_wrong and not self.advisory
 
     @property
     def is_right(self) -> bool:
@@ -80,6 +88,8 @@ class Chain:
     stored: Mapping[int, Mapping[str, Tensors]] = field(default_factory=dict)
     notes: tuple[Note, ...] = ()
     survey: SurveyScores = field(default_factory=SurveyScores)
+    # The outputs for which the reference gives no number at all, on some sample.
+    undefined: Collection[str] = ()
 
     def find(self, id: str) -> Run | None:
         """Returns the run of the target with that id."""
@@ -141,6 +151,7 @@ class Chain:
             ratios=list(run.ratios),
             errors=list(run.errors),
             overall=self.survey.sentences.get(run.target.id),
+            harm=run.harm,
         )
 
     def _effects(self, trial: Trial, stage: Stage) -> list[Effect]:
@@ -168,12 +179,15 @@ def run_chain(targets: Sequence[Target], reference: Reference, dataset: Dataset)
     worst: dict[Target, Trial] = {}
     ratios: dict[Target, list[float]] = defaultdict(list)
     errors: dict[Target, list[float]] = defaultdict(list)
+    harmed: Counter[Target] = Counter()
+    undefined: set[str] = set()
     notes: dict[Note, None] = {}
 
     inputs = counted(samples, "samples", len(samples))
     for index, (feeds, trials) in enumerate(run_trials(targets, reference, inputs, reading)):
         band = reference.band(feeds, reference.shipped)
         tensors = {"input": feeds, "reference": reading.processed(band.expected)}
+        undefined.update(name for name, array in band.expected.items() if _is_undefined(array))
         answered = [target for target, trial in trials.items() if not trial.failure]
         for target in answered:
             tensors[target.id] = _processed(reading, trials[target].outputs)
@@ -182,21 +196,33 @@ def run_chain(targets: Sequence[Target], reference: Reference, dataset: Dataset)
         tensors["allowed"] = band.allowed()
         for target, trial in trials.items():
             notes |= dict.fromkeys(trial.notes)
-            if target not in worst or _is_worse(trial, worst[target]):
+            if target.stage in ("conversion", *ENGINE_STAGES) and (trial.is_right or target.counts_only_harm):
+                trial = replace(trial, is_harmed=harm_in(trial, target.stage, dataset) is not None)
+                harmed[target] += trial.is_harmed
+            if target not in worst or _is_worse(trial, worst[target], target.counts_only_harm):
                 worst[target] = replace(trial, tensors=tensors)
         ratio = max((ratios[target][-1] for target in answered if not target.advisory), default=0.0)
         survey.add(index, tensors, [target.id for target in answered], ratio)
 
-    runs = tuple(Run.of(target, worst[target], ratios[target], errors[target]) for target in targets)
+    runs = tuple(
+        replace(Run.of(target, worst[target]), ratios=ratios[target], errors=errors[target], harmed=harmed[target])
+        for target in targets
+    )
     scores = survey.scores()
     all_notes = (*notes, *map(Note, samples.notes), *scores.notes)
-    return Chain(runs, tuple(samples.labels), reading, survey.stored, all_notes, scores)
+    return Chain(runs, tuple(samples.labels), reading, survey.stored, all_notes, scores, undefined)
 
 
-def _is_worse(trial: Trial, earlier: Trial) -> bool:
+def _is_worse(trial: Trial, earlier: Trial, by_harm: bool) -> bool:
+    if by_harm and trial.is_harmed != earlier.is_harmed:
+        return trial.is_harmed
     # A target that stops answering halfway has not been seen to be right.
     was_cut_off = trial.failure is not None and earlier.is_right
     return was_cut_off or trial.severity > earlier.severity
+
+
+def _is_undefined(array: np.ndarray) -> bool:
+    return is_float(array) and not np.isfinite(array).any() and bool(np.isnan(array).any())
 
 
 def _processed(reading: Reading, outputs: Tensors) -> Tensors:

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from trtlab.base.numerics import Numerics
 from trtlab.base.tensors import digest_of
-from trtlab.check.chain import Chain
+from trtlab.check.chain import Chain, Run
 from trtlab.errors import InputError
 from trtlab.numerics import number_range
-from trtlab.numerics.band import Band
+from trtlab.numerics.band import Band, Judgement
 from trtlab.numerics.emulation import GraphFacts
 from trtlab.targets.sources import TORCH, TORCH_FP64, TORCH_TRAIN
 
@@ -57,10 +57,19 @@ def excuse_onnxruntime_overflow(chain: Chain, facts: GraphFacts) -> Chain:
 
 def question_tolerance(chain: Chain) -> Chain:
     """Adds a note if outputs that miss the user's tolerance are all inside the band."""
-    trials = [run.trial for run in chain.runs if run.state == "outside"]
+    trials = [run.trial for run in chain.runs if run.state == "outside" and not run.target.counts_only_harm]
     for trial in trials:
         band = Band(trial.band.emulation, trial.band.numerics)
         if not band.judge(trial.outputs, trial.slack).inside:
             return chain
     note = "Rounding explains this difference: your tolerance is tighter than the number format allows."
     return chain.noted(note) if trials else chain
+
+
+def overrule_band(chain: Chain, run: Run) -> Chain:
+    """Counts a run as wrong although it is inside its band, since a mistake explains it better than rounding."""
+    comparisons = [
+        item if item.level == "match" else replace(item, level="outside") for item in run.trial.judgement.comparisons
+    ]
+    trial = replace(run.trial, judgement=Judgement(comparisons))
+    return chain.updated(replace(run, trial=trial, harm=None, rounded_by=None))

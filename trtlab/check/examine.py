@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from trtlab.base.progress import say
 from trtlab.check import crosschecks
 from trtlab.check.chain import Chain, Run, run_chain
+from trtlab.check.harm import weigh_harm
 from trtlab.check.number_format import identify_formats
 from trtlab.check.onnxruntime_fault import set_onnxruntime_aside
 from trtlab.check.plain_fp32 import check_in_plain_fp32
@@ -42,7 +43,8 @@ def examine(subject: Subject, targets: Sequence[Target]) -> Chain:
         chain = crosschecks.question_tolerance(chain)
     else:
         chain = check_in_plain_fp32(chain, reference)
-        chain = identify_formats(chain, reference, len(subject.samples))
+        chain = identify_formats(chain, reference, subject.samples.given)
+    chain = weigh_harm(chain, subject.dataset, has_tolerance=reference.tolerance is not None)
     chain = set_onnxruntime_aside(chain, model.graph)
 
     if reference.lack:

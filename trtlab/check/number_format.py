@@ -7,11 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from trtlab import thresholds
 from trtlab.base.tensors import Tensors, cast, finite, is_float
 from trtlab.check.chain import Chain, Run
 from trtlab.check.trial import Trial
 from trtlab.graph.retype import PRECISIONS
-from trtlab.numerics.band import Band
+from trtlab.numerics.band import Band, Judgement
 from trtlab.subject.reference import Reference
 
 PRINTED = "printed-digits"
@@ -24,9 +25,21 @@ _BEYOND_BF16 = 200.0
 def identify_formats(chain: Chain, reference: Reference, sample_count: int) -> Chain:
     """Sets `rounded_by` for each run of the user's own engine that was not rounded as the case states."""
     for run in chain.runs:
-        if run.is_users and run.state in ("rounding", "outside"):
+        if run.is_users and run.state == "match" and run.trial.slack:
+            chain = _of_exact_digits(chain, run)
+        elif run.is_users and run.state in ("rounding", "outside"):
             chain = _identify(chain, run, reference, sample_count)
     return chain
+
+
+def _of_exact_digits(chain: Chain, run: Run) -> Chain:
+    """Outputs whose digits are all right do not equal the reference if too few digits were saved."""
+    comparisons = run.trial.judgement.comparisons
+    coarse = [item for item in comparisons if item.relative_error > thresholds.PRINTED_AS_EQUAL]
+    if not coarse or run.trial.band.judge(run.trial.outputs).level == "match":
+        return chain
+    rounded = [replace(item, level="rounding") if item in coarse else item for item in comparisons]
+    return chain.updated(replace(run, trial=replace(run.trial, judgement=Judgement(rounded)), rounded_by=PRINTED))
 
 
 def _identify(chain: Chain, run: Run, reference: Reference, sample_count: int) -> Chain:

@@ -18,14 +18,14 @@ _PASSES: tuple[Verdict, ...] = ("match", "rounding")
 
 def observe(subject: Subject, chain: Chain, quantization: Quantization | None = None) -> Observations:
     """Returns what the chain shows, with what the case left unchecked and what quantising costs."""
-    sources = chain.at("conversion")
+    sources = [run for run in chain.at("conversion") if not run.target.counts_only_harm]
     return Observations(
         [_compared(subject, chain, run) for run in chain.runs if not run.target.is_plain_fp32],
         gaps=list(_gaps(subject, chain)),
         has_tolerance=subject.reference.tolerance is not None,
         has_via=bool(subject.case.via),
         source=chain.links[sources[0].target.id] if sources else None,
-        adds_quantizer=subject.model.adds_quantizer,
+        quantized_as=subject.model.quantized_as if subject.model.adds_quantizer else None,
         remarks=list(_remarks(chain, quantization)),
     )
 
@@ -37,7 +37,7 @@ def _compared(subject: Subject, chain: Chain, run: Run) -> Compared:
     if run.stage in ENGINE_STAGES and run.is_right and not run.advisory and not chain.broken:
         doubt = wide_band.doubt_of(chain, run)
         if run.state != "match":
-            rounding = rounding_cause(run, plain, subject.reference, subject.calibration)
+            rounding = rounding_cause(run, plain, subject.reference, subject.calibration, subject.model.quantized_as)
     plain_link = chain.links[plain.target.id] if plain else None
     return Compared(chain.links[target.id], target.label, target.name, plain_link, rounding, doubt)
 
@@ -54,6 +54,10 @@ def _gaps(subject: Subject, chain: Chain) -> Iterator[Note]:
     if facts.random:
         which = "An output depends" if len(facts.random) == 1 else f"{len(facts.random)} outputs depend"
         yield Note(f"{which} on random numbers. If that is dropout, export in eval mode.")
+    if chain.undefined:
+        which = "An output is" if len(chain.undefined) == 1 else f"{len(chain.undefined)} outputs are"
+        advice = "Check the model's weights, and give an input that it is meant for."
+        yield Note(f"{which} NaN throughout in the reference too, so nothing was judged there. {advice}")
     recorded = chain.at("caller")
     for run in recorded:
         if missing := len(facts.dtypes) - len(run.trial.judgement.comparisons):
@@ -76,7 +80,7 @@ def _remarks(chain: Chain, quantization: Quantization | None) -> Iterator[tuple[
     for note in padded.remarks_among(chain.notes):
         yield note, _PASSES
     if isinstance(quantization, ByPairs):
-        if cost := quantization.cost:
+        if not any(run.harm for run in chain.at("conversion")) and (cost := quantization.cost):
             yield cost, (*_PASSES, "incomplete", "mismatch", "failure")
     elif quantization and not chain.broken and (cost := quantization.cost):
         # An engine that was examined shows what sound scales cost. Otherwise only the emulation does.

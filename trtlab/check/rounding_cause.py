@@ -11,8 +11,13 @@ from trtlab.subject.reference import Reference
 _CONFIRMED = " In plain FP32 the difference is gone."
 
 
-def rounding_cause(run: Run, plain: Run | None, reference: Reference, calibration: Calibration | None) -> Cause:
-    """Returns the cause of a run's rounding. `plain` is the same engine in plain FP32, if it was run so."""
+def rounding_cause(
+    run: Run, plain: Run | None, reference: Reference, calibration: Calibration | None, quantized_as: str
+) -> Cause:
+    """Returns the cause of a run's rounding. `plain` is the same engine in plain FP32, if it was run so.
+
+    `quantized_as` names the coarsest format of the graph's Q/DQ nodes.
+    """
     is_cured = plain is not None and plain.is_right
     confirmed = _CONFIRMED if plain and is_cured and plain.state != "tie" else ""
     if run.state == "tie":
@@ -31,7 +36,7 @@ def rounding_cause(run: Run, plain: Run | None, reference: Reference, calibratio
         return Cause("int8", "cured" if is_cured else "reproduced", calibration.fair_cost + confirmed)
     if facts.quantizes:
         summary = "The least rounding can tip a value to the next step of a Q/DQ pair, and later layers feel that."
-        return Cause("int8", "reproduced", f"{summary} Emulating it on the CPU gives errors of this size.")
+        return Cause(quantized_as, "reproduced", f"{summary} Emulating it on the CPU gives errors of this size.")
     how = f"{narrowest.upper()} keeps few digits"
     if narrowest == "tf32":
         how = "TF32, TensorRT's default for FP32 products, keeps 10 bits of each operand"

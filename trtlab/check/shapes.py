@@ -58,7 +58,7 @@ def sweep(builds: Sequence[Build], sample: Tensors) -> Sweep:
         for profile, trial, feeds in found:
             if trial.state not in ("outside", "failed"):
                 continue
-            if case.observed or case.engine or not has_profile(case, model):
+            if not has_profile(case, model):
                 note = f"The engine is wrong at another shape ({trial.label}). Run that shape as a case of its own."
                 return Sweep(trials, [Note(note)])
             if profile:

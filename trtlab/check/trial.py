@@ -8,11 +8,13 @@ from dataclasses import dataclass, field
 from trtlab.base.tensors import Tensors
 from trtlab.feed.observed import Recorded
 from trtlab.numerics.band import Band, Judgement
-from trtlab.result import LEVELS, Note
+from trtlab.result import LEVELS, Note, Stage
+from trtlab.subject.dataset import Dataset
 from trtlab.subject.reference import Reference
 from trtlab.targets.runner import EngineFailure
 from trtlab.targets.target import Target
 from trtlab.tasks.boxes import Boxes
+from trtlab.tasks.harm import harm_of
 from trtlab.tasks.reading import Reading
 
 
@@ -29,6 +31,8 @@ class Trial:
     judgement: Judgement = field(default_factory=lambda: Judgement([]))
     failure: EngineFailure | None = None
     notes: Sequence[Note] = ()
+    # Whether the difference changes the user's answer.
+    is_harmed: bool = False
     # The sample's input, and its outputs in the reference and in every target, by id.
     tensors: Mapping[str, Tensors] = field(default_factory=dict)
 
@@ -38,11 +42,12 @@ class Trial:
         return self.failure is None and self.judgement.inside
 
     @property
-    def severity(self) -> tuple[int, float]:
+    def severity(self) -> tuple[int, bool, int, float]:
         """A key that sorts trials from the best to the worst."""
-        if self.failure is None:
-            return LEVELS.index(self.judgement.level), self.judgement.ratio
-        return (-1 if self.failure.kind == "unavailable" else len(LEVELS)), 0.0
+        if self.failure:
+            return (-1 if self.failure.kind == "unavailable" else 2), False, 0, 0.0
+        judgement = self.judgement
+        return int(not judgement.inside), self.is_harmed, LEVELS.index(judgement.level), judgement.ratio
 
 
 def run_trial(
@@ -83,6 +88,7 @@ def run_trials(
     """Yields each sample with every target's trial on it. A target that has failed is not run again."""
     running = list(targets)
     for index, feeds in enumerate(samples):
+        running = [target for target in running if target.sample_count is None or index < target.sample_count]
         trials = {target: run_trial(target, reference, feeds, index, reading) for target in running}
         running = [target for target in running if not trials[target].failure]
         yield feeds, trials
@@ -97,6 +103,18 @@ def is_right_on(target: Target, reference: Reference, samples: Iterable[Tensors]
         if not trial.is_right:
             return False
     return True
+
+
+def harm_in(trial: Trial, stage: Stage, dataset: Dataset) -> str | None:
+    """Returns how the trial's difference changes the user's answer, or None if it does not."""
+    is_exact = trial.judgement.level == "match" and not (trial.slack or dataset.sample_goal)
+    if trial.failure or is_exact:
+        return None
+    got = trial.outputs
+    right = trial.band.expected
+    if stage == "conversion":  # the reference is then the converted graph, and it is the source that is right
+        got, right = right, right | got
+    return harm_of(got, right, dataset.reading, dataset.sample_goal)
 
 
 def _in_order(recorded: Recorded, expected: Tensors, reading: Reading) -> Recorded | None:

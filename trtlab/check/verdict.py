@@ -19,6 +19,7 @@ _WHO_GIVES = {
     "engine-file": "Your engine file gives",
     "caller": "Your deployment gives",
 }
+_DID_AS_TOLD = {"calibration": "The INT8 calibration", "range": "In half precision, the model"}
 _WHOSE_OUTPUTS = {"caller": "Your recorded outputs", "engine-file": "Your engine's outputs"}
 
 
@@ -58,9 +59,9 @@ class Observations:
     gaps: Sequence[Note] = ()
     has_tolerance: bool = False
     has_via: bool = False
-    # The link of a deployed graph's source, and whether a quantiser lies between the two.
+    # The link of a deployed graph's source, and the format of a quantiser that lies between the two.
     source: Link | None = None
-    adds_quantizer: bool = False
+    quantized_as: str | None = None
     # Further sentences of the summary, for the verdicts that each is meant for.
     remarks: Sequence[tuple[Note, Sequence[Verdict]]] = ()
 
@@ -87,8 +88,18 @@ class Ruling:
     notes: tuple[Note, ...] = ()
 
     def explained_by(self, finding: Finding) -> Ruling:
-        """Returns the ruling with a diagnosis's stage, cause and culprits."""
-        return replace(self, stage=finding.stage, cause=finding.cause, culprits=tuple(finding.culprits))
+        """Returns the ruling with a diagnosis's stage, cause and culprits.
+
+        The summary no longer opens with the engine's name if the engine only did as it was told.
+        """
+        opening, *rest = self.summary
+        _, gives, what = opening.text.partition(" gives a wrong result")
+        if gives and self.stage == "tensorrt" and finding.cause.id in _DID_AS_TOLD:
+            opening = Note(f"{_DID_AS_TOLD[finding.cause.id]}{gives}{what}")
+        summary = (opening, *rest)
+        return replace(
+            self, summary=summary, stage=finding.stage, cause=finding.cause, culprits=tuple(finding.culprits)
+        )
 
 
 def decide(seen: Observations) -> Ruling:
@@ -105,16 +116,31 @@ def withheld(link: Link, doubt: str) -> Ruling:
 
 
 def _broken(seen: Observations) -> Ruling | None:
-    """The first target that is wrong or failed decides."""
+    """The first target that is wrong, failed or harms the answer decides."""
     first = next((item for item in seen.compared if item.broken), None)
     if first is None or (link := first.broken) is None:
         return None
+    if link.harm:
+        return _harmed(seen, first, link)
     summary = [Note(_broken_summary(seen, first, link))]
     if link.stage == "tensorrt":  # whether another release has the fault is the first thing that NVIDIA asks
         summary += [_beside(item) for item in seen.fresh if item is not first]
     # Recorded outputs do not tell the calling code from the engine. Only a diagnosis can.
     stage = None if link.stage == "caller" else link.stage
     return Ruling("failure" if link.state == "failed" else "mismatch", tuple(summary), stage)
+
+
+def _harmed(seen: Observations, first: Compared, link: Link) -> Ruling:
+    """A ruined answer is a mismatch even where nobody has made an error."""
+    if link.stage == "conversion":
+        step = "Converting" if link is seen.source and not seen.quantized_as else "Quantising"
+        return Ruling(
+            "mismatch", (Note(f"{step} the graph changes the answer ({_error(link)}). {link.harm}"),), link.stage
+        )
+    whose = _WHOSE_OUTPUTS.get(link.stage, f"{first.label if len(seen.fresh) > 1 else first.name}'s outputs")
+    summary = f"{whose} differ only by rounding ({_error(link)}), but that changes the answer. {link.harm}"
+    cause = Cause("precision", "suspected", "The engine's number format keeps too few digits for this model.")
+    return Ruling("mismatch", (Note(summary),), "tensorrt", cause)
 
 
 def _source_not_run(seen: Observations) -> Ruling | None:
@@ -128,7 +154,7 @@ def _source_not_run(seen: Observations) -> Ruling | None:
 def _quantized_conversion(seen: Observations) -> Ruling | None:
     """What a quantiser cost comes first, and is no pass if its noise could hide a fault."""
     link = seen.source
-    if not (link and seen.adds_quantizer and link.state != "match"):
+    if not (link and seen.quantized_as and link.state != "match"):
         return None
     error = max([*link.errors, *(item.relative_error for item in link.comparisons)], default=0.0)
     effects = link.overall or " ".join(effect.summary for effect in link.effects[:1])
@@ -140,7 +166,9 @@ def _quantized_conversion(seen: Observations) -> Ruling | None:
     if engines.verdict == "incomplete":
         return replace(engines, summary=(*engines.summary, cost))
     why = "Quantising rounds to few levels. With sound scales, emulating that on the CPU gives errors of this size."
-    return Ruling("rounding", (cost, *engines.summary), cause=Cause("int8", "reproduced", why), notes=engines.notes)
+    return Ruling(
+        "rounding", (cost, *engines.summary), cause=Cause(seen.quantized_as, "reproduced", why), notes=engines.notes
+    )
 
 
 def _sound_conversion(seen: Observations) -> Ruling | None:
@@ -197,6 +225,8 @@ def _why_no_engine_ran(seen: Observations) -> list[Note]:
 def _beside(other: Compared) -> Note:
     """Says how another release fares."""
     words = {"outside": "is wrong too", "failed": "fails on this model", "skipped": "was not examined"}
+    if other.link.harm:
+        return Note(f"In {other.label}, rounding changes the answer.")
     state = (other.broken or other.link).state
     return Note(f"{other.label} {words.get(state, 'is right')}.")
 

@@ -1,4 +1,4 @@
-"""A band can be so wide that a wrong result fits in it too. A pass must then rest on something else."""
+"""A band can be so wide that a wrong result fits in it too. Being inside it is then no pass."""
 
 from __future__ import annotations
 
@@ -15,12 +15,18 @@ from trtlab.result import Comparison, Note
 _TOO_WIDE, _SMALL_ERROR = 0.1, 0.01
 # FP32 leaves about this much of a result that cancels to zero, whose relative error means nothing.
 _FP32_RESIDUE = 1e-3
+_SAVE_WHOLE = "Save the outputs with numpy.save, without rounding them."
 _SCORES = "make the scores before the choice an output of the model"
 
 
 def doubt_of(chain: Chain, run: Run) -> Note | None:
-    """Returns what to do if the run is inside a band too wide to tell, and no run in plain FP32 settles it."""
-    return _advice(run) if _is_doubtful(run) and not _is_settled(chain, run) else None
+    """Returns what to do if the run is inside a band too wide to tell, or else None."""
+    if run.is_too_coarse:
+        return Note(f"Your outputs have so few digits that they change the answer. {_SAVE_WHOLE}")
+    # Where choices flip, the error says nothing of the band's width, and plain FP32 shows whether the engine is right.
+    if not _is_doubtful(run) or (run.state == "tie" and _is_settled(chain, run)):
+        return None
+    return _advice(run)
 
 
 def _is_doubtful(run: Run) -> bool:
@@ -63,10 +69,10 @@ def _is_settled(chain: Chain, run: Run) -> bool:
 def _advice(run: Run) -> Note:
     arithmetic = run.trial.band.arithmetic
     if run.rounded_by == PRINTED:
-        advice = "Too few digits were kept: save the outputs with numpy.save, without rounding them."
+        advice = f"Too few digits were kept. {_SAVE_WHOLE}"
     elif arithmetic.steps:
         advice = "This model suffers much from INT8: keep its costliest layers in float, and examine that engine."
-    elif run.is_users and (arithmetic.halves or arithmetic.tf32):
+    elif arithmetic.halves or arithmetic.tf32:
         other = f", or {_SCORES}" if run.state == "tie" else ""
         advice = f"Build the engine in FP32 without TF32 and examine that with --precision fp32 --no-tf32{other}."
     elif run.state == "tie":

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
 from trtlab.check.chain import Run
-from trtlab.diagnose.caller import calling_code, stale_buffer, unexplained_outputs, unwritten_output
+from trtlab.diagnose.caller import calling_code, slight_mistake, stale_buffer, unexplained_outputs, unwritten_output
 from trtlab.diagnose.engine import (
     failure,
     inherited,
@@ -20,7 +20,7 @@ from trtlab.diagnose.engine import (
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.diagnose.export import exporter_lowering, exporter_optimizer, pytorch_itself, train_mode
 from trtlab.diagnose.graph import baked_trace, graph_rewrite, ort_optimizer
-from trtlab.diagnose.precision import bad_calibration, int8_layers, overflow
+from trtlab.diagnose.precision import bad_calibration, int8_layers, lost_digits, overflow, qdq_scales
 from trtlab.result import ENGINE_STAGES, SOURCE_STAGES, Cause, Finding, Stage
 from trtlab.targets.target import Capability
 
@@ -32,10 +32,12 @@ class Experiment:
     explain: Callable[[Evidence], Diagnosis]
     stages: Collection[Stage]
     needs: Capability = Capability.NONE
+    # Whether it explains outputs that harm the answer, and not those that are outside their band.
+    of_harm: bool = False
 
     def suits(self, run: Run) -> bool:
         """Returns whether the experiment can be made for that run."""
-        return run.stage in self.stages and run.target.can(self.needs)
+        return self.of_harm == (run.harm is not None) and run.stage in self.stages and run.target.can(self.needs)
 
 
 _FRESH: tuple[Stage, ...] = ("tensorrt",)
@@ -43,6 +45,8 @@ _USERS: tuple[Stage, ...] = ("engine-file", "caller")
 
 # A cheap, narrow test comes before a search.
 CAUSES = (
+    Experiment(qdq_scales.explain, ["conversion"], of_harm=True),
+    Experiment(lost_digits.explain, ["conversion", *ENGINE_STAGES], of_harm=True),
     Experiment(train_mode.explain, ["pytorch"]),
     Experiment(pytorch_itself.explain, ["pytorch", *SOURCE_STAGES]),
     Experiment(baked_trace.explain, SOURCE_STAGES),
@@ -50,6 +54,7 @@ CAUSES = (
     Experiment(exporter_optimizer.explain, ["export"]),
     Experiment(exporter_lowering.explain, ["export"]),
     Experiment(ort_optimizer.explain, ["onnxruntime"], Capability.RUN_CUT_GRAPH),
+    Experiment(slight_mistake.explain, ["caller"]),
     Experiment(inherited.explain, _USERS),
     Experiment(training_graph.explain, _FRESH, Capability.RUN_CUT_GRAPH),
     Experiment(overflow.explain, ENGINE_STAGES),

@@ -24,7 +24,7 @@ def widening(problem: Problem, quantization: Quantization, always: Sequence[str]
 
     if is_enough := meets([]):
         yield list(always)
-    if not problem.evidence.case.target:
+    if is_enough and not problem.evidence.case.target:
         return
     order = [name for group in quantization.ranked for name in group if name not in always]
     if not order or not meets(order):

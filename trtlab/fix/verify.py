@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from trtlab.base.numerics import ON_CPU
 from trtlab.base.tensors import Tensors, digest_of
-from trtlab.check.trial import is_right_on
+from trtlab.check.trial import is_right_on, run_trials
 from trtlab.cpu.interpreter import Interpreter
 from trtlab.errors import InputError, NoReference
 from trtlab.feed.synthetic import relatives
@@ -22,7 +22,7 @@ from trtlab.subject.model import converted
 from trtlab.targets.ort import Session
 from trtlab.targets.runner import BuildOptions, Engine, EngineFailure
 from trtlab.targets.target import Function
-from trtlab.tasks import goals
+from trtlab.tasks.harm import harm_of
 
 _UNSEEN, _UNSEEN_SEED = 3, 7
 # Further builds that have to be right, where the builder's choice of kernels decides whether the fault shows.
@@ -206,7 +206,7 @@ def _describe_int8(problem: Problem, engine: Engine) -> list[str]:
 
 
 def holds(problem: Problem, facts: GraphFacts, run: Run, inputs: Iterable[Tensors]) -> bool:
-    """Returns whether a changed model meets the user's goal or, with none, is inside its band on all of `inputs`."""
+    """Returns whether a changed model meets the user's goal or, with none, is in its band and does no harm."""
     goal = problem.goal
     numerics = problem.build.numerics
     if goal and problem.dataset.has_metric_goal:
@@ -216,6 +216,14 @@ def holds(problem: Problem, facts: GraphFacts, run: Run, inputs: Iterable[Tensor
     def band_for(feeds: Tensors) -> Band:
         return problem.reference.band_of(facts, feeds, numerics)
 
-    if goal:
-        return all(goals.meets(goal, run(feeds), band_for(feeds).expected, problem.dataset.reading) for feeds in inputs)
-    return is_right_on(Function(run, numerics, band_for=band_for), problem.reference, inputs)
+    changed = Function(run, numerics, band_for=band_for)
+    for _, trials in run_trials([changed], problem.reference, inputs):
+        trial = trials[changed]
+        if trial.failure:
+            raise trial.failure
+        if not (goal or trial.is_right):
+            return False
+        is_judged_by_harm = goal or not problem.reference.tolerance
+        if is_judged_by_harm and harm_of(trial.outputs, trial.band.expected, problem.dataset.reading, goal):
+            return False
+    return True

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from trtlab.base.tensors import Tensors, cast, finite, is_float
 from trtlab.cpu.interpreter import Compute
-from trtlab.graph import walk
+from trtlab.graph import quantizers, walk
 from trtlab.numerics.emulation import GraphEmulation
 from trtlab.numerics.noise import Arithmetic
 
@@ -18,13 +18,14 @@ _HALF_STEPS = {ir.DataType.FLOAT16: 2.0**-10, ir.DataType.BFLOAT16: 2.0**-7}
 # A calibration serves many samples, so its steps may be this much coarser than one sample needs.
 _HEADROOM = 2.0
 _RELU6 = 6
-_DEQUANTIZE = "DequantizeLinear"
 _ON_INTEGERS = ("QLinear", "QGemm", "MatMulInteger", "ConvInteger")
 
 
 def is_quantized(model: ir.Model) -> bool:
     """Whether the graph holds a quantiser's work."""
-    return any(node.op_type.startswith((_DEQUANTIZE, *_ON_INTEGERS)) for node in model.graph.all_nodes())
+    return any(
+        quantizers.is_dequantize(node) or node.op_type.startswith(_ON_INTEGERS) for node in model.graph.all_nodes()
+    )
 
 
 def levels_of(value: ir.Value | None) -> tuple[int, int]:
@@ -60,10 +61,12 @@ class Dither:
 
     def __call__(self, node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
         """Computes the node, with the noise that rounding its operands or its result gives."""
-        if node.op_type == "QuantizeLinear":
+        if node.op_type == quantizers.FP4_PAIR:  # it takes its scales from the weights, so they fit
+            return compute(arguments) if self._gain else arguments[:1]
+        if quantizers.is_quantize(node):
             given = activated(node, arguments[0])
-            self._given[node.outputs[0]] = [given for reader in node.successors() if reader.op_type == _DEQUANTIZE]
-        elif node.op_type == _DEQUANTIZE:
+            self._given[node.outputs[0]] = [given] * len(quantizers.dequantizers_of(node))
+        elif quantizers.is_dequantize(node):
             waiting = self._given.get(node.inputs[0])
             return [self._requantized(node, waiting.pop() if waiting else compute(arguments)[0], arguments[1])]
         elif node.op_type.startswith(_ON_INTEGERS):

@@ -24,6 +24,7 @@ TENSORRT = Origin("TensorRT", "NVIDIA", "https://github.com/NVIDIA/TensorRT/issu
 _EXPORT = Origin("the export to ONNX", "PyTorch", "https://github.com/pytorch/pytorch/issues")
 _MODEL = Origin("the PyTorch model", "the model's author")
 _PLUGIN = Origin("a custom operator's plugin", "whoever supplies that plugin")
+_QUANTIZER = Origin("the graph's quantisation", "whoever quantises the graph")
 _BY_STAGE = {
     "pytorch": _MODEL,
     "export": _EXPORT,
@@ -38,6 +39,9 @@ _BY_STAGE = {
 _BY_CAUSE = {
     ("tensorrt", "calibration"): Origin("the INT8 calibration", "whoever calibrates the engine"),
     ("tensorrt", "range"): Origin("the choice of half precision", "whoever chooses the engine's precision"),
+    ("tensorrt", "precision"): Origin("the choice of precision", "whoever chooses the engine's precision"),
+    ("conversion", "calibration"): _QUANTIZER,
+    ("conversion", "quantization"): _QUANTIZER,
     ("export", "baked-trace"): replace(_MODEL, place=_EXPORT.place),
 }
 

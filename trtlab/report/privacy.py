@@ -173,6 +173,7 @@ def _link(link: Link) -> Link:
         ratios=link.ratios,
         errors=link.errors,
         overall=link.overall,
+        harm=link.harm,
     )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from trtlab import thresholds
 from trtlab.base import limits
 from trtlab.base.detections import Detections
 from trtlab.base.tensors import Tensors
@@ -22,6 +23,7 @@ from trtlab.tasks import goals
 from trtlab.tasks.boxes import Boxes, padded
 from trtlab.tasks.choose import check_task, tasks_of
 from trtlab.tasks.choose_metric import metric_for
+from trtlab.tasks.harm import harm_of
 from trtlab.tasks.reading import Reading
 from trtlab.tasks.tally import Score, Tally
 
@@ -59,6 +61,11 @@ class Dataset:
         self.labelled = self._labels is not None
 
     @property
+    def sample_goal(self) -> str | None:
+        """The case's goal, if each sample has to reach it by itself."""
+        return None if self.has_metric_goal else self.goal
+
+    @property
     def is_wanted(self) -> bool:
         """Whether there is more to say than the effect on a single sample says."""
         return self.labelled or self._stated is not None or self.samples.given > 1
@@ -72,14 +79,16 @@ class Dataset:
         return tally.score()
 
     def reaches(self, run: Run, most: int | None = None) -> bool:
-        """Returns whether `run` meets the case's goal on up to `most` samples."""
-        if self.goal is None:
-            return True
-        if self.has_metric_goal:
+        """Returns whether `run` meets the case's goal or, with none, does no harm, on up to `most` samples."""
+        if self.goal and self.has_metric_goal:
             return self.measure(run, most).value >= goals.value_in(self.goal)
-        for index in range(len(self.samples))[:most]:
+        indices = range(len(self.samples))[:most]
+        spare = 0 if self.goal else int(thresholds.HARMED_SAMPLES_SHARE * len(indices))
+        for index in indices:
             feeds = self.samples[index]
-            if not goals.meets(self.goal, run(feeds), self._expected(feeds), self.reading):
+            if harm_of(run(feeds), self._expected(feeds), self.reading, self.goal):
+                spare -= 1
+            if spare < 0:
                 return False
         return True
 

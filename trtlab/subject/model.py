@@ -17,10 +17,11 @@ from trtlab.base.tensors import Spec, Tensors, cast
 from trtlab.cpu.interpreter import Interpreter
 from trtlab.errors import InputError
 from trtlab.formats.onnx_model import read_model
-from trtlab.graph import walk
+from trtlab.graph import quantizers, walk
 from trtlab.graph.prepare import prepare
 from trtlab.graph.retype import precision_of, retype
 from trtlab.numerics.conversion import is_quantized
+from trtlab.numerics.quantize import qdq
 from trtlab.result import ModelSummary, Note
 
 if TYPE_CHECKING:
@@ -79,9 +80,21 @@ class Model:
         return self.source is not None and not self.source.is_quantized and is_quantized(self.graph)
 
     @property
+    def quantized_as(self) -> str:
+        """The name of the coarsest format of the graph's Q/DQ nodes. Other quantised operators are INT8."""
+        formats = quantizers.formats_in(self.graph)
+        return formats[-1].name if formats else "int8"
+
+    @property
     def adds_halves(self) -> bool:
         """Whether the deployed graph is in half precision and its source is not."""
         return self.source is not None and self.native.format not in ("fp32", self.source.format)
+
+    def with_float_source(self) -> Model:
+        """Returns the model with the same graph, less its Q/DQ pairs, as its source."""
+        plain = qdq.without_pairs(self.graph, qdq.pairs_in(self.graph))
+        dtypes = {spec.name: str(spec.dtype) for spec in self.inputs}
+        return Model(self.graph, source=Source(dtypes, self.native.format, interpreter=Interpreter(plain)))
 
     def graph_for(self, numerics: Numerics) -> ir.Model:
         """Returns the graph in the float format of `numerics`, as a builder has to get it."""

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from trtlab.numerics.quantize.qdq import pairs_in
 from trtlab.subject.subject import Subject
 from trtlab.targets.build import Build
 from trtlab.targets.engine_file import EngineFile
 from trtlab.targets.fresh_engine import FreshEngine
 from trtlab.targets.ort import OnnxRuntime
 from trtlab.targets.saved_outputs import SavedOutputs
-from trtlab.targets.sources import sources_of
+from trtlab.targets.sources import WithoutPairs, sources_of
 from trtlab.targets.target import Target
 
 
@@ -35,10 +36,17 @@ def targets_of(
         engine.advisory = bool(case.observed) and build.is_substitute
     targets: list[Target] = []
     if not reference.is_torch:
-        targets += [*sources_of(subject.model), onnxruntime or OnnxRuntime(subject.model)]
+        model = subject.model
+        targets += sources_of(model)
+        if pairs_in(model.graph) and not model.adds_quantizer:
+            targets.append(WithoutPairs(model))
+        targets.append(onnxruntime or OnnxRuntime(model))
     targets += [*engines, *more]
     if case.engine:
-        targets.append(EngineFile(case.engine, subject.model, reference.shipped, builds))
+        engine_file = EngineFile(case.engine, subject.model, reference.shipped, builds)
+        # Its profile need not admit a sample that the sweep of shapes added.
+        engine_file.sample_count = subject.samples.given
+        targets.append(engine_file)
     if case.observed:
         targets.append(SavedOutputs(subject))
     return targets

@@ -16,10 +16,11 @@ class SavedOutputs(Target):
     def __init__(self, subject: Subject) -> None:
         super().__init__("observed", "caller", "your outputs (recorded)", subject.reference.shipped)
         samples = subject.samples
+        self.sample_count = samples.given
         self._outputs = walk.output_specs(subject.model.graph)
         formats = subject.deployment.flags_for(subject.model.inputs, self._outputs).io_formats
         inputs = samples.first.keys()
-        self._files = Observed(subject.case, len(self._outputs), len(samples), inputs, formats, samples.files)
+        self._files = Observed(subject.case, len(self._outputs), samples.given, inputs, formats, samples.files)
 
     @property
     def capabilities(self) -> Capability:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from trtlab.base.tensors import Tensors
 from trtlab.errors import InputError, NoReference
 from trtlab.numerics.band import Band
+from trtlab.numerics.conversion import Quantizing
 from trtlab.result import Stage
 from trtlab.subject.model import Model
 from trtlab.subject.reference import Reference
@@ -67,6 +68,21 @@ class SourceGraph(_Source):
             return self._source.interpreter.run(self._source.typed(feeds))
         except NoReference as lack:
             raise EngineFailure("unavailable", str(lack)) from None
+
+
+class WithoutPairs(SourceGraph):
+    """A Q/DQ graph less its pairs. An engine can be faithful to a graph that quantising has ruined."""
+
+    counts_only_harm = True
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model.with_float_source())
+        self.id = "float"
+        self.label = "the graph without its Q/DQ pairs"
+
+    def band(self, reference: Reference, feeds: Tensors) -> Band:
+        """Returns the band of well-fitted scales."""
+        return Band(Quantizing(reference.facts(self.numerics), feeds), self.numerics)
 
 
 def sources_of(model: Model) -> list[Target]:

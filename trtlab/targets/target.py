@@ -49,6 +49,10 @@ class Target:
     advisory = False
     # Whether it only repeats the engine of its `build` without rounding.
     is_plain_fp32 = False
+    # Whether it is right as long as the answer is unharmed, so that its band only says who is to blame.
+    counts_only_harm = False
+    # How many of the samples it has outputs for, if not all.
+    sample_count: int | None = None
 
     def __init__(self, id: str, stage: Stage, label: str, numerics: Numerics, build: Build | None = None) -> None:
         self.id = id

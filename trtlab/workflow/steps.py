@@ -12,6 +12,7 @@ from trtlab.base.progress import say
 from trtlab.base.scrub import folders_in, scrub
 from trtlab.check import shapes, verdict
 from trtlab.check.chain import Chain, Run
+from trtlab.check.crosschecks import overrule_band
 from trtlab.check.examine import examine
 from trtlab.check.observations import observe
 from trtlab.diagnose.caller.doubt import may_be_doubted
@@ -119,12 +120,22 @@ class Steps:
         if shapes.has_profile(subject.case, subject.model) and can_check and not self._result.shape_trials:
             self.sweep_shapes()
         self._chain = examine(subject, targets_of(subject, self.builds, self._onnxruntime, self._more_targets))
+        self._look_for_slight_mistakes()
         if subject.model.torch:
             subject.model.torch.model.code.check()
         self._quantization = quantization_of(subject)
         self._ruling = verdict.decide(observe(subject, self._chain, self._quantization))
         record.chain(self._result, subject, self._chain)
         record.ruling(self._result, self._ruling)
+
+    def _look_for_slight_mistakes(self) -> None:
+        """Recorded outputs have no second engine in plain FP32 that would show a fault beneath the rounding."""
+        for run in self._chain.at("caller"):
+            if run.state == "rounding":
+                from trtlab.diagnose.caller import slight_mistake
+
+                if slight_mistake.explain(self._evidence(run)).is_proven:
+                    self._chain = overrule_band(self._chain, run)
 
     def announce(self) -> None:
         """Prints and stores the verdict, if slower steps are to follow."""

@@ -9,7 +9,7 @@ from trtlab.formats.loaded import Loaded
 
 def may_be_doubted(evidence: Evidence) -> bool:
     """Returns whether any cause could give a `Diagnosis.doubt` for the run."""
-    if evidence.run.stage != "caller":
+    if evidence.run.stage != "caller" or evidence.run.harm:
         return False
     samples = evidence.samples
     may_have_other_input = dumps_of(evidence) or not samples.exact or samples.from_images
@@ -21,4 +21,4 @@ def dumps_of(evidence: Evidence) -> dict[str, Loaded]:
     """Returns the inputs that the user dumped for the run's worst sample."""
     trial = evidence.trial
     names = trial.feeds.keys() - trial.outputs.keys()
-    return dumped_inputs(evidence.case.observed, names, trial.sample, len(evidence.samples), evidence.samples.files)
+    return dumped_inputs(evidence.case.observed, names, trial.sample, evidence.samples.given, evidence.samples.files)

@@ -28,8 +28,8 @@ _FEWEST_VALUES, _MOSTLY = 8, 0.6
 def explain(evidence: Evidence) -> Diagnosis:
     """Holds the output against the results of the neighbouring, first and last samples."""
     samples, trial = evidence.samples, evidence.trial
-    near = dict.fromkeys([*(trial.sample + step for step in _NEIGHBOURS), 0, len(samples) - 1])
-    others = {index: samples[index] for index in near if 0 <= index < len(samples) and index != trial.sample}
+    near = dict.fromkeys([*(trial.sample + step for step in _NEIGHBOURS), 0, samples.given - 1])
+    others = {index: samples[index] for index in near if 0 <= index < samples.given and index != trial.sample}
     index = result_of_which(trial, others, evidence.reference)
     if index is None:
         earlier = {index: feeds for index, feeds in others.items() if index < trial.sample}
@@ -58,7 +58,7 @@ def result_of_which(trial: Trial, others: Mapping[int, Tensors], reference: Refe
 
 def _changed_places(evidence: Evidence, index: int, feeds: Tensors) -> bool:
     """Whether the other sample's output is this one's result too. Of just two, that may be a lag in a loop."""
-    if len(evidence.samples) < 3:
+    if evidence.samples.given < 3:
         return False
     other = run_trial(evidence.target, evidence.reference, feeds, index)
     return replay.recreates(evidence.trial.band, other.outputs, other.band.expected, other.slack)

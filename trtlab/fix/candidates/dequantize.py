@@ -11,7 +11,7 @@ from trtlab.subject.quantization import ByPairs
 def propose(problem: Problem) -> Iterator[Candidate]:
     """The fewest pairs first."""
     pairs = problem.quantization
-    if problem.cause != "quantization" or not isinstance(pairs, ByPairs):
+    if problem.cause not in ("quantization", "calibration") or not isinstance(pairs, ByPairs):
         return
     for names in filter(None, widening(problem, pairs)):
         words = f"Remove the {len(names)} costliest of {len(pairs.units)} Q/DQ pairs."

@@ -18,7 +18,11 @@ from trtlab.targets.precision import keeping_out_of_int8
 def propose(problem: Problem) -> Iterator[Candidate]:
     """Each cache with more and more layers in float. Those that TensorRT gets wrong in INT8 are always among them."""
     calibration = problem.evidence.calibration
-    if not (calibration and problem.build.numerics.int8 and problem.cause in ("calibration", "operator", "rounding")):
+    if not (
+        calibration
+        and problem.build.numerics.int8
+        and problem.cause in ("calibration", "operator", "precision", "rounding")
+    ):
         return
     plain, culprits = problem.evidence.plain_fp32, [name for name in problem.culprits if name in calibration.layers]
     if problem.cause == "operator" and (not culprits or (plain and not plain.is_right)):

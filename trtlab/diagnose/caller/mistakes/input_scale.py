@@ -28,6 +28,8 @@ def mistakes(run: ObservedRun) -> Iterator[Mistake]:
                 yield scaling.between(source, other, common)
         for words, python, scale, offset, common in _factors(run.feeds[names[0]], source):
             yield scaling.mistake(np.array([scale]), np.array([offset]), words, python, f"{python};", common)
+        if is_float(run.feeds[names[0]]):
+            yield from scaling.slight(source or UNIT)
         if not origin.is_certain:
             yield from _if_misjudged(scaling, source, picture_axis(run.feeds[names[0]]) is not None)
 
@@ -104,6 +106,19 @@ class _Scaling:
         found = self.mistake(scale, offset, words, source.code("Python"), source.code("C++"), common)
         is_guess = self.run.guessed_values and any(np.round(other_mean, 3))
         return replace(found, flags=other.flags if is_guess else None)
+
+    def slight(self, source: Normalisation) -> Iterator[Mistake]:
+        """Yields the mistakes of a number that is nearly right, where `source` is the right normalisation."""
+        mean, std = source.arrays(self.channels)
+        wrong = {"was divided by 256 in place of 255": (mean * 256 / 255, std * 256 / 255)}
+        if source == HALF:
+            wrong["was divided by 128 in place of 127.5"] = (mean, std * 128 / 127.5)
+        if std.round(2).all():
+            wrong["was normalised with a mean and a deviation that were rounded"] = (mean.round(2), std.round(2))
+        for words, (other_mean, other_std) in wrong.items():
+            scale = std / other_std
+            offset = (mean - other_mean) / other_std
+            yield self.mistake(scale, offset, words, source.code("Python"), source.code("C++"), common=False)
 
     def mistake(
         self, scale: np.ndarray, offset: np.ndarray, words: str, python: str, cpp: str, common: bool
