@@ -57,13 +57,15 @@ class Evidence:
 
     @property
     def searched_build(self) -> Build:
-        """The build to search. That is the one without TF32 if the fault shows there, as its band is far narrower."""
+        """The build to search. That is the one in plain FP32 if the fault shows there, as its band is far narrower."""
         plain = self.plain_fp32
-        shows = plain is not None and plain.state == "outside" and self.build.facts.precision == "fp32"
-        return self.build.plain if shows or self.target.is_plain_fp32 else self.build
+        shows_in_plain = plain is not None and plain.state == "outside" and self.build.facts.precision == "fp32"
+        if shows_in_plain or self.target.is_plain_fp32:
+            return self.build.plain
+        return self.build
 
     def culprit(self, node: ir.Node, **details: Any) -> Culprit:
-        """Describes a node that is at fault. `details` are further fields of Culprit."""
+        """Returns the Culprit for a node, with its module, source line and layer. `details` are further fields."""
         layers = self.target.layers if self.target.can(Capability.SHOW_LAYERS) else ()
         layer = next((layer for layer in layers if node.name in layer.nodes), None)
         producers = (value.producer() for value in walk.reads(node))
@@ -86,7 +88,7 @@ class Diagnosis:
 
     finding: Finding | None = None
     experiments: Sequence[str] = ()
-    # From a cause that searched the graph: the means it used, the smallest failing pieces, and each node's error.
+    # From a cause that searched the graph: its prober, the smallest failing pieces, and each node's error.
     prober: Prober | None = None
     faults: Sequence[Fault] = ()
     node_errors: Sequence[NodeError] = ()
@@ -107,4 +109,5 @@ class Diagnosis:
 
 
 def _ops(nodes: Iterable[ir.Node]) -> list[str]:
+    """Returns the operators of the first few nodes that are not constants."""
     return [node.op_type for node in dict.fromkeys(nodes) if node.op_type != "Constant"][:4]

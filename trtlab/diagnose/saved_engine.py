@@ -1,4 +1,4 @@
-"""Saved against fresh: one sequence of samples through the engine as built, reloaded, rerun and rebuilt."""
+"""Compares saved and fresh engines: runs the same samples through one as built, rerun, reloaded and rebuilt."""
 
 from __future__ import annotations
 
@@ -104,7 +104,8 @@ def compare_saved(builds: Sequence[Build], samples: Samples, infer: Infer | None
 def _fresh_targets(build: Build, study: SavedStudy, engines: ExitStack) -> dict[str, Target]:
     """Adds each series of the fresh engine to `study`, and returns those that can run. `engines` closes them."""
     shipped = build.settings.reference.shipped
-    runner, options = build.runner, build.options
+    runner = build.runner
+    options = build.options
     study.series |= {key: Series(f"{build.label}, {words}") for key, words in _FRESH.items()}
     runs: dict[str, Target] = {}
 
@@ -124,14 +125,15 @@ def _fresh_targets(build: Build, study: SavedStudy, engines: ExitStack) -> dict[
             study.series[key].note = study.series["built"].note
         return runs
     runs["again"] = Function(built.run, shipped)
-    if rebuilt := made("rebuilt", lambda: runner.build(build.graph, options.timed_anew())):
+    rebuilt = made("rebuilt", lambda: runner.build(build.graph, options.timed_anew()))
+    if rebuilt:
         study.kernels += map(str, differences(built.summary, rebuilt.summary))
     made("loaded", lambda: runner.load(built.plan(), options, new_process=True))
     return runs
 
 
 def _note_failure(series: Series, failure: EngineFailure) -> None:
-    """A failure counts as wrong, unless it is only this machine's lack."""
+    """Notes a failure in its series. It counts as wrong, unless this machine only cannot run the engine."""
     series.note = failure.message
     series.wrong += failure.kind != "unavailable"
 
@@ -158,7 +160,7 @@ def _add_sample(study: SavedStudy, expected: Tensors, trials: Mapping[str, Trial
 
 
 def _buffer_fault(function: _UsersFunction, reference: Reference, a: Tensors, b: Tensors) -> Cause | None:
-    """Runs A, B, A. What a call returned must not change later, and must belong to that call's input."""
+    """Calls the function on A, B and A. Returns a cause if a result changes later, or belongs to another call."""
     first = run_trial(function, reference, a)
     held = function.returned
     second = run_trial(function, reference, b)
@@ -179,6 +181,7 @@ def _stale(returned: str, correction: dict[str, str]) -> Cause:
 
 
 def _blame(study: SavedStudy) -> Cause | None:
+    """Returns the cause that the first wrong series stands for, or None if all are right."""
     first = next((key for key in _BLAME if key in study.series and study.series[key].wrong), None)
     if first == "file" and not study.series["loaded"].ratios:
         return replace(_NO_FRESH)
@@ -188,8 +191,9 @@ def _blame(study: SavedStudy) -> Cause | None:
 def _summary(study: SavedStudy) -> str:
     if study.cause:
         return study.cause.summary
-    if lacking := next((series for series in study.series.values() if series.note), None):
-        return f"Nothing wrong was seen, but not everything could be run. {lacking.note}"
+    for series in study.series.values():
+        if series.note:
+            return f"Nothing wrong was seen, but not everything could be run. {series.note}"
     return (
         f"On all {len(study.samples)} samples, saving, loading, running "
         "again and building again change nothing beyond rounding."
@@ -197,10 +201,11 @@ def _summary(study: SavedStudy) -> str:
 
 
 def _fitted(returned: Any, band: Band) -> Tensors:
-    """A copy of what the user's function returned, under the names and shapes of the model's outputs."""
+    """Returns a copy of what the user's function returned, under the names and shapes of the model's outputs."""
     if isinstance(returned, Mapping):
         named = list(returned.items())
     else:
-        named = list(zip(band.expected, returned if isinstance(returned, list | tuple) else [returned], strict=False))
+        arrays = returned if isinstance(returned, list | tuple) else [returned]
+        named = list(zip(band.expected, arrays, strict=False))
     entries = [Entry(Loaded(name, to_numpy(value).copy()), "What your function returns") for name, value in named]
     return fit_outputs(entries, band.expected, band.facts.dtypes).outputs

@@ -14,7 +14,8 @@ def explain(evidence: Evidence) -> Diagnosis:
     if failure is None:
         return Diagnosis()
     named = [node for node in evidence.build.graph.graph.all_nodes() if node.name in failure.nodes][:3]
-    where = f" at {', '.join(dict.fromkeys(node.op_type for node in named))}" if named else ""
+    ops = ", ".join(dict.fromkeys(node.op_type for node in named))
+    where = f" at {ops}" if named else ""
     kind = failure.kind if failure.kind in _VERBS else "unsupported"
     summary = f"{evidence.target.name} {_VERBS.get(kind, 'refuses the model')}{where}."
     if any(node.domain for node in named):

@@ -8,7 +8,7 @@ from trtlab.result import Cause, Finding
 
 
 def explain(evidence: Evidence) -> Diagnosis:
-    """Compares them with each earlier run that is broken."""
+    """Compares the user's outputs with those of each earlier broken run, and names the first that gives them."""
     trial = evidence.trial
     gap = replay.distance(trial.outputs, trial.band.expected) if trial.outputs else 0.0
     for run in itertools.takewhile(lambda run: run is not evidence.run, evidence.chain.broken):

@@ -10,12 +10,14 @@ from trtlab.result import Cause, Finding
 from trtlab.targets.runner import EngineFailure
 from trtlab.targets.tensorrt.kernels import Difference, differences
 
-_REBUILDS, _MOST_NAMED = 2, 3
+_REBUILDS = 2
+_MOST_NAMED = 3
 
 
 def explain(evidence: Evidence) -> Diagnosis:
-    """For when no piece of the graph showed the fault: proved by a second build that is right."""
-    build, trial = evidence.searched_build, evidence.trial
+    """Builds the model again, and blames the choice of kernels if such a build is right."""
+    build = evidence.searched_build
+    trial = evidence.trial
     if trial.failure:
         return Diagnosis()
     band = evidence.reference.band(trial.feeds, build.numerics)

@@ -1,4 +1,4 @@
-"""Some nodes are wrong, crash, hang or are refused in TensorRT: searches the graph for them."""
+"""Some nodes are wrong, crash, hang or are refused in the target: searches the graph for them."""
 
 from __future__ import annotations
 
@@ -19,10 +19,12 @@ _REPEATS = 3
 
 
 def explain(evidence: Evidence) -> Diagnosis:
-    """Names the nodes, and tells an unsteady engine and a fault of dynamic shapes from the rest."""
-    trial, build = evidence.trial, evidence.searched_build
+    """Searches for the culprits. Tells a nondeterministic engine and a fault of dynamic shapes from the rest."""
+    trial = evidence.trial
+    build = evidence.searched_build
     experiments = []
-    if (unsteady := _is_unsteady(evidence)) is not None:
+    unsteady = _is_unsteady(evidence)
+    if unsteady is not None:
         gave = "other outputs" if unsteady else "the same wrong output"
         experiments.append(f"{_REPEATS} more runs of the engine gave {gave}.")
     try:
@@ -30,7 +32,9 @@ def explain(evidence: Evidence) -> Diagnosis:
         if evidence.model.is_dynamic:
             experiments.append(f"An engine built for this shape alone is {'right' if dynamic else 'no better'}.")
         prober = Prober(build.runner, build.graph, trial.feeds, build.options, evidence.case.budget, dynamic)
-        searched = evidence.plain_fp32.trial if evidence.plain_fp32 and build is not evidence.build else trial
+        searched = trial
+        if evidence.plain_fp32 and build is not evidence.build:
+            searched = evidence.plain_fp32.trial
         search = Search(
             prober,
             _harmless(build, trial),
@@ -57,7 +61,7 @@ def explain(evidence: Evidence) -> Diagnosis:
 
 
 def _is_unsteady(evidence: Evidence) -> bool | None:
-    """None where the engine cannot be run again."""
+    """Returns whether further runs on the same input give other outputs, or None if there can be no such runs."""
     trial = evidence.trial
     if trial.failure or evidence.target.is_plain_fp32 or not evidence.target.can(Capability.RUN_AGAIN):
         return None
@@ -70,7 +74,9 @@ def _is_unsteady(evidence: Evidence) -> bool | None:
 
 
 def _static_is_right(evidence: Evidence) -> bool:
-    build, trial = evidence.build.plain if evidence.target.is_plain_fp32 else evidence.build, evidence.trial
+    """Returns whether an engine that is built for this input's shape alone is right."""
+    build = evidence.build.plain if evidence.target.is_plain_fp32 else evidence.build
+    trial = evidence.trial
     try:
         outputs = run_once(build.runner, cut.with_static_inputs(build.graph, trial.feeds), build.options, trial.feeds)
     except EngineFailure:
@@ -79,9 +85,11 @@ def _static_is_right(evidence: Evidence) -> bool:
 
 
 def _harmless(build: Build, trial: Trial) -> list[str]:
-    """Nodes that overflow without consequence, as an attention mask does."""
+    """Returns the names of nodes that overflow without consequence, as an attention mask does."""
     facts = build.facts
     if facts.precision == "fp32" or trial.failure:
         return []
     grave = [item.node for item in number_range.excursions(facts, trial.feeds) if item.grave]
-    return [] if grave and number_range.matters(facts, trial.band, trial.feeds, grave) else [str(n.name) for n in grave]
+    if grave and number_range.matters(facts, trial.band, trial.feeds, grave):
+        return []
+    return [str(node.name) for node in grave]

@@ -22,21 +22,26 @@ from trtlab.numerics import chance, replay
 from trtlab.numerics.emulation import GraphFacts
 from trtlab.result import Cause, Finding
 
-_MOST_REPLAYS, _TRIED_ALONE = 300, 6
+_MOST_REPLAYS = 300
+# The nodes of a group that is no larger are also tried one by one.
+_TRIED_ALONE = 6
 _Candidate = tuple[list[ir.Node], Variant]
 
 
 def explain(evidence: Evidence) -> Diagnosis:
-    """Replays the model with each variant in a node's place."""
-    trial, numerics = evidence.trial, evidence.target.numerics
+    """Replays the model with each variant in a node's place, and names the one that gives the user's output."""
+    trial = evidence.trial
+    numerics = evidence.target.numerics
     if trial.failure or evidence.reference.is_torch:
         return Diagnosis()
     say("replaying variants of each operator")
     graph = evidence.reference.facts(numerics).engine.model
     fitting: list[_Candidate] = []
-    tried, lucky = 0, False
+    fitting_op = None
+    tried = 0
+    lucky = False
     for (nodes, variant), is_near in _screened(graph, trial):
-        if fitting and nodes[0].op_type == fitting[0][0][0].op_type:
+        if nodes[0].op_type == fitting_op:
             continue
         tried += 1
         if not is_near:
@@ -45,6 +50,7 @@ def explain(evidence: Evidence) -> Diagnosis:
         band = evidence.reference.band_of(GraphFacts(changed), trial.feeds, numerics) if changed else None
         if band and replay.recreates(band, trial.outputs, trial.band.expected, trial.slack):
             fitting.append((nodes, variant))
+            fitting_op = nodes[0].op_type
             # An overflow is no guess: it changes the result only where this input's values do leave the range.
             foreseen = variant.cause == "range" and all(is_float(a) and a.size > 1 for a in trial.outputs.values())
             lucky = not foreseen and chance.could_be_chance(trial.band, trial.outputs, tried, trial.slack)
@@ -62,8 +68,9 @@ def explain(evidence: Evidence) -> Diagnosis:
 
 
 def _screened(graph: ir.Model, trial: Trial) -> Iterable[tuple[_Candidate, bool]]:
-    """Each candidate, with whether a plain run of it comes near the wrong output. Of equal ones, the first is run."""
-    trace, right = Trace(graph, trial.feeds), trial.band.expected
+    """Yields each candidate, and whether a run of it comes near the wrong output. Of equal ones, the first is run."""
+    trace = Trace(graph, trial.feeds)
+    right = trial.band.expected
     gap = replay.distance(trial.outputs, right)
     candidates = list(itertools.islice(_candidates(graph, trace.shapes), _MOST_REPLAYS))
 
@@ -93,7 +100,10 @@ def _finding(evidence: Evidence, nodes: list[ir.Node], variant: Variant, sure: b
 
 
 def _candidates(graph: ir.Model, shapes: dict[str, tuple[int, ...]]) -> Iterator[_Candidate]:
-    """A faulty kernel serves all the nodes that are alike, so those go together first, and rare kinds before common."""
+    """Yields the nodes to replace, with a variant for them.
+
+    A faulty kernel serves all the nodes that are alike, so those go together first, and rare kinds before common.
+    """
     groups: dict[tuple[str, str], list[ir.Node]] = {}
     for node in graph.graph:
         if node.op_type != "Constant":
@@ -105,7 +115,6 @@ def _candidates(graph: ir.Model, shapes: dict[str, tuple[int, ...]]) -> Iterator
     alone = [[node] for nodes in ordered if 1 < len(nodes) <= _TRIED_ALONE for node in nodes]
     for nodes in ordered + alone:
         first = walk.operand(nodes[0], 0)
-        for variant in variants_of(
-            nodes[0], walk.opset(graph), None if first is None else shapes.get(walk.name_of(first))
-        ):
+        shape = None if first is None else shapes.get(walk.name_of(first))
+        for variant in variants_of(nodes[0], walk.opset(graph), shape):
             yield nodes, variant

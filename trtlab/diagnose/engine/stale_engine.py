@@ -19,24 +19,26 @@ _GIVE_FLAGS = "Give the flags that built it as --trtexec, so that the fresh engi
 
 
 def explain(evidence: Evidence) -> Diagnosis:
-    """Holds the file against a fresh engine. It is stale only where its flags cannot be what differs."""
-    failure, fresh = evidence.trial.failure, evidence.chain.find(evidence.build.id)
-    cured = fresh is not None and fresh.is_right
-    proof: Proof = "cured" if cured else "suspected"
+    """Compares the engine file with a fresh engine. It is called stale only if its flags cannot be what differs."""
+    failure = evidence.trial.failure
+    fresh = evidence.chain.find(evidence.build.id)
+    fresh_is_right = fresh is not None and fresh.is_right
+    proof: Proof = "cured" if fresh_is_right else "suspected"
     if isinstance(failure, OtherModel):
         return Diagnosis(_finding("stale-engine", proof, f"{failure} It was built from another model."))
     if failure:
-        summary = f"The engine file does not survive loading and running{', and a fresh build does' if cured else ''}."
+        contrast = ", and a fresh build does" if fresh_is_right else ""
+        summary = f"The engine file does not survive loading and running{contrast}."
         cause = failure.kind if failure.kind in ("crash", "hang") else "serialization"
         return Diagnosis(_finding(cause, proof, summary))
-    if not cured or evidence.target.numerics.int8:  # its scales, or its layers in INT8, may be what differs
+    if not fresh_is_right or evidence.target.numerics.int8:  # in INT8, its scales or layers may be what differs
         return Diagnosis()
     found = _by_flags(evidence) or _by_weights(evidence)
     return replace(found, experiments=["An engine freshly built from the model is right.", *found.experiments])
 
 
 def _by_flags(evidence: Evidence) -> Diagnosis | None:
-    """Whether the file is of this model, but in INT8 or FP16."""
+    """Returns a diagnosis if the file may be of this model, but in INT8 or FP16, and otherwise None."""
     build = evidence.build
     trial = evidence.trial
     fresh = {layer.precision for layer in build.engine.summary.layers}
@@ -61,8 +63,9 @@ def _by_flags(evidence: Evidence) -> Diagnosis | None:
 
 
 def _by_weights(evidence: Evidence) -> Diagnosis:
-    """Looks for the model's weights in the file."""
-    case, build = evidence.case, evidence.build
+    """Returns a diagnosis from whether the model's weights are in the file."""
+    case = evidence.case
+    build = evidence.build
     missing = looked_for = 0
     with suppress(EngineFailure):
         missing, looked_for = weights_missing(build.graph, read_plan(Path(str(case.engine))).data, build.engine.plan())
@@ -72,10 +75,11 @@ def _by_weights(evidence: Evidence) -> Diagnosis:
             f"{missing} of {looked_for} weight tensors that the fresh engine holds are not in your engine file."
         )
         return Diagnosis(_finding("stale-engine", "cured", summary), [experiment])
-    experiments = (
-        [f"Your engine file holds all {looked_for} weight tensors that could be looked for."] if looked_for else []
-    )
-    source = "another graph with the same weights" if looked_for else "other weights or another graph"
+    experiments = []
+    source = "other weights or another graph"
+    if looked_for:
+        experiments.append(f"Your engine file holds all {looked_for} weight tensors that could be looked for.")
+        source = "another graph with the same weights"
     if case.trtexec and not evidence.deployment.command.ignored:
         summary = f"A fresh engine with your flags is right, so your engine file is from {source}. Rebuild it."
         return Diagnosis(_finding("stale-engine", "cured", summary), experiments)

@@ -1,4 +1,4 @@
-"""The graph was exported or traced in train mode, and TensorRT refuses its batch normalisation."""
+"""The graph was exported or traced in train mode, and the target refuses its batch normalisation."""
 
 from __future__ import annotations
 
@@ -13,8 +13,9 @@ from trtlab.targets.runner import EngineFailure
 
 
 def explain(evidence: Evidence) -> Diagnosis:
-    """Proved by a build with training switched off."""
-    build, failure = evidence.build, evidence.trial.failure
+    """Builds the graph with training switched off, and blames train mode if that succeeds."""
+    build = evidence.build
+    failure = evidence.trial.failure
     if failure is None or failure.kind != "unsupported" or not _in_training(build.graph):
         return Diagnosis()
     in_eval = build.graph.clone()
@@ -24,7 +25,8 @@ def explain(evidence: Evidence) -> Diagnosis:
         del node.attributes["training_mode"]
         node.resize_outputs(1)
     with suppress(EngineFailure), closing(build.runner.build(in_eval, build.options)):
-        summary = "The model was exported or traced in train mode, and TensorRT builds no training. Call eval() first."
+        engine = evidence.target.name
+        summary = f"The model was exported or traced in train mode, and {engine} builds no training. Call eval() first."
         culprits = [evidence.culprit(node, cause="train-mode") for node in _in_training(build.graph)[:3]]
         finding = Finding("pytorch", Cause("train-mode", "cured", summary, {"Python": "model.eval()"}), culprits)
         return Diagnosis(finding, ["With training_mode off in every BatchNormalization, the engine builds."])

@@ -1,4 +1,4 @@
-"""What a graph gives with a variant in the place of some nodes, at the price of running only what follows them."""
+"""Runs a graph with a variant in the place of some nodes, recomputing only what follows them."""
 
 from __future__ import annotations
 
@@ -18,11 +18,11 @@ from trtlab.graph.edit import Rule, replace_nodes
 
 
 class VariantRun:
-    """The nodes as `rule` rewrites them. `effect` is equal for two that give the same results on this input."""
+    """A run with `nodes` replaced by `rule`. Two runs have the same `effect` if they give the same results."""
 
     def __init__(self, trace: Trace, nodes: Sequence[ir.Node], rule: Rule) -> None:
         self._trace = trace
-        self._rewritten: dict[ir.Node, Interpreter] = {}
+        self._replaced: dict[ir.Node, Interpreter] = {}
         changed: Tensors = {}
         with suppress(InputError, NoReference):
             changed = {name: array for node in nodes for name, array in self._changed(node, rule).items()}
@@ -30,25 +30,27 @@ class VariantRun:
         self.effect = tuple((name, hash(array.tobytes())) for name, array in changed.items())
 
     def outputs(self, names: Sequence[str]) -> Tensors | None:
-        """None if the graph cannot run so."""
+        """Returns the named outputs, or None if the changed graph cannot run."""
         try:
-            return self._trace.resumed(self._rewritten, names, self._compute)
+            return self._trace.resumed(self._replaced, names, self._compute)
         except (InputError, NoReference):
             return None
 
     def _changed(self, node: ir.Node, rule: Rule) -> Tensors:
+        """Returns those of the node's results that the rule changes."""
         known = self._trace.values([walk.name_of(value) for value in [*cut.boundary([node]), *walk.writes(node)]])
         alone, feeds = cut.cut(self._trace.model, [node], walk.writes(node), known)
-        if not (rewritten := replace_nodes(alone, [walk.name_of(node)], rule, infer=False)):
+        replaced = replace_nodes(alone, [walk.name_of(node)], rule, infer=False)
+        if not replaced:
             return {}
-        self._rewritten[node] = Interpreter(rewritten)
-        results = self._rewritten[node].run(feeds)
+        self._replaced[node] = Interpreter(replaced)
+        results = self._replaced[node].run(feeds)
         return {name: np.asarray(array) for name, array in results.items() if not np.array_equal(array, known[name])}
 
     def _compute(self, node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
-        if node not in self._rewritten:
+        if node not in self._replaced:
             return compute(arguments)
         operands = zip([*node.inputs, *walk.captured(node)], arguments, strict=True)
         given = {walk.name_of(value): array for value, array in operands if value is not None}
-        results = self._rewritten[node].run(given)
+        results = self._replaced[node].run(given)
         return [results.get(walk.name_of(value)) for value in node.outputs]

@@ -5,17 +5,16 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
+from trtlab import thresholds
 from trtlab.base.tensors import cast
 
-_FEWEST_VALUES, _SAMPLED = 16, 64
-# The share of a tensor's sampled values that an engine has to hold to have it, and may hold to lack it.
-_PRESENT, _ABSENT = 0.9, 0.5
-_MUCH_SMALLER = 0.75
+_FEWEST_VALUES = 16
+_SAMPLED = 64
 _CHUNK_WORDS = 2**22
 
 
 def weights_missing(model: ir.Model, theirs: bytes, fresh: bytes) -> tuple[int, int]:
-    """Of the FP32 weights that a `fresh` engine holds unchanged: how many `theirs` lacks, and how many there are.
+    """Returns how many of a `fresh` engine's unchanged FP32 weights the engine `theirs` lacks, and their total.
 
     Builders reorder weights, so values are looked for one by one. FP16 values are too few to tell apart. So an
     engine that is much smaller is taken for another precision, which may keep some weights in FP32, and says nothing.
@@ -29,14 +28,16 @@ def weights_missing(model: ir.Model, theirs: bytes, fresh: bytes) -> tuple[int, 
                 samples.append(distinct.view(np.uint32))
     if not samples:
         return 0, 0
-    ours, found = (_shares(samples, plan) for plan in (fresh, theirs))
-    kept = ours >= _PRESENT
-    missing = int(np.sum(kept & (found < _ABSENT)))
-    return (0, 0) if missing and len(theirs) < _MUCH_SMALLER * len(fresh) else (missing, int(kept.sum()))
+    kept = _shares(samples, fresh) >= thresholds.WEIGHT_PRESENT_SHARE
+    absent = _shares(samples, theirs) < thresholds.WEIGHT_ABSENT_SHARE
+    missing = int(np.sum(kept & absent))
+    if missing and len(theirs) < thresholds.SMALLER_ENGINE_SHARE * len(fresh):
+        return 0, 0
+    return missing, int(kept.sum())
 
 
 def _shares(samples: list[np.ndarray], plan: bytes) -> np.ndarray:
-    """For each sample, the share of its values that stand somewhere in `plan`."""
+    """Returns for each sample the share of its values that stand somewhere in `plan`."""
     wanted = np.unique(np.concatenate(samples))
     seen = np.zeros(wanted.size, bool)
     # A table of the low bits spares nearly every word the search.

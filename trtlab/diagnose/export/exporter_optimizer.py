@@ -19,10 +19,10 @@ from trtlab.targets.runner import BuildOptions
 
 
 class Optimizer:
-    """Stands where a builder does, so that the search can narrow down the optimiser's fault."""
+    """The exporter's optimiser as a `Builder`, so that the search can narrow down its fault."""
 
     def build(self, model: ir.Model, options: BuildOptions) -> Session:
-        """The optimised graph, ready to run as it is."""
+        """Optimises a copy of the graph, and returns a session that runs it without further optimisation."""
         from onnxscript import optimizer
 
         optimized = model.clone()
@@ -31,27 +31,33 @@ class Optimizer:
 
 
 def explain(evidence: Evidence) -> Diagnosis:
-    """Proved by the graph from before the optimiser being right."""
+    """Blames the optimiser if the graph from before it is right, and searches for the nodes that it spoils."""
     from trtlab.export.exporter import export
 
     trial = evidence.trial
     assert evidence.model.torch is not None
     exported = evidence.model.torch.exported
-    plain = exported.unoptimized
+    unoptimized = exported.unoptimized
     if exported.exporter == "legacy" and evidence.case.exporter_optimizer:
         with suppress(ExportError):
             case = replace(evidence.case, exporter="legacy", exporter_optimizer=False)
-            plain = export(evidence.model.torch.model, evidence.samples.first, case).model
-    if plain is None:
+            unoptimized = export(evidence.model.torch.model, evidence.samples.first, case).model
+    if unoptimized is None:
         return Diagnosis()
-    if not Band.of(plain, trial.feeds, ON_CPU).judge(trial.outputs).inside:
+    if not Band.of(unoptimized, trial.feeds, ON_CPU).judge(trial.outputs).inside:
         return Diagnosis(experiments=["Before the exporter's optimiser, the graph is already wrong."])
-    prober = Prober(Optimizer(), plain, trial.feeds, BuildOptions(ON_CPU), 10 * evidence.case.budget)
-    faults = Search(prober, expose=False).run() if exported.exporter == "dynamo" else []
+    prober = Prober(Optimizer(), unoptimized, trial.feeds, BuildOptions(ON_CPU), 10 * evidence.case.budget)
+    if exported.exporter == "dynamo":
+        faults = Search(prober, expose=False).run()
+        option = "optimize=False"
+    else:
+        faults = []
+        option = "do_constant_folding=False"
     nodes = [node for fault in faults for node in fault.nodes if node.op_type != "Constant"]
-    around = f" It goes wrong on {', '.join(dict.fromkeys(node.op_type for node in nodes))}." if nodes else ""
-    option = "optimize=False" if exported.exporter == "dynamo" else "do_constant_folding=False"
-    summary = f"The graph is right until the exporter's optimiser rewrites it.{around}"
+    summary = "The graph is right until the exporter's optimiser rewrites it."
+    if nodes:
+        ops = ", ".join(dict.fromkeys(node.op_type for node in nodes))
+        summary += f" It goes wrong on {ops}."
     cause = Cause("exporter-optimizer", "cured", summary, {"Python": f"torch.onnx.export(..., {option})"})
     finding = Finding("export", cause, [evidence.culprit(node, cause=cause.id) for node in nodes[:3]])
     return Diagnosis(finding, ["Before the exporter's optimiser, the graph is right."], prober, faults)

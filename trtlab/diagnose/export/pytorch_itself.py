@@ -6,11 +6,11 @@ from trtlab.result import Cause, Finding
 
 
 def explain(evidence: Evidence) -> Diagnosis:
-    """Runs PyTorch a second time, with another seed."""
+    """Runs PyTorch again with another seed. If it is steady and yet wrong, blames its half precision."""
     trial = evidence.trial
-    if evidence.model.torch is None or trial.sample >= len(
-        evidence.samples
-    ):  # a made-up input has been run twice already
+    # A made-up input has been run twice already.
+    is_made_up = trial.sample >= len(evidence.samples)
+    if evidence.model.torch is None or is_made_up:
         return Diagnosis()
     model = evidence.model.torch.model
     again = model.run(trial.feeds, seed=1)
@@ -24,10 +24,9 @@ def explain(evidence: Evidence) -> Diagnosis:
         return Diagnosis(Finding("pytorch", cause), ["A second PyTorch run on the same input gave another output."])
     if evidence.run.stage != "pytorch":
         return Diagnosis()
-    grave = [item for item in excursions(evidence.reference.facts(evidence.model.native), trial.feeds) if item.grave][
-        :1
-    ]
-    culprits = [evidence.culprit(item.node, cause="range", pattern=item.words) for item in grave]
+    facts = evidence.reference.facts(evidence.model.native)
+    grave = [item for item in excursions(facts, trial.feeds) if item.grave]
+    culprits = [evidence.culprit(item.node, cause="range", pattern=item.words) for item in grave[:1]]
     summary = "The model is already wrong in PyTorch, because its half precision cannot hold some values."
     finding = Finding("pytorch", Cause("range", "cured", summary), culprits)
     return Diagnosis(finding, ["In FP64, PyTorch equals the export."])

@@ -18,7 +18,7 @@ _MOST_TRACES = 4
 
 
 def explain(evidence: Evidence) -> Diagnosis:
-    """Proved by tracing again on the input that goes wrong."""
+    """Traces the model again on the input that goes wrong, and blames the old trace if the new one is right."""
     trial = evidence.trial
     if evidence.model.torch is None:
         return Diagnosis()
@@ -37,22 +37,25 @@ def explain(evidence: Evidence) -> Diagnosis:
 
 
 def _of_deployed(evidence: Evidence, tracer: Tracer, is_made_up: bool) -> Diagnosis:
-    """The input that a deployed graph was traced with is not known, so one is sought that gives the same fault."""
+    """Diagnoses a deployed graph. Its example input is not known, so one is sought that gives the same fault."""
     trial = evidence.trial
-    if (fresh := tracer.right_trace(trial.feeds)) is None:
+    fresh = tracer.right_trace(trial.feeds)
+    if fresh is None:
         return Diagnosis()
     examples: Iterable[tuple[str, Tensors]] = [("your input", evidence.samples.first)]
     if not is_made_up:
         examples = itertools.islice(likely_examples(tracer, trial.feeds), _MOST_TRACES)
-    if found := next((item for item in examples if tracer.recreates(item[1], trial)), None):
-        label, example = found
-        proof: Proof = "reproduced"
-        experiment = f"Traced on {label}, PyTorch's model gives the deployed graph's wrong output."
-    elif _freezes_there(evidence, tracer, fresh, example := relatives(trial.feeds, 1)[0]):
+    for label, example in examples:
+        if tracer.recreates(example, trial):
+            proof: Proof = "reproduced"
+            experiment = f"Traced on {label}, PyTorch's model gives the deployed graph's wrong output."
+            break
+    else:
+        example = relatives(trial.feeds, 1)[0]
+        if not _freezes_there(evidence, tracer, fresh, example):
+            return Diagnosis()
         proof = "cured"
         experiment = "Traced on this input the model is right. Traced on another, it goes wrong at the same place."
-    else:
-        return Diagnosis()
     cause = _cause("The trace that the deployed graph comes from", proof, trial.feeds, example)
     located = graph_rewrite.explain(evidence)
     culprits = [replace(item, cause=cause.id) for item in located.finding.culprits] if located.finding else []
@@ -60,25 +63,29 @@ def _of_deployed(evidence: Evidence, tracer: Tracer, is_made_up: bool) -> Diagno
 
 
 def _freezes_there(evidence: Evidence, tracer: Tracer, fresh: ir.Model, example: Tensors) -> bool:
-    """Whether a trace on `example` goes wrong at the same place as the deployed graph.
+    """Returns whether a trace on `example` goes wrong at the same place as the deployed graph.
 
     A frozen value, such as a mean, differs with every example, so only its place can be found again.
     """
     trial = evidence.trial
-    other, typed = tracer.trace(example), tracer.typed(trial.feeds)
+    other = tracer.trace(example)
+    typed = tracer.typed(trial.feeds)
     if other is None or gives(other, typed, trial.outputs):
         return False
-    ours = graph_rewrite.divergence_of(evidence.model, fresh, other, typed)[0]
-    theirs = graph_rewrite.divergence_of(evidence.model, fresh, evidence.model.graph, trial.feeds)[0]
-    return ours.source_tensor == theirs.source_tensor
+    in_trace = graph_rewrite.divergence_of(evidence.model, fresh, other, typed)[0]
+    in_deployed = graph_rewrite.divergence_of(evidence.model, fresh, evidence.model.graph, trial.feeds)[0]
+    return in_trace.source_tensor == in_deployed.source_tensor
 
 
 def _cause(who: str, proof: Proof, feeds: Tensors, example: Tensors) -> Cause:
+    """Returns the cause. It names a frozen shape if the `example` has other shapes than the `feeds` that go wrong."""
     if all(array.shape == example[name].shape for name, array in feeds.items()):
-        frozen, culprit = "a branch or a value", "`if`, `.item()` or NumPy on a tensor"
+        frozen = "a branch or a value"
+        code = "`if`, `.item()` or NumPy on a tensor"
         correction = "y = torch.where(condition, a, b)  # or torch.cond"
     else:
-        frozen, culprit = "a shape", "branches, arithmetic or loops on int(x.shape[i]) or len(x)"
+        frozen = "a shape"
+        code = "branches, arithmetic or loops on int(x.shape[i]) or len(x)"
         correction = "size = x.size(2)  # keep it symbolic"
-    summary = f"{who} froze {frozen} of its example input. Look for Python {culprit}."
+    summary = f"{who} froze {frozen} of its example input. Look for Python {code}."
     return Cause("baked-trace", proof, summary, {"Python": correction})

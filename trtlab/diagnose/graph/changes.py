@@ -1,4 +1,4 @@
-"""Says what was changed at the place where a deployed graph parts from its source."""
+"""Says what was changed at the place where a deployed graph diverges from its source."""
 
 from __future__ import annotations
 
@@ -10,9 +10,10 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from trtlab import thresholds
 from trtlab.base.tensors import cast, finite, is_float
 from trtlab.diagnose.graph.divergence import Divergence
-from trtlab.diagnose.graph.matching import Side
+from trtlab.diagnose.graph.matching import GraphRun
 from trtlab.graph import walk
 from trtlab.graph.retype import PRECISIONS
 from trtlab.numerics import conversion
@@ -23,10 +24,9 @@ _HALVES = (PRECISIONS["fp16"], PRECISIONS["bf16"])
 # A constant of no more values than this is a setting, such as an epsilon or a list of pads, and is shown.
 _SHOWN_VALUES = 8
 _LISTED_OPS = 6
-# A sound quantiser loses less than this share of a tensor.
-_QUANTIZER_LOSS = 0.05
 # FP16 loses digits below the first, and converters clamp values above the second, to 10,000 or to 65,504.
-_FP16_TINY, _FP16_HUGE = 2.0**-14, 9000
+_FP16_TINY = 2.0**-14
+_FP16_HUGE = 9000
 _FIND = "Find the step that sets it, or build from the source."
 
 
@@ -65,33 +65,41 @@ class _Step:
     precision: dict[int, _Precision]
 
 
-def change_at(divergence: Divergence, source: Side, deployed: Side, private: bool = False) -> Change:
+def change_at(divergence: Divergence, source: GraphRun, deployed: GraphRun, private: bool = False) -> Change:
     """Describes the change at `divergence`, from the nodes there that only one graph has. `private` hides constants."""
-    ours, theirs = _steps(source, divergence.source), _steps(deployed, divergence.deployed)
-    lost, added, coarse = list(ours), [], []
-    for step in theirs:
-        if same := next((own for own in lost if _are_same(own, step)), None):
-            lost = [own for own in lost if own is not same]
-            if _is_coarse(same, step):
-                coarse.append(step.node)
-        else:
+    lost = _steps(source, divergence.source)
+    deployed_steps = _steps(deployed, divergence.deployed)
+    added = []
+    coarse = []
+    for step in deployed_steps:
+        same = next((own for own in lost if _are_same(own, step)), None)
+        if same is None:
             added.append(step)
-    one_for_one = [step.node.op_type for step in lost] == [step.node.op_type for step in added]
+            continue
+        lost = [own for own in lost if own is not same]
+        if _is_coarse(same, step):
+            coarse.append(step.node)
+    old = [step.node for step in lost]
+    new = [step.node for step in added]
+
+    one_for_one = [node.op_type for node in old] == [node.op_type for node in new]
     if lost and one_for_one:
         return _altered(lost[0], added[0], private)
-    quantized = conversion.is_quantized(deployed.model) and not conversion.is_quantized(source.model)
-    if quantized and (change := _by_quantizer(divergence, deployed, coarse, is_alone=not added)):
-        return change
-    old, new = [step.node for step in lost], [step.node for step in added]
+    if conversion.is_quantized(deployed.model) and not conversion.is_quantized(source.model):
+        change = _by_quantizer(divergence, deployed, coarse, is_alone=not added)
+        if change:
+            return change
     kept = {node.op_type for node in divergence.deployed}
-    if gone := [node for node in old if node.op_type in {"If", "Loop"} - kept]:
+    gone = [node for node in old if node.op_type in {"If", "Loop"} - kept]
+    if gone:
         words = f"The source's {_ops(gone)} is gone: the deployed graph always takes the way that one input took."
         return Change("graph-rewrite", words, "Convert again without fixing the input's shape or values.", new, gone)
-    return _rewritten(old, new, [step.node for step in theirs] or divergence.deployed[-1:])
+    around = [step.node for step in deployed_steps] or divergence.deployed[-1:]
+    return _rewritten(old, new, around)
 
 
 def _rewritten(old: list[ir.Node], new: list[ir.Node], around: list[ir.Node]) -> Change:
-    """The source's `old` nodes gave way to `new` ones. Either list may be empty, and `around` then says where."""
+    """Describes `new` nodes in place of the source's `old` ones. If a list is empty, `around` says where."""
     advice = "Convert again without that rewrite, or build from the source."
     if old and new:
         words = f"A simplifier or an edit replaced the source's {_ops(old)} by {_ops(new)}, which gives other values."
@@ -105,33 +113,45 @@ def _rewritten(old: list[ir.Node], new: list[ir.Node], around: list[ir.Node]) ->
 
 
 def _altered(own: _Step, other: _Step, private: bool) -> Change:
-    """The same operator in both graphs, with other constants or attributes."""
-    op, nodes = other.node.op_type, [other.node]
-    if unequal := _unequal(own, other):
-        return Change("graph-rewrite", *_other_constant(own, other, unequal[0], private), nodes)
-    new, old = other.attributes, own.attributes
-    if names := [name for name in old | new if old.get(name) != new.get(name)]:
-        now, then = (", ".join(f"{name}={side.get(name, 'none')}" for name in names) for side in (new, old))
+    """Describes an operator that both graphs have, with other constants or attributes."""
+    op = other.node.op_type
+    nodes = [other.node]
+    unequal = _unequal(own, other)
+    if unequal:
+        words, advice = _other_constant(own, other, unequal[0], private)
+        return Change("graph-rewrite", words, advice, nodes)
+    old = own.attributes
+    new = other.attributes
+    names = [name for name in old | new if old.get(name) != new.get(name)]
+    if names:
+        now = ", ".join(f"{name}={new.get(name, 'none')}" for name in names)
+        then = ", ".join(f"{name}={old.get(name, 'none')}" for name in names)
         return Change("graph-rewrite", f"{op} has {now} in the deployed graph, and {then} in its source.", _FIND, nodes)
-    if lone := sorted(own.constants.keys() ^ other.constants.keys()):
-        side = "the source" if lone[0] in own.constants else "the deployed graph"
-        what = _operand_name(other.node, lone[0]).replace("constant", "operand")
-        return Change("graph-rewrite", f"{op} has a constant {what} only in {side}.", _FIND, nodes)
+    unpaired = sorted(own.constants.keys() ^ other.constants.keys())
+    if unpaired:
+        graph = "the source" if unpaired[0] in own.constants else "the deployed graph"
+        what = _operand_name(other.node, unpaired[0]).replace("constant", "operand")
+        return Change("graph-rewrite", f"{op} has a constant {what} only in {graph}.", _FIND, nodes)
     return _rewritten([own.node], nodes, nodes)
 
 
 def _other_constant(own: _Step, other: _Step, position: int, private: bool) -> tuple[str, str]:
-    """How the constant at `position` differs, and the advice for that."""
-    op, before, after = other.node.op_type, own.constants[position], other.constants[position]
-    stored, what = other.node.inputs[position], f"{op}'s {_operand_name(other.node, position)}"
+    """Returns a sentence on how the constant at `position` differs, and the advice for that."""
+    op = other.node.op_type
+    before = own.constants[position]
+    after = other.constants[position]
+    stored = other.node.inputs[position]
+    what = f"{op}'s {_operand_name(other.node, position)}"
     if before.shape == after.shape and stored is not None and _was_narrowed(stored):
         off = deviation(after, before) > _allowed(before, other.precision[position])
-        old, new = np.abs(before[off]), np.abs(after[off])
+        old = np.abs(before[off])
+        new = np.abs(after[off])
         # A converter changes only values at the ends of FP16's range, and leaves them at the same end.
         if np.all((np.maximum(old, new) < _FP16_TINY) | (np.minimum(old, new) > _FP16_HUGE)):
             worst = np.argmax(np.abs(np.log(old + 1e-45)))
             words = f"An FP16 converter turned {before[off][worst]:.3g} in {what} into {after[off][worst]:.3g}."
-            words = f"An FP16 converter changed values of {what} that FP16 cannot hold." if private else words
+            if private:
+                words = f"An FP16 converter changed values of {what} that FP16 cannot hold."
             return words, f"Keep that {op} in FP32, by the converter's block list."
     if max(before.size, after.size) <= _SHOWN_VALUES and not (private or _has_weights(own.node)):
         return f"{what} is {_text(after)} in the deployed graph, and {_text(before)} in its source.", _FIND
@@ -143,11 +163,14 @@ def _other_constant(own: _Step, other: _Step, position: int, private: bool) -> t
     return words, "If it is from another checkpoint, convert the present one."
 
 
-def _by_quantizer(divergence: Divergence, deployed: Side, coarse: list[ir.Node], is_alone: bool) -> Change | None:
-    """The pair that loses most of its tensor, or else the quantiser as such if nothing else is new."""
+def _by_quantizer(divergence: Divergence, deployed: GraphRun, coarse: list[ir.Node], is_alone: bool) -> Change | None:
+    """Blames the Q/DQ pair that loses most of its tensor, or else the quantiser as such. None if neither fits.
+
+    `coarse` are the nodes whose weights have too few levels. `is_alone` says that no other node is new.
+    """
     worst = max(_losses(divergence, deployed), key=lambda loss: loss.share, default=None)
     nodes = [node for node in divergence.deployed if node.op_type not in _QUANTIZERS]
-    if worst and (worst.share > _QUANTIZER_LOSS or (is_alone and not nodes)):
+    if worst and (worst.share > thresholds.SOUND_QUANTIZER_LOSS or (is_alone and not nodes)):
         node, loss, how = worst
         words = f"A quantiser changed the graph, and its scales do not fit this input: {how}, an error of {loss:.0%}."
         return Change("calibration", words, "Calibrate on samples that are prepared as the real ones are.", [node])
@@ -157,15 +180,22 @@ def _by_quantizer(divergence: Divergence, deployed: Side, coarse: list[ir.Node],
         words = f"A quantiser changed the graph, and left some channels of {_ops(coarse)}'s weights too few levels."
         return Change("quantization", words, "Quantise them for each channel, or leave that node in float.", coarse)
     nodes = nodes or divergence.deployed
-    words = f"The graphs part at {_ops(nodes)}, by a quantiser's work or by a small change that its noise hides."
+    words = f"The graphs diverge at {_ops(nodes)}, by a quantiser's work or by a small change that its noise hides."
     return Change("quantization", words, "Check the graph before quantising.", nodes, is_guess=True)
 
 
 def _is_coarse(own: _Step, other: _Step) -> bool:
-    """Whether one scale serves channels of very different sizes."""
-    pairs = [(array, other.constants[p].reshape(array.shape)) for p, array in own.constants.items() if array.ndim > 1]
-    pairs = [(old.T, new.T) for old, new in pairs] if own.node.op_type == "MatMul" else pairs
-    return any(_loss(b, a) > 4 * _QUANTIZER_LOSS for old, new in pairs for a, b in zip(old, new, strict=True))
+    """Returns whether quantising spoilt a channel of a weight, as one scale for very different channels does."""
+    for position, before in own.constants.items():
+        if before.ndim < 2:
+            continue
+        after = other.constants[position].reshape(before.shape)
+        if own.node.op_type == "MatMul":
+            before = before.T
+            after = after.T
+        if any(_loss(new, old) > thresholds.COARSE_CHANNEL_LOSS for old, new in zip(before, after, strict=True)):
+            return True
+    return False
 
 
 class _Loss(NamedTuple):
@@ -176,7 +206,8 @@ class _Loss(NamedTuple):
     how: str
 
 
-def _losses(divergence: Divergence, deployed: Side) -> Iterator[_Loss]:
+def _losses(divergence: Divergence, deployed: GraphRun) -> Iterator[_Loss]:
+    """Yields what each Q/DQ pair at the divergence loses."""
     for node in divergence.deployed:
         quantizer = node.inputs[0].producer() if node.op_type == "DequantizeLinear" and node.inputs[0] else None
         if quantizer is None or quantizer.op_type != "QuantizeLinear" or quantizer.inputs[0] is None:
@@ -184,7 +215,8 @@ def _losses(divergence: Divergence, deployed: Side) -> Iterator[_Loss]:
         names = [walk.name_of(value) for value in (quantizer.inputs[0], node.outputs[0])]
         given, kept = deployed.values(names).values()
         given = conversion.activated(quantizer, given)
-        reach, used = np.abs(finite(given)).max(initial=0), np.unique(kept).size
+        reach = np.abs(finite(given)).max(initial=0)
+        used = np.unique(kept).size
         producer = quantizer.inputs[0].producer()
         where = producer.op_type if producer else "the input"
         if reach > 1.5 * np.abs(kept).max(initial=0) and used > 2:
@@ -194,23 +226,27 @@ def _losses(divergence: Divergence, deployed: Side) -> Iterator[_Loss]:
         yield _Loss(quantizer, _loss(kept, given), how)
 
 
-def _steps(side: Side, nodes: list[ir.Node]) -> list[_Step]:
+def _steps(run: GraphRun, nodes: list[ir.Node]) -> list[_Step]:
+    """Returns the nodes that do work, each with its attributes and constants in a form that no opset changes."""
     steps = []
     for node in filter(_does_work, nodes):
-        fixed = {p: value for p, value in enumerate(node.inputs) if value is not None and value.name not in side.data}
-        values = side.values([walk.name_of(value) for value in fixed.values()])
+        fixed = {p: value for p, value in enumerate(node.inputs) if value is not None and value.name not in run.data}
+        values = run.values([walk.name_of(value) for value in fixed.values()])
         constants = {position: values[walk.name_of(value)] for position, value in fixed.items()}
-        precision = {position: _precision(value, side) for position, value in fixed.items()}
+        precision = {position: _precision(value, run) for position, value in fixed.items()}
         # Later opsets take these as operands, and earlier ones as attributes.
-        moved = {p: name for p in constants if (name := _operand_name(node, p)) in ("axes", "split")}
-        attributes = _attributes(node, walk.opset(side.model)) | {moved[p]: _text(constants[p]) for p in moved}
-        constants = {position: array for position, array in constants.items() if position not in moved and array.size}
+        attributes = _attributes(node, walk.opset(run.model))
+        for position in list(constants):
+            name = _operand_name(node, position)
+            if name in ("axes", "split"):
+                attributes[name] = _text(constants.pop(position))
+        constants = {position: array for position, array in constants.items() if array.size}
         steps.append(_Step(node, attributes, constants, precision))
     return steps
 
 
 def _does_work(node: ir.Node) -> bool:
-    """False for a node that only passes its values on, or changes their number format."""
+    """Returns False for a node that only passes its values on, or changes their number format."""
     if node.op_type == "Cast":
         types = {node.outputs[0].dtype, getattr(node.inputs[0], "dtype", None)}
         return not types <= set(PRECISIONS.values())
@@ -218,6 +254,7 @@ def _does_work(node: ir.Node) -> bool:
 
 
 def _attributes(node: ir.Node, opset: int) -> dict[str, Any]:
+    """Returns a node's attributes as text by name, with their defaults, less those that its shapes imply."""
     # The two graphs may be of different opsets, and a later one has more attributes.
     schemas = filter(None, (walk.schema(node, version) for version in (onnx.defs.onnx_opset_version(), opset)))
     defaults = [item.default_value for schema in schemas for item in schema.attributes.values()]
@@ -234,10 +271,11 @@ def _attributes(node: ir.Node, opset: int) -> dict[str, Any]:
     return {name: value for name, value in found.items() if name not in implied}
 
 
-def _precision(value: ir.Value, side: Side) -> _Precision:
+def _precision(value: ir.Value, run: GraphRun) -> _Precision:
+    """Returns the error that a constant may have from the way it is stored."""
     producer = value.producer()
     if producer is not None and producer.op_type == "DequantizeLinear" and producer.inputs[1] is not None:
-        (scale,) = side.values([walk.name_of(producer.inputs[1])]).values()
+        (scale,) = run.values([walk.name_of(producer.inputs[1])]).values()
         return _Precision(0.0, float(np.max(scale)))
     if value.dtype == ir.DataType.BFLOAT16:
         return _Precision(2.0**-7, 0.0)
@@ -251,13 +289,13 @@ def _was_narrowed(value: ir.Value) -> bool:
 
 
 def _allowed(before: np.ndarray, precision: _Precision) -> np.ndarray:
-    """How far each value may move. Tiny weights beside large ones are lost in any half-precision copy."""
+    """Returns how far each value may move. Tiny weights beside large ones are lost in any half-precision copy."""
     size = finite(np.abs(cast(before, np.float32)))
     return precision.relative * np.maximum(size, np.median(size) if size.size else 0) + precision.absolute
 
 
 def _unequal(own: _Step, other: _Step) -> list[int]:
-    """The positions at which both have a constant, and those differ by more than storing them explains."""
+    """Returns the positions at which both have a constant, and those differ by more than storing them explains."""
 
     def differs(before: np.ndarray, after: np.ndarray, precision: _Precision) -> bool:
         if before.size != after.size:
@@ -276,7 +314,7 @@ def _are_same(own: _Step, other: _Step) -> bool:
 
 
 def _is_rescaled(before: np.ndarray, after: np.ndarray) -> bool:
-    """Whether one factor for each output channel explains most of the difference."""
+    """Returns whether one factor for each output channel explains most of the difference."""
     if before.shape != after.shape or before.ndim < 3 or before[0].size < 2:
         return False
     old, new = (array.reshape(len(array), -1) for array in (before, after))
@@ -306,6 +344,7 @@ def _text(array: np.ndarray) -> str:
 
 
 def _ops(nodes: list[ir.Node]) -> str:
+    """Returns the nodes' operators as a phrase, such as "Conv, Add and Relu"."""
     names = list(dict.fromkeys(node.op_type for node in nodes))
     names = names if len(names) <= _LISTED_OPS else [*names[:_LISTED_OPS], "more"]
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

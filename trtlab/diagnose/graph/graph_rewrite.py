@@ -8,14 +8,15 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
+from trtlab import thresholds
 from trtlab.base.numerics import ON_CPU, Numerics
 from trtlab.base.tensors import Tensors, finite
 from trtlab.check.retrace import Tracer
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.diagnose.export import exporter_lowering, exporter_optimizer
 from trtlab.diagnose.graph.changes import Change, change_at
-from trtlab.diagnose.graph.divergence import Divergence, Wrong, find_divergence
-from trtlab.diagnose.graph.matching import Side
+from trtlab.diagnose.graph.divergence import Divergence, WrongOutputs, find_divergence
+from trtlab.diagnose.graph.matching import GraphRun
 from trtlab.errors import ExportError, NoReference
 from trtlab.graph import provenance
 from trtlab.numerics import conversion, replay
@@ -25,8 +26,6 @@ from trtlab.numerics.pattern import pattern_of
 from trtlab.result import Cause, Culprit, Finding, Proof
 from trtlab.subject.model import Model, TorchSide, converted
 
-# How far apart two tensors may be and still count as one, by what the deployed graph stores its weights in.
-_TWINS = {"fp32": 1e-3, "fp16": 0.02, "bf16": 0.1, "quantized": 0.3}
 _NAMED = 3
 
 
@@ -49,34 +48,41 @@ def explain(evidence: Evidence) -> Diagnosis:
     deployed = trial.band.expected  # the deployed graph is the reference, and the trial's outputs are PyTorch's
     if replay.distance(band.expected, deployed) > replay.CLOSER * replay.distance(trial.outputs, deployed):
         return _unlocated("A fresh export is wrong too, in another way. Run again without --deployed to find that.")
-    return _in_exporter(
-        evidence, replace(evidence.model.torch, exported=exported), evidence.model.source.typed(trial.feeds)
-    )
+    exported_anew = replace(evidence.model.torch, exported=exported)
+    return _in_exporter(evidence, exported_anew, evidence.model.source.typed(trial.feeds))
 
 
-def _in_exporter(evidence: Evidence, side: TorchSide, feeds: Tensors) -> Diagnosis:
-    """The conversion only kept what the exporter got wrong, so the fresh export in `side` is diagnosed."""
+def _in_exporter(evidence: Evidence, pytorch: TorchSide, feeds: Tensors) -> Diagnosis:
+    """Diagnoses the fresh export in `pytorch`, for a conversion that only kept what the exporter got wrong."""
     fresh = copy.copy(evidence)
-    fresh.model = Model(side.exported.model, side)
+    fresh.model = Model(pytorch.exported.model, pytorch)
     fresh.trial = replace(evidence.trial, feeds=feeds)
     found = exporter_optimizer.explain(fresh)
-    found = found if found.finding else exporter_lowering.explain(fresh)
+    if not found.finding:
+        found = exporter_lowering.explain(fresh)
     same = "A fresh export gives the deployed graph's wrong output. For a reproducer, run again without --deployed."
     return Diagnosis(found.finding, [same, *found.experiments])
 
 
-def divergence_of(model: Model, right: ir.Model, other: ir.Model, feeds: Tensors) -> tuple[Divergence, Side, Side]:
+def divergence_of(
+    model: Model, right: ir.Model, other: ir.Model, feeds: Tensors
+) -> tuple[Divergence, GraphRun, GraphRun]:
     """Returns where `other` diverges from `right`, and the runs of the two. `right` takes the source's inputs."""
     assert model.source is not None
-    source = Side(right, model.source.typed(feeds))
-    deployed = Side(other, feeds)
+    source = GraphRun(right, model.source.typed(feeds))
+    deployed = GraphRun(other, feeds)
     wrong = _judge(model.native, source, deployed, by_band=not model.adds_quantizer)
-    tolerance = _TWINS["quantized" if conversion.is_quantized(other) else model.native.format]
+    storage = "quantized" if conversion.is_quantized(other) else model.native.format
+    tolerance = thresholds.MATCHING_DISTANCE[storage]
     return find_divergence(source, deployed, wrong, tolerance), source, deployed
 
 
-def _judge(native: Numerics, source: Side, deployed: Side, by_band: bool) -> Wrong:
-    """An output is wrong if it is outside the source's band or, failing that, has much of the deployed error."""
+def _judge(native: Numerics, source: GraphRun, deployed: GraphRun, by_band: bool) -> WrongOutputs:
+    """Returns a function that names the wrong ones among some outputs.
+
+    An output is wrong if it is outside the source's band. Without `by_band`, or if the deployed graph is inside that
+    band, it is wrong if it has much of the deployed graph's error.
+    """
     right = {name: array for name, array in source.outputs.items() if name in deployed.outputs}
     narrowed = converted(source.model, native) if native.format != "fp32" else source.model
     band = Band.of(narrowed, source.feeds, native, source.model)
@@ -94,7 +100,7 @@ def _judge(native: Numerics, source: Side, deployed: Side, by_band: bool) -> Wro
 
 
 def _located(evidence: Evidence, model: ir.Model) -> Diagnosis:
-    """Names the first place where the deployed graph parts from `model`, and what was changed there."""
+    """Names the first place where the deployed graph diverges from `model`, and what was changed there."""
     divergence, source, deployed = divergence_of(evidence.model, model, evidence.model.graph, evidence.trial.feeds)
     change = change_at(divergence, source, deployed, evidence.case.private)
     experiments = [
@@ -103,16 +109,18 @@ def _located(evidence: Evidence, model: ir.Model) -> Diagnosis:
         "Given the source's tensor at that place, the deployed graph "
         + ("is right." if divergence.is_only else "is still wrong, so more was changed."),
     ]
-    more = "" if divergence.is_only else " That is the first of several places where they part."
-    proof: Proof = "suspected" if change.is_guess else "cured" if divergence.is_only else "reproduced"
-    right, got = source.values([divergence.source_tensor]), deployed.values([divergence.deployed_tensor])
-    culprits = _culprits(evidence, change, divergence, _pattern(*got.values(), *right.values()))[:_NAMED]
+    more = "" if divergence.is_only else " That is the first of several places where they diverge."
+    proof: Proof = "cured" if divergence.is_only else "reproduced"
+    if change.is_guess:
+        proof = "suspected"
+    pattern = _pattern(deployed.value(divergence.deployed_tensor), source.value(divergence.source_tensor))
+    culprits = _culprits(evidence, change, divergence, pattern)[:_NAMED]
     cause = Cause(change.cause, proof, f"{change.words}{more} {change.advice}")
     return Diagnosis(Finding("conversion", cause, culprits), experiments)
 
 
 def _culprits(evidence: Evidence, change: Change, divergence: Divergence, pattern: str) -> list[Culprit]:
-    """The deployed graph's nodes, with the line of code that only the source still knows, and those that it lost."""
+    """Returns the changed nodes, with the lines of code that only the source knows, and the nodes that were lost."""
     changed = [evidence.culprit(node, cause=change.cause, pattern=pattern) for node in change.nodes[:_NAMED]]
     origins = {node.op_type: node for node in [*divergence.source[::-1], *change.lost[::-1]]}
     for culprit in changed:
@@ -125,8 +133,12 @@ def _culprits(evidence: Evidence, change: Change, divergence: Divergence, patter
 
 
 def _pattern(values: np.ndarray, expected: np.ndarray) -> str:
-    values = values.reshape(expected.shape) if values.size == expected.size else values
-    largest = finite(deviation(values, expected)).max(initial=0) if values.shape == expected.shape else 0
+    """Returns a sentence on where the values differ, leaving out differences below 1% of the largest."""
+    if values.size == expected.size:
+        values = values.reshape(expected.shape)
+    largest = 0
+    if values.shape == expected.shape:
+        largest = finite(deviation(values, expected)).max(initial=0)
     return pattern_of(values, expected, np.asarray(0.01 * largest))
 
 

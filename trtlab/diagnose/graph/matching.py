@@ -17,30 +17,34 @@ from trtlab.cpu.interpreter import Compute, Interpreter
 from trtlab.graph import walk
 
 _SAMPLED = 1024
-# Twins may be this much further apart than the nearest pair that either is in.
-_NEARLY_NEAREST, _SAME = 2.0, 1e-7
+# Matching tensors may be this many times as far apart as the nearest pair that either is in, plus rounding.
+_NEARLY_NEAREST = 2.0
+_SAME = 1e-7
 # Below this a value may stand for minus infinity in a mask, and would drown all others.
 _MASKED = -9e3
 
 
-class Twin(NamedTuple):
-    """The names of a tensor that both graphs compute."""
+class Match(NamedTuple):
+    """The two names of a tensor that both graphs compute."""
 
     source: str
     deployed: str
 
 
-class Side:
-    """One graph's run: a sample of each tensor that depends on the input, and as many whole ones as fit."""
+class GraphRun:
+    """One graph's run: a subsample of each tensor that depends on the input, and as many whole ones as fit."""
 
     def __init__(self, model: ir.Model, feeds: Tensors) -> None:
-        self.model, self.feeds, self.interpreter = model, feeds, Interpreter(model)
+        self.model = model
+        self.feeds = feeds
+        self.interpreter = Interpreter(model)
         self.data = walk.data_dependent(model.graph)
         self._values = walk.values_by_name(model.graph)
         self.producers = {walk.name_of(value): node for node in model.graph for value in walk.writes(node)}
-        self.sketches = {name: sketch(array) for name, array in feeds.items() if name in self.data}
+        self.subsamples = {name: subsample(array) for name, array in feeds.items() if name in self.data}
         self.shapes: Shapes = {name: array.shape for name, array in feeds.items()}
-        self._kept, self._room = dict(feeds), limits.KEPT_ACTIVATION_BYTES // 4
+        self._kept = dict(feeds)
+        self._room = limits.KEPT_ACTIVATION_BYTES // 4
         self.outputs = self.interpreter.run(feeds, hook=self._record)
         self.shapes |= {name: array.shape for name, array in self.outputs.items()}  # one may be a weight by now
         # An If or a Loop passes no hook, so its results are asked for.
@@ -50,29 +54,35 @@ class Side:
         self.order = {name: place for place, name in enumerate([*feeds, *self.producers])}
 
     def values(self, names: Collection[str]) -> Tensors:
-        """The named tensors. Those that were not kept are computed again."""
+        """Returns the named tensors. Those that were not kept are computed again."""
         return self.interpreter.run(self._kept, list(names))
+
+    def value(self, name: str) -> np.ndarray:
+        """Returns one named tensor."""
+        return self.values([name])[name]
 
     def run_with(self, given: Tensors, wanted: list[str] | None = None) -> Tensors:
         """Runs the graph with the `given` tensors in the place of its own. Returns `wanted`, or else the outputs."""
         fitted = {name: self._fitted(name, array) for name, array in given.items()}
         stale = self.after(given)
-        return self.interpreter.run({n: array for n, array in self._kept.items() if n not in stale} | fitted, wanted)
+        valid = {name: array for name, array in self._kept.items() if name not in stale}
+        return self.interpreter.run(valid | fitted, wanted)
 
     def after(self, names: Collection[str]) -> set[str]:
-        """The tensors that are computed from any of those."""
+        """Returns the names of the tensors that are computed from any of the named ones."""
         return walk.downstream(self.model.graph, lambda node: any(value.name in names for value in walk.reads(node)))
 
     def size(self, name: str) -> int:
-        """How many values the tensor has."""
+        """Returns how many values the tensor has."""
         return math.prod(self.shapes[name])
 
     def leading_to(self, names: Collection[str], known: Collection[str]) -> list[ir.Node]:
-        """The nodes that work on the data between `known` and `names`."""
+        """Returns the nodes that compute the tensors `names` from those that are `known`, less those on constants."""
         nodes = walk.ancestors(self.model.graph, names, set(known) - set(names))
         return [node for node in nodes if any(value.name in self.data or value.name in names for value in node.outputs)]
 
     def _fitted(self, name: str, array: np.ndarray) -> np.ndarray:
+        """Returns the array in the shape and type of the named tensor."""
         dtype = self._values[name].dtype
         array = array.reshape(self.shapes[name]) if array.size == self.size(name) else array
         return cast(array, dtype.numpy()) if dtype else array
@@ -89,49 +99,53 @@ class Side:
             return
         self.shapes[name] = array.shape
         if name in self.data:
-            self.sketches[name] = sketch(array)
+            self.subsamples[name] = subsample(array)
         if array.nbytes <= self._room:
-            self._kept[name], self._room = array, self._room - array.nbytes
+            self._kept[name] = array
+            self._room -= array.nbytes
 
 
-def sketch(array: np.ndarray) -> np.ndarray:
-    """A sample of its values, at places that depend only on its size, so that equal tensors give equal samples."""
+def subsample(array: np.ndarray) -> np.ndarray:
+    """Returns the array's values at places that depend only on its size, so that equal tensors give the same."""
     values = cast(array.flat[_places(array.size)], np.float32)
     values = np.clip(np.nan_to_num(values, nan=-1e15), -1e15, 1e15)
     rest = np.abs(values[values > _MASKED]).max(initial=1)
     return np.where(values > _MASKED, values, -rest) if 10 * rest < -_MASKED else values
 
 
-def apart(one: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """The distance from one sketch to each of the others, relative to the smaller's size."""
+def distances(one: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Returns the distance from one subsample to each of the others, relative to the smaller norm."""
     sizes = np.minimum(np.linalg.norm(one), np.linalg.norm(others, axis=-1))
     return np.linalg.norm(others - one, axis=-1) / np.maximum(sizes, 1e-20)
 
 
-def twins_of(source: Side, deployed: Side, tolerance: float) -> list[Twin]:
-    """The tensors that are within `tolerance` of each other, in the deployed graph's order."""
-    found: list[Twin] = []
-    theirs = _by_size(deployed)
+def matches_of(source: GraphRun, deployed: GraphRun, tolerance: float) -> list[Match]:
+    """Returns the pairs of tensors that are within `tolerance` of each other, in the deployed graph's order."""
+    found: list[Match] = []
+    in_deployed = _by_size(deployed)
     for size, names in _by_size(source).items():
-        if size and size in theirs:
-            found += _nearest(source, deployed, names, theirs[size], tolerance)
-    return sorted(found, key=lambda twin: (deployed.order[twin.deployed], source.order[twin.source]))
+        if size and size in in_deployed:
+            found += _nearest(source, deployed, names, in_deployed[size], tolerance)
+    return sorted(found, key=lambda match: (deployed.order[match.deployed], source.order[match.source]))
 
 
-def _nearest(source: Side, deployed: Side, ours: list[str], theirs: list[str], tolerance: float) -> Iterator[Twin]:
-    stack = np.stack([deployed.sketches[name] for name in theirs])
-    table = np.stack([apart(source.sketches[name], stack) for name in ours])
+def _nearest(
+    source: GraphRun, deployed: GraphRun, in_source: list[str], in_deployed: list[str], tolerance: float
+) -> Iterator[Match]:
+    """Yields the matches among two lists of tensors of one size."""
+    stack = np.stack([deployed.subsamples[name] for name in in_deployed])
+    table = np.stack([distances(source.subsamples[name], stack) for name in in_source])
     nearest = np.minimum(table.min(0, keepdims=True), table.min(1, keepdims=True))
     for row, column in np.argwhere(table <= np.minimum(tolerance, _NEARLY_NEAREST * nearest + _SAME)):
         # A tensor of equal values, such as a dead ReLU's, equals many that it has nothing to do with.
-        if ours[row] == theirs[column] or np.ptp(stack[column]) or source.size(ours[row]) == 1:
-            yield Twin(ours[row], theirs[column])
+        if in_source[row] == in_deployed[column] or np.ptp(stack[column]) or source.size(in_source[row]) == 1:
+            yield Match(in_source[row], in_deployed[column])
 
 
-def _by_size(side: Side) -> dict[int, list[str]]:
+def _by_size(run: GraphRun) -> dict[int, list[str]]:
     groups = defaultdict(list)
-    for name in side.sketches:
-        groups[side.size(name)].append(name)
+    for name in run.subsamples:
+        groups[run.size(name)].append(name)
     return groups
 
 

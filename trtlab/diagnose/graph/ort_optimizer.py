@@ -33,7 +33,7 @@ PASSES = """
 
 
 def explain(evidence: Evidence) -> Diagnosis:
-    """Proved by the fewest passes whose absence makes the run right."""
+    """Finds the fewest passes without which the run is right, and searches for the nodes that they spoil."""
     trial = evidence.trial
 
     def right(level: str = "ORT_ENABLE_ALL", disabled: Collection[str] = ()) -> bool:
@@ -53,7 +53,8 @@ def explain(evidence: Evidence) -> Diagnosis:
         summary = "ONNX Runtime's run of the whole graph differs from its CPU kernels run one by one."
         finding = Finding("onnxruntime", Cause("unknown", "suspected", summary))
         return Diagnosis(finding, ["ONNX Runtime is also wrong with its optimiser off."])
-    experiment = f"With {' and '.join(passes)} {'set' if passes[0] in LEVELS else 'off'}, ONNX Runtime is right."
+    setting = "set" if passes[0] in LEVELS else "off"
+    experiment = f"With {' and '.join(passes)} {setting}, ONNX Runtime is right."
     options = BuildOptions(trial.band.numerics)
     prober = Prober(OrtBuilder(), evidence.model.graph, trial.feeds, options, 10 * evidence.case.budget)
     faults = Search(prober, expose=False).run()

@@ -52,9 +52,13 @@ def _other_sizes(model: Model, feeds: Tensors) -> Iterator[tuple[str, Tensors]]:
 
 
 def _likely_sizes(model: Model, feeds: Tensors) -> list[int]:
-    """A frozen size often stands in the graph as a constant. Otherwise, people trace at round sizes."""
-    present = {int(size) for name, axes in open_axes(model).items() for size in np.array(feeds[name].shape)[axes]}
-    sizes = [size for own in sorted(present) for size in (own // 2, 2 * own, own + 1)]
+    """Returns sizes that the trace may have frozen: near the input's, round ones, and the graph's small constants."""
+    present: set[int] = set()
+    for name, axes in open_axes(model).items():
+        present.update(np.array(feeds[name].shape)[axes].tolist())
+    sizes = []
+    for size in sorted(present):
+        sizes += [size // 2, 2 * size, size + 1]
     sizes += _USUAL_SIZES
     for node in model.graph.graph:
         for array in map(walk.constant, walk.reads(node)):
@@ -64,6 +68,7 @@ def _likely_sizes(model: Model, feeds: Tensors) -> list[int]:
 
 
 def _dummies(feeds: Tensors) -> Iterator[tuple[str, Tensors]]:
+    """Yields the dummy inputs that people usually trace with, each with a label."""
     random = np.random.default_rng(0)
     fills: dict[str, Any] = {
         "zeros": np.zeros,

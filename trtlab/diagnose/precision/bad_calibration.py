@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from trtlab import thresholds
 from trtlab.base.tensors import Tensors, cast, is_float
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.formats.calibration_cache import ENTROPY, MIN_MAX, STEPS, Cache
@@ -20,20 +21,18 @@ from trtlab.subject.calibration import Calibration
 
 # How many layers are each tried in float, to find the choice that the builder made.
 _MOST_REPLAYS = 80
-# Where steps are coarse, no two engines err alike. An output may be this much further from an emulated engine than
-# that is from another.
-_SCATTER = 1.5
 # What trtexec gives inputs and pooled tensors, and all others, when it has no cache.
 _MADE_UP_RANGES = (2.0, 4.0)
 
 
 def explain(evidence: Evidence) -> Diagnosis:
-    """Proved if the scales give the wrong output on the CPU, and scales from the user's own samples do not."""
+    """Blames the calibration if its scales give the wrong output on the CPU, and scales from the samples do not."""
     calibration = evidence.calibration
     if not (calibration and evidence.target.numerics.int8) or evidence.trial.failure or evidence.reference.lack:
         return Diagnosis()
     caches = calibration.candidates if evidence.run.is_users else [calibration.cache]
-    if not (unsound := [cache for cache in caches if not calibration.is_sound(cache)]):
+    unsound = [cache for cache in caches if not calibration.is_sound(cache)]
+    if not unsound:
         error = calibration.error_of(calibration.cache)
         return Diagnosis(experiments=[f"Emulated on the CPU, INT8 explains a relative error of about {error:.2g}."])
     fitting = next((cache for cache in unsound if _recreates(evidence, calibration, cache, noisy=True)), None)
@@ -50,8 +49,9 @@ def explain(evidence: Evidence) -> Diagnosis:
 
 
 def guess(evidence: Evidence) -> Diagnosis:
-    """For an engine whose scales are not known: tries those that common mistakes in calibrating would give."""
-    calibration, trial = evidence.calibration, evidence.trial
+    """Diagnoses an engine whose scales are not known, by trying those that common mistakes in calibrating give."""
+    calibration = evidence.calibration
+    trial = evidence.trial
     if not calibration or trial.failure:
         return Diagnosis()
     if evidence.reference.lack:
@@ -75,15 +75,17 @@ def guess(evidence: Evidence) -> Diagnosis:
 
 
 def _is_the_method(calibration: Calibration, cache: Cache) -> bool:
-    """Whether that method fails about as badly on the user's own samples."""
+    """Returns whether the cache's method fails about as badly on the user's own samples."""
     alike = [other for other in calibration.fresh[1:] if other.method == cache.method]
     return any(calibration.error_of(other) > calibration.error_of(cache) / 2 for other in alike)
 
 
 def _found(calibration: Calibration, cache: Cache, summary: str, proof: Proof) -> Diagnosis:
+    """Returns the diagnosis that blames `cache`, with what calibrating again would gain."""
     best = calibration.fresh[0]
-    theirs, ours = (calibration.evaluator.score(calibration.emulated(item)).value for item in (cache, best))
-    gain = f"Calibrated again on these inputs, {calibration.evaluator.change(theirs, ours)} in emulation."
+    before = calibration.evaluator.score(calibration.emulated(cache)).value
+    after = calibration.evaluator.score(calibration.emulated(best)).value
+    gain = f"Calibrated again on these inputs, {calibration.evaluator.change(before, after)} in emulation."
     experiments = [
         f"Emulated on the CPU, those scales give a relative error of {calibration.error_of(cache):.2g}"
         + (", and recreate the wrong output." if proof == "reproduced" else "."),
@@ -93,8 +95,9 @@ def _found(calibration: Calibration, cache: Cache, summary: str, proof: Proof) -
 
 
 def _guesses(evidence: Evidence, calibration: Calibration) -> Iterator[tuple[str, Cache]]:
-    """The scales that each mistake gives, with words for that mistake."""
-    feeds, reference = evidence.trial.feeds, calibration.evaluator.reference
+    """Yields the words for each common mistake in calibrating, and the scales that it gives."""
+    feeds = evidence.trial.feeds
+    reference = calibration.evaluator.reference
     if calibration.given or evidence.deployment.command.cache:
         random = np.random.default_rng(0)
         noise = {name: cast(random.uniform(-1, 1, a.shape), a.dtype) if is_float(a) else a for name, a in feeds.items()}
@@ -114,12 +117,15 @@ def _guesses(evidence: Evidence, calibration: Calibration) -> Iterator[tuple[str
 
 
 def _recreates(evidence: Evidence, calibration: Calibration, cache: Cache, noisy: bool = False) -> bool:
-    """Whether those scales give the wrong output, with whichever layers in float come closest.
+    """Returns whether the cache's scales give the wrong output, with whichever layers in float come closest.
 
     With `noisy`, an error that is only of the same kind and size counts too.
     """
-    trial, numerics, layers = evidence.trial, evidence.target.numerics, calibration.layers
-    gap, whole = replay.distance(trial.outputs, trial.band.expected), Quantizer(layers, cache.scales)
+    trial = evidence.trial
+    numerics = evidence.target.numerics
+    layers = calibration.layers
+    near = thresholds.REPLAY_CLOSER * replay.distance(trial.outputs, trial.band.expected)
+    whole = Quantizer(layers, cache.scales)
 
     def run(hook: Quantizer) -> Tensors:
         return calibration.evaluator.reference.run(trial.feeds, hook=hook)
@@ -130,12 +136,20 @@ def _recreates(evidence: Evidence, calibration: Calibration, cache: Cache, noisy
     starts = [set(), {name for name, layer in layers.items() if layer.op not in PRODUCTS}]
     least, in_float = min(((distance(start), start) for start in starts), key=lambda pair: pair[0])
     for name in list(layers)[:_MOST_REPLAYS]:
-        if least > replay.CLOSER * gap and (tried := distance(in_float ^ {name})) < least:
-            least, in_float = tried, in_float ^ {name}
-    if least <= replay.CLOSER * gap:
+        if least <= near:
+            break
+        toggled = in_float ^ {name}
+        tried = distance(toggled)
+        if tried < least:
+            least = tried
+            in_float = toggled
+    if least <= near:
         return True
     if not noisy:
         return False
     scatter = replay.distance(*(run(Quantizer(layers, cache.scales, seed).without(in_float)) for seed in (1, 2)))
     emulation = Int8Emulation(evidence.reference.facts(numerics), trial.feeds, KnownScheme(layers, [cache.scales]))
-    return least <= _SCATTER * scatter and Band(emulation, numerics).judge(trial.outputs, trial.slack).inside
+    return (
+        least <= thresholds.INT8_SCATTER_FACTOR * scatter
+        and Band(emulation, numerics).judge(trial.outputs, trial.slack).inside
+    )

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from trtlab import thresholds
 from trtlab.base.progress import say
 from trtlab.cpu.interpreter import Compute, Hook
 from trtlab.diagnose.evidence import Diagnosis, Evidence
@@ -28,12 +29,15 @@ from trtlab.targets.runner import EngineFailure
 from trtlab.targets.target import Capability
 
 _UNSCALED = "its input's integers under its output's scale"
-_MOST_NAMED, _MOST_ALIKE = 8, 24
+_MOST_NAMED = 8
+_MOST_ALIKE = 24
 
 
 def explain(evidence: Evidence) -> Diagnosis:
     """Replays a forgotten change of scale on the CPU. A live engine is then searched by holding layers in float."""
-    calibration, build, plain = evidence.calibration, evidence.build, evidence.plain_fp32
+    calibration = evidence.calibration
+    build = evidence.build
+    plain = evidence.plain_fp32
     if not (calibration and evidence.target.numerics.int8) or evidence.reference.lack:
         return Diagnosis()
     # A strongly typed engine has its scales in Q/DQ nodes, and the ordinary search covers those.
@@ -49,7 +53,7 @@ def explain(evidence: Evidence) -> Diagnosis:
     scales = "The calibration is not to blame." if is_sound else "Besides, the calibration does not fit these inputs."
     if names := _unscaled(evidence, calibration):
         op = calibration.layers[names[0]].op
-        summary = f"TensorRT computes {op} wrongly in INT8: it gives {_UNSCALED}. {scales}"
+        summary = f"{evidence.target.name} computes {op} wrongly in INT8: it gives {_UNSCALED}. {scales}"
         lucky = chance.could_be_chance(evidence.trial.band, evidence.trial.outputs, len(calibration.layers))
         finding = _finding(evidence, names, summary, "suspected" if lucky else "reproduced", _UNSCALED)
         experiments = [f"Emulated from the scales, {op} with {_UNSCALED} gives the wrong output within the band."]
@@ -60,7 +64,10 @@ def explain(evidence: Evidence) -> Diagnosis:
         experiments = [f"With {len(names)} of {len(calibration.layers)} layers held in float, the engine is right."]
     else:
         return Diagnosis()
-    return Diagnosis(finding, experiments, *_cut_out(evidence, names)) if live else Diagnosis(finding, experiments)
+    if not live:
+        return Diagnosis(finding, experiments)
+    prober, faults = _cut_out(evidence, names)
+    return Diagnosis(finding, experiments, prober, faults)
 
 
 def _finding(evidence: Evidence, names: list[str], summary: str, proof: Proof, computed: str | None = None) -> Finding:
@@ -70,8 +77,10 @@ def _finding(evidence: Evidence, names: list[str], summary: str, proof: Proof, c
 
 
 def _unscaled(evidence: Evidence, calibration: Calibration) -> list[str]:
-    """The nodes of one operator that give the wrong output if they do not rescale what they pass on."""
-    trial, scales, numerics = evidence.trial, calibration.cache.scales, evidence.target.numerics
+    """Returns the names of one operator's nodes that give the wrong output if they skip their rescaling."""
+    trial = evidence.trial
+    scales = calibration.cache.scales
+    numerics = evidence.target.numerics
     # For each node that only moves values, the factor that its result is off by if it skips the rescaling.
     factors = {
         name: scales[layer.writes[0]] / scales[layer.reads[0]]
@@ -90,18 +99,25 @@ def _unscaled(evidence: Evidence, calibration: Calibration) -> list[str]:
         return {name: replace(item, writes={}) if name in names else item for name, item in calibration.layers.items()}
 
     def distance(names: Collection[str]) -> float:
-        faulty, quantizer = fault(names), Quantizer(layers(names), scales)
+        faulty = fault(names)
+        quantizer = Quantizer(layers(names), scales)
 
         def hook(node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
             return faulty(node, arguments, lambda given: quantizer(node, given, compute))
 
         return replay.distance(trial.outputs, calibration.evaluator.reference.run(trial.feeds, hook=hook))
 
-    for kind in _by_operator(calibration, [name for name, factor in factors.items() if abs(factor - 1) > 0.01]):
-        least, culprits = distance(kind), set(kind)
+    rescaling = [name for name, factor in factors.items() if abs(factor - 1) > thresholds.SAME_SCALE_SHARE]
+    for kind in _by_operator(calibration, rescaling):
+        least = distance(kind)
+        culprits = set(kind)
         for name in kind[:_MOST_ALIKE]:
-            if len(culprits) > 1 and (tried := distance(culprits - {name})) < least:
-                least, culprits = tried, culprits - {name}
+            if len(culprits) == 1:
+                break
+            tried = distance(culprits - {name})
+            if tried < least:
+                least = tried
+                culprits.remove(name)
         scheme = KnownScheme(layers(culprits), [scales])
         band = Band(Int8Emulation(evidence.reference.facts(numerics), trial.feeds, scheme, fault(culprits)), numerics)
         if least <= replay.CLOSER * distance(()) and band.judge(trial.outputs, trial.slack).inside:
@@ -110,17 +126,19 @@ def _unscaled(evidence: Evidence, calibration: Calibration) -> list[str]:
 
 
 def _by_operator(calibration: Calibration, names: Collection[str]) -> Iterator[list[str]]:
-    """A faulty kernel serves all the nodes of its operator. Products come last, since they are the best tried."""
+    """Yields the layers' names in groups of one operator. Products come last, since their kernels are best tested."""
     for op in sorted({calibration.layers[name].op for name in names}, key=lambda op: (op in PRODUCTS, op)):
         yield [name for name in names if calibration.layers[name].op == op]
 
 
 def _searched(evidence: Evidence, calibration: Calibration) -> list[str]:
-    """The fewest layers that make the engine right when they are held in float."""
-    build, trial, builds_left = evidence.build, evidence.trial, evidence.case.budget // 2
+    """Returns the fewest layers that make the engine right when they are held in float, or none."""
+    build = evidence.build
+    trial = evidence.trial
+    builds_left = evidence.case.budget // 2
     say("holding layers in float")
 
-    def cures(names: list[str]) -> bool:
+    def is_right_without_int8(names: list[str]) -> bool:
         nonlocal builds_left
         if builds_left <= 0:
             return False
@@ -134,23 +152,25 @@ def _searched(evidence: Evidence, calibration: Calibration) -> list[str]:
 
     every = [name for name, layer in calibration.layers.items() if layer.reads]
     halves = [every[: len(every) // 2], every[len(every) // 2 :]]
-    group = next(filter(cures, [*_by_operator(calibration, every), *halves]), [])
-    names = minimize(group, cures)
+    group = next(filter(is_right_without_int8, [*_by_operator(calibration, every), *halves]), [])
+    names = minimize(group, is_right_without_int8)
     return names if len(names) <= _MOST_NAMED else []
 
 
 def _cut_out(evidence: Evidence, names: list[str]) -> tuple[Prober, list[Fault]]:
-    """A piece that shows the fault, for the reproducer.
+    """Returns a prober, and a small piece that shows the fault if it finds one, for the reproducer.
 
     In a small piece the builder has to be told to use INT8, and needs a next node to write INT8 for.
     """
-    build, forced = evidence.build, dict.fromkeys(names, "int8")
+    build = evidence.build
+    forced = dict.fromkeys(names, "int8")
     flags = replace(build.options.flags, layer_precisions=forced, layer_output_types=forced)
     options = replace(build.options, flags=replace(flags, precision_constraints="obey"))
     prober = Prober(build.runner, build.graph, evidence.trial.feeds, options, evidence.case.budget)
     with suppress(BudgetSpent):
         for culprit in [node for node in prober.nodes if node.name in names][:2]:
             nodes = [node for node in prober.nodes if node is culprit or node in culprit.successors()]
-            if (outcome := prober.run(prober.piece(nodes))).symptom == "wrong":
+            outcome = prober.run(prober.piece(nodes))
+            if outcome.symptom == "wrong":
                 return prober, [Fault(nodes, outcome)]
     return prober, []

@@ -9,11 +9,13 @@ T = TypeVar("T")
 
 
 def minimize(items: Sequence[T], holds: Callable[[list[T]], bool]) -> list[T]:
-    """Delta debugging: `holds(items)` is taken as true, and no single item of the answer can be dropped.
+    """Returns a sublist for which `holds` is true, and from which no single item can be dropped.
 
-    Later items are dropped first, so of two that would each serve, the earlier stays.
+    This is delta debugging. `holds(items)` is taken to be true. Later items are dropped first, so of two that
+    would each serve, the earlier stays.
     """
-    kept, size = list(items), len(items)
+    kept = list(items)
+    size = len(items)
     while size > 1 and len(kept) > 1:
         size = (min(size, len(kept)) + 1) // 2
         end = len(kept)
@@ -26,23 +28,32 @@ def minimize(items: Sequence[T], holds: Callable[[list[T]], bool]) -> list[T]:
 
 
 def shortest_prefix(items: Sequence[T], holds: Callable[[list[T]], bool]) -> list[T]:
-    """By bisection: a prefix for which `holds`, where one item fewer does not."""
-    low, high = 0, len(items)
+    """Bisects for a prefix for which `holds` is true, and false with one item fewer. Returns that prefix."""
+    low = 0
+    high = len(items)
     while high - low > 1:
         middle = (low + high) // 2
-        low, high = (low, middle) if holds(list(items[:middle])) else (middle, high)
+        if holds(list(items[:middle])):
+            high = middle
+        else:
+            low = middle
     return list(items[:high])
 
 
 def first_of(items: Sequence[T], is_among: Callable[[list[T]], bool]) -> int | None:
-    """The place of the first item that is sought, from tests of stretches that double in length, and then halve.
+    """Returns the index of the first item that is sought, or None. `is_among` says whether a slice has one.
 
-    An early item is found without a look at the later ones.
+    This is an exponential search, so an early item is found without a look at the later ones.
     """
-    low, high = 0, 1
+    low = 0
+    high = 1
     while low < len(items) and not is_among(list(items[low:high])):
-        low, high = high, min(len(items), 2 * high + 1)
+        low = high
+        high = min(len(items), 2 * high + 1)
     while high - low > 1:
         middle = (low + high) // 2
-        low, high = (low, middle) if is_among(list(items[low:middle])) else (middle, high)
+        if is_among(list(items[low:middle])):
+            high = middle
+        else:
+            low = middle
     return low if low < len(items) else None
