@@ -138,6 +138,39 @@ BELIEVED_LUCK = 0.01
 # Outputs with fewer different values are so coarse that unrelated faults may well give the same.
 TELLING_VALUES = 32
 
+# ---- The search: which nodes are blamed ----
+
+# A healthy kernel may round this many times more than was emulated. Such an error is not named beside a fault that is
+# the second figure times as far outside its band.
+FAINT_RATIO = 3.0
+FAR_WORSE_FACTOR = 10.0
+# A second build has the same fault if it leaves this share of the distance to the wrong output. That is more than a
+# replay may, since a wrong kernel often holds a race.
+REBUILD_CLOSER = 0.7
+# The onnx package's reference implementation agrees with an engine if it leaves this share of that distance.
+SPECIFICATION_CLOSER = 0.05
+# Where steps are coarse, no two INT8 engines err alike. An output may be this many times as far from an emulated
+# engine as that is from another.
+INT8_SCATTER_FACTOR = 1.5
+# A layer whose two scales differ by less than this share shows nothing if it skips its rescaling.
+SAME_SCALE_SHARE = 0.01
+# An engine file holds a weight if it has this share of its sampled values, and lacks it below the second figure.
+# Between the two, some values may be there by chance, or the builder may have changed some.
+WEIGHT_PRESENT_SHARE = 0.9
+WEIGHT_ABSENT_SHARE = 0.5
+# An engine file below this share of a fresh one's size is taken for another precision, so missing weights say nothing.
+SMALLER_ENGINE_SHARE = 0.75
+
+# ---- A deployed graph against its source ----
+
+# How far apart two tensors may be and still count as one, by the format that the deployed graph keeps its weights in.
+MATCHING_DISTANCE = {"fp32": 1e-3, "fp16": 0.02, "bf16": 0.1, "quantized": 0.3}
+# The graphs agree again after a swap of tensors if it leaves this share of the distance between them.
+MATCHING_CLOSER = 0.25
+# A sound Q/DQ pair loses less than this share of a tensor. A weight's channel that loses the second has too few levels.
+SOUND_QUANTIZER_LOSS = 0.05
+COARSE_CHANNEL_LOSS = 0.2
+
 # ---- Range and quantiser scales ----
 
 # A value this far below a format's smallest normal one has lost four bits, which is worth an experiment.
