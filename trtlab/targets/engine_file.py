@@ -44,6 +44,11 @@ class EngineFile(Target):
             self._engine = EngineFailure(failure.kind, _explained(failure, plan, build.runner), log=failure.log)
 
     @property
+    def name(self) -> str:
+        """What a sentence calls it."""
+        return "Your engine"
+
+    @property
     def capabilities(self) -> Capability:
         """With a GPU it runs any input and lists its layers. It cannot be cut or built again."""
         return Capability.RUN_AGAIN | Capability.SHOW_LAYERS if self.build.runner.can_run else Capability.NONE

@@ -23,6 +23,11 @@ class SavedOutputs(Target):
         self._files = Observed(subject.case, len(self._outputs), samples.given, inputs, formats, samples.files)
 
     @property
+    def name(self) -> str:
+        """What a sentence calls the engine that gave these outputs."""
+        return "Your engine"
+
+    @property
     def capabilities(self) -> Capability:
         """Nothing: the program that gave these outputs is out of reach."""
         return Capability.NONE

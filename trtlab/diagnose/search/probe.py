@@ -26,7 +26,8 @@ from trtlab.targets.profile import ranges_of
 from trtlab.targets.runner import Builder, BuildOptions, EngineFailure, run_once
 
 # A piece gets this many times as long as any that finished, so that a hang costs seconds and not the whole deadline.
-_PATIENCE, _LEAST_SECONDS = 10, 20.0
+_PATIENCE = 10
+_LEAST_SECONDS = 20.0
 
 
 class BudgetSpent(Exception):
@@ -43,7 +44,7 @@ class Piece:
 
     @functools.cached_property
     def band(self) -> Band:
-        """Of the piece on its own feeds."""
+        """The band of the piece on its own feeds."""
         return band_for(self.model, self.feeds, self.options)
 
     def declare_outputs(self) -> None:
@@ -51,14 +52,14 @@ class Piece:
         cut.declare_outputs(self.model, Interpreter(self.model).run(self.feeds))
 
     def work_ahead(self) -> None:
-        """The slow part of judging a large piece, which needs no engine."""
+        """Computes the band of a large piece, which is slow and needs no engine."""
         if self.band.emulation.width > 1:
             self.band.allowed()
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """How a piece's run went."""
+    """A piece's outputs and their judgement, or the failure of its build or run."""
 
     piece: Piece
     outputs: Tensors = field(default_factory=dict)
@@ -74,7 +75,16 @@ class Outcome:
 
 
 class Prober:
-    """With `dynamic`, pieces keep dynamic shapes and a profile; otherwise they are cut at the feeds' shapes."""
+    """Cuts pieces out of a graph, builds them, and runs them on the reference's tensors.
+
+    Args:
+        runner: What builds the pieces.
+        model: The whole graph.
+        feeds: The input on which the reference's tensors are computed.
+        options: The builder's options for the whole graph.
+        budget: How many builds it may make.
+        dynamic: Whether pieces keep dynamic shapes and a profile. Otherwise they are cut at the feeds' shapes.
+    """
 
     def __init__(
         self,
@@ -85,8 +95,13 @@ class Prober:
         budget: int,
         dynamic: bool = False,
     ) -> None:
-        self.runner, self.model, self.feeds, self.options, self.dynamic = runner, model, feeds, options, dynamic
-        self.builds, self.budget = 0, budget
+        self.runner = runner
+        self.model = model
+        self.feeds = feeds
+        self.options = options
+        self.dynamic = dynamic
+        self.budget = budget
+        self.builds = 0
         self.trace = Trace(model, feeds)
         self.nodes = walk.ancestors(model.graph, self.trace.interpreter.output_names)
         self._varying = walk.data_dependent(model.graph, through_shapes=dynamic)
@@ -95,7 +110,7 @@ class Prober:
         self.expects_hang = False
 
     def piece(self, nodes: Sequence[ir.Node], outputs: Sequence[ir.Value] | None = None) -> Piece:
-        """Cuts `nodes` out. By default it has the fewest outputs that keep them all alive."""
+        """Returns `nodes` as a piece. By default its `outputs` are the fewest that keep all the nodes alive."""
         outputs = cut.ends(nodes) if outputs is None else outputs
         members = self._with_helpers(nodes)
         names = [walk.name_of(value) for value in cut.boundary(members)]
@@ -104,17 +119,12 @@ class Prober:
         if len(frozen) == len(names):  # an engine needs an input, and a graph without one would only be folded
             frozen = frozen[1:]
         shapes, numbers = ranges_of([values, *self._at_profile_ends(names)])
-        dims = {
-            name: [
-                low if low == high else f"{name}_{axis}" for axis, (low, _, high) in enumerate(zip(*span, strict=True))
-            ]
-            for name, span in shapes.items()
-        }
+        dims = {name: _dims(name, span) for name, span in shapes.items()}
         model, feeds = cut.cut(self.model, members, outputs, values, frozen, dims)
         return Piece(model, feeds, self.options.with_shapes(shapes, numbers))
 
     def run(self, piece: Piece, slight: float = 1.0) -> Outcome:
-        """Builds, runs and judges, as `Band.judge` does. Raises BudgetSpent."""
+        """Builds and runs a piece, and returns the outcome. `slight` is as in `Band.judge`. Raises BudgetSpent."""
         if self.builds >= self.budget:
             raise BudgetSpent
         self.builds += 1
@@ -130,7 +140,7 @@ class Prober:
         return Outcome(piece, outputs, piece.band.judge(outputs, slight=slight))
 
     def _with_helpers(self, nodes: Sequence[ir.Node]) -> list[ir.Node]:
-        """Adds the producers that a tensor cannot be cut from: dequantised weights, and live shape arithmetic."""
+        """Returns `nodes` with the producers that must stay with them: dequantised weights, and shape arithmetic."""
         members, pending = set(nodes), list(nodes)
         while pending:
             for value in walk.reads(pending.pop()):
@@ -143,16 +153,26 @@ class Prober:
         return [node for node in self.model.graph if node in members]
 
     def _at_profile_ends(self, names: list[str]) -> list[Tensors]:
+        """Returns the named tensors at the profile's smallest and largest shapes, or nothing for static pieces."""
+        if not self.dynamic:
+            return []
         found = []
-        for end in (0, 2) if self.dynamic else ():
+        for end in (0, 2):
             with suppress(InputError, NoReference):
                 feeds = resized(self.feeds, {name: span[end] for name, span in self.options.shapes.items()})
                 found.append(self.trace.interpreter.run(feeds, names))
         return found
 
 
+def _dims(name: str, span: list[list[int]]) -> list[int | str]:
+    """Returns an input's declared shape, with a symbol for each axis that varies within its profile."""
+    smallest, _, largest = span
+    ends = zip(smallest, largest, strict=True)
+    return [low if low == high else f"{name}_{axis}" for axis, (low, high) in enumerate(ends)]
+
+
 def band_for(model: ir.Model, feeds: Tensors, options: BuildOptions) -> Band:
-    """The band of an engine that is built from just this graph and these options."""
+    """Returns the band of an engine that is built from just this graph and these options."""
     numerics = options.numerics
     if not numerics.int8 or numerics.typing == "strong":
         return Band.of(model, feeds, numerics)
