@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from trtlab.base.tensors import cast
+
 
 @dataclass(frozen=True)
 class Detections:
@@ -24,7 +26,9 @@ class Detections:
         """From lists or arrays."""
         rows = np.asarray(corners, np.float64).reshape(-1, 4)
         count = len(rows)
-        return cls(rows, np.full(count, scores, float), np.full(count, labels, int), np.full(count, crowd, bool))
+        # A class that went through arithmetic may be 1.9999, and that of a ruined output NaN.
+        classes = np.rint(np.nan_to_num(np.asarray(labels, np.float64), posinf=0, neginf=0))
+        return cls(rows, np.full(count, scores, float), np.full(count, cast(classes, int)), np.full(count, crowd, bool))
 
     def __len__(self) -> int:
         return len(self.scores)
