@@ -1,4 +1,4 @@
-"""Runs functions on other threads. NumPy, ONNX Runtime and the pipes to TensorRT all let go of the interpreter."""
+"""Runs functions on other threads. NumPy, ONNX Runtime and the pipes to TensorRT all release the GIL."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ CORES = os.cpu_count() or 1
 
 
 def in_background(function: Callable[[], T]) -> Future[T]:
-    """On a daemon thread, unlike an executor's, so that an answer nobody needs does not hold up the exit."""
+    """Starts `function` and returns its future.
+
+    The thread is a daemon, so an answer that nobody needs does not hold up the exit.
+    """
     future: Future[T] = Future()
 
     def work() -> None:
@@ -31,7 +34,10 @@ def in_background(function: Callable[[], T]) -> Future[T]:
 
 @contextmanager
 def beside(function: Callable[[], object]) -> Iterator[None]:
-    """Does work ahead while the block waits for something else. Its errors are left for whoever needs that work."""
+    """Runs `function` on another thread during the block, and waits for it at the end.
+
+    Its errors are dropped: whoever needs that work meets them again.
+    """
     pool = ThreadPoolExecutor(1)
     try:
         done = pool.submit(function)
@@ -42,7 +48,7 @@ def beside(function: Callable[[], object]) -> Iterator[None]:
 
 
 def side_by_side(function: Callable[[S], T], items: Iterable[S], width: int) -> Iterator[T]:
-    """Like `map`, with up to `width` calls under way or waiting to be taken."""
+    """Yields `function` of each item in order, with up to `width` calls under way or waiting to be taken."""
     if width <= 1:
         yield from map(function, items)
         return

@@ -18,18 +18,21 @@ from trtlab.base.tensors import Tensors, total_bytes
 
 
 def folder() -> Path | None:
-    """None where the cache is switched off."""
+    """Returns the folder of the cache's entries, or None if TRTLAB_CACHE is `off`."""
     place = os.environ.get("TRTLAB_CACHE") or platformdirs.user_cache_dir("trtlab")
     return None if place == "off" else Path(place).expanduser().absolute() / "entries"
 
 
 def key_of(*parts: object) -> str:
-    """From the parts' `repr`, so arrays and files come as digests."""
+    """Returns a key for the parts and this copy of trtlab.
+
+    It is made from their `repr`, so pass arrays and files as digests.
+    """
     return hashlib.sha256(repr((_own_source(), parts)).encode()).hexdigest()
 
 
 def fetch(key: str) -> Tensors | None:
-    """None for an entry that is missing or damaged."""
+    """Returns the tensors that are kept under `key`, or None if the entry is missing or damaged."""
     if home := folder():
         path = home / f"{key}.npz"
         with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(path) as entry:
@@ -39,7 +42,10 @@ def fetch(key: str) -> Tensors | None:
 
 
 def keep(key: str, tensors: Tensors) -> None:
-    """Drops the entries that were used longest ago. A full or read-only disk only means that nothing is kept."""
+    """Stores the tensors under `key`, and drops the entries that were used longest ago.
+
+    On a full or read-only disk, nothing is kept.
+    """
     if (home := folder()) is None or total_bytes(tensors) > limits.CACHE_BYTES // 4:
         return
     with suppress(OSError):
@@ -48,12 +54,13 @@ def keep(key: str, tensors: Tensors) -> None:
             np.savez(file, *tensors.values(), names=list(tensors))
         room = limits.CACHE_BYTES
         for path in sorted(home.glob("*.npz"), key=lambda path: -path.stat().st_mtime):
-            if (room := room - path.stat().st_size) < 0:
+            room -= path.stat().st_size
+            if room < 0:
                 path.unlink()
 
 
 def as_array(data: bytes) -> np.ndarray:
-    """For an entry that holds a file."""
+    """Returns a file's bytes as an array, which an entry can hold."""
     return np.frombuffer(data, np.uint8)
 
 

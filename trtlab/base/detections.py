@@ -13,7 +13,7 @@ from trtlab.base.tensors import cast
 
 @dataclass(frozen=True)
 class Detections:
-    """A row for each box. Corners are left, top, right and bottom."""
+    """A list of boxes, with a row of each array for each box. Corners are left, top, right and bottom."""
 
     corners: np.ndarray
     scores: np.ndarray
@@ -23,7 +23,7 @@ class Detections:
 
     @classmethod
     def of(cls, corners: ArrayLike, labels: ArrayLike, scores: ArrayLike = 1.0, crowd: ArrayLike = False) -> Detections:
-        """From lists or arrays."""
+        """Returns detections made from lists or arrays. A single label, score or mark serves every box."""
         rows = np.asarray(corners, np.float64).reshape(-1, 4)
         count = len(rows)
         # A class that went through arithmetic may be 1.9999, and that of a ruined output NaN.
@@ -37,36 +37,42 @@ class Detections:
         return Detections(self.corners[rows], self.scores[rows], self.labels[rows], self.crowd[rows])
 
     def above(self, threshold: float) -> Detections:
-        """Those that reach it, the best first."""
+        """Returns the boxes whose score reaches `threshold`, the best first."""
         order = np.argsort(-self.scores, kind="stable")
         return self[order[self.scores[order] >= threshold]]
 
     def moved(self, scale: ArrayLike, shift: ArrayLike = (0, 0)) -> Detections:
-        """Scaled and then shifted, each by an x and a y."""
+        """Returns the boxes scaled and then shifted. `scale` and `shift` are each an x and a y."""
         return replace(self, corners=self.corners * np.tile(scale, 2) + np.tile(shift, 2))
 
     def inside(self, size: ArrayLike) -> Detections:
-        """Cut at the edges of an image of that width and height."""
+        """Returns the boxes cut at the edges of an image, whose `size` is its width and height."""
         return replace(self, corners=self.corners.clip(0, np.tile(size, 2)))
 
     def overlaps(self, other: Detections) -> np.ndarray:
-        """Intersection over union of each pair. With a crowd, it is the share of the box that lies in it."""
-        ours, theirs = self.corners[:, None], other.corners[None]
+        """Returns the intersection over union of each of these boxes with each of `other`.
+
+        For a crowd, it is the share of the box that lies in the crowd.
+        """
+        ours = self.corners[:, None]
+        theirs = other.corners[None]
         with np.errstate(all="ignore"):
             shared = area(np.maximum(ours[..., :2], theirs[..., :2]), np.minimum(ours[..., 2:], theirs[..., 2:]))
-            own, others = (area(box[..., :2], box[..., 2:]) for box in (ours, theirs))
+            own = area(ours[..., :2], ours[..., 2:])
+            others = area(theirs[..., :2], theirs[..., 2:])
             ratio = np.nan_to_num(shared / np.where(other.crowd, own, own + others - shared))
         # A box without an area is still itself.
         return np.where((ours == theirs).all(-1), 1.0, ratio)
 
 
 def corners_of(centred: np.ndarray) -> np.ndarray:
-    """From centre x, centre y, width and height."""
-    centre, half = centred[..., :2], centred[..., 2:] / 2
+    """Returns the corners of boxes that are given as centre x, centre y, width and height."""
+    centre = centred[..., :2]
+    half = centred[..., 2:] / 2
     return np.concatenate([centre - half, centre + half], -1)
 
 
 def area(low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """Of the boxes between those two corners. One that is turned inside out has none."""
+    """Returns the areas of the boxes between the corners `low` and `high`. A box that is inside out has none."""
     sides = np.maximum(high - low, 0)
     return sides[..., 0] * sides[..., 1]

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 
 class Displayable:
-    """`trtlab/__init__.py`, which may import everything, sets `draw`."""
+    """A base class for results that Jupyter shows as HTML. `trtlab/__init__.py` sets `draw`."""
 
     draw: ClassVar[Callable[[Any], str]]
 

@@ -14,7 +14,7 @@ PACKAGES = {
 
 
 def installed(*distributions: str) -> str | None:
-    """The version of the first of these that is installed."""
+    """Returns the version of the first of these distributions that is installed, or None."""
     for name in distributions:
         try:
             return metadata.version(name)
@@ -24,5 +24,5 @@ def installed(*distributions: str) -> str | None:
 
 
 def describe_environment() -> dict[str, str]:
-    """This Python's packages, by the names that a ticket has for them."""
+    """Returns the versions of this Python's packages, by the names that a ticket uses."""
     return {label: version for label, names in PACKAGES.items() if (version := installed(*names))}

@@ -14,7 +14,7 @@ from trtlab.errors import InputError
 
 
 def check_exists(path: Path) -> None:
-    """Raises InputError if it does not."""
+    """Raises InputError if the path does not exist."""
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path and its spelling.")
 
@@ -32,33 +32,33 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str) -> None:
-    """As UTF-8, and whole or not at all."""
+    """Writes the text as UTF-8, whole or not at all."""
     with replacing(path) as partial:
         partial.write_text(text, encoding="utf-8")
 
 
 def file_digest(path: Path) -> str:
-    """The SHA-256 of its contents."""
+    """Returns the SHA-256 of a file's contents, in hexadecimal."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def safe_name(text: str) -> str:
-    """A file name that every operating system and shell takes as it is."""
+    """Returns the text as a file name that every operating system and shell takes as it is."""
     name = re.sub(r"[^A-Za-z0-9_.-]+", "_", text).strip("._-")[:80] or "unnamed"
     return f"_{name}" if re.fullmatch(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\..*)?", name) else name
 
 
 def is_file(text: str) -> bool:
-    """Whether `text` names a file. It may as well be a command, and too long or odd for a path."""
+    """Returns whether `text` names a file. It may also be a command, which is too long or odd for a path."""
     return os.path.isfile(text)  # noqa: PTH113 - Path raises for those
 
 
 def exists(text: str) -> bool:
-    """As `is_file`, for a file or a folder."""
+    """Returns whether `text` names a file or a folder. Like `is_file`, it takes any text."""
     return os.path.exists(text)  # noqa: PTH110
 
 
 def search_path() -> str:
-    """The PYTHONPATH with which a child process imports what this one does, from any working folder."""
+    """Returns the PYTHONPATH with which a child process imports what this one does, from any folder."""
     return os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)

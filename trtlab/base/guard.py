@@ -19,14 +19,14 @@ _AGAIN_SECONDS = 2.0
 
 
 class _Overdue(BaseException):
-    """Not an Exception, so that it passes the handlers of the code that it interrupts."""
+    """Interrupts late code. It is no Exception, so that it passes that code's handlers."""
 
 
 @contextmanager
 def guarded(what: str, seconds: float) -> Iterator[None]:
     """Raises CodeStopped, which names the block as `what`, if it exits or takes longer than `seconds`."""
     late = f"{what} did not finish within {seconds:g} s. Find where it waits, or raise --timeout."
-    remedy = "Remove the exit, or put it under `if __name__ == '__main__':`."
+    advice = "Remove the exit, or put it under `if __name__ == '__main__':`."
     expired = threading.Event()
     try:
         with ExitStack() as stack:
@@ -39,7 +39,7 @@ def guarded(what: str, seconds: float) -> Iterator[None]:
             yield
     except SystemExit as leaving:
         if not expired.is_set():
-            raise CodeStopped(f"{what} exits the program, with {leaving.code!r}. {remedy}") from None
+            raise CodeStopped(f"{what} exits the program, with {leaving.code!r}. {advice}") from None
     except (_Overdue, Exception):
         if not expired.is_set():
             raise
@@ -50,7 +50,7 @@ def guarded(what: str, seconds: float) -> Iterator[None]:
 
 @contextmanager
 def time_limit(seconds: float) -> Iterator[None]:
-    """Raises TimeUp if the block takes longer, wherever it then is."""
+    """Interrupts the block with TimeUp if it takes longer than `seconds`."""
     expired = threading.Event()
     try:
         with _deadline(seconds, expired):
@@ -67,7 +67,10 @@ def _is_main_thread() -> bool:
 
 @contextmanager
 def _without_hard_exit() -> Iterator[None]:
-    real, caller, inside = os._exit, (os.getpid(), threading.get_ident()), True
+    """Makes `os._exit` raise SystemExit during the block, on this thread."""
+    real = os._exit
+    caller = os.getpid(), threading.get_ident()
+    inside = True
 
     def leave(status: int) -> Any:
         # A forked child, such as a data loader's, has to end.
@@ -79,11 +82,13 @@ def _without_hard_exit() -> Iterator[None]:
     try:
         yield
     finally:
-        os._exit, inside = real, False
+        os._exit = real
+        inside = False
 
 
 @contextmanager
 def _deadline(seconds: float, expired: threading.Event) -> Iterator[None]:
+    """Sets `expired` and interrupts the block once `seconds` have passed."""
     finished = threading.Event()
 
     def count_down(interrupt: Callable[[], object]) -> None:

@@ -22,16 +22,21 @@ class Imports:
     """The user's modules, as a file in `folder` imports them. Installed libraries are shared."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._search_path = folder, [str(folder)]
+        self._folder = folder
+        self._search_path = [str(folder)]
         self._modules: dict[str, ModuleType] = {}
         importlib.invalidate_caches()
         linecache.checkcache()
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """In the block, only these are the user's modules. Every call of their code needs it, since any may import."""
+        """Makes these the only modules of the user's during the block.
+
+        Every call of their code needs it, since any call may import.
+        """
         hidden = _take(self._users_packages(_loaded()) | {_package(name) for name in self._modules})
-        shared, search_path = set(_loaded()), list(sys.path)
+        shared = set(_loaded())
+        search_path = list(sys.path)
         sys.modules.update(self._modules)
         sys.path[:0] = self._search_path
         sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
@@ -44,12 +49,12 @@ class Imports:
             self._restore(search_path)
 
     def files(self) -> list[str]:
-        """The files of the user's modules that have been imported so far."""
+        """Returns the files of the user's modules that have been imported so far."""
         files = (_attribute(module, "__file__") for module in self._modules.values())
         return sorted(file for file in files if isinstance(file, str))
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        """As Python's own finder, but without cached bytecode for the user's files."""
+        """Finds a module as Python's own finder does, but ignores cached bytecode for the user's files."""
         spec = PathFinder.find_spec(name, path, target)
         if spec and spec.origin and type(spec.loader) is SourceFileLoader:
             is_users = not self._is_library(Path(spec.origin).parent)
@@ -58,7 +63,7 @@ class Imports:
         return spec
 
     def _restore(self, search_path: list[str]) -> None:
-        """Folders that the user's code added stay its own, and those that a library added stay for all."""
+        """Restores `sys.path`. Folders that the user's code added stay its own, and a library's stay for all."""
         added = list(sys.path)
         for entry in search_path:
             if entry in added:
@@ -84,8 +89,9 @@ class Imports:
 
 @contextmanager
 def without_arguments(script: Path) -> Iterator[None]:
-    """In the block, the command line is only the script's name, since its argparse must not see trtlab's flags."""
-    arguments, sys.argv = sys.argv, [str(script)]
+    """Makes the command line only the script's name during the block, so that its argparse sees no flags."""
+    arguments = sys.argv
+    sys.argv = [str(script)]
     try:
         yield
     finally:
@@ -93,14 +99,17 @@ def without_arguments(script: Path) -> Iterator[None]:
 
 
 class _FromSource(SourceFileLoader):
-    """Cached bytecode passes for fresh after an edit that keeps the file's size and falls in the same second."""
+    """Compiles a module anew.
+
+    Cached bytecode passes for fresh after an edit that keeps the file's size and falls in the same second.
+    """
 
     def get_code(self, fullname: str) -> CodeType:
         return compile(self.get_data(self.path), self.path, "exec", dont_inherit=True)
 
 
 def _loaded() -> dict[str, ModuleType]:
-    """A copy, since another thread may import meanwhile."""
+    """Returns a copy of `sys.modules`, since another thread may import meanwhile."""
     return sys.modules.copy()
 
 
@@ -109,24 +118,25 @@ def _package(name: str) -> str:
 
 
 def _take(packages: Collection[str]) -> dict[str, ModuleType]:
+    """Removes the packages' modules from `sys.modules`, and returns them."""
     names = [name for name in _loaded() if _package(name) in packages] if packages else []
     return {name: sys.modules.pop(name) for name in names}
 
 
 def _attribute(module: object, name: str) -> Any:
-    """Without waking a module that loads on first use."""
+    """Returns a module's attribute or None, without waking a module that loads on first use."""
     return object.__getattribute__(module, "__dict__").get(name) if issubclass(type(module), ModuleType) else None
 
 
 def _homes(module: object) -> list[Path]:
-    """The folders that a top-level module or package lies in."""
+    """Returns the folders that a top-level module or package lies in."""
     places = _attribute(module, "__path__") or [_attribute(module, "__file__")]
     return [_parent(place) for place in places if isinstance(place, str)]
 
 
 @functools.cache
 def _parent(place: str) -> Path:
-    """Kept, since every module is looked at before each call of the user's code."""
+    """Returns a file's folder. It is cached, since every module is looked at before each call of the user's code."""
     return Path(place).parent
 
 

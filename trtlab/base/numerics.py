@@ -10,14 +10,17 @@ Typing = Literal["strong", "weak"]
 
 @dataclass(frozen=True)
 class Numerics:
-    """Under strong typing a graph's own types hold. Under weak typing the builder may put any layer in `format`."""
+    """The number formats that an engine may use.
+
+    Under strong typing a graph's own types hold. Under weak typing the builder may put any layer in `format`.
+    """
 
     # The narrowest of fp32, fp16 and bf16 that the engine uses.
     format: str = "fp32"
     # Whether FP32 products may lose all but 10 bits of their operands.
     tf32: bool = True
     typing: Typing = "strong"
-    # Whether layers of a float graph may run in INT8, by a calibration's scales. Q/DQ nodes need no such leave.
+    # Whether layers of a float graph may run in INT8, by a calibration's scales. Q/DQ nodes need no such flag.
     int8: bool = False
 
     @property
@@ -26,15 +29,15 @@ class Numerics:
         return self.typing == "weak" and self.format != "fp32"
 
     def without_tf32(self) -> Numerics:
-        """The same, with FP32 products computed in full."""
+        """Returns the same numerics with FP32 products computed in full."""
         return replace(self, tf32=False)
 
     def without_int8(self) -> Numerics:
-        """The same, with every layer in floating point."""
+        """Returns the same numerics with every layer in floating point."""
         return replace(self, int8=False)
 
     def plain(self) -> Numerics:
-        """FP32 throughout, from the same kind of builder."""
+        """Returns numerics of the same typing that use FP32 throughout."""
         return Numerics("fp32", False, self.typing)
 
 

@@ -1,4 +1,7 @@
-"""Parsers for the values of a case, which arrive as flags, YAML, notebook parameters or Python objects."""
+"""Parsers for the values of a case, which arrive as flags, YAML, notebook parameters or Python objects.
+
+Each raises ValueError with advice on what to give instead.
+"""
 
 from __future__ import annotations
 
@@ -45,14 +48,14 @@ class Source:
 
 
 def text(value: Any) -> str:
-    """Text, a number or a path, as text. Like all parsers here, it raises ValueError with the remedy."""
+    """Returns text, a number or a path as text."""
     if isinstance(value, bool) or not isinstance(value, str | int | float | os.PathLike):
         raise ValueError("give text")
     return str(value)
 
 
 def boolean(value: Any) -> bool:
-    """From any usual word for yes or no."""
+    """Returns the truth of any usual word for yes or no."""
     word = str(value).strip().lower()
     if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
         raise ValueError("give true or false")
@@ -60,7 +63,7 @@ def boolean(value: Any) -> bool:
 
 
 def number(low: float, high: float = math.inf, whole: bool = False) -> Callable[[Any], float]:
-    """A parser of numbers from `low` to `high`."""
+    """Returns a parser of numbers from `low` to `high`, which takes only integers if `whole` is set."""
 
     def parse(value: Any) -> float:
         try:
@@ -76,7 +79,7 @@ def number(low: float, high: float = math.inf, whole: bool = False) -> Callable[
 
 
 def choice(*words: str) -> Callable[[Any], str]:
-    """A parser that takes one of `words`, in any case."""
+    """Returns a parser that takes one of `words`, in upper or lower case."""
 
     def parse(value: Any) -> str:
         if (word := str(value).strip().lower()) not in words:
@@ -87,19 +90,19 @@ def choice(*words: str) -> Callable[[Any], str]:
 
 
 def items(value: Any) -> list[Any]:
-    """A list from one value, a sequence, or the text that papermill makes of a tuple or list."""
+    """Returns a list from one value, a sequence, or the text that papermill makes of a tuple or list."""
     if isinstance(value, str) and value[:1] in "([" and not exists(value):
         value = _literal(value)
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
 def paths(value: Any) -> tuple[str, ...]:
-    """One path or several."""
+    """Returns one path or several as a tuple of texts."""
     return tuple(text(item) for item in items(value))
 
 
 def commands(value: Any) -> tuple[str, ...]:
-    """One command line or several."""
+    """Returns one command line or several as a tuple of texts."""
     lines = paths(value)
     if not all(is_file(line) or shlex.split(line.replace("\\", "/")) for line in lines):
         raise ValueError("give a Python, or a command that ends in one")
@@ -107,12 +110,12 @@ def commands(value: Any) -> tuple[str, ...]:
 
 
 def command_line(value: Any) -> str:
-    """From text, or from its words as a list."""
+    """Returns a command line that is given as text, or as a list of its words."""
     return shlex.join(map(text, value)) if isinstance(value, list | tuple) else text(value)
 
 
 def numbers(value: Any) -> tuple[float, ...]:
-    """One number, or one for each channel."""
+    """Returns one number, or one for each channel, from a sequence or a text with commas."""
     parts = [part for item in items(value) for part in str(item).split(",")]
     try:
         parsed = tuple(float(part) for part in parts)
@@ -124,7 +127,7 @@ def numbers(value: Any) -> tuple[float, ...]:
 
 
 def sources(value: Any) -> tuple[Source, ...]:
-    """From `[NAME=]FILE`, arrays, a mapping by name, a list of such mappings, or any other iterable of samples."""
+    """Returns the sources in `[NAME=]FILE`, arrays, a mapping by name, a list of those, or any iterable of samples."""
     if isinstance(value, Mapping):
         return tuple(Source(str(name), _content(item)) for name, item in value.items())
     entries = items(value)
@@ -138,7 +141,7 @@ def sources(value: Any) -> tuple[Source, ...]:
 
 
 def labels(value: Any) -> Source:
-    """A file or folder, or in Python the class numbers or masks in the samples' order."""
+    """Returns the source of labels: a file, a folder, or class numbers or masks in the samples' order."""
     if isinstance(value, str) and value[:1] == "[":
         value = items(value)
     if isinstance(value, list | tuple):
@@ -149,23 +152,25 @@ def labels(value: Any) -> Source:
 
 
 def names(value: Any) -> tuple[str, ...]:
-    """Several, or one text in which commas part them."""
+    """Returns the names in a sequence, or in a text with commas."""
     return tuple(name.strip() for item in paths(value) for name in item.split(",") if name.strip())
 
 
 def class_names(value: Any) -> str | tuple[str, ...]:
-    """A file's path, or the names in order: a list, a text with commas, or a mapping from their numbers."""
+    """Returns a file's path, or the names in order from a list, a text with commas or a mapping by number."""
     if isinstance(value, Mapping):
         numbered = {int(number(0, 2**16, whole=True)(key)): text(name) for key, name in value.items()}
         return tuple(numbered.get(index, "") for index in range(max(numbered) + 1))
     given = paths(value.tolist() if isinstance(value, np.ndarray) else value)
     if len(given) > 1 or isinstance(value, list | tuple):
         return given
-    return given[0] if is_file(given[0]) or given[0].lower().endswith(_NAME_FILES) else names(given)
+    if is_file(given[0]) or given[0].lower().endswith(_NAME_FILES):
+        return given[0]
+    return names(given)
 
 
 def metric(value: Any) -> Function:
-    """One of METRICS, `file.py:name`, or a callable."""
+    """Returns one of METRICS, a `file.py:name`, or a callable."""
     if callable(value) or function_file(str(value)):
         return function(value)
     if (name := _metric_name(str(value))) not in METRICS:
@@ -174,7 +179,10 @@ def metric(value: Any) -> Function:
 
 
 def shapes(value: Any) -> Shapes:
-    """trtexec's syntax, `a:1x3x256x256,b:1x8`, in which a name may hold colons and be quoted."""
+    """Returns shapes by name from a mapping or from trtexec's syntax, `a:1x3x256x256,b:1x8`.
+
+    A name may hold colons and be quoted.
+    """
     if isinstance(value, Mapping):
         pairs = [(str(name), "x".join(map(str, items(dims)))) for name, dims in value.items()]
     else:
@@ -185,13 +193,13 @@ def shapes(value: Any) -> Shapes:
 
 
 def shapes_text(value: Shapes) -> str:
-    """What `shapes` reads back."""
+    """Returns shapes in trtexec's syntax, which `shapes` reads back."""
     quoted = {f"'{name}'" if ":" in name else name: dims for name, dims in value.items()}
     return ",".join(f"{name}:{'x'.join(map(str, dims)) or 'scalar'}" for name, dims in quoted.items())
 
 
 def axes(value: Any) -> dict[str, tuple[int, ...]]:
-    """`image:0,2,3` for each input, or a mapping from name to axes."""
+    """Returns axes by input name from a mapping, or from texts such as `image:0,2,3`."""
     try:
         if isinstance(value, Mapping):
             return {str(name): tuple(int(axis) for axis in dims) for name, dims in value.items()}
@@ -202,7 +210,7 @@ def axes(value: Any) -> dict[str, tuple[int, ...]]:
 
 
 def arguments(value: Any) -> dict[str, Any]:
-    """From a mapping, or `NAME=VALUE` texts whose values are Python literals."""
+    """Returns keyword arguments from a mapping, or from `NAME=VALUE` texts whose values are Python literals."""
     if isinstance(value, Mapping):
         return {str(name): item for name, item in value.items()}
     pairs = [text(item).partition("=") for item in items(value)]
@@ -213,7 +221,7 @@ def arguments(value: Any) -> dict[str, Any]:
 
 
 def function(value: Any) -> Function:
-    """`file.py:name`, or a callable."""
+    """Returns a `file.py:name` or a callable."""
     if callable(value):
         return value
     if function_file(str(value)) is None:
@@ -222,15 +230,17 @@ def function(value: Any) -> Function:
 
 
 def function_file(value: Any) -> Path | None:
-    """The file of a `file.py:name`, and None for any other value."""
+    """Returns the file of a `file.py:name`, or None for any other value."""
     file, _, name = value.rpartition(":") if isinstance(value, str) else ("", "", "")
     return Path(file) if file.lower().endswith(".py") and name.isidentifier() else None
 
 
 def target(value: Any) -> str:
-    """A measure and the value that it must reach."""
+    """Returns a goal such as `iou=0.99` in its usual spelling: a measure, and the value that it must reach."""
     found = re.fullmatch(r"(.+?)>?=(-?\d*\.?\d+(e-?\d+)?)", str(value).replace(" ", "").lower())
-    name = "" if not found else found[1] if found[1] == "max-error" else _metric_name(found[1])
+    name = found[1] if found else ""
+    if name != "max-error":
+        name = _metric_name(name)
     low, high = {"max-error": (0, math.inf), "metric": (-math.inf, math.inf)}.get(name, (0, 1))
     if not found or name not in (*METRICS, "iou", "max-error", "metric") or not low <= float(found[2]) <= high:
         raise ValueError("write iou=0.99, top1=1 or max-error=0.01, or a metric from 0 to 1, as in map=0.37")

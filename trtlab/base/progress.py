@@ -18,24 +18,24 @@ _BAR = "trtlab: {desc} {bar:20} {n}/{total} [{elapsed}<{remaining}]"
 
 
 def say(message: str) -> None:
-    """Silent under TRTLAB_QUIET."""
+    """Prints a line on what is being done, unless TRTLAB_QUIET is set."""
     if not os.environ.get("TRTLAB_QUIET"):
         print(PREFIX + message, file=stream(), flush=True)
 
 
 def stream() -> TextIO:
-    """Standard error, but for a notebook, which shows that as an alarm."""
+    """Returns where progress goes: standard error or, in a notebook, which shows that as an alarm, standard output."""
     return sys.stdout if in_notebook() else sys.stderr
 
 
 def in_notebook() -> bool:
-    """Whether this is the kernel of a user's notebook, and not one that a trtlab command started."""
+    """Returns whether this is the kernel of a user's notebook, and not one that a trtlab command started."""
     shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
     return hasattr(shell, "kernel") and _TERMINAL not in os.environ
 
 
 def counted(items: Iterable[T], what: str, total: int | None = None) -> Iterable[T]:
-    """The items, with a bar in a terminal or in Jupyter while they are gone through."""
+    """Returns the items, with a bar that shows in a terminal or in Jupyter while they are gone through."""
     if os.environ.get("TRTLAB_QUIET"):
         return items
     if _is_terminal() or in_notebook():
@@ -46,7 +46,7 @@ def counted(items: Iterable[T], what: str, total: int | None = None) -> Iterable
 
 
 def child_environment() -> dict[str, str]:
-    """For a child process whose standard error is copied to this one's."""
+    """Returns the variables for a child process whose standard error is copied to this one's."""
     return {_TERMINAL: "1" if _is_terminal() else ""}
 
 

@@ -31,9 +31,9 @@ _IN_A_SETTING = re.compile(r"(?:^|[=:,]['\"]?)((?:/(?!/)|[A-Za-z]:[\\/]|\\\\)[^,
 
 
 def scrub(text: str, folders: Sequence[str] = ()) -> str:
-    """The working folder becomes `.`, and of any other path little more than the file's name is left.
+    """Returns the text with the working folder as `.`, and little more than the file's name of any other path.
 
-    `folders` are from `folders_in`.
+    `folders` are those that `folders_in` returns.
     """
     parts = _DATA_URI.split(without_folders(text, folders))
     return "".join(part if index % 2 else _scrubbed(part) for index, part in enumerate(parts))
@@ -48,7 +48,7 @@ def without_home(text: str) -> str:
 
 
 def folders_in(settings: Mapping[str, Any]) -> list[str]:
-    """The folders of the absolute paths in a case's settings, the longest first.
+    """Returns the folders of the absolute paths in a case's settings, the longest first.
 
     `scrub` cannot tell where a path with spaces ends, or that one on another machine is a path at all.
     """
@@ -61,7 +61,7 @@ def folders_in(settings: Mapping[str, Any]) -> list[str]:
 
 
 def without_folders(text: str, folders: Sequence[str]) -> str:
-    """For what `folders_in` returns."""
+    """Returns the text with each of the folders that `folders_in` found shortened to `.` or `…`."""
     for folder in folders:
         if folder in text:
             is_here = Path(folder).is_relative_to(Path.cwd()) and Path.cwd().name

@@ -9,7 +9,7 @@ _COLLECT_AFTER = 50_000
 
 
 def speed_up() -> None:
-    """Call it before the heavy imports."""
+    """Makes the garbage collector and nbformat do less. Call it before the heavy imports."""
     gc.set_threshold(_COLLECT_AFTER)
     atexit.register(gc.freeze)  # or Python would go through all of them once more as it ends
     # nbformat imports jsonschema, and that imports this package if JupyterLab has installed it. It takes seconds

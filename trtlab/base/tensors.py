@@ -20,7 +20,7 @@ _FLOAT_DTYPES = {"float64", *(row.numpy for row in FLOATS)}
 
 @dataclass(frozen=True)
 class Spec:
-    """An input or output. A text dimension is dynamic; None stands for what the model does not say."""
+    """A model's input or output. A size that is text is dynamic, and None stands for what the model does not say."""
 
     name: str
     dtype: str | None = None
@@ -32,7 +32,7 @@ class Spec:
         return self.shape is None or any(isinstance(size, str) for size in self.shape)
 
     def admits(self, shape: Sequence[int]) -> bool:
-        """Whether a tensor of that shape fits."""
+        """Returns whether a tensor of that shape fits."""
         if self.shape is None:
             return True
         return len(shape) == len(self.shape) and all(
@@ -41,14 +41,14 @@ class Spec:
 
 
 def shape_text(shape: Sequence[int | str] | None) -> str:
-    """As trtexec writes it, with ? for an open size."""
+    """Returns a shape as trtexec writes it, with ? for an open size."""
     if shape is None:
         return "any shape"
     return "x".join("?" if isinstance(size, str) else str(size) for size in shape) or "scalar"
 
 
 def dtype_named(name: str) -> np.dtype:
-    """Also those that NumPy alone does not have."""
+    """Returns the dtype of that name, also for those that only ml_dtypes has, such as bfloat16."""
     if name.startswith(("bfloat", "float8", "float4", "int4", "uint4")):
         # Teaches NumPy these names. It takes up to a second, which most workers are spared.
         import ml_dtypes  # noqa: F401
@@ -56,36 +56,36 @@ def dtype_named(name: str) -> np.dtype:
 
 
 def is_half_array(value: Any) -> bool:
-    """Whether it is an array of FP16 or BF16."""
+    """Returns whether the value is an array of FP16 or BF16."""
     return isinstance(value, np.ndarray) and value.dtype.type.__name__ in _HALF_DTYPES
 
 
 def is_float(value: Any) -> bool:
-    """Whether it is an array of floats of 16 bits or more."""
+    """Returns whether the value is an array of floats of 16 bits or more."""
     return isinstance(value, np.ndarray) and value.dtype.type.__name__ in _FLOAT_DTYPES
 
 
 def widen(value: Any) -> Any:
-    """FP16 and BF16 arrays as FP32, which holds them exactly; anything else as it is."""
+    """Returns an array of FP16 or BF16 as FP32, which holds it exactly, and anything else as it is."""
     if isinstance(value, np.generic):
         value = np.asarray(value)
     return value.astype(np.float32) if is_half_array(value) else value
 
 
 def cast(array: np.ndarray, dtype: Any) -> np.ndarray:
-    """A conversion in which overflow is an expected outcome and not worth a warning."""
+    """Returns the array in another dtype, with no warning of overflow, and no copy if it has that dtype."""
     with np.errstate(all="ignore"):
         return np.asarray(array).astype(dtype, copy=False)
 
 
 def finite(array: np.ndarray) -> np.ndarray:
-    """With zero for NaN and infinity. Unlike nan_to_num, it takes one pass and no copy where there is neither."""
+    """Returns the array with zero for NaN and infinity. Unlike nan_to_num, it makes no copy if there is neither."""
     sound = np.isfinite(array)
     return np.asarray(array) if sound.all() else np.where(sound, array, array.dtype.type(0))
 
 
 def to_numpy(value: Any) -> np.ndarray:
-    """An array from an array, a number or a PyTorch tensor, without importing PyTorch."""
+    """Returns an array, a number or a PyTorch tensor as an array, without importing PyTorch."""
     if not hasattr(value, "detach"):
         return np.asarray(value)
     tensor = value.detach().cpu()
@@ -95,12 +95,12 @@ def to_numpy(value: Any) -> np.ndarray:
 
 
 def total_bytes(tensors: Tensors) -> int:
-    """Of the arrays among them."""
+    """Returns the size of all the arrays among the tensors."""
     return sum(getattr(array, "nbytes", 0) for array in tensors.values())
 
 
 def digest_of(tensors: Tensors) -> str:
-    """Equal for tensors with the same names, shapes and bytes."""
+    """Returns a digest that is equal for tensors with the same names, shapes and bytes."""
     digest = hashlib.sha256(repr([(name, array.shape) for name, array in tensors.items()]).encode())
     for array in tensors.values():
         digest.update(array.tobytes())

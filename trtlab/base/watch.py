@@ -17,14 +17,14 @@ _GRACE_SECONDS = 3.0
 
 
 class Watch:
-    """The parent's side. The child is started with `environment`."""
+    """What a parent knows of its child, which it starts with `environment` among its variables."""
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / "last-words"
         self.environment = {_VARIABLE: str(self._path)}
 
     def check(self) -> None:
-        """For when the child has died. Raises CodeStopped if that was in the user's code."""
+        """Raises CodeStopped if the child, which has died, did so in the user's code."""
         lines = self._path.read_text(encoding="utf-8", errors="replace").splitlines() if self._path.exists() else []
         if len(lines) >= 2:
             died, late, *stacks = lines
@@ -33,14 +33,20 @@ class Watch:
 
 @contextmanager
 def watching() -> Iterator[Watch]:
-    """For as long as one child lives."""
+    """Yields a Watch for the life of one child process."""
     with tempfile.TemporaryDirectory(prefix="trtlab-", ignore_cleanup_errors=True) as folder:
         yield Watch(Path(folder))
 
 
 @contextmanager
 def watched(died: str, late: str, seconds: float) -> Iterator[None]:
-    """The child's side: what to tell the user if the process dies in the block, or outlasts `seconds` in it."""
+    """Leaves the parent a message for the user, in case this process does not survive the block.
+
+    Args:
+        died: The message if the process dies in the block.
+        late: The message if the block outlasts `seconds`, which ends the process.
+        seconds: How long the block may take.
+    """
     # Taken out meanwhile, so that a process that the block starts does not write here too.
     if not (path := os.environ.pop(_VARIABLE, None)):
         yield

@@ -26,7 +26,7 @@ _Scope = MutableMapping[str, Any]
 
 
 class Interpreter:
-    """Keeps each node's kernel from run to run."""
+    """Runs one model on the CPU, and keeps each node's kernel from run to run."""
 
     def __init__(self, model: ir.Model) -> None:
         self.model = model
@@ -35,11 +35,21 @@ class Interpreter:
         self._plan = functools.lru_cache(maxsize=8)(functools.partial(_plan, model.graph))
 
     def fell_back(self, node: ir.Node) -> bool:
-        """Whether the onnx package had to compute the node."""
+        """Returns whether the onnx package had to compute the node, since ONNX Runtime could not."""
         return node in self._kernels and self._kernels[node].fell_back
 
     def run(self, given: Tensors, wanted: Sequence[str] | None = None, hook: Hook | None = None) -> Tensors:
-        """Computes `wanted` (the outputs by default) from `given`, which may hold intermediate tensors too."""
+        """Returns tensors of the graph by name.
+
+        Args:
+            given: The inputs, and any inner tensors that are not to be computed.
+            wanted: The names of the tensors to return. By default they are the graph's outputs.
+            hook: Is called in place of each node.
+
+        Raises:
+            NoReference: If the CPU cannot compute an operator.
+            InputError: If the graph cannot run on these inputs.
+        """
         wanted = self.output_names if wanted is None else wanted
         steps, read = self._plan(tuple(wanted), frozenset(given))
         scope: _Scope = {name: widen(value) for name, value in given.items() if name in read}
@@ -51,6 +61,7 @@ class Interpreter:
         return {name: scope[name] if name in scope else _weight(self.model.graph.initializers[name]) for name in wanted}
 
     def _step(self, node: ir.Node, scope: _Scope, hook: Hook | None, protected: Any = ()) -> None:
+        """Computes a node and stores its results in `scope`, but for those named in `protected`."""
         if node.op_type == "If":
             branch = "then_branch" if _fetch(node.inputs[0], scope).item() else "else_branch"
             results = self._body(node.attributes[branch].as_graph(), [], scope, hook)
@@ -61,12 +72,17 @@ class Interpreter:
         elif node.op_type == "Constant" and "value" in node.attributes:
             results = [widen(node.attributes["value"].value.numpy())]
         else:
-            kernel = self._kernels.get(node) or self._kernels.setdefault(node, Kernel(node, self.model.opset_imports))
+            kernel = self._kernel(node)
             arguments = [_fetch(value, scope) for value in kernel.operands]
             results = hook(node, arguments, kernel) if hook else kernel(arguments)
         for value, result in zip(node.outputs, results, strict=False):
             if value.name and value.name not in protected:
                 scope[value.name] = result
+
+    def _kernel(self, node: ir.Node) -> Kernel:
+        if node not in self._kernels:
+            self._kernels[node] = Kernel(node, self.model.opset_imports)
+        return self._kernels[node]
 
     def _body(self, graph: ir.Graph, arguments: list[Any], outer: _Scope, hook: Hook | None) -> list[Any]:
         scope = ChainMap(dict(zip(map(walk.name_of, graph.inputs), arguments, strict=False)), outer)
@@ -78,7 +94,8 @@ class Interpreter:
         trips, condition, *carried = (_fetch(walk.operand(node, p), scope) for p in range(max(2, len(node.inputs))))
         body = node.attributes["body"].as_graph()
         scanned: list[list[Any]] = [[] for _ in body.outputs[1 + len(carried) :]]
-        going, trip = np.asarray(True) if condition is None else condition, 0
+        going = np.asarray(True) if condition is None else condition
+        trip = 0
         while (condition is None or going.item()) and (trips is None or trip < trips.item()):
             if trip >= limits.LOOP_TRIPS:
                 raise InputError(f"Loop {node.name} runs more than {limits.LOOP_TRIPS:,} times. Use a shorter input.")
@@ -92,14 +109,20 @@ class Interpreter:
 
     def _scan(self, node: ir.Node, scope: _Scope, hook: Hook | None) -> list[Any]:
         def oriented(side: str, count: int) -> Iterator[tuple[int, int]]:
-            axes, backward = (walk.attribute(node, f"scan_{side}_{key}", [0] * count) for key in ("axes", "directions"))
+            """Returns the axis and the step of each scanned input or output."""
+            axes = walk.attribute(node, f"scan_{side}_axes", [0] * count)
+            backward = walk.attribute(node, f"scan_{side}_directions", [0] * count)
             return zip(axes, (-1 if flag else 1 for flag in backward), strict=True)
 
-        body, given = node.attributes["body"].as_graph(), [_fetch(value, scope) for value in node.inputs]
+        body = node.attributes["body"].as_graph()
+        given = [_fetch(value, scope) for value in node.inputs]
         kept = len(given) - walk.attribute(node, "num_scan_inputs")
-        state, scanned, rounds = given[:kept], given[kept:], []
+        state = given[:kept]
+        scanned = given[kept:]
+        rounds = []
         layouts = zip(scanned, oriented("input", len(scanned)), strict=True)
-        for items in zip(*(np.moveaxis(array, axis, 0)[::step] for array, (axis, step) in layouts), strict=True):
+        sequences = [np.moveaxis(array, axis, 0)[::step] for array, (axis, step) in layouts]
+        for items in zip(*sequences, strict=True):
             results = self._body(body, [*state, *map(np.asarray, items)], scope, hook)
             state = results[:kept]
             rounds.append(results[kept:])
@@ -108,8 +131,9 @@ class Interpreter:
 
 
 def _plan(graph: ir.Graph, wanted: Sequence[str], given: Set[str]) -> tuple[list[tuple[ir.Node, list[str]]], set[str]]:
-    """The nodes to run, each with the tensors that are of no use after it; and all that is read or wanted."""
-    steps, read = [], set(wanted)
+    """Returns the nodes to run, each with the tensors that are of no use after it, and all names that are needed."""
+    steps = []
+    read = set(wanted)
     for node in reversed(walk.ancestors(graph, wanted, given)):
         operands = set(map(walk.name_of, walk.reads(node)))
         steps.append((node, list(operands.union(map(walk.name_of, node.outputs)) - read)))
@@ -129,5 +153,6 @@ def _weight(value: ir.Value) -> Any:
 
 
 def _empty_stack(value: ir.Value) -> np.ndarray:
+    """Returns what a Loop that never ran gives for one of its scanned outputs."""
     shape = [size if isinstance(size, int) else 0 for size in value.shape or ()]
     return widen(np.zeros((0, *shape), (value.dtype or ir.DataType.FLOAT).numpy()))

@@ -26,12 +26,13 @@ _HALF_TYPES = [ir.DataType[row.onnx] for row in HALVES]
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
 # Threads cost more than they gain on anything lighter.
 _THREADED = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "Attention", "MaxPool", "Resize"}
-_THREADED_ELEMENTS, _ALWAYS_THREADED_ELEMENTS = 2**17, 2**21
+_THREADED_ELEMENTS = 2**17
+_ALWAYS_THREADED_ELEMENTS = 2**21
 _LACKS_KERNEL = re.compile(r"(?i)not.?(implemented|supported)|unsupported|only support")
 
 
 def import_onnxruntime() -> Any:
-    """Raises InputError if it is not installed."""
+    """Returns the onnxruntime module. Raises InputError if it is not installed."""
     try:
         import onnxruntime
     except ImportError:
@@ -40,7 +41,7 @@ def import_onnxruntime() -> Any:
 
 
 class Kernel:
-    """FP16 and BF16 are computed in FP32 and not rounded."""
+    """Computes one node. FP16 and BF16 are computed in FP32 and not rounded."""
 
     def __init__(self, node: ir.Node, opsets: dict[str, int]) -> None:
         self.node = node
@@ -53,19 +54,18 @@ class Kernel:
         self.names = [*self.proto.input, *map(walk.name_of, walk.captured(node))]
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
-        """`arguments` are those of `operands`: the node's inputs, None where absent, and what its bodies capture."""
+        """Returns the node's results, with None for those that it leaves out.
+
+        Args:
+            arguments: The values of `operands`: the node's inputs, None where absent, and what its bodies capture.
+        """
         feeds = {name: value for name, value in zip(self.names, arguments, strict=True) if name}
         refusal = None
-        if all(map(_is_plain, feeds.values())):
-            least = _THREADED_ELEMENTS if self.node.op_type in _THREADED else _ALWAYS_THREADED_ELEMENTS
-            threaded = sum(array.size for array in feeds.values()) > least
-            # Some operators' shape inference fails when it is told ranks without sizes, and others' without ranks.
-            sessions = (_session(self.signature, self.opsets, _kinds(feeds, r), threaded) for r in (False, True))
-            if (session := next(filter(None, sessions), None)) is not None:
-                try:
-                    return self._aligned(session.run(None, feeds))
-                except Exception as error:
-                    refusal = first_line(str(error).rpartition("Status Message:")[2])
+        if (session := self._session_for(feeds)) is not None:
+            try:
+                return self._aligned(session.run(None, feeds))
+            except Exception as error:
+                refusal = first_line(str(error).rpartition("Status Message:")[2])
         try:
             results = self.by_specification(arguments)
         except NoReference:
@@ -100,6 +100,18 @@ class Kernel:
             operator = f"{self.node.domain}::{self.node.op_type}".lstrip(":")
             raise NoReference(f"Neither ONNX Runtime nor ONNX can compute this {operator} on the CPU.") from None
 
+    def _session_for(self, feeds: dict[str, Any]) -> Any:
+        """Returns an ONNX Runtime session that takes these operands, or None."""
+        if not all(map(_is_plain, feeds.values())):
+            return None
+        least = _THREADED_ELEMENTS if self.node.op_type in _THREADED else _ALWAYS_THREADED_ELEMENTS
+        threaded = sum(array.size for array in feeds.values()) > least
+        # Some operators' shape inference fails when it is told ranks without sizes, and others' without ranks.
+        for ranks in (False, True):
+            if session := _session(self.signature, self.opsets, _kinds(feeds, ranks), threaded):
+                return session
+        return None
+
     def _aligned(self, results: Any) -> list[Any]:
         remaining = iter(results)
         return [widen(next(remaining)) if value.name else None for value in self.node.outputs]
@@ -119,7 +131,7 @@ def _cannot_run(node: ir.Node, reason: str) -> InputError:
 
 
 def _anonymous(node: ir.Node) -> onnx.NodeProto:
-    """Without names, so that alike nodes share one session."""
+    """Returns the node without its names and in FP32, so that alike nodes share one session."""
     proto = helper.make_node(
         node.op_type,
         ["" if value is None else f"trtlab/in{position}" for position, value in enumerate(node.inputs)],
@@ -141,7 +153,7 @@ def _is_plain(value: Any) -> bool:
 
 
 def _kinds(feeds: dict[str, Any], ranks: bool) -> tuple[Any, ...]:
-    """For each operand its name, its type if it is a tensor, and perhaps its rank."""
+    """Returns for each operand its name, its type if it is a tensor, and with `ranks` a shape of open sizes."""
     return tuple(
         (name, helper.np_dtype_to_tensor_dtype(value.dtype), (None,) * value.ndim if ranks else None)
         if isinstance(value, np.ndarray)
@@ -161,6 +173,7 @@ def _model(node: onnx.NodeProto, opsets: tuple[tuple[str, int], ...], kinds: tup
 
 @functools.lru_cache(maxsize=512)
 def _session(signature: bytes, opsets: tuple[tuple[str, int], ...], kinds: tuple[Any, ...], threaded: bool) -> Any:
+    """Returns an ONNX Runtime session for one node, or None if it has no usable kernel for these types."""
     ort = import_onnxruntime()
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL

@@ -12,20 +12,23 @@ from trtlab.graph import walk
 
 
 def boundary(nodes: Sequence[ir.Node]) -> list[ir.Value]:
-    """What `nodes` read that is neither a weight nor their own work."""
+    """Returns the tensors that `nodes` read from the rest of the graph, other than weights."""
     own = {value for node in nodes for value in node.outputs}
     read = (value for node in nodes for value in walk.reads(node))
     return list(dict.fromkeys(value for value in read if value not in own and not value.is_initializer()))
 
 
 def ends(nodes: Sequence[ir.Node]) -> list[ir.Value]:
-    """The fewest outputs that keep all of `nodes` alive. Exposing more could undo a fusion."""
+    """Returns the fewest outputs that keep all of `nodes` alive. Exposing more could undo a fusion."""
     read = {value for node in nodes for value in walk.reads(node)}
     found = []
     for node in nodes:
         written = walk.writes(node)
         used = [value for value in written if value.is_graph_output() or (value.uses() and value not in read)]
-        found += used or ([] if read.intersection(written) else written[:1])
+        if used or read.intersection(written):
+            found += used
+        else:  # nothing reads the node at all
+            found += written[:1]
     return found
 
 
@@ -37,7 +40,16 @@ def cut(
     frozen: Collection[str] = (),
     shapes: Mapping[str, Sequence[int | str]] | None = None,
 ) -> tuple[ir.Model, Tensors]:
-    """The model and its feeds. `values` covers the boundary; those named in `frozen` become weights."""
+    """Returns a model of some of `model`'s nodes, and its feeds.
+
+    Args:
+        model: The whole model.
+        nodes: The nodes to keep, in order.
+        outputs: The new model's outputs.
+        values: A value for each tensor of the nodes' `boundary`.
+        frozen: Those of the values that become weights and not inputs.
+        shapes: Shapes to declare for inputs, where they are not those of the values.
+    """
     entering = boundary(nodes)
     weights = dict.fromkeys(value for node in nodes for value in walk.reads(node) if value.is_initializer())
     graph = ir.GraphView(entering, outputs, nodes=nodes, initializers=list(weights), name="cut").clone()
@@ -64,7 +76,7 @@ def cut(
 
 
 def with_outputs(model: ir.Model, names: Sequence[str]) -> ir.Model:
-    """A copy that also returns the named tensors."""
+    """Returns a copy of the model that also gives the named tensors."""
     copy = model.clone()
     values = walk.values_by_name(copy.graph)
     copy.graph.outputs.extend(values[name] for name in dict.fromkeys(names) if not values[name].is_graph_output())
@@ -72,7 +84,7 @@ def with_outputs(model: ir.Model, names: Sequence[str]) -> ir.Model:
 
 
 def with_static_inputs(model: ir.Model, feeds: Tensors) -> ir.Model:
-    """A copy whose inputs have the shapes of `feeds`."""
+    """Returns a copy of the model whose inputs have the shapes of `feeds`."""
     copy = model.clone()
     for value in copy.graph.inputs:
         value.shape = ir.Shape(feeds[walk.name_of(value)].shape)
@@ -80,7 +92,7 @@ def with_static_inputs(model: ir.Model, feeds: Tensors) -> ir.Model:
 
 
 def declare_outputs(model: ir.Model, outputs: Tensors) -> None:
-    """In place: gives outputs the type and rank that onnx.checker and other tools insist on."""
+    """Gives the model's outputs, in place, the type and rank that onnx.checker and other tools insist on."""
     dynamic = any(spec.is_dynamic for spec in walk.input_specs(model))
     for value in model.graph.outputs:
         array = outputs[walk.name_of(value)]

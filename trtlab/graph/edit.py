@@ -14,7 +14,7 @@ from trtlab.graph.prepare import infer_types
 
 
 class NodeEdit:
-    """Collects the nodes that will stand in for `node`. Operands may be values, or numbers and arrays."""
+    """Collects the nodes that will stand in for `node`. `shapes` are those of tensors that are known to be fixed."""
 
     def __init__(self, model: ir.Model, node: ir.Node, shapes: dict[str, tuple[int, ...]] | None = None) -> None:
         self.node = node
@@ -31,23 +31,23 @@ class NodeEdit:
         return self.input(0).dtype or ir.DataType.FLOAT
 
     def input(self, position: int) -> ir.Value:
-        """An operand that the node is known to have."""
+        """Returns an operand that the node is known to have."""
         value = self.node.inputs[position]
         assert value is not None
         return value
 
     def shape(self, value: ir.Value) -> list[int | None] | None:
-        """Sizes that hold for every input, with None for dynamic ones; None if even the rank is unknown."""
+        """Returns a tensor's sizes, with None for dynamic ones, or None if even its rank is unknown."""
         if value.name in self._shapes:
             return list(self._shapes[walk.name_of(value)])
         return None if value.shape is None else [size if isinstance(size, int) else None for size in value.shape]
 
     def fresh_name(self) -> str:
-        """One that no node or tensor has."""
+        """Returns a name that no node or tensor has."""
         return next(self._names)
 
     def weight(self, array: np.ndarray) -> ir.Value:
-        """A new initializer."""
+        """Adds the array as an initializer, and returns that."""
         name = self.fresh_name()
         tensor = ir.tensor(array, name=name)
         value = ir.val(name, tensor.dtype, array.shape, const_value=tensor)
@@ -55,11 +55,11 @@ class NodeEdit:
         return value
 
     def floats(self, values: Any) -> ir.Value:
-        """A constant of the first operand's type."""
+        """Returns a new constant of the first operand's type."""
         return self.weight(np.asarray(values).astype(self.dtype.numpy()))
 
     def ints(self, values: Any) -> ir.Value:
-        """An INT64 constant."""
+        """Returns a new INT64 constant."""
         return self.weight(np.asarray(values, np.int64))
 
     def op(self, op_type: str, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
@@ -69,7 +69,7 @@ class NodeEdit:
     def multi(
         self, op_type: str, inputs: Sequence[ir.Value | None], attributes: dict[str, Any], count: int, domain: str = ""
     ) -> list[ir.Value]:
-        """Adds a node with `count` results."""
+        """Adds a node with `count` results, and returns them. Attributes that are None are left out."""
         outputs = [ir.val(self.fresh_name()) for _ in range(count)]
         given = {name: value for name, value in attributes.items() if value is not None}
         node = ir.node(op_type, inputs, given, outputs=outputs, name=outputs[0].name, domain=domain)
@@ -78,23 +78,26 @@ class NodeEdit:
         return outputs
 
     def again(self, inputs: Sequence[ir.Value | None] | None = None, **changes: Any) -> list[ir.Value]:
-        """The node itself with other operands or attributes. An attribute set to None is left out."""
+        """Adds the node itself with other operands or attributes, and returns its results.
+
+        An attribute that is set to None is left out.
+        """
         operands = self.node.inputs if inputs is None else inputs
         attributes = {**self.node.attributes, **changes}
         return self.multi(self.node.op_type, operands, attributes, len(self.node.outputs), self.node.domain)
 
     def reduce(self, op_type: str, value: ir.Value, axes: Sequence[int], keepdims: int = 1) -> ir.Value:
-        """With the axes where this opset wants them."""
+        """Adds a reduction with its axes where this opset wants them, and returns its result."""
         if self.opset >= (13 if op_type == "ReduceSum" else 18):
             return self.op(op_type, value, self.ints(axes), keepdims=keepdims)
         return self.op(op_type, value, axes=list(axes), keepdims=keepdims)
 
     def slice(self, value: ir.Value, axis: int, start: int, end: int, step: int = 1) -> ir.Value:
-        """Along one axis."""
+        """Adds a Slice along one axis, and returns its result."""
         return self.op("Slice", value, *(self.ints([part]) for part in (start, end, axis, step)))
 
     def pad(self, value: ir.Value, pads: Sequence[int], fill: float = 0.0) -> ir.Value:
-        """Pads the spatial axes; `pads` is all the beginnings and then all the ends."""
+        """Returns the value with its spatial axes padded. `pads` is all the beginnings and then all the ends."""
         half = len(pads) // 2
         everywhere = [0, 0, *pads[:half], 0, 0, *pads[half:]]
         return self.op("Pad", value, self.ints(everywhere), self.floats(fill)) if any(pads) else value
@@ -111,7 +114,15 @@ def replace_nodes(
     shapes: dict[str, tuple[int, ...]] | None = None,
     infer: bool = True,
 ) -> ir.Model | None:
-    """A copy with `rule` applied to the named nodes, or None if it applies to none of them."""
+    """Returns a copy of the model with `rule` applied to the named nodes, or None if it applies to none.
+
+    Args:
+        model: The model, which stays as it is.
+        names: The nodes to replace.
+        rule: Makes what stands in for one node.
+        shapes: The shapes of tensors that are known to be fixed.
+        infer: Whether to infer the types of the new tensors.
+    """
     copy = model.clone()
     changed = False
     for node in [node for node in copy.graph if node.name in names]:
@@ -134,7 +145,10 @@ def replace_nodes(
 
 
 def drop_unused_weights(model: ir.Model) -> None:
-    """In place. Unlike onnx-ir's pass it leaves every node and its outputs, since edits find nodes by name."""
+    """Removes, in place, the initializers that nothing reads.
+
+    Unlike onnx-ir's pass it leaves every node and its outputs, since edits find nodes by name.
+    """
     for name, value in list(model.graph.initializers.items()):
         if not value.uses() and not value.is_graph_output():
             del model.graph.initializers[name]

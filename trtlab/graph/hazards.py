@@ -23,12 +23,14 @@ class KnownFault:
 
 
 def _overhangs(node: ir.Node) -> bool:
-    """Whether a ceil_mode window can reach past the padded input."""
+    """Returns whether a ceil_mode window can reach past the padded input."""
     if not walk.attribute(node, "ceil_mode"):
         return False
-    kernel, source = walk.attribute(node, "kernel_shape"), node.inputs[0]
+    kernel = walk.attribute(node, "kernel_shape")
+    source = node.inputs[0]
     rank = len(kernel)
-    pads, strides = walk.attribute(node, "pads", [0] * 2 * rank), walk.attribute(node, "strides", [1] * rank)
+    pads = walk.attribute(node, "pads", [0] * 2 * rank)
+    strides = walk.attribute(node, "strides", [1] * rank)
     sizes = list(source.shape)[2:] if source is not None and source.shape is not None else [None] * rank
     return any(
         stride > 1 and (not isinstance(size, int) or (size + pads[axis] + pads[rank + axis] - kernel[axis]) % stride)
@@ -38,10 +40,8 @@ def _overhangs(node: ir.Node) -> bool:
 
 def _window_starts_in_padding(node: ir.Node) -> bool:
     kernel = walk.attribute(node, "kernel_shape")
-    ends, strides = (
-        walk.attribute(node, "pads", [0] * 2 * len(kernel))[len(kernel) :],
-        walk.attribute(node, "strides", ()),
-    )
+    ends = walk.attribute(node, "pads", [0] * 2 * len(kernel))[len(kernel) :]
+    strides = walk.attribute(node, "strides", ())
     return _overhangs(node) and any(
         end + stride > size for end, stride, size in zip(ends, strides, kernel, strict=False)
     )
@@ -53,12 +53,12 @@ def _crops_and_wraps(node: ir.Node) -> bool:
 
 
 def _has_opset_20_mode(node: ir.Node) -> bool:
-    """Earlier opsets call these modes bilinear and bicubic."""
+    """Returns whether a GridSample's mode is one that earlier opsets call bilinear or bicubic."""
     return walk.attribute(node, "mode") in ("linear", "cubic")
 
 
 def _reduced_axes(node: ir.Node) -> set[int] | None:
-    """Counted from the end. None for a node that reduces nothing, or whose axes are not known."""
+    """Returns the axes that a node reduces, counted from the end, or None if there are none or they are unknown."""
     source = walk.operand(node, 0)
     if source is None or source.shape is None or not (node.op_type == "Softmax" or node.op_type.startswith("Reduce")):
         return None
@@ -68,7 +68,7 @@ def _reduced_axes(node: ir.Node) -> set[int] | None:
 
 
 def _meets_another_axis(node: ir.Node) -> bool:
-    """Whether a Softmax is read by a reduction, or by another Softmax, along another axis than its own."""
+    """Returns whether a Softmax is read by a reduction, or by another Softmax, along another axis than its own."""
     own = _reduced_axes(node)
     return own is not None and any(_reduced_axes(reader) not in (None, own) for reader in node.successors())
 
@@ -130,10 +130,11 @@ KNOWN_FAULTS = (
 
 
 def hazards_in(model: ir.Model) -> list[Hazard]:
-    """The first node of each pattern."""
+    """Returns a hazard for each known fault whose pattern the model has, naming the first such node."""
     found = []
     for fault in KNOWN_FAULTS:
-        if nodes := [node for node in model.graph.all_nodes() if node.op_type in fault.ops and fault.applies(node)]:
+        nodes = [node for node in model.graph.all_nodes() if node.op_type in fault.ops and fault.applies(node)]
+        if nodes:
             count = f" The graph has {len(nodes)} such nodes." if len(nodes) > 1 else ""
             summary = f"In {fault.seen_in}, {nodes[0].op_type} {fault.words}.{count}"
             found.append(Hazard(walk.name_of(nodes[0]), nodes[0].op_type, summary))

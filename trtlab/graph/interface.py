@@ -11,9 +11,10 @@ from trtlab.graph import walk
 
 
 def paired(ours: Sequence[Spec], theirs: Sequence[Spec], cost: Callable[[Spec, Spec], float | None]) -> dict[str, str]:
-    """Their name for each of ours that has one: the same name, or else the least `cost`, and in order among equals.
+    """Returns, by the name of each of `ours` that has a partner, the name of that partner among `theirs`.
 
-    A cost of None rules a pair out.
+    Equal names are partners. The rest pair by the least `cost`, and in order among equals. A cost of None rules a
+    pair out.
     """
     found = {spec.name: spec.name for spec in ours if any(spec.name == other.name for other in theirs)}
     costs = {(a.name, b.name): cost(a, b) for a in ours for b in theirs if not {a.name, b.name} & found.keys()}
@@ -25,12 +26,14 @@ def paired(ours: Sequence[Spec], theirs: Sequence[Spec], cost: Callable[[Spec, S
 
 
 def kind_of(dtype: str) -> str:
-    """A converter changes a type's width, but not its kind."""
-    return "float" if "float" in dtype else "pixel" if dtype.endswith("int8") else "integer"
+    """Returns `float`, `pixel` or `integer` for a dtype. A converter changes a type's width, but not this kind."""
+    if "float" in dtype:
+        return "float"
+    return "pixel" if dtype.endswith("int8") else "integer"
 
 
 def are_alike(first: Spec, second: Spec) -> bool:
-    """Whether one tensor could serve as both, after a change of width."""
+    """Returns whether one tensor could serve as both, after a change of width."""
     if first.dtype and second.dtype and kind_of(first.dtype) != kind_of(second.dtype):
         return False
     if first.shape is None or second.shape is None:
@@ -40,13 +43,14 @@ def are_alike(first: Spec, second: Spec) -> bool:
 
 
 def rename(model: ir.Model, names: Mapping[str, str]) -> None:
-    """In place. A tensor that already has one of the new names makes way."""
+    """Renames tensors in place, by old name. A tensor that already has one of the new names is renamed too."""
     values = walk.values_by_name(model.graph)
     for old, new in names.items():
         if old != new and new in values:
             spare = new
             while spare in values:
                 spare += "_"
-            values[new].name, values[spare] = spare, values[new]
+            values[new].name = spare
+            values[spare] = values[new]
     for old, new in names.items():
         values[old].name = new

@@ -15,7 +15,14 @@ logging.getLogger("onnx_ir").setLevel(logging.ERROR)
 
 
 def prepare(model: ir.Model) -> ir.Model:
-    """In place: functions inlined, nodes in order and named, weights not listed as inputs, types known."""
+    """Inlines functions, sorts and names nodes, takes weights off the inputs and infers types, all in place.
+
+    Returns:
+        The same model.
+
+    Raises:
+        InputError: If the graph is not valid.
+    """
     if "ai.onnx" in model.opset_imports:
         model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
     try:
@@ -32,7 +39,7 @@ def prepare(model: ir.Model) -> ir.Model:
 
 
 def _name_nodes(model: ir.Model) -> None:
-    """Not by onnx-ir's NameFixPass, which also names the optional outputs that a node leaves out."""
+    """Gives each node a name of its own. onnx-ir's NameFixPass would also name outputs that a node leaves out."""
     taken: set[str] = set()
     for index, node in enumerate(model.graph.all_nodes()):
         name = node.name or f"{node.op_type}_{index}"
@@ -43,7 +50,7 @@ def _name_nodes(model: ir.Model) -> None:
 
 
 def infer_types(model: ir.Model) -> ir.Model:
-    """In place, as far as they can be known."""
+    """Sets the tensors' types and shapes in place, as far as they can be known, and returns the same model."""
     passes.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(model)
     # Inference stops at an operator that has no rule for it, such as GroupNormalization.
     for node in model.graph.all_nodes():
@@ -55,7 +62,10 @@ def infer_types(model: ir.Model) -> ir.Model:
 
 
 def _type_nvidias_results(node: ir.Node) -> None:
-    """In place. What exporters declare inside the graph is ignored, as TensorRT does: ModelOpt calls FP8 UINT8."""
+    """Sets the result types of one of NVIDIA's operators.
+
+    What exporters declare inside the graph is ignored, as it is by TensorRT: ModelOpt calls FP8 UINT8.
+    """
     if nms_plugins.is_nms_plugin(node):
         types = nms_plugins.result_types(node)
     elif quantizers.is_qdq(node) and quantizers.is_nvidias(node):
@@ -68,6 +78,7 @@ def _type_nvidias_results(node: ir.Node) -> None:
 
 
 def _result_type(node: ir.Node, position: int, opset: int) -> ir.DataType | None:
+    """Returns the type of a node's result by the operator's schema, or None if that does not settle it."""
     if quantizers.is_qdq(node):
         return quantizers.result_types(node)[position]
     if node.op_type == "Cast":

@@ -12,11 +12,12 @@ import onnx_ir as ir
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+), in \S+\n(?!\s*File )\s*(.*)')
 _NOT_THE_USERS = re.compile(r"[\\/](torch|trtlab[\\/]export)[\\/]")
-_MODULE, _SOURCE = "trtlab.module", "trtlab.source"
+_MODULE = "trtlab.module"
+_SOURCE = "trtlab.source"
 
 
 def module_of(node: ir.Node) -> str | None:
-    """The path that `get_submodule` takes."""
+    """Returns the path of the PyTorch module that a node came from, as `get_submodule` takes it, or None."""
     if _MODULE in node.metadata_props:
         return node.metadata_props[_MODULE] or None
     if scopes := node.metadata_props.get("pkg.torch.onnx.name_scopes"):
@@ -32,7 +33,10 @@ def module_of(node: ir.Node) -> str | None:
 
 
 def source_of(node: ir.Node) -> str | None:
-    """The innermost line outside PyTorch, with the file's name alone: its folders would show the user's home."""
+    """Returns the innermost line outside PyTorch that made a node, or None.
+
+    It has the file's name alone, since its folders would show the user's home.
+    """
     if _SOURCE in node.metadata_props:
         return node.metadata_props[_SOURCE] or None
     frames = _FRAME.findall(node.metadata_props.get("pkg.torch.onnx.stack_trace", ""))
@@ -44,7 +48,10 @@ def source_of(node: ir.Node) -> str | None:
 
 
 def restore(model: ir.Model, calls: Iterable[Any]) -> None:
-    """In place, from the exported program's nodes. Some onnx releases drop it when they lower the opset."""
+    """Restores the nodes' modules and stack traces in place, from the exported program's `calls`.
+
+    Some onnx releases drop them when they lower the opset.
+    """
     named = {f"node_{call.name}": call for call in calls}
     for node in model.graph:
         if not node.metadata_props and (call := named.get(node.name or "")):
@@ -54,7 +61,7 @@ def restore(model: ir.Model, calls: Iterable[Any]) -> None:
 
 
 def condense(model: ir.Model, wrapper: str) -> None:
-    """In place: keeps module and source line, less the `wrapper` module's name, and drops the exporter's paths."""
+    """Keeps of each node's metadata only its module, less the name of the `wrapper`, and its source line."""
     for node in model.graph.all_nodes():
         path = (module_of(node) or "").split(".")
         kept = {_MODULE: ".".join(path[path[0] == wrapper :]), _SOURCE: source_of(node) or ""}
@@ -64,7 +71,7 @@ def condense(model: ir.Model, wrapper: str) -> None:
 
 
 def attributes_of(node: ir.Node) -> dict[str, str]:
-    """As short text, for the page."""
+    """Returns a node's attributes as short texts, for the page."""
     shown = {}
     for name, item in node.attributes.items():
         if item.type in (ir.AttributeType.GRAPH, ir.AttributeType.TENSOR, ir.AttributeType.GRAPHS):

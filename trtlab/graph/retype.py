@@ -22,18 +22,18 @@ _KEPT |= {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", *walk.R
 
 
 def precision_of(model: ir.Model) -> str:
-    """The narrowest format that the graph holds a tensor in."""
+    """Returns the name of the narrowest floating-point format that the graph holds a tensor in."""
     types = {value.dtype for node in model.graph.all_nodes() for value in [*node.outputs, *walk.reads(node)]}
     return next((row.name for row in reversed(HALVES) if PRECISIONS[row.name] in types), FP32.name)
 
 
 def is_half(node: ir.Node) -> bool:
-    """Whether the node gives FP16 or BF16."""
+    """Returns whether the node gives FP16 or BF16."""
     return any(value.dtype in _HALVES for value in node.outputs)
 
 
 def retype(model: ir.Model, precision: str, only: Collection[str] | None = None) -> ir.Model:
-    """A copy whose nodes, or the named ones, compute in `precision`. Inputs and outputs keep their types."""
+    """Returns a copy whose nodes, or `only` those, compute in `precision`. Inputs and outputs keep their types."""
     copy = model.clone()
     retyper = _Retyper(copy, PRECISIONS[precision])
     for node in list(copy.graph):
@@ -45,7 +45,9 @@ def retype(model: ir.Model, precision: str, only: Collection[str] | None = None)
 
 class _Retyper:
     def __init__(self, model: ir.Model, target: ir.DataType) -> None:
-        self.graph, self.target, self.opset = model.graph, target, walk.opset(model)
+        self.graph = model.graph
+        self.target = target
+        self.opset = walk.opset(model)
         self.declared = {value: value.dtype for value in walk.values_by_name(self.graph).values()}
         self.conversions: dict[tuple[ir.Value, ir.DataType], ir.Value] = {}
         self.taken = {*walk.values_by_name(self.graph), *map(walk.name_of, self.graph)}
@@ -62,7 +64,8 @@ class _Retyper:
                     if user.graph is not self.graph:
                         user.replace_input_with(position, restored)
         if chosen and node.op_type == "Cast" and self.target == ir.DataType.FLOAT and is_half(node):
-            node.attributes["to"], outputs = ir.AttrInt64("to", self.target), (0,)
+            node.attributes["to"] = ir.AttrInt64("to", self.target)
+            outputs = (0,)
         for position in outputs:
             node.outputs[position].type = ir.TensorType(self.target)
 
@@ -76,7 +79,7 @@ class _Retyper:
                 self.graph.outputs[position] = restored
 
     def _flexible(self, node: ir.Node) -> tuple[Collection[int], Collection[int]]:
-        """The float operands and results whose type the operator lets us choose."""
+        """Returns the positions of the float operands and results whose type the operator leaves open."""
         if nms_plugins.is_nms_plugin(node) and self.target.name in (FP32.onnx, FP16.onnx):
             results = [p for p, value in enumerate(node.outputs) if self.declared.get(value) in _FLOATS]
             return range(len(node.inputs)), results
@@ -87,12 +90,13 @@ class _Retyper:
         # TensorRT takes BF16 wherever it takes FP16, also at opsets whose schemas predate BF16.
         free = {item.type_param_str for item in schema.type_constraints if "tensor(float16)" in item.allowed_type_strs}
         floats = [p for p, value in enumerate(node.inputs) if value is not None and self.declared[value] in _FLOATS]
-        chosen = {p: variable for p in floats if (variable := walk.formal(schema.inputs, p).type_str) in free}
-        return chosen, [
-            p for p in range(len(node.outputs)) if walk.formal(schema.outputs, p).type_str in chosen.values()
-        ]
+        operands = [p for p in floats if walk.formal(schema.inputs, p).type_str in free]
+        chosen = {walk.formal(schema.inputs, p).type_str for p in operands}
+        results = [p for p in range(len(node.outputs)) if walk.formal(schema.outputs, p).type_str in chosen]
+        return operands, results
 
     def _as(self, value: ir.Value, dtype: ir.DataType, before: ir.Node) -> ir.Value:
+        """Returns the value in another type: as a converted weight, or through a Cast before the node."""
         if value.dtype == dtype:
             return value
         if (value, dtype) not in self.conversions:
@@ -115,7 +119,10 @@ class _Retyper:
 
 
 def _converted_weights(value: ir.Value, dtype: ir.DataType) -> np.ndarray | None:
-    """None if `value` is no constant or does not fit: behind a Cast, the loss is found as a range fault."""
+    """Returns a constant in another type, or None if the value is no constant or does not fit.
+
+    Behind a Cast, such a loss is found as a range fault.
+    """
     if (weights := walk.constant(value)) is None:
         return None
     weights = cast(weights, np.float32)

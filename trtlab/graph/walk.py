@@ -15,13 +15,15 @@ _WITH_BODIES = {"If", "Loop", "Scan", "SequenceMap"}
 
 
 def name_of(item: ir.Value | ir.Node) -> str:
-    """Empty where it has none."""
+    """Returns the name of a tensor or a node, or an empty text if it has none."""
     return item.name or ""
 
 
 def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
-    """The bodies of an If, Loop or Scan."""
-    for attribute in node.attributes.values() if _may_have_bodies(node) else ():
+    """Yields the bodies of an If, Loop or Scan."""
+    if not _may_have_bodies(node):
+        return
+    for attribute in node.attributes.values():
         if attribute.type == ir.AttributeType.GRAPH:
             yield attribute.as_graph()
         elif attribute.type == ir.AttributeType.GRAPHS:
@@ -33,7 +35,7 @@ def _may_have_bodies(node: ir.Node) -> bool:
 
 
 def captured(node: ir.Node) -> list[ir.Value]:
-    """What the bodies of an If, Loop or Scan read from the graph around them."""
+    """Returns what the bodies of an If, Loop or Scan read from the graph around them."""
     found: dict[ir.Value, None] = {}
     for graph in subgraphs(node):
         own = {*graph.inputs, *graph.initializers.values(), *(value for inner in graph for value in inner.outputs)}
@@ -43,45 +45,45 @@ def captured(node: ir.Node) -> list[ir.Value]:
 
 
 def reads(node: ir.Node) -> list[ir.Value]:
-    """Its operands, and what its bodies capture."""
+    """Returns a node's operands, and what its bodies capture."""
     operands = [value for value in node.inputs if value is not None]
     return operands + captured(node) if _may_have_bodies(node) else operands
 
 
 def writes(node: ir.Node) -> list[ir.Value]:
-    """Its results, less the optional ones that are left out."""
+    """Returns a node's results, less the optional ones that it leaves out."""
     return [value for value in node.outputs if value.name]
 
 
 def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
-    """Its value, or `default` if the node does not state it."""
+    """Returns the value of a node's attribute, or `default` if the node does not state it."""
     return node.attributes[name].value if name in node.attributes else default
 
 
 def operand(node: ir.Node, position: int) -> ir.Value | None:
-    """None where it is left out."""
+    """Returns a node's operand, or None if it is left out."""
     return node.inputs[position] if position < len(node.inputs) else None
 
 
 def constant(value: ir.Value | None) -> Any:
-    """The array behind an initializer or a Constant node, or None."""
+    """Returns the array behind an initializer or a Constant node, or None for any other tensor."""
     tensor = None if value is None else ir.convenience.get_const_tensor(value)
     return None if tensor is None else tensor.numpy()
 
 
 def node_named(model: ir.Model, name: str) -> ir.Node:
-    """The node must be there, and not inside a body."""
+    """Returns the node of that name, which must be in the main graph."""
     return next(node for node in model.graph if node.name == name)
 
 
 def values_by_name(graph: ir.Graph) -> dict[str, ir.Value]:
-    """The graph's own tensors, without those inside the bodies of its nodes."""
+    """Returns the graph's own tensors, without those inside the bodies of its nodes."""
     values = ir.convenience.create_value_mapping(graph, include_subgraphs=False)
     return {name: value for name, value in values.items() if value.graph is graph}
 
 
 def ancestors(graph: ir.Graph, wanted: Iterable[str], known: Container[str] = ()) -> list[ir.Node]:
-    """The nodes that compute `wanted` from `known`, in order."""
+    """Returns the nodes that compute the tensors `wanted` from those that are `known`, in order."""
     needed = {name for name in wanted if name not in known}
     nodes = []
     for node in reversed(graph):
@@ -92,7 +94,7 @@ def ancestors(graph: ir.Graph, wanted: Iterable[str], known: Container[str] = ()
 
 
 def downstream(graph: ir.Graph, is_start: Callable[[ir.Node], bool]) -> set[str]:
-    """The tensors that some starting node writes or feeds."""
+    """Returns the names of the tensors that a starting node writes, or that depend on those."""
     reached: set[str] = set()
     for node in graph:
         if is_start(node) or any(value.name in reached for value in reads(node)):
@@ -101,7 +103,7 @@ def downstream(graph: ir.Graph, is_start: Callable[[ir.Node], bool]) -> set[str]
 
 
 def data_dependent(graph: ir.Graph, through_shapes: bool = False) -> set[str]:
-    """The tensors that change with the inputs' values, or with their shapes too."""
+    """Returns the names of the tensors that change with the inputs' values or, `through_shapes`, their shapes."""
     reached = {name_of(value) for value in graph.inputs}
     for node in graph:
         passes = through_shapes or node.op_type not in ("Shape", "Size")
@@ -111,32 +113,40 @@ def data_dependent(graph: ir.Graph, through_shapes: bool = False) -> set[str]:
 
 
 def is_random(node: ir.Node) -> bool:
-    """Whether the node, or one in its bodies, draws random numbers."""
+    """Returns whether the node, or one in its bodies, draws random numbers."""
     if node.op_type == "Dropout" and (training := operand(node, 2)) is not None:
-        flag, ratio = constant(training), constant(operand(node, 1))
+        flag = constant(training)
+        ratio = constant(operand(node, 1))
         return (flag is None or bool(flag)) and (ratio is None or bool(ratio))
     return node.op_type in RANDOM_OPS or any(is_random(inner) for graph in subgraphs(node) for inner in graph)
 
 
 def spec(value: ir.Value) -> Spec:
-    """The tensor's name, type and shape as plain data."""
-    dims = None if value.shape is None else [d if isinstance(d, int) and d >= 0 else str(d) for d in value.shape]
-    shape = dims and ["?" if size in ("None", "-1") else size for size in dims]
-    return Spec(name_of(value), None if value.dtype is None else value.dtype.numpy().name, shape)
+    """Returns a tensor's name, type and shape as plain data."""
+    dtype = None if value.dtype is None else value.dtype.numpy().name
+    shape = None if value.shape is None else list(map(_plain_size, value.shape))
+    return Spec(name_of(value), dtype, shape)
+
+
+def _plain_size(size: int | ir.SymbolicDim) -> int | str:
+    """Returns a fixed size, the name of a dynamic one, or ? for one without a name."""
+    if isinstance(size, int) and size >= 0:
+        return size
+    return "?" if str(size) in ("None", "-1") else str(size)
 
 
 def input_specs(model: ir.Model) -> list[Spec]:
-    """In the model's order."""
+    """Returns the specs of the model's inputs, in its order."""
     return [spec(value) for value in model.graph.inputs]
 
 
 def output_specs(model: ir.Model) -> list[Spec]:
-    """In the model's order."""
+    """Returns the specs of the model's outputs, in its order."""
     return [spec(value) for value in model.graph.outputs]
 
 
 def schema(node: ir.Node, version: int) -> onnx.defs.OpSchema | None:
-    """None for a custom operator."""
+    """Returns the schema of a node's operator at an opset, or None for a custom operator."""
     try:
         return onnx.defs.get_schema(node.op_type, version, node.domain)
     except onnx.defs.SchemaError:
@@ -144,15 +154,15 @@ def schema(node: ir.Node, version: int) -> onnx.defs.OpSchema | None:
 
 
 def formal(parameters: Sequence[Any], position: int) -> Any:
-    """A schema's input or output at `position`; the last may stand for any number."""
+    """Returns a schema's input or output at `position`. Its last one may stand for any number."""
     return parameters[min(position, len(parameters) - 1)]
 
 
 def signature(node: ir.Node) -> tuple[str, str]:
-    """Equal for nodes that do the same thing to their operands."""
+    """Returns a key that is equal for nodes that do the same thing to their operands."""
     return node.op_type, repr(sorted((name, repr(item.value)) for name, item in node.attributes.items()))
 
 
 def opset(model: ir.Model) -> int:
-    """That of the standard operators."""
+    """Returns the model's opset of the standard operators."""
     return model.opset_imports.get("", 0)

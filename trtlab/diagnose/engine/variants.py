@@ -48,7 +48,7 @@ _LAST_OPERANDS |= {"Clip": "upper bound", "Pad": "fill value"}
 
 @dataclass(frozen=True)
 class Variant:
-    """One such thing, with the rewrite that computes it."""
+    """What a runtime might compute in a node's place: words for it, the rule that builds it, and its cause."""
 
     words: str
     rule: Rule
@@ -56,31 +56,32 @@ class Variant:
 
 
 def variants_of(node: ir.Node, opset: int, shape: Sequence[int] | None) -> Iterator[Variant]:
-    """`shape` is that of the node's first operand."""
+    """Yields the variants of a node. `shape` is that of its first operand, if known."""
     if nms_plugins.is_nms_plugin(node):
         yield from _plugin_switches(node)
     if node.op_type == "Constant" or (schema := walk.schema(node, opset)) is None:
         return
     yield from _structural(node, shape)
     for name, declared in schema.attributes.items():
-        default = onnx.helper.get_attribute_value(declared.default_value) if declared.default_value.type else None
-        default = default.decode() if isinstance(default, bytes) else default
+        default = _default_of(declared)
         own = walk.attribute(node, name, default)
-        others = _others(node, name, own, len(shape or ()))
-        for other in others:
-            if other != own and not (isinstance(own, float) and np.isclose(other, own, rtol=1e-6, atol=0)):
-                yield _changed(
-                    f"{name}={other} in place of {own:.6g}"
-                    if isinstance(own, float)
-                    else f"{name}={other} in place of {own}",
-                    name,
-                    other,
-                )
+        shown = f"{own:.6g}" if isinstance(own, float) else own
+        for other in _others(node, name, own, len(shape or ())):
+            is_same = np.isclose(other, own, rtol=1e-6, atol=0) if isinstance(own, float) else other == own
+            if not is_same:
+                yield _changed(f"{name}={other} in place of {shown}", name, other)
         if name in node.attributes and not declared.required and own != default and not _is_neutral(name, own):
             yield _changed(f"{name} ignored", name, None)
     if node.op_type == "Resize":
         yield from _resizings(node)
     yield from _overflows(node, shape)
+
+
+def _default_of(declared: onnx.defs.OpSchema.Attribute) -> Any:
+    if not declared.default_value.type:
+        return None
+    default = onnx.helper.get_attribute_value(declared.default_value)
+    return default.decode() if isinstance(default, bytes) else default
 
 
 def _plugin_switches(node: ir.Node) -> Iterator[Variant]:
@@ -92,6 +93,7 @@ def _plugin_switches(node: ir.Node) -> Iterator[Variant]:
 
 
 def _others(node: ir.Node, name: str, own: Any, rank: int) -> Sequence[Any]:
+    """Returns the other values that an attribute might be taken to have."""
     if name in _SWITCHES:
         return (0, 1)
     if name == "axis" and node.op_type in ("Softmax", "LogSoftmax", "Hardmax", "LpNormalization", "LayerNormalization"):
@@ -99,14 +101,16 @@ def _others(node: ir.Node, name: str, own: Any, rank: int) -> Sequence[Any]:
     if name == "auto_pad" and str(own).startswith("SAME"):
         return ("SAME_UPPER", "SAME_LOWER")
     if name == "pads" and own:
-        begins, ends = tuple(own[: len(own) // 2]), tuple(own[len(own) // 2 :])
-        both, none = tuple(np.add(begins, ends).tolist()), (0,) * len(ends)
+        begins = tuple(own[: len(own) // 2])
+        ends = tuple(own[len(own) // 2 :])
+        both = tuple(np.add(begins, ends).tolist())
+        none = (0,) * len(ends)
         return [pads for pads in dict.fromkeys([ends + begins, none + both, both + none]) if pads != tuple(own)]
     return _WORDS.get(f"{node.op_type}.{name}") or _NUMBERS.get(name, ())
 
 
 def _is_neutral(name: str, value: Any) -> bool:
-    """Leaving these out changes nothing, or only the output's shape."""
+    """Returns whether leaving an attribute out changes nothing, or only the output's shape."""
     if name == "dilations":
         return set(value) == {1}
     return name in ("kernel_shape", "pads", "strides", "group", "output_padding", "keepdims", "perm", "stash_type")
@@ -117,6 +121,7 @@ def _changed(words: str, name: str, value: Any) -> Variant:
 
 
 def _structural(node: ir.Node, shape: Sequence[int] | None) -> Iterator[Variant]:
+    """Yields the variants that take more than another value of an attribute."""
     if node.op_type == "AveragePool" and walk.attribute(node, "ceil_mode"):
         yield Variant("the overhang of the last window counted as zeros", _overhang_counted)
     if node.op_type == "GroupNormalization" and shape:
@@ -152,7 +157,7 @@ def _signed(edit: NodeEdit) -> list[ir.Value] | None:
 
 
 def _resizings(node: ir.Node) -> Iterator[Variant]:
-    """Frameworks' ways of resizing, which differ from each other in several attributes at once."""
+    """Yields frameworks' ways of resizing, which differ from each other in several attributes at once."""
     ways: list[tuple[str, str, str | None]] = [
         ("linear", rule, None) for rule in ("half_pixel", "align_corners", "asymmetric")
     ]
@@ -166,8 +171,9 @@ def _resizings(node: ir.Node) -> Iterator[Variant]:
 
 
 def _overflows(node: ir.Node, shape: Sequence[int] | None) -> Iterator[Variant]:
-    """Squares that pass FP16's range inside an operator, where no tensor shows it."""
-    words, rank = "its squares overflowing FP16", len(shape or ())
+    """Yields variants whose squares pass FP16's range inside the operator, where no tensor shows it."""
+    words = "its squares overflowing FP16"
+    rank = len(shape or ())
 
     def is_beyond(edit: NodeEdit, value: ir.Value) -> ir.Value:
         return edit.op("Greater", edit.op("Abs", value), edit.floats(_FP16_ROOT))
@@ -178,7 +184,8 @@ def _overflows(node: ir.Node, shape: Sequence[int] | None) -> Iterator[Variant]:
 
     def infinite_variance(edit: NodeEdit) -> list[ir.Value]:
         first = 2 if node.op_type == "InstanceNormalization" else walk.attribute(node, "axis", -1) % rank
-        axes, source = range(first, rank), edit.input(0)
+        axes = range(first, rank)
+        source = edit.input(0)
         centred = source if "RMS" in node.op_type else edit.op("Sub", source, edit.reduce("ReduceMean", source, axes))
         beyond = is_beyond(edit, edit.reduce("ReduceMax", edit.op("Abs", centred), axes))
         return edit.again([edit.op("Where", beyond, edit.floats(0), source), *edit.node.inputs[1:]])

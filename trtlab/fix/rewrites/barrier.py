@@ -15,25 +15,25 @@ Barrier = Callable[[NodeEdit, ir.Value], ir.Value]
 
 
 def maximum(edit: NodeEdit, value: ir.Value) -> ir.Value:
-    """Max(x, -inf) is x. It breaks a pattern of operators, but may still end up in one kernel with them."""
+    """Adds Max(x, -inf), which is x. It breaks a pattern of operators, but may still end up in one kernel with them."""
     dtype = edit.node.outputs[0].dtype or edit.dtype
     return edit.op("Max", value, edit.weight(np.asarray(-np.inf).astype(dtype.numpy())))
 
 
 def pooled(edit: NodeEdit, value: ir.Value) -> ir.Value:
-    """A MaxPool in which each window holds one value and the padding. One of size 1 would be optimised away."""
+    """Adds a MaxPool in which each window holds one value and the padding. One of size 1 would be optimised away."""
     column = edit.op("Reshape", value, edit.ints([1, 1, -1, 1]))
     return _shaped_like(edit, edit.op("MaxPool", column, kernel_shape=[1, 2], pads=[0, 0, 0, 1]), value)
 
 
 def scattered(edit: NodeEdit, value: ir.Value) -> ir.Value:
-    """Writes the first value over itself, for which the whole tensor has to be in memory."""
+    """Adds a scatter of the first value over itself, for which the whole tensor has to be in memory."""
     flat = edit.op("Reshape", value, edit.ints([-1]))
     return _shaped_like(edit, edit.op("ScatterElements", flat, edit.ints([0]), edit.slice(flat, 0, 0, 1)), value)
 
 
 def ranked(edit: NodeEdit, value: ir.Value) -> ir.Value:
-    """A TopK that takes the best of each row, in rows of one value."""
+    """Adds a TopK that takes the best of each row, in rows of one value."""
     column = edit.op("Reshape", value, edit.ints([-1, 1]))
     return _shaped_like(edit, edit.multi("TopK", [column, edit.ints([1])], {}, 2)[0], value)
 
@@ -45,7 +45,8 @@ def _shaped_like(edit: NodeEdit, result: ir.Value, value: ir.Value) -> ir.Value:
 
 def _rewrite(barrier: Barrier, words: str, pytorch: str | None = None) -> Rewrite:
     def rule(edit: NodeEdit) -> list[ir.Value] | None:
-        node, dtype = edit.node, edit.node.outputs[0].dtype
+        node = edit.node
+        dtype = edit.node.outputs[0].dtype
         if dtype is None or not dtype.is_floating_point() or any(walk.subgraphs(node)) or node.op_type == "Constant":
             return None
         if edit.opset < 11 or 0 in (edit.shape(node.outputs[0]) or ()):

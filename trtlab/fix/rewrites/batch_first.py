@@ -11,7 +11,7 @@ _BATCH_FIRST_OPERANDS = (0, 5, 6)
 
 
 def time_first(edit: NodeEdit) -> list[ir.Value] | None:
-    """Transposes the sequence and the states, before and after."""
+    """Replaces a layer with layout=1 by one with layout=0, between Transposes of its sequence and states."""
     if not walk.attribute(edit.node, "layout"):
         return None
     operands = list(edit.node.inputs)

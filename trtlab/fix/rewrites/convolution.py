@@ -12,14 +12,14 @@ from trtlab.graph.edit import NodeEdit
 
 
 def padded_first(edit: NodeEdit) -> list[ir.Value] | None:
-    """A Pad, and the convolution without padding."""
+    """Replaces a padded convolution by a Pad and a convolution without padding."""
     if (window := window_of(edit)) is None or not any(window.pads):
         return None
     return edit.again([edit.pad(edit.input(0), window.pads), *edit.node.inputs[1:]], pads=None, auto_pad=None)
 
 
 def unstrided(edit: NodeEdit) -> list[ir.Value] | None:
-    """The convolution at every position, and a Slice that takes the wanted ones."""
+    """Replaces a strided convolution by one at every position, and Slices that take the wanted positions."""
     if (window := window_of(edit)) is None or set(window.strides) == {1}:
         return None
     result = edit.again(strides=None, pads=window.pads, auto_pad=None)[0]
@@ -29,11 +29,13 @@ def unstrided(edit: NodeEdit) -> list[ir.Value] | None:
 
 
 def by_planes(edit: NodeEdit) -> list[ir.Value] | None:
-    """A 2D convolution for each depth of the kernel, with the volume's depth folded into the batch."""
+    """Replaces a 3D convolution by a 2D one for each depth of the kernel, with the depth folded into the batch."""
     weights = walk.constant(edit.input(1))
     if (window := window_of(edit)) is None or weights is None or weights.ndim != 5:
         return None
-    kernel, strides, dilations = window.kernel, window.strides, window.dilations
+    kernel = window.kernel
+    strides = window.strides
+    dilations = window.dilations
     volume = edit.op("Transpose", edit.pad(edit.input(0), window.pads), perm=[0, 2, 1, 3, 4])
     sizes = edit.op("Shape", volume)
     folded = edit.op("Concat", edit.ints([-1]), edit.slice(sizes, 0, 2, 5), axis=0)

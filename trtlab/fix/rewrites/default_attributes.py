@@ -8,7 +8,7 @@ from trtlab.graph.edit import NodeEdit
 
 
 def spelled_out(edit: NodeEdit) -> list[ir.Value] | None:
-    """The node with every attribute that its schema has a default for."""
+    """Replaces a node by one that states every attribute that its schema has a default for."""
     schema = walk.schema(edit.node, edit.opset)
     missing = {
         name: ir.serde.deserialize_attribute(item.default_value)

@@ -11,8 +11,9 @@ from trtlab.graph.edit import NodeEdit
 
 
 def inlined(edit: NodeEdit) -> list[ir.Value] | None:
-    """The nodes of the operator's definition. None if it has none, or one with control flow."""
-    node, schema = edit.node, walk.schema(edit.node, edit.opset)
+    """Replaces a node by the nodes of its operator's definition, unless that has control flow or does not exist."""
+    node = edit.node
+    schema = walk.schema(edit.node, edit.opset)
     if schema is None or (body := _body(edit, schema)) is None:
         return None
     function = ir.serde.deserialize_function(body)
@@ -38,7 +39,7 @@ def inlined(edit: NodeEdit) -> list[ir.Value] | None:
 
 
 def _body(edit: NodeEdit, schema: onnx.defs.OpSchema) -> onnx.FunctionProto | None:
-    """The newest definition that the model's opset allows."""
+    """Returns the newest definition of the node's operator that the model's opset allows, or None."""
     fixed = [v for v in schema.function_opset_versions if v <= edit.opset]  # type: ignore[attr-defined]
     typed = [v for v in schema.context_dependent_function_opset_versions if v <= edit.opset]  # type: ignore[attr-defined]
     if fixed:

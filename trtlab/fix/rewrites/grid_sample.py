@@ -18,12 +18,14 @@ Tap = tuple[ir.Value, ir.Value]
 
 
 def by_gathers(edit: NodeEdit) -> list[ir.Value] | None:
-    """For nearest and linear sampling of an input of fixed size."""
-    node, shape = edit.node, edit.shape(edit.input(0))
+    """Replaces a nearest or linear GridSample, of an input of fixed size, by weighted GatherElements."""
+    node = edit.node
+    shape = edit.shape(edit.input(0))
     sizes = [size for size in (shape or [])[2:] if size is not None]
     if not shape or len(sizes) != len(shape) - 2 or "cubic" in walk.attribute(node, "mode", "linear"):
         return None
-    op, rank = edit.op, len(sizes)
+    op = edit.op
+    rank = len(sizes)
     # Positions are worked out in FP32, since FP16 cannot count past 2,048.
     points = op("Reshape", op("Cast", edit.input(1), to=ir.DataType.FLOAT), edit.ints([0, 1, -1, rank]))
     taps = [
@@ -43,8 +45,9 @@ def by_gathers(edit: NodeEdit) -> list[ir.Value] | None:
 
 
 def _taps(edit: NodeEdit, coordinate: ir.Value, size: int) -> list[Tap]:
-    """The one or two positions that a coordinate from -1 to 1 reads. A position outside the input weighs nothing."""
-    node, op = edit.node, edit.op
+    """Returns the one or two positions that a coordinate from -1 to 1 reads. One outside the input weighs nothing."""
+    node = edit.node
+    op = edit.op
 
     def number(value: float) -> ir.Value:
         return edit.weight(np.asarray(value, np.float32))
@@ -52,7 +55,8 @@ def _taps(edit: NodeEdit, coordinate: ir.Value, size: int) -> list[Tap]:
     def clipped(value: ir.Value) -> ir.Value:
         return op("Min", op("Max", value, number(0)), number(size - 1))
 
-    aligned, padding = walk.attribute(node, "align_corners", 0), walk.attribute(node, "padding_mode", "zeros")
+    aligned = walk.attribute(node, "align_corners", 0)
+    padding = walk.attribute(node, "padding_mode", "zeros")
     low, span = (0.0, size - 1) if aligned else (-0.5, size)
     offset = op("Mul", op("Add", coordinate, number(1)), number(span / 2))
     if padding == "reflection" and span:

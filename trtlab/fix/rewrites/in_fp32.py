@@ -10,7 +10,7 @@ from trtlab.graph.retype import is_half, retype
 
 
 def widened(model: ir.Model, names: Collection[str], shapes: Shapes) -> ir.Model | None:
-    """With Casts around the named nodes."""
+    """Returns the model with the named nodes in FP32 between Casts, or None if none of them is in half precision."""
     return retype(model, "fp32", names) if any(node.name in names and is_half(node) for node in model.graph) else None
 
 

@@ -11,8 +11,9 @@ from trtlab.graph.edit import NodeEdit
 
 
 def by_group(edit: NodeEdit) -> list[ir.Value] | None:
-    """For GroupNormalization and InstanceNormalization."""
-    node, source = edit.node, edit.input(0)
+    """Replaces a GroupNormalization or an InstanceNormalization by its mean and variance."""
+    node = edit.node
+    source = edit.input(0)
     groups = walk.attribute(node, "num_groups", 0)  # Reshape reads 0 as "keep", which gives a group for each channel
     grouped = _standardized(edit, edit.op("Reshape", source, edit.ints([0, groups, -1])), [2])
     # Before opset 21, scale and bias belong to groups, and since then to channels.
@@ -24,8 +25,9 @@ def by_group(edit: NodeEdit) -> list[ir.Value] | None:
 
 
 def by_layer(edit: NodeEdit) -> list[ir.Value] | None:
-    """For LayerNormalization and RMSNormalization."""
-    node, shape = edit.node, edit.shape(edit.input(0))
+    """Replaces a LayerNormalization or an RMSNormalization by its mean and variance."""
+    node = edit.node
+    shape = edit.shape(edit.input(0))
     axis = walk.attribute(node, "axis", -1)
     if len(walk.writes(node)) > 1 or (axis >= 0 and shape is None):
         return None
@@ -36,7 +38,7 @@ def by_layer(edit: NodeEdit) -> list[ir.Value] | None:
 
 
 def _standardized(edit: NodeEdit, value: ir.Value, axes: list[int], centre: bool = True) -> ir.Value:
-    """In FP32, since the squares overflow FP16."""
+    """Returns the value with a variance of 1 along `axes`. It is computed in FP32, since the squares overflow FP16."""
     narrow = edit.dtype != ir.DataType.FLOAT
     value = edit.op("Cast", value, to=ir.DataType.FLOAT) if narrow else value
     if centre:

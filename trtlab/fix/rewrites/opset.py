@@ -16,9 +16,9 @@ from trtlab.graph.prepare import prepare
 
 
 def converted(version: int, model: ir.Model, names: Collection[str], shapes: Shapes) -> ir.Model | None:
-    """The model at that opset. None unless some guilty operator has other attributes or operands there."""
-    guilty = [node for node in model.graph if node.name in names]
-    pairs = [(walk.schema(node, walk.opset(model)), walk.schema(node, version)) for node in guilty]
+    """Returns the model at another opset, or None unless some culprit has other attributes or operands there."""
+    culprits = [node for node in model.graph if node.name in names]
+    pairs = [(walk.schema(node, walk.opset(model)), walk.schema(node, version)) for node in culprits]
     weights = sum(
         value.const_value.nbytes for value in model.graph.initializers.values() if value.const_value is not None
     )

@@ -12,9 +12,10 @@ from trtlab.graph.edit import NodeEdit
 
 
 def cropped_first(edit: NodeEdit) -> list[ir.Value] | None:
-    """Applies where the pads are constant and one is negative."""
+    """Replaces a Pad whose constant amounts include a negative one by Slices and a Pad that only adds."""
     node = edit.node
-    pads, named = walk.constant(walk.operand(node, 1)), walk.operand(node, 3)
+    pads = walk.constant(walk.operand(node, 1))
+    named = walk.operand(node, 3)
     if pads is None or not np.any(pads < 0):
         return None
     if (axes := range(len(pads) // 2) if named is None else walk.constant(named)) is None:

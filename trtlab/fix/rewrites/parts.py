@@ -16,7 +16,7 @@ TO_THE_END = 2**31 - 1
 
 
 def combined(edit: NodeEdit, op_type: str, values: Iterable[ir.Value]) -> ir.Value:
-    """Joins the values by a chain of two-operand nodes, such as a sum of many by Add."""
+    """Returns the values joined by a chain of two-operand nodes, such as a sum of many by Add."""
     return functools.reduce(functools.partial(edit.op, op_type), values)
 
 
@@ -39,7 +39,7 @@ class Window:
 
 
 def window_of(edit: NodeEdit) -> Window | None:
-    """None where the kernel or the padding depends on a size that is dynamic."""
+    """Returns the window of a convolution or a pooling, or None if it depends on a size that is dynamic."""
     node = edit.node
     sizes = walk.attribute(node, "kernel_shape") or (edit.shape(edit.input(1)) or [])[2:]
     kernel = [size for size in sizes if size is not None]
@@ -55,12 +55,14 @@ def _pads(edit: NodeEdit, kernel: list[int], strides: list[int], dilations: list
     mode = walk.attribute(edit.node, "auto_pad", "NOTSET")
     if not mode.startswith("SAME"):
         return list(walk.attribute(edit.node, "pads", [0] * 2 * len(kernel)))
-    shape, totals = edit.shape(edit.input(0)), []
+    shape = edit.shape(edit.input(0))
+    totals = []
     for axis, (length, stride, dilation) in enumerate(zip(kernel, strides, dilations, strict=True), 2):
         size = shape[axis] if shape else None
         if size is None and stride > 1:
             return None
         in_last_window = (size or 1) % stride or stride
         totals.append(max(0, (length - 1) * dilation + 1 - in_last_window))
-    smaller, larger = [total // 2 for total in totals], [total - total // 2 for total in totals]
+    smaller = [total // 2 for total in totals]
+    larger = [total - total // 2 for total in totals]
     return smaller + larger if mode == "SAME_UPPER" else larger + smaller

@@ -19,7 +19,7 @@ _MOST_SLICES = 125
 
 
 def padded_first(edit: NodeEdit) -> list[ir.Value] | None:
-    """A Pad, and then a pooling with neither padding nor ceil_mode."""
+    """Replaces a pooling by a Pad and a pooling with neither padding nor ceil_mode."""
     window = window_of(edit)
     if window is None or not any(window.pads + window.overhang) or set(window.dilations) != {1}:
         return None
@@ -27,7 +27,7 @@ def padded_first(edit: NodeEdit) -> list[ir.Value] | None:
 
 
 def by_slices(edit: NodeEdit) -> list[ir.Value] | None:
-    """A Pad, and then one strided Slice for each place in the window."""
+    """Replaces a pooling by a Pad and one strided Slice for each place in the window."""
     window = window_of(edit)
     if window is None or np.prod(window.kernel) > _MOST_SLICES:
         return None
@@ -35,10 +35,12 @@ def by_slices(edit: NodeEdit) -> list[ir.Value] | None:
 
 
 def _after_padding(edit: NodeEdit, window: Window, pool: Callable[[ir.Value], ir.Value]) -> list[ir.Value] | None:
-    """The node's result from a `pool` that pads nothing."""
-    if len(walk.writes(node := edit.node)) > 1:  # a MaxPool's indices
+    """Returns the node's result from a `pool` that pads nothing."""
+    node = edit.node
+    if len(walk.writes(node)) > 1:  # a MaxPool's indices
         return None
-    source, rank = edit.input(0), len(window.kernel)
+    source = edit.input(0)
+    rank = len(window.kernel)
     beyond = [0] * rank + window.overhang
     whole = [a + b for a, b in zip(window.pads, beyond, strict=True)]
     if node.op_type == "MaxPool":
@@ -59,7 +61,8 @@ def _pooled(edit: NodeEdit, window: Window, value: ir.Value) -> ir.Value:
 
 
 def _sliced(edit: NodeEdit, window: Window, value: ir.Value) -> ir.Value:
-    axes, steps = edit.ints(range(2, 2 + len(window.kernel))), edit.ints(window.strides)
+    axes = edit.ints(range(2, 2 + len(window.kernel)))
+    steps = edit.ints(window.strides)
     parts = []
     for offsets in itertools.product(*map(range, window.kernel)):
         starts = np.multiply(offsets, window.dilations)
@@ -69,7 +72,7 @@ def _sliced(edit: NodeEdit, window: Window, value: ir.Value) -> ir.Value:
 
 
 def _trimmed(edit: NodeEdit, window: Window, value: ir.Value) -> ir.Value:
-    """Drops a last window that starts beyond the input, as ceil_mode must."""
+    """Returns the value without a last window that starts beyond the input, which ceil_mode must drop."""
     rank = len(window.kernel)
     for axis, stride in enumerate(window.strides):
         if window.overhang[axis] and window.pads[rank + axis] + stride > window.spans[axis]:

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
+from trtlab.base.number_formats import FP16
 from trtlab.fix.rewrites.rewrite import node_rewrite
 from trtlab.graph import walk
 from trtlab.graph.edit import NodeEdit
 
-_TINY = 2.0**-14
-
 
 def scaled(edit: NodeEdit) -> list[ir.Value] | None:
     """Takes the largest value out before a ReduceL2, ReduceMean or ReduceLogSumExp, and puts it back after."""
-    node, source = edit.node, edit.input(0)
+    node = edit.node
+    source = edit.input(0)
     if (axes := _axes(edit)) is None or not edit.dtype.is_floating_point():
         return None
     keep = walk.attribute(node, "keepdims", 1)
@@ -21,7 +21,7 @@ def scaled(edit: NodeEdit) -> list[ir.Value] | None:
         peak = edit.reduce("ReduceMax", source, axes)
         result = edit.op("Add", _log_sum_exp(edit, edit.op("Sub", source, peak), axes), peak)
     else:
-        peak = edit.op("Max", edit.reduce("ReduceMax", edit.op("Abs", source), axes), edit.floats(_TINY))
+        peak = edit.op("Max", edit.reduce("ReduceMax", edit.op("Abs", source), axes), edit.floats(FP16.smallest_normal))
         unit = edit.op("Div", source, peak)
         if node.op_type == "ReduceL2":
             reduced = edit.op("Sqrt", edit.reduce("ReduceSum", edit.op("Mul", unit, unit), axes))
@@ -33,7 +33,7 @@ def scaled(edit: NodeEdit) -> list[ir.Value] | None:
 
 
 def log_softmax(edit: NodeEdit) -> list[ir.Value] | None:
-    """Without the Softmax, whose small results underflow."""
+    """Replaces a LogSoftmax by x - logsumexp(x), without the Softmax, whose small results underflow."""
     axes = [walk.attribute(edit.node, "axis", -1 if edit.opset >= 13 else 1)]
     if edit.opset < 13 and axes[0] not in (-1, len(edit.shape(edit.input(0)) or ()) - 1):
         return None  # it used to flatten the axes that follow
@@ -42,7 +42,7 @@ def log_softmax(edit: NodeEdit) -> list[ir.Value] | None:
 
 
 def global_lp_pool(edit: NodeEdit) -> list[ir.Value] | None:
-    """The root of the sum of powers."""
+    """Replaces a GlobalLpPool by the root of a sum of powers."""
     if (shape := edit.shape(edit.input(0))) is None:
         return None
     power = walk.attribute(edit.node, "p", 2)
@@ -55,8 +55,9 @@ def _log_sum_exp(edit: NodeEdit, value: ir.Value, axes: list[int]) -> ir.Value:
 
 
 def _axes(edit: NodeEdit) -> list[int] | None:
-    """The axes that the node reduces. None if it reduces none, or they are not known."""
-    node, operand = edit.node, walk.operand(edit.node, 1)
+    """Returns the axes that the node reduces, or None if it reduces none or they are not known."""
+    node = edit.node
+    operand = walk.operand(edit.node, 1)
     given = walk.attribute(node, "axes", ()) if operand is None else walk.constant(operand)
     if given is None or (not len(given) and walk.attribute(node, "noop_with_empty_axes")):
         return None

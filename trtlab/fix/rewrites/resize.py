@@ -15,9 +15,11 @@ _MOST_TAPS = 32
 
 
 def by_gathers(edit: NodeEdit) -> list[ir.Value] | None:
-    """Applies where the sizes are fixed."""
-    node, result = edit.node, edit.input(0)
-    before, after = edit.shape(result), edit.shape(node.outputs[0])
+    """Replaces a Resize of fixed sizes by weighted Gathers along each axis."""
+    node = edit.node
+    result = edit.input(0)
+    before = edit.shape(result)
+    after = edit.shape(node.outputs[0])
     if walk.attribute(node, "coordinate_transformation_mode") == "tf_crop_and_resize" or before is None:
         return None
     axes = [axis % len(before) for axis in walk.attribute(node, "axes", range(len(before)))]
@@ -25,7 +27,8 @@ def by_gathers(edit: NodeEdit) -> list[ir.Value] | None:
     scales = dict(zip(axes, factors, strict=True)) if factors is not None and factors.size else {}
     lengths = dict(zip(axes, sizes, strict=True)) if sizes is not None else dict(enumerate(after or ()))
     for axis in axes:
-        size, length = before[axis], lengths.get(axis)
+        size = before[axis]
+        length = lengths.get(axis)
         stays = scales[axis] == 1 if scales else (size is not None and size == length)
         if stays:
             continue
@@ -50,7 +53,7 @@ def _multiplied(edit: NodeEdit, value: ir.Value, matrix: np.ndarray, axis: int, 
 
 
 def _weights(edit: NodeEdit, size: int, scale: float | None, length: int | None) -> np.ndarray:
-    """How much of each source position goes into each result: the Resize of an identity matrix."""
+    """Returns how much of each source position goes into each result, which is the Resize of an identity matrix."""
     attributes = {n: a for n, a in edit.node.attributes.items() if n not in ("axes", "keep_aspect_ratio_policy")}
     empty = np.empty(0, np.float32) if edit.opset < 13 else None
     amount = [np.array([scale, 1], np.float32)] if scale else [empty, np.array([length, size], np.int64)]

@@ -20,7 +20,7 @@ class Rewrite:
 
     # {op} stands for the operator's name.
     words: str
-    # From a model, its guilty nodes and the shapes that are fixed; None where it does not apply.
+    # From a model, its culprits and the shapes that are fixed; None where it does not apply.
     apply: Callable[[ir.Model, Collection[str], Shapes], ir.Model | None]
     # The operators that it is written for. Empty if it may suit any.
     ops: tuple[str, ...] = ()
@@ -29,7 +29,7 @@ class Rewrite:
 
 
 def node_rewrite(words: str, rule: Rule, ops: tuple[str, ...] = (), pytorch: str | None = None) -> Rewrite:
-    """A rewrite that applies `rule` to each guilty node."""
+    """Returns a rewrite that applies `rule` to each culprit that is one of `ops`, or to any if there are none."""
 
     def guarded(edit: NodeEdit) -> Sequence[ir.Value] | None:
         suits = not ops or (edit.node.op_type in ops and edit.opset >= _OLDEST_OPSET)

@@ -19,9 +19,13 @@ _REDUCTIONS = {
 
 
 def overwriting(edit: NodeEdit) -> list[ir.Value] | None:
-    """Updates that go to one place are combined first, so that each of them writes the same final value."""
+    """Replaces a scatter that has a reduction by one that overwrites.
+
+    Updates that go to one place are combined first, so that each of them writes the same final value.
+    """
     reduction = walk.attribute(edit.node, "reduction", "none")
-    data, indices = edit.shape(edit.input(0)), edit.shape(edit.input(1))
+    data = edit.shape(edit.input(0))
+    indices = edit.shape(edit.input(1))
     if reduction not in _REDUCTIONS or not edit.dtype.is_floating_point() or data is None or not indices:
         return None
     if edit.node.op_type == "ScatterElements":
@@ -35,7 +39,7 @@ def overwriting(edit: NodeEdit) -> list[ir.Value] | None:
 
 
 def _by_element(edit: NodeEdit, axis: int) -> tuple[ir.Value, ir.Value]:
-    """What the data holds at each update's place, and all the updates for that place combined."""
+    """Returns what ScatterElements' data holds at each update's place, and that place's updates combined."""
     places = _from_the_front(edit, axis, axis + 1)
     same = edit.op("Equal", _with_axis(edit, places, axis + 1), _with_axis(edit, places, axis))
     combined = _combined(edit, same, _with_axis(edit, edit.input(2), axis), axis + 1)
@@ -43,7 +47,7 @@ def _by_element(edit: NodeEdit, axis: int) -> tuple[ir.Value, ir.Value]:
 
 
 def _by_slice(edit: NodeEdit, depth: int) -> tuple[ir.Value, ir.Value]:
-    """The same for ScatterND, whose places are rows of `depth` indices."""
+    """Returns the same as `_by_element` for ScatterND, whose places are rows of `depth` indices."""
     places = _from_the_front(edit, 0, depth)
     rows = edit.op("Reshape", places, edit.ints([-1, depth]))
     gaps = edit.op("Abs", edit.op("Sub", _with_axis(edit, rows, 1), _with_axis(edit, rows, 0)))
@@ -55,7 +59,7 @@ def _by_slice(edit: NodeEdit, depth: int) -> tuple[ir.Value, ir.Value]:
 
 
 def _from_the_front(edit: NodeEdit, first: int, end: int) -> ir.Value:
-    """The indices into the data's axes `first` to `end`, with none of them negative."""
+    """Returns the indices into the data's axes `first` to `end`, with none of them negative."""
     indices = edit.op("Cast", edit.input(1), to=ir.DataType.INT64)
     sizes = edit.slice(edit.op("Shape", edit.input(0)), 0, first, end)
     return edit.op("Where", edit.op("Less", indices, edit.ints(0)), edit.op("Add", indices, sizes), indices)

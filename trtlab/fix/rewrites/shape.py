@@ -12,10 +12,11 @@ _PAST_ANY_RANK = 64
 
 
 def sliced(edit: NodeEdit) -> list[ir.Value] | None:
-    """Older parsers ignore `start` and `end`."""
+    """Replaces a Shape with `start` or `end`, which older parsers ignore, by a whole Shape and a Slice."""
     if not {"start", "end"} & edit.node.attributes.keys():
         return None
-    start, end = walk.attribute(edit.node, "start", 0), walk.attribute(edit.node, "end", _PAST_ANY_RANK)
+    start = walk.attribute(edit.node, "start", 0)
+    end = walk.attribute(edit.node, "end", _PAST_ANY_RANK)
     return [edit.slice(edit.op("Shape", edit.input(0)), 0, start, end)]
 
 
