@@ -1,4 +1,8 @@
-"""The rounding band: how far a correct engine's outputs may lie from the reference, for one graph and input."""
+"""The rounding band: how far a correct engine's outputs may lie from the reference, for one graph and input.
+
+A "draw" is one emulated run under rounding. An element's "spread" is the largest error that the draws gave it, and
+the band is a few spreads wide.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +30,7 @@ from trtlab.result import LEVELS, Comparison, Level
 
 @dataclass(frozen=True)
 class Tolerance:
-    """As in numpy.isclose."""
+    """An absolute and a relative tolerance, as in numpy.isclose."""
 
     atol: float
     rtol: float
@@ -34,23 +38,23 @@ class Tolerance:
 
 @dataclass(frozen=True)
 class Judgement:
-    """A run's outputs against the band."""
+    """How each of a run's outputs compares with the band."""
 
     comparisons: list[Comparison]
 
     @property
     def level(self) -> Level:
-        """Of the worst output."""
+        """The level of the worst output."""
         return max((item.level for item in self.comparisons), key=LEVELS.index, default="match")
 
     @property
     def ratio(self) -> float:
-        """The largest error over its band."""
+        """The largest ratio of an output's error to its band. Above 1 is outside."""
         return max((item.ratio for item in self.comparisons), default=0.0)
 
     @property
     def error(self) -> float:
-        """The largest relative error."""
+        """The largest relative error of any output."""
         return max((item.relative_error for item in self.comparisons), default=0.0)
 
     @property
@@ -60,19 +64,25 @@ class Judgement:
 
 
 class Band:
-    """Judges outputs. A `tolerance` that the user states takes the place of the emulated error."""
+    """Judges outputs for one input. A `tolerance` that the user states takes the place of the emulated error."""
 
     def __init__(self, emulation: Emulation, numerics: Numerics, tolerance: Tolerance | None = None) -> None:
-        self.emulation, self.facts, self.numerics, self._tolerance = emulation, emulation.facts, numerics, tolerance
+        self.emulation = emulation
+        self.facts = emulation.facts
+        self.numerics = numerics
+        self._tolerance = tolerance
         self._envelopes: dict[Arithmetic, _Envelope] = {}
 
     @classmethod
     def of(cls, model: ir.Model, feeds: Tensors, numerics: Numerics, reference: ir.Model | None = None) -> Band:
-        """For an engine built from `model`, which was converted from `reference` if that is given."""
+        """Returns the band of an engine built from `model`.
+
+        `reference` is the model that it was converted from, if any.
+        """
         return cls(GraphEmulation(GraphFacts.of(model, numerics, reference), feeds), numerics)
 
     def under(self, numerics: Numerics) -> Band:
-        """For numerics that differ only in TF32 or INT8. The two bands share their work."""
+        """Returns the band for numerics that differ only in TF32 or INT8. The two bands share their draws."""
         twin = copy.copy(self)
         twin.numerics = numerics
         return twin
@@ -89,18 +99,24 @@ class Band:
         return Arithmetic(self.numerics.tf32 and self.facts.has_products, self.facts.precision != "fp32", steps)
 
     def judge(self, observed: Tensors, slack: Tensors | None = None, slight: float = 1.0) -> Judgement:
-        """Judges the outputs that `observed` holds. `slack` is what printing them may have lost.
+        """Returns how the outputs in `observed` compare with the band.
 
-        A ratio up to `slight` does not matter to the caller, so no further draws are spent on it.
+        Args:
+            observed: Outputs by name. Those that are missing are not judged.
+            slack: For each output, the error that printing it may have caused.
+            slight: A ratio up to this does not matter to the caller, so no further draws are spent on it.
         """
-        names, slack = [name for name in self.facts.dtypes if name in observed], slack or {}
-        comparisons = [self._compare(name, observed[name], slack.get(name, 0.0), slight) for name in names]
-        doubted = [item.output for item in comparisons if item.level == "outside" and self._may_be_tie(item, observed)]
-        ties = self._envelope(self.arithmetic).ties(doubted, observed, slack)
-        return Judgement([_excused(item, ties[item.output]) if item.output in ties else item for item in comparisons])
+        slack = slack or {}
+        names = [name for name in self.facts.dtypes if name in observed]
+        comparisons = {name: self._compare(name, observed[name], slack.get(name, 0.0), slight) for name in names}
+        outside = [item for item in comparisons.values() if item.level == "outside"]
+        doubted = [item.output for item in outside if self._may_be_tie(item, observed)]
+        for name, tie in self._envelope(self.arithmetic).ties(doubted, observed, slack).items():
+            comparisons[name] = _excused(comparisons[name], tie)
+        return Judgement(list(comparisons.values()))
 
     def prepare(self) -> None:
-        """Does the work that every judgement needs."""
+        """Makes the draws that every judgement needs, ahead of the first one."""
         kinds = {self.arithmetic}
         if self.emulation.is_heavy and not self.facts.converted:
             kinds.add(Arithmetic())  # for ONNX Runtime, and for the engine in plain FP32
@@ -115,7 +131,7 @@ class Band:
         list(side_by_side(grow, kinds, self.emulation.width))
 
     def allowed(self) -> Tensors:
-        """The error that each element may have."""
+        """Returns, for each output, the error that each of its elements may have."""
         envelope = self._envelope(self.arithmetic)
         envelope.grow(envelope.fewest)
         spreads = {n: self._stated(n) if self._tolerance else envelope.spread(n) for n in self.facts.dtypes}
@@ -132,21 +148,26 @@ class Band:
         if self._tolerance:
             return self._by_tolerance(name, values, error)
         error = measure.beyond(error, slack)
-        exact = self._envelope(Arithmetic())
         ratio = envelope.ratio(name, error, slight=slight)
-        if ratio <= 1 and envelope.overall and (overall := envelope.overall.ratio(name, values, error)) > 1:
+        overall = envelope.overall.ratio(name, values, error) if ratio <= 1 and envelope.overall else 0.0
+        if overall > 1:
             item = measure.describe(name, "outside", overall, values, expected, envelope.spread(name))
             return replace(item, relative_band=item.relative_error / overall)
-        level: Level = "match" if envelope is exact else "rounding"
-        if ratio > 1:
-            level = "outside"
-        elif level == "rounding" and ratio < thresholds.PERHAPS_FP32_RATIO:
-            level = (
-                "match" if exact.ratio(name, error, 0 if self.facts.converted else thresholds.DRAWS[0]) <= 1 else level
-            )
+        level = self._level(name, error, ratio)
         del error
         spread = envelope.spread(name) + slack / thresholds.ELEMENT_FACTOR
         return measure.describe(name, level, ratio, values, expected, spread)
+
+    def _level(self, name: str, error: np.ndarray, ratio: float) -> Level:
+        """Returns an output's level, which is `match` if plain FP32 explains its error too."""
+        if ratio > 1:
+            return "outside"
+        if self.arithmetic == Arithmetic():
+            return "match"
+        if not ratio < thresholds.PERHAPS_FP32_RATIO:
+            return "rounding"
+        draws = 0 if self.facts.converted else thresholds.DRAWS[0]
+        return "match" if self._envelope(Arithmetic()).ratio(name, error, draws) <= 1 else "rounding"
 
     def _as_whole(self, name: str, values: np.ndarray, envelope: _Envelope) -> Comparison:
         """Judges only the relative error, since a sound calibration may clip single values."""
@@ -161,10 +182,13 @@ class Band:
         return replace(measure.describe(name, level, ratio, expected, values, spread), relative_band=allowed)
 
     def _may_be_tie(self, item: Comparison, observed: Tensors) -> bool:
+        """Returns whether an output that is outside depends on a choice, which a near-tie could have changed."""
         if self.emulation.baseline is not None:  # its draws are free to flip any choice
             return False
         problem = measure.incomparable(observed[item.output], self.emulation.expected[item.output])
-        return not self._tolerance and item.output in (self.facts.listed if problem else self.facts.decided)
+        # Only a list can come out in another shape.
+        changeable = self.facts.listed if problem else self.facts.decided
+        return not self._tolerance and item.output in changeable
 
     def _by_tolerance(self, name: str, values: np.ndarray, error: np.ndarray) -> Comparison:
         spread = self._stated(name)
@@ -174,6 +198,7 @@ class Band:
         return measure.describe(name, level, ratio, values, self.emulation.expected[name], spread)
 
     def _stated(self, name: str) -> np.ndarray:
+        """Returns the spread that stands for the user's tolerance."""
         assert self._tolerance is not None
         size = finite(np.abs(self.emulation.expected[name].astype(np.float32)))
         allowed = self._tolerance.atol + self._tolerance.rtol * size + 1e-37
@@ -186,6 +211,7 @@ class Band:
 
 
 def _excused(item: Comparison, tie: Tie) -> Comparison:
+    """Returns the comparison of an output that a near-tie explains."""
     # A list of another length has no error to measure.
     error = item.relative_error if item.size else 0.0
     band = max(item.relative_band, tie.relative_band)
@@ -194,10 +220,11 @@ def _excused(item: Comparison, tie: Tie) -> Comparison:
 
 
 class _Envelope:
-    """The largest error of each element over the draws made so far."""
+    """The largest error of each element over the draws made so far, under one arithmetic."""
 
     def __init__(self, emulation: Emulation, arithmetic: Arithmetic) -> None:
-        self._emulation, self._arithmetic = emulation, arithmetic
+        self._emulation = emulation
+        self._arithmetic = arithmetic
         self.overall: OverallErrors | None = None
         if arithmetic.steps and isinstance(emulation, GraphEmulation):
             self.overall = OverallErrors(emulation, arithmetic)
@@ -211,11 +238,14 @@ class _Envelope:
 
     @property
     def fewest(self) -> int:
+        """The number of draws that are always made."""
         # A single draw's band is the narrowest, so a heavy graph passes nothing that two draws would not.
         return 1 if self._emulation.is_heavy else thresholds.DRAWS[0]
 
     def grow(self, draws: int) -> None:
-        if not (indices := range(self._draws, draws)):
+        """Makes draws until there are that many."""
+        indices = range(self._draws, draws)
+        if not indices:
             return
         drawn = side_by_side(self._errors, indices, self._emulation.width)
         for index, errors in enumerate(counted(drawn, "emulating rounding", len(indices)), indices.start):
@@ -225,6 +255,7 @@ class _Envelope:
             self._draws = index + 1
 
     def _errors(self, index: int) -> Tensors:
+        """Returns the absolute error of each float tensor in one draw, from the cache if it is there."""
         expected = self._emulation.expected
         if (baseline := self._emulation.baseline) is not None:
             return self._errors_from(baseline, index)
@@ -262,18 +293,21 @@ class _Envelope:
         return allowed
 
     def spread(self, name: str) -> np.ndarray:
+        """Returns the spread of each element of a tensor, by the draws made so far."""
         if name not in self._spreads:
-            facts, expected = self._emulation.facts, self._emulation.expected[name]
+            facts = self._emulation.facts
+            expected = self._emulation.expected[name]
             precision = facts.precision if self._arithmetic.halves else "fp32"
             self._spreads[name] = measure.unit_of(self._peaks.get(name, 0), expected, facts.dtypes.get(name), precision)
         return self._spreads[name]
 
     def ratio(self, name: str, error: np.ndarray, most_draws: int = thresholds.DRAWS[-1], slight: float = 1.0) -> float:
-        """Makes no more draws than it takes to decide."""
+        """Returns an output's error over its band, from no more draws than it takes to decide."""
         if not error.any():
             return 0.0
         least = 0 if self._arithmetic == Arithmetic() else self.fewest
-        for draws in [count for count in sorted({0, self.fewest, *thresholds.DRAWS}) if least <= count <= most_draws]:
+        rounds = [count for count in sorted({0, self.fewest, *thresholds.DRAWS}) if least <= count <= most_draws]
+        for draws in rounds:
             self.grow(draws)
             ratio = measure.ratio_of(self._telling(name, error), self.spread(name))
             if ratio <= (slight if self._draws >= self.fewest else 1):
@@ -283,12 +317,13 @@ class _Envelope:
         return ratio
 
     def _telling(self, name: str, error: np.ndarray) -> np.ndarray:
+        """Returns the error without the few saturated values that quantising may have tipped."""
         if not self._arithmetic.steps or name not in self._peaks:
             return error
         return measure.without_rare(error, self.spread(name), self._emulation.expected[name])
 
     def _is_beyond_doubt(self, name: str, error: np.ndarray, ratio: float) -> bool:
-        """A few draws may fall far short for some elements by chance, but not for a crowd of them."""
+        """Returns whether the error is so far outside that no further draw will excuse it."""
         if self._draws >= thresholds.DRAWS[1] and ratio > thresholds.BEYOND_DOUBT_RATIO:
             return True
         if error.size < thresholds.BEYOND_DOUBT_ELEMENTS or name in self._emulation.facts.decided:
@@ -298,7 +333,7 @@ class _Envelope:
         return int(np.count_nonzero(far)) >= thresholds.BEYOND_DOUBT_ELEMENTS
 
     def ties(self, names: list[str], observed: Tensors, slack: Tensors) -> dict[str, Tie]:
-        """Those of the named outputs that another choice explains."""
+        """Returns the ties of those of the named outputs that another choice explains."""
         found: dict[str, Tie] = {}
         for name in names:
             if name not in found and isinstance(self._emulation, GraphEmulation):
@@ -309,9 +344,11 @@ class _Envelope:
         return {name: found[name] for name in names if found[name].ratio <= 1}
 
     def _hull(self, name: str) -> Hull:
+        """Returns an output's hull. The first call runs the other choices, for all outputs at once."""
         if self._hulls is None:
             self.grow(thresholds.DRAWS[1])
-            facts, expected = self._emulation.facts, self._emulation.expected
+            facts = self._emulation.facts
+            expected = self._emulation.expected
             self._hulls = {
                 output: Hull(expected[output], self.spread(output), output in facts.listed, output in facts.blended)
                 for output in facts.dtypes

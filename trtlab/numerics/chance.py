@@ -15,29 +15,41 @@ _HUGE = 1e40
 
 
 def could_be_chance(band: Band, wrong: Tensors, tries: int, slack: Tensors | None = None, freedom: int = 0) -> bool:
-    """Whether one of `tries` guesses could have hit `wrong` by luck. `band` is that of the right outputs.
+    """Returns whether a guess could have given the wrong outputs by luck.
 
     That happens with a single score, and with empty, saturated and binary outputs, where most faults end alike.
-    A guess with `freedom` fitted numbers hits as many values for nothing.
+
+    Args:
+        band: The band of the right outputs.
+        wrong: The outputs that a replay gave again.
+        tries: How many guesses were made.
+        slack: For each output, the error that printing it may have caused.
+        freedom: How many numbers the guess has fitted. It hits as many values for nothing.
     """
-    allowed, luck, odds = band.allowed(), float(tries), [np.empty(0)]
+    allowed = band.allowed()
+    luck = float(tries)
+    odds = [np.empty(0)]
     for name in wrong.keys() & allowed.keys():
-        values, expected, lost = wrong[name], band.expected[name], (slack or {}).get(name, 0.0)
+        values = wrong[name]
+        expected = band.expected[name]
+        lost = (slack or {}).get(name, 0.0)
         if values.shape == expected.shape:
             of_labels, of_each = _luck(values, deviation(values, expected), allowed[name] + lost, is_float(expected))
-            luck, odds = luck * of_labels, [*odds, of_each]
+            luck *= of_labels
+            odds.append(of_each)
         else:  # with nothing to hold each value against, it counts as a label does
             luck *= thresholds.LUCKY_LABEL ** max(0, len(_distinct(values)) - 1)
-    return luck * float(np.sort(np.concatenate(odds))[freedom:].prod()) > thresholds.BELIEVED_LUCK
+    not_fitted = np.sort(np.concatenate(odds))[freedom:]
+    return luck * float(not_fitted.prod()) > thresholds.BELIEVED_LUCK
 
 
 def is_coarse(outputs: Tensors) -> bool:
-    """Whether they hold so few different values that unrelated faults may well give the same."""
+    """Returns whether the outputs hold so few different values that unrelated faults may well give the same."""
     return sum(len(_distinct(np.round(_tamed(array), 4))) for array in outputs.values()) < thresholds.TELLING_VALUES
 
 
 def _luck(values: np.ndarray, error: np.ndarray, allowed: np.ndarray, continuous: bool) -> tuple[float, np.ndarray]:
-    """The odds of hitting all the values that are as good as labels, and of hitting each of the others."""
+    """Returns the odds of hitting all the values that are as good as labels, and the odds of each of the others."""
     values, error, allowed = (array.reshape(-1) for array in (_tamed(values), error, allowed))
     outside = error > allowed
     # Activations saturate at these, and overflow ends in no number at all, whatever went wrong before.
@@ -58,8 +70,10 @@ def _luck(values: np.ndarray, error: np.ndarray, allowed: np.ndarray, continuous
 
 
 def _tamed(array: np.ndarray) -> np.ndarray:
+    """Returns the array in FP64, with a huge number for NaN and infinity."""
     return np.nan_to_num(cast(array, np.float64), nan=_HUGE, posinf=_HUGE, neginf=-_HUGE)
 
 
 def _distinct(array: np.ndarray) -> np.ndarray:
+    """Returns the different values in a sample of the array."""
     return np.unique(cast(array.reshape(-1)[:: array.size // _LOOKED_AT | 1], np.float64))

@@ -23,7 +23,7 @@ MOST_RIVALS = 48
 
 
 def is_decision(node: ir.Node) -> bool:
-    """Whether the node turns floats into a choice."""
+    """Returns whether the node turns floats into a choice."""
     scores = walk.operand(node, 0)
     if scores is None or (scores.dtype is not None and not scores.dtype.is_floating_point()):
         return False
@@ -33,7 +33,7 @@ def is_decision(node: ir.Node) -> bool:
 
 
 def score_names(node: ir.Node) -> list[str]:
-    """The tensors that the choice is made on."""
+    """Returns the names of the tensors that the node's choice is made on."""
     count = 1 if node.op_type in RANKINGS else 2
     return [walk.name_of(value) for value in node.inputs[:count] if value is not None]
 
@@ -44,7 +44,7 @@ def choice_of(node: ir.Node, arguments: list[Any], results: list[Any]) -> list[A
 
 
 def pinned(node: ir.Node, arguments: list[Any], compute: Compute, choice: list[Any]) -> list[Any]:
-    """The reference's choice, applied to these scores."""
+    """Returns the node's results if it makes the reference's `choice` on these operands."""
     if node.op_type in NMS_PLUGINS:
         return nms_plugins.results_for(node, arguments, choice)
     if node.op_type == "TopK" and len(choice) > 1 and choice[1] is not None:
@@ -55,7 +55,7 @@ def pinned(node: ir.Node, arguments: list[Any], compute: Compute, choice: list[A
 
 
 def rival_count(node: ir.Node, scores: np.ndarray, play: list[Any], choice: list[Any]) -> int:
-    """How many nudged runs it takes to show every choice that the scores' play admits."""
+    """Returns how many nudged runs it takes to show every choice that scores moved by `play` allow."""
     if node.op_type not in RANKINGS:
         return 4 if node.op_type in ("NonMaxSuppression", *NMS_PLUGINS) else 2
     _, low, high = _rival_ranks(node, scores, play[0], choice)
@@ -63,7 +63,7 @@ def rival_count(node: ir.Node, scores: np.ndarray, play: list[Any], choice: list
 
 
 def nudged(node: ir.Node, arguments: list[Any], compute: Compute, play: list[Any], turn: int) -> list[Any]:
-    """The `turn`-th other choice that scores moved by at most `play` could give."""
+    """Returns the node's results under the `turn`-th other choice that scores moved by at most `play` could give."""
     if node.op_type in RANKINGS:
         return _other_ranking(node, arguments[0], play[0], compute(arguments), turn)
     sign = 1 if turn % 2 else -1
@@ -88,17 +88,17 @@ def nudged(node: ir.Node, arguments: list[Any], compute: Compute, play: list[Any
 
 
 def axis_of(node: ir.Node) -> int:
-    """That along which a ranking chooses."""
+    """Returns the axis along which a ranking chooses."""
     return walk.attribute(node, "axis", -1 if node.op_type == "TopK" else 0)
 
 
 def is_ascending(node: ir.Node) -> bool:
-    """Whether a ranking takes the lowest scores."""
+    """Returns whether a ranking takes the lowest scores."""
     return node.op_type == "ArgMin" or not walk.attribute(node, "largest", 1)
 
 
 def are_probabilities(scores: ir.Value) -> bool:
-    """Whether they come straight from a Softmax, whose smallest results keep their relative precision."""
+    """Returns whether scores come straight from a Softmax, whose smallest results keep their relative precision."""
     node = scores.producer()
     while node is not None and node.op_type in _RESHAPES and (source := node.inputs[0]) is not None:
         node = source.producer()
@@ -106,9 +106,10 @@ def are_probabilities(scores: ir.Value) -> bool:
 
 
 def _later_first(scores: np.ndarray) -> np.ndarray:
-    """Each score, raised by a last bit for every equal one before it."""
+    """Returns the scores, each raised by a last bit for every equal one before it along the last axis."""
     order = np.argsort(scores, axis=-1, kind="stable")
-    ranked, places = np.take_along_axis(scores, order, -1), np.arange(scores.shape[-1])
+    ranked = np.take_along_axis(scores, order, -1)
+    places = np.arange(scores.shape[-1])
     starts = np.maximum.accumulate(np.where(ranked != np.roll(ranked, 1, -1), places, 0), -1)
     raised = np.empty_like(scores)
     np.put_along_axis(raised, order, ranked + (places - starts) * np.abs(np.spacing(ranked)), -1)
@@ -116,7 +117,7 @@ def _later_first(scores: np.ndarray) -> np.ndarray:
 
 
 def _rival_ranks(node: ir.Node, scores: np.ndarray, play: Any, choice: list[Any]) -> tuple[np.ndarray, ...]:
-    """The order along the last axis, and for each chosen place the first and last rank that could take it."""
+    """Returns the order along the last axis, and for each chosen place the first and last rank that could take it."""
     keys = np.moveaxis(scores if is_ascending(node) else -scores, axis_of(node), -1)
     order = np.argsort(keys, axis=-1, kind="stable")
     ranked = np.take_along_axis(keys, order, -1)
@@ -129,11 +130,13 @@ def _rival_ranks(node: ir.Node, scores: np.ndarray, play: Any, choice: list[Any]
         low[..., place] = close.argmax(-1)
         high[..., place] = close.shape[-1] - 1 - close[..., ::-1].argmax(-1)
     if not walk.attribute(node, "sorted", 1):
-        low[:], high[:] = 0, high[..., -1:]
+        low[:] = 0
+        high[:] = high[..., -1:]
     return order, low, high
 
 
 def _other_ranking(node: ir.Node, scores: np.ndarray, play: Any, choice: list[Any], turn: int) -> list[Any]:
+    """Returns a ranking's results with each place given to its `turn`-th rival."""
     order, low, high = _rival_ranks(node, scores, play, choice)
     step = np.maximum(1, (high - low) / (MOST_RIVALS - 1))
     ranks = np.minimum(low + np.rint(turn * step).astype(np.int64), high)

@@ -52,7 +52,7 @@ class Facts:
 
 
 class Emulation(Protocol):
-    """What a band is made from."""
+    """What a band is made from: a model's right outputs for one input, and runs of it under rounding."""
 
     @property
     def expected(self) -> Tensors:
@@ -60,7 +60,7 @@ class Emulation(Protocol):
 
     @property
     def facts(self) -> Facts:
-        """Of the model, for any input."""
+        """What is known of the model's outputs, for any input."""
 
     @property
     def width(self) -> int:
@@ -68,21 +68,21 @@ class Emulation(Protocol):
 
     @property
     def is_heavy(self) -> bool:
-        """Whether each draw is worth saving."""
+        """Whether a draw is so slow that the band starts with a single one."""
 
     @property
     def key(self) -> str | None:
-        """What the draws are kept under, where they are worth keeping."""
+        """The key under which the draws are cached, or None if they are not worth keeping."""
 
     @property
     def baseline(self) -> Tensors | None:
         """What the draws' errors are measured from, if not from `expected`. Outputs are then judged as a whole."""
 
     def draw(self, arithmetic: Arithmetic, index: int) -> Tensors:
-        """The same tensors under one draw of rounding, with every choice as the reference made it."""
+        """Returns the tensors of `expected` under one draw of rounding, with every choice as the reference made it."""
 
     def alternatives(self, arithmetic: Arithmetic, play: Tensors) -> Iterator[tuple[Tensors, bool]]:
-        """The outputs under other choices that scores moved by `play` could lead to.
+        """Yields the outputs under other choices that scores moved by `play` could lead to.
 
         Each comes with whether one run could give it as a whole, and not only each of its elements.
         """
@@ -108,31 +108,41 @@ class GraphFacts(Facts):
         varying = walk.data_dependent(graph)
         self.folded = set(walk.values_by_name(graph)) - varying
         live = walk.ancestors(graph, self.dtypes)
-        self.decisions = [n for n in live if decisions.is_decision(n) and varying & set(decisions.score_names(n))]
+        self.decisions = [
+            node for node in filter(decisions.is_decision, live) if varying.intersection(decisions.score_names(node))
+        ]
         self.choices = set(self.decisions)
-        self.quantizes = any(quantizers.is_quantize(node) and node.outputs[0].name in varying for node in live)
-        self.decided = decided = walk.downstream(graph, self.choices.__contains__)
+        self.quantizes = any(node.outputs[0].name in varying for node in filter(quantizers.is_quantize, live))
+        self.decided = walk.downstream(graph, self.choices.__contains__)
         self.listed = walk.downstream(graph, lambda node: node.op_type in decisions.SELECTIONS) & self.decided
-        summing = {node for node in graph if node.op_type in COMPOUND or node.op_type in PRODUCTS}
-        self.blended = walk.downstream(graph, lambda n: n in summing and any(v.name in decided for v in walk.reads(n)))
+        self.blended = walk.downstream(graph, self._sums_choices)
         factors = [walk.name_of(value) for node in graph if node.op_type in PRODUCTS for value in walk.reads(node)]
         self.last_sigmoids = {node for node in graph if node.op_type == "Sigmoid"} - set(walk.ancestors(graph, factors))
 
+    def _sums_choices(self, node: ir.Node) -> bool:
+        sums = node.op_type in COMPOUND or node.op_type in PRODUCTS
+        return sums and any(value.name in self.decided for value in walk.reads(node))
+
     @classmethod
     def of(cls, model: ir.Model, numerics: Numerics, reference: ir.Model | None = None) -> GraphFacts:
-        """A weakly typed builder may narrow any layer, so the graph is emulated with all of them narrow."""
+        """Returns the facts for an engine with those numerics.
+
+        A weakly typed builder may narrow any layer, so the graph is then emulated with all of them narrow.
+        """
         if numerics.narrows_by_flag:
             return cls(retype(model, numerics.format), reference or model)
         return cls(model, reference)
 
 
 class GraphEmulation:
-    """`fault` wraps each node in every run, so as to emulate an engine that has that fault."""
+    """Emulates a graph on one input. A `fault` hook wraps each node in every run, to emulate a faulty engine."""
 
     baseline: Tensors | None = None
 
     def __init__(self, facts: GraphFacts, feeds: Tensors, fault: Hook | None = None) -> None:
-        self.facts, self.feeds, self._fault = facts, feeds, fault
+        self.facts = facts
+        self.feeds = feeds
+        self._fault = fault
         self._outputs = list(facts.dtypes)
         self._scores = [name for node in facts.decisions for name in decisions.score_names(node)]
         # Whether the scales that it quantises by are the engine's, as those of Q/DQ nodes are.
@@ -140,7 +150,8 @@ class GraphEmulation:
         self._choices: dict[ir.Node, list[Any]] = {}
         self._node_bytes: list[int] = []
         # A data set's draws would push all else out of the cache.
-        self._is_first, self._seconds = next(facts.emulations) == 0, 0.0
+        self._is_first = next(facts.emulations) == 0
+        self._seconds = 0.0
 
     @functools.cached_property
     def expected(self) -> Tensors:
@@ -165,7 +176,7 @@ class GraphEmulation:
 
     @functools.cached_property
     def width(self) -> int:
-        """As many draws as the cores and the memory allow. A draw holds a node's tensors, and a rounded copy."""
+        """How many draws the cores and the memory allow at once. A draw holds a node's tensors, and a rounded copy."""
         sizes = self._node_bytes if self.expected and not self._fault else []
         if sum(sizes) <= _BUSY_BYTES * len(sizes):
             return 1
@@ -173,21 +184,22 @@ class GraphEmulation:
 
     @functools.cached_property
     def is_heavy(self) -> bool:
-        """By the tensors' sizes and not by the clock, so that results repeat."""
+        """Whether a draw is slow. That goes by the tensors' sizes and not by the clock, so that results repeat."""
         return bool(self.expected) and sum(self._node_bytes) > _HEAVY_BYTES
 
     @functools.cached_property
     def key(self) -> str | None:
-        """Of the graphs and the input, if a run is slow."""
+        """A cache key of the graphs and the input, or None unless a run is slow."""
         is_plain = all(isinstance(array, np.ndarray) for array in self.feeds.values()) and not self._fault
-        if not (self.expected and self._is_first and is_plain and self._seconds > _SLOW_SECONDS and cache.folder()):
+        is_slow = bool(self.expected) and self._seconds > _SLOW_SECONDS
+        if not (is_slow and self._is_first and is_plain and cache.folder()):
             return None
         graphs = [cache_key_parts(item.model) for item in dict.fromkeys([self.facts.engine, self.facts.reference])]
         # The reference's own outputs stand for the processor, whose kernels round in their own way.
         return cache.key_of(graphs, digest_of(self.feeds), digest_of(self.expected), import_onnxruntime().__version__)
 
     def draw(self, arithmetic: Arithmetic, index: int) -> Tensors:
-        """One run under rounding, with every choice as the reference made it."""
+        """Returns the tensors of `expected` under one draw of rounding, with every choice as the reference made it."""
         noise = self._noise(arithmetic, index)
 
         def hook(node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
@@ -204,10 +216,11 @@ class GraphEmulation:
         return []
 
     def entering(self, nodes: list[ir.Node], arithmetic: Arithmetic, draws: int) -> list[Tensors]:
-        """What `nodes` read from the rest of the graph: in the reference, and then in each draw."""
+        """Returns what `nodes` read from the rest of the graph: in the reference, and then in each draw."""
         made = {value for node in nodes for value in node.outputs}
         names = list(dict.fromkeys(walk.name_of(v) for node in nodes for v in walk.reads(node) if v not in made))
-        readers, known = {(node.name, node.op_type, len(node.inputs)): node for node in nodes}, {}
+        readers = {(node.name, node.op_type, len(node.inputs)): node for node in nodes}
+        known: Tensors = {}
 
         def record(node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
             if twin := readers.get((node.name, node.op_type, len(node.inputs))):
@@ -222,15 +235,17 @@ class GraphEmulation:
         return [exact, *(self.resume(self.feeds, names, arithmetic, index) for index in range(draws))]
 
     def resume(self, given: Tensors, wanted: list[str], arithmetic: Arithmetic, index: int | None) -> Tensors:
-        """Runs on from the tensors that are given, under that draw of rounding or under none."""
+        """Returns the wanted tensors from those that are given, under the draw `index`, or unrounded for None."""
         hook = _plain if index is None else self._noise(arithmetic, index)
         return self.facts.engine.run(given, wanted, self._faulty(hook))
 
     def alternatives(self, arithmetic: Arithmetic, play: Tensors) -> Iterator[tuple[Tensors, bool]]:
-        """The outputs under each rival choice, and then under rounding that is free to flip any."""
-        plays = {n: [play.get(name, 0) for name in decisions.score_names(n)] for n in self.facts.decisions}
-        plays = {node: amounts for node, amounts in plays.items() if node in self._choices}
-        plays = {n: amounts for n, amounts in plays.items() if n.op_type in _ANY_ORDER or any(map(np.any, amounts))}
+        """Yields the outputs under each rival choice, and then under rounding that is free to flip any choice."""
+        plays = {}
+        for node in filter(self._choices.__contains__, self.facts.decisions):
+            amounts = [play.get(name, 0) for name in decisions.score_names(node)]
+            if node.op_type in _ANY_ORDER or any(map(np.any, amounts)):
+                plays[node] = amounts
         if not plays:
             return
         scores = {node: self.expected[decisions.score_names(node)[0]] for node in plays}
@@ -248,17 +263,20 @@ class GraphEmulation:
             yield self._attempt(self.feeds, self._outputs, self._noise(arithmetic, index, fewer_bits=index % 3)), True
 
     def _noise(self, arithmetic: Arithmetic, index: int, fewer_bits: int = 0) -> Noise:
+        """Returns the hook that rounds in one draw."""
         return Noise(arithmetic, index, self.facts.folded, fewer_bits, self.facts.last_sigmoids)
 
     def _attempt(self, given: Tensors, wanted: list[str], hook: Hook) -> Tensors:
-        """A disturbed run may fail where the reference did not, say on an index past the end."""
+        """Returns the wanted tensors of a disturbed run, or none if it fails, say on an index past the end."""
         try:
             return self.facts.engine.run(given, wanted, self._faulty(hook))
         except (InputError, IndexError, ValueError):
             return {}
 
     def _faulty(self, hook: Hook) -> Hook:
-        if (fault := self._fault) is None:
+        """Returns the hook inside the emulation's fault, if it has one."""
+        fault = self._fault
+        if fault is None:
             return hook
         return lambda node, arguments, compute: fault(node, arguments, lambda given: hook(node, given, compute))
 

@@ -16,7 +16,7 @@ _BLOCK = 2**20
 
 
 def deviation(values: np.ndarray, expected: np.ndarray) -> np.ndarray:
-    """Absolute difference: zero where both hold the same NaN or infinity, infinite where only one does."""
+    """Returns the absolute difference: zero where both hold the same NaN or infinity, infinite where only one does."""
     if not (is_float(values) or is_float(expected)):
         return np.asarray(values != expected, np.float32)
     # FP32 cannot tell large indices apart.
@@ -24,19 +24,20 @@ def deviation(values: np.ndarray, expected: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):
         error = np.subtract(cast(values, wide), cast(expected, wide), out=np.empty(values.shape, np.float32))
     np.abs(error, out=error)
-    if (undefined := np.isnan(error)).any():
+    undefined = np.isnan(error)
+    if undefined.any():
         same = (values == expected) | (np.isnan(cast(values, np.float32)) & np.isnan(cast(expected, np.float32)))
         error[undefined] = np.where(same, 0, np.inf)[undefined]
     return error
 
 
 def beyond(error: np.ndarray, slack: np.ndarray | float) -> np.ndarray:
-    """The part of the error that printing does not explain."""
+    """Returns the part of the error that `slack`, the loss in printing, does not explain."""
     return np.asarray(np.maximum(error - slack, 0), np.float32) if np.any(slack) else error
 
 
 def unit_of(peak: np.ndarray | float, expected: np.ndarray, dtype: str | None, precision: str) -> np.ndarray:
-    """As `spread_of`, for an output of any `dtype` from an engine that computes in `precision`."""
+    """Returns the spread of an output of any `dtype`, from an engine that computes in `precision`."""
     if not is_float(expected):
         return np.full(expected.shape, 1e-9, np.float32)
     peak = np.asarray(np.maximum(peak, finite(np.abs(expected, dtype=np.float32) * np.float32(thresholds.FP32_FLOOR))))
@@ -44,15 +45,22 @@ def unit_of(peak: np.ndarray | float, expected: np.ndarray, dtype: str | None, p
 
 
 def spread_of(peak: np.ndarray, expected: np.ndarray, dtype: str | None, absolute: float) -> np.ndarray:
-    """The unit of error for each element, from the largest error that the draws showed there.
+    """Returns the spread of each element of a float tensor.
 
-    A few draws can miss by chance, so an element gets at least the usual error of its quietest slice. Of
-    that, only `absolute` may come from values of another magnitude, which keeps a score beside box coordinates
-    to its own scale.
+    A few draws can miss by chance, so an element gets at least the usual error of its quietest slice.
+
+    Args:
+        peak: The largest error that the draws showed in each element.
+        expected: The reference's values.
+        dtype: The type that the tensor is stored in.
+        absolute: The most that an element may get from values of another magnitude. That keeps a score beside box
+            coordinates to its own scale.
     """
     number = next((row for row in HALVES if row.numpy == dtype), FP32)
-    spread, size = finite(peak), finite(np.abs(cast(expected, np.float32)))
-    if (apart := _far_above_the_rest(size)) is not None:
+    spread = finite(peak)
+    size = finite(np.abs(cast(expected, np.float32)))
+    apart = _far_above_the_rest(size)
+    if apart is not None:
         spread = np.where(apart, np.float32(_usual(spread[~apart])), spread)
     usual = _usual(spread)
     floor = np.full(peak.shape, usual, np.float32)
@@ -75,7 +83,7 @@ def spread_of(peak: np.ndarray, expected: np.ndarray, dtype: str | None, absolut
 
 
 def ratio_of(error: np.ndarray, spread: np.ndarray) -> float:
-    """The worst of the three tests; above 1 is outside the band."""
+    """Returns the error over the band, by the worst of an element, a slice and the whole. Above 1 is outside."""
     if not error.size:
         return 0.0
     scaled = _scaled(error, spread)
@@ -90,8 +98,12 @@ def ratio_of(error: np.ndarray, spread: np.ndarray) -> float:
 
 
 def without_rare(error: np.ndarray, spread: np.ndarray, expected: np.ndarray) -> np.ndarray:
-    """INT8 tips a few saturated values that no draw did. They may err as much as any value of their kind."""
-    beyond, is_score = error > thresholds.SLICE_FACTOR * spread, np.abs(expected) <= 1
+    """Returns the error without the few saturated values that quantising tips although no draw did.
+
+    They may err as much as any value of their kind.
+    """
+    beyond = error > thresholds.SLICE_FACTOR * spread
+    is_score = np.abs(expected) <= 1
     largest = np.where(is_score, spread.max(initial=0, where=is_score), spread.max(initial=0, where=~is_score))
     rare = beyond & (error <= thresholds.TIPPED_FACTOR * largest)
     return (
@@ -120,12 +132,12 @@ def relative_error(values: np.ndarray, expected: np.ndarray) -> float:
 
 
 def relative_band(spread: np.ndarray, expected: np.ndarray) -> float:
-    """The relative error that a whole tensor of floats may have."""
+    """Returns the relative error that a whole tensor of floats may have."""
     return thresholds.WHOLE_FACTOR * relative_norm(finite(spread), expected)
 
 
 def incomparable(values: np.ndarray, expected: np.ndarray) -> str | None:
-    """Why values cannot be held against each other at all."""
+    """Returns why the values cannot be held against the expected ones at all, or None if they can."""
     if values.shape != expected.shape:
         return f"has the shape {shape_text(values.shape)} where {shape_text(expected.shape)} is right"
     if has_lost_fractions(values, expected):
@@ -144,7 +156,7 @@ def has_lost_fractions(values: np.ndarray, expected: np.ndarray) -> bool:
 def describe(
     name: str, level: Level, ratio: float, values: np.ndarray, expected: np.ndarray, spread: np.ndarray
 ) -> Comparison:
-    """The figures that the page shows of one output."""
+    """Returns the comparison of one output, with the figures that the page shows."""
     if not values.size:
         return Comparison(name, level, ratio)
     error = deviation(values, expected)
@@ -168,7 +180,9 @@ def describe(
 
 
 def _not_finite(values: np.ndarray, error: np.ndarray) -> str | None:
-    if not (count := np.count_nonzero(np.isinf(error))):
+    """Returns words for the values that are NaN or infinite on one side only, or None if there are none."""
+    count = np.count_nonzero(np.isinf(error))
+    if not count:
         return None
     # Output buffers are filled with set bits, a NaN that no arithmetic produces.
     bits = np.ascontiguousarray(values).view(f"u{values.itemsize}")
@@ -185,7 +199,7 @@ def _scaled(error: np.ndarray, spread: np.ndarray) -> np.ndarray:
 
 
 def _slicings(shape: tuple[int, ...], least: int = thresholds.SLICE_ELEMENTS) -> list[tuple[int, ...]]:
-    """For each axis whose slices are large enough to average, the other axes."""
+    """Returns, for each axis whose slices are large enough to average, the other axes."""
     size = math.prod(shape)
     axes = [axis for axis, length in enumerate(shape) if length > 1 and size // length >= least]
     return [tuple(other for other in range(len(shape)) if other != axis) for axis in axes]
@@ -197,18 +211,20 @@ def _norm(array: np.ndarray) -> float:
 
 
 def _usual(errors: np.ndarray) -> float:
+    """Returns the mean of the errors that are not zero."""
     return float(errors.sum(dtype=np.float64)) / max(1, int(np.count_nonzero(errors)))
 
 
 def _error_of_peers(peak: np.ndarray, size: np.ndarray) -> np.ndarray:
-    """The most that each element's own draws, and the values that are like it, give reason to expect."""
+    """Returns the most error that each element's own draws, and values like it, give reason to expect."""
     moved = peak > size * np.float32(thresholds.FP32_FLOOR)
     octave = (np.ascontiguousarray(size).view(np.int32).reshape(size.shape) >> 23).astype(np.uint8)
     by_octave = _usual_by_octave(peak, octave, moved)
     limit = np.asarray(by_octave[octave])
     np.maximum(limit, thresholds.OWN_SHORTFALL * peak, out=limit, where=moved)
     # A value that no draw moved is clamped or exact. Only its row, column or channel tells what it might have been.
-    if (still := ~moved).any():
+    still = ~moved
+    if still.any():
         limit[still & (size == 0)] = np.inf
         for others in _slicings(size.shape, least=1):
             largest = np.where(size.any(others, keepdims=True), peak.max(others, keepdims=True), np.float32(np.inf))
@@ -218,7 +234,7 @@ def _error_of_peers(peak: np.ndarray, size: np.ndarray) -> np.ndarray:
 
 
 def _usual_by_octave(peak: np.ndarray, octave: np.ndarray, moved: np.ndarray) -> np.ndarray:
-    """For each of FP32's exponents, the error to expect of values near it."""
+    """Returns, for each of FP32's exponents, the error to expect of values near it."""
     totals, counts = np.zeros((2, 256))
     # In blocks, since bincount makes copies of eight bytes an element.
     blocks = (np.array_split(array.reshape(-1), 1 + peak.size // _BLOCK) for array in (peak, octave, moved))
@@ -230,7 +246,10 @@ def _usual_by_octave(peak: np.ndarray, octave: np.ndarray, moved: np.ndarray) ->
 
 
 def _far_above_the_rest(size: np.ndarray) -> np.ndarray | None:
-    """Values such as a mask's -1e9, whose last digits would otherwise excuse any error in the others."""
+    """Returns which values are far above the rest, or None.
+
+    The last digits of a mask's -1e9 would otherwise excuse any error in the others.
+    """
     if size.max(initial=0) < 2**thresholds.GAP_OCTAVES:
         return None
     octaves = np.flatnonzero(np.bincount(np.frexp(np.maximum(size[size > 0], 1))[1]))

@@ -44,7 +44,7 @@ _HALF_FORMATS = {ir.DataType[row.onnx]: row for row in HALVES}
 
 @dataclass(frozen=True)
 class Arithmetic:
-    """What an engine may do. With none of these, it is plain FP32."""
+    """The kinds of rounding that an engine may do. With none of them, it computes in plain FP32."""
 
     tf32: bool = False
     halves: bool = False
@@ -53,7 +53,17 @@ class Arithmetic:
 
 
 class Noise:
-    """Draw 0 truncates to TF32 and rounds the rest to nearest, as measured hardware does; later ones vary that."""
+    """A hook that rounds as one draw does.
+
+    Draw 0 truncates to TF32 and rounds the rest to nearest, as measured hardware does. Later draws vary that.
+
+    Args:
+        arithmetic: The kinds of rounding to do.
+        draw: The draw's number, which seeds it.
+        folded: The tensors that do not depend on the inputs' values.
+        fewer_bits: How many more bits to drop than an engine does.
+        last_sigmoids: The Sigmoid nodes that no product follows.
+    """
 
     def __init__(
         self,
@@ -63,26 +73,27 @@ class Noise:
         fewer_bits: int = 0,
         last_sigmoids: Container[ir.Node] = (),
     ) -> None:
-        self.arithmetic, self.draw, self.fewer_bits = arithmetic, draw, fewer_bits
-        self._folded, self._last_sigmoids = folded, last_sigmoids
+        self.arithmetic = arithmetic
+        self.draw = draw
+        self.fewer_bits = fewer_bits
+        self._folded = folded
+        self._last_sigmoids = last_sigmoids
         self._random = np.random.default_rng(draw)
 
     def __call__(self, node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
-        """Computes the node, rounding on the way."""
-        if quantizers.is_quantize(node) and self.arithmetic.steps and self._varies(node):
-            return compute(self._off_the_grid(node, arguments))
+        """Returns the node's results, with its operands and results rounded."""
         if quantizers.is_quantize(node):
-            return compute(arguments)
+            flips = self.arithmetic.steps and self._varies(node)
+            return compute(self._off_the_grid(node, arguments) if flips else arguments)
         half = self._half_format(node)
         if _is_exact(node, half) or not (half or self._varies(node)):
             return compute(arguments)
-        bits = (
-            half.bits
-            if half
-            else thresholds.APPROXIMATED_BITS
-            if node.op_type in _APPROXIMATED
-            else thresholds.FP32_KERNEL_BITS
-        )
+        if half:
+            bits = half.bits
+        elif node.op_type in _APPROXIMATED:
+            bits = thresholds.APPROXIMATED_BITS
+        else:
+            bits = thresholds.FP32_KERNEL_BITS
         if node.op_type in PRODUCTS:
             arguments = self._product_operands(node, arguments, half)
         elif node.op_type in COMPOUND:
@@ -102,8 +113,9 @@ class Noise:
         return [result if _is_unrounded(node, result) else self._round(result, bits) for result in results]
 
     def _uncancelled(self, result: np.ndarray, operand: np.ndarray, bits: int) -> np.ndarray:
-        """Equal values need not cancel: a fused multiply-add takes one of them before it is rounded."""
-        if not (cancelled := (result == 0) & (operand != 0)).any():
+        """Returns a sum in which equal values do not quite cancel, as after a fused multiply-add."""
+        cancelled = (result == 0) & (operand != 0)
+        if not cancelled.any():
             return result
         # Whole numbers are exact. The rest stays positive, since a root may follow.
         rest = np.abs(self._round(operand, bits) - operand)
@@ -127,18 +139,26 @@ class Noise:
         return [np.asarray(values + shift * direction, values.dtype), *arguments[1:]]
 
     def _product_operands(self, node: ir.Node, arguments: list[Any], half: NumberFormat | None) -> list[Any]:
+        """Returns a product's operands, rounded so as to stand for the error of its sums too."""
         terms = _terms(node, arguments)
-        truncate = not half and (
-            self.draw == 0 or (self.draw % 2 == 0 and self._random.random() < thresholds.TF32_TRUNCATING_SHARE)
-        )
+        gain = 1.0
         if half:
-            bits, gain = half.bits, max(1, math.sqrt(terms / thresholds.FP16_SUM_TERMS)) if half is FP16 else 1
+            bits = half.bits
+            if half is FP16:
+                gain = max(1, math.sqrt(terms / thresholds.FP16_SUM_TERMS))
         elif self.arithmetic.tf32:
-            bits, gain = TF32.bits, 1
+            bits = TF32.bits
         else:
-            bits, gain = thresholds.FP32_KERNEL_BITS, max(thresholds.FP32_LEAST_GAIN, terms / thresholds.FP32_SUM_TERMS)
+            bits = thresholds.FP32_KERNEL_BITS
+            gain = max(thresholds.FP32_LEAST_GAIN, terms / thresholds.FP32_SUM_TERMS)
+        truncate = not half and self._truncates()
         count = PRODUCTS[node.op_type]
         return [self._round(value, bits, truncate, gain) for value in arguments[:count]] + arguments[count:]
+
+    def _truncates(self) -> bool:
+        if self.draw == 0:
+            return True
+        return self.draw % 2 == 0 and self._random.random() < thresholds.TF32_TRUNCATING_SHARE
 
     def _round(self, value: Any, bits: int, truncate: bool = False, gain: float = 1.0) -> Any:
         if not is_float(value):
@@ -147,6 +167,7 @@ class Noise:
         return round_mantissa(value, bits - self.fewer_bits, truncate, scale, gain)
 
     def _half_format(self, node: ir.Node) -> NumberFormat | None:
+        """Returns the half format that the node computes in, or None for FP32."""
         if not self.arithmetic.halves:
             return None
         first = [] if is_nms_plugin(node) else node.outputs[:1]  # a plugin's first result is a count
@@ -154,12 +175,15 @@ class Noise:
         return _HALF_FORMATS.get(typed[0]) if typed else None
 
     def _varies(self, node: ir.Node) -> bool:
-        """FP32 arithmetic on shapes and constants is folded on the host, as exactly as the reference does it."""
+        """Returns whether the node runs on the GPU.
+
+        Arithmetic on shapes and constants is folded exactly on the host.
+        """
         return not any(value.name in self._folded for value in node.outputs)
 
 
 def is_whole(value: Any) -> bool:
-    """Whether it is an array of floats that are all whole numbers."""
+    """Returns whether the value is an array of floats that are all whole numbers."""
     if not is_float(value):
         return False
     head = value.flat[:64]
@@ -179,10 +203,10 @@ def _fits_every_format(value: np.ndarray) -> bool:
 
 
 def _is_exact(node: ir.Node, half: NumberFormat | None) -> bool:
+    """Returns whether the node only moves or selects values."""
     if node.op_type in ("Cast", "CastLike"):
-        return half is None and not any(
-            value is not None and value.dtype == ir.DataType.DOUBLE for value in node.inputs
-        )
+        from_double = any(value.dtype == ir.DataType.DOUBLE for value in walk.reads(node))
+        return half is None and not from_double
     if quantizers.is_dequantize(node):
         return half is None
     if node.op_type in ("Resize", "Upsample"):
@@ -193,7 +217,7 @@ def _is_exact(node: ir.Node, half: NumberFormat | None) -> bool:
 
 
 def _terms(node: ir.Node, arguments: list[Any]) -> int:
-    """How many products each result sums."""
+    """Returns how many products each result of the node sums."""
     first = arguments[0]
     if node.op_type in ("Conv", "ConvTranspose", "DeformConv"):
         weights = arguments[1]

@@ -7,11 +7,12 @@ import numpy as np
 from trtlab.base.tensors import dtype_named
 from trtlab.numerics.measure import deviation, incomparable
 
-_MAP_SIDE, _HUGE = 64, 1e12
+_MAP_SIDE = 64
+_HUGE = 1e12
 
 
 def pattern_of(values: np.ndarray, expected: np.ndarray, allowed: np.ndarray) -> str:
-    """A sentence, such as that all wrong values are in one channel."""
+    """Returns a sentence on where the error exceeds `allowed`, such as that all wrong values are in one channel."""
     if problem := incomparable(values, expected):
         return f"The output {problem}."
     wrong = deviation(values, expected) > allowed
@@ -25,7 +26,10 @@ def pattern_of(values: np.ndarray, expected: np.ndarray, allowed: np.ndarray) ->
 
 
 def error_map(values: np.ndarray, expected: np.ndarray, allowed: np.ndarray) -> np.ndarray | None:
-    """Error over the band on the last two axes, at its worst over the others, small enough to keep for each node."""
+    """Returns the error over the band on the last two axes, at its worst over the others.
+
+    It is shrunk so that one can be kept for each node, and is None for tensors that are empty or differ in shape.
+    """
     if values.shape != expected.shape or not values.size:
         return None
     with np.errstate(all="ignore"):
@@ -43,16 +47,19 @@ def _axis_name(axis: int, rank: int) -> str:
 
 
 def _confined(wrong: np.ndarray, axis: int) -> str | None:
+    """Returns words for the one place along `axis` that holds all wrong values, or None."""
     hit = np.flatnonzero(wrong.any(tuple(other for other in range(wrong.ndim) if other != axis)))
-    length, name = wrong.shape[axis], _axis_name(axis, wrong.ndim)
+    length = wrong.shape[axis]
+    name = _axis_name(axis, wrong.ndim)
     if len(hit) == 1 and length > 1:
         return f"{name} {hit[0]}"
-    return (
-        "the batch rows after the first" if axis == 0 and length > 2 and hit.tolist() == [*range(1, length)] else None
-    )
+    if axis == 0 and length > 2 and hit.tolist() == [*range(1, length)]:
+        return "the batch rows after the first"
+    return None
 
 
 def _edges(wrong: np.ndarray) -> str | None:
+    """Returns words for the edges that hold all wrong values, or None."""
     if wrong.ndim < 3 or min(wrong.shape[2:]) < 3:
         return None
     for inner, name in ((slice(-1), "the last row and column"), (slice(1, -1), "the border")):

@@ -18,7 +18,7 @@ _FOR_SIZE = 4000
 
 
 def distance(observed: Tensors, other: Tensors) -> float:
-    """A quick relative distance that a few huge or undefined values cannot dominate."""
+    """Returns a quick relative distance between two runs' outputs, which a few huge or NaN values cannot dominate."""
     total = 0.0
     for name in observed.keys() & other.keys():
         if observed[name].shape != other[name].shape:
@@ -34,7 +34,7 @@ def distance(observed: Tensors, other: Tensors) -> float:
 
 
 def recreates(band: Band, wrong: Tensors, right: Tensors, slack: Tensors | None = None) -> bool:
-    """Whether `wrong` is what `band`'s graph and input give, and far more like that than like `right`."""
+    """Returns whether `wrong` is what `band`'s graph and input give, and far more like that than like `right`."""
     with suppress(InputError, NoReference):
         gap = distance(wrong, right)
         near = distance(wrong, band.expected) <= thresholds.REPLAY_CLOSER * gap and distance(band.expected, right) > 0
@@ -43,34 +43,36 @@ def recreates(band: Band, wrong: Tensors, right: Tensors, slack: Tensors | None 
 
 
 def slack_anywhere(slack: Tensors) -> Tensors:
-    """Values that were moved about keep the largest slack of any place."""
+    """Returns each output's largest slack, which holds wherever its values were moved to."""
     return {name: np.asarray(array.max(initial=0)) for name, array in slack.items()}
 
 
 def fits_as_well(rival: float, best: float) -> bool:
-    """From two replays' distances to the wrong output: whether it fails to tell them apart."""
+    """Returns whether two replays' distances to the wrong output are too alike to tell the replays apart."""
     return rival <= thresholds.CLEARLY_CLOSER * best + thresholds.SAME_DISTANCE
 
 
 def share_explained(left: float) -> str:
-    """In words, for a replay that leaves that share of the distance and is still no proof."""
+    """Returns words for how much a replay explains that leaves the share `left` of the distance."""
     return f"{min(0.99, 1 - left):.0%} of the difference"
 
 
 def is_rescaled(wrong: Tensors, right: Tensors, within: float) -> bool:
-    """Whether a scale and an offset for each channel of the right outputs come as close to the wrong ones."""
+    """Returns whether a scale and an offset for each channel bring `right` about `within` of `wrong`."""
     imitated = dict(right)
     for name in [name for name in wrong if is_float(right[name]) and wrong[name].shape == right[name].shape]:
         x, y = (finite(cast(side[name], np.float64)) for side in (right, wrong))
         has_channels = x.ndim > 2 and x.size >= thresholds.FITTED_CHANNEL_VALUES * x.shape[1]
         others = tuple(axis for axis in range(x.ndim) if axis != 1 or not has_channels)
-        x, middle = x - x.mean(others, keepdims=True), y.mean(others, keepdims=True)
+        x = x - x.mean(others, keepdims=True)
+        middle = y.mean(others, keepdims=True)
         slope = (x * y).sum(others, keepdims=True) / ((x * x).sum(others, keepdims=True) + thresholds.AS_GOOD_AS_ZERO)
         imitated[name] = middle + slope * x
     return fits_as_well(distance(wrong, imitated), within)
 
 
 def _typical(a: np.ndarray, b: np.ndarray) -> float:
+    """Returns the usual magnitude of the values in both arrays."""
     sizes = np.abs(np.concatenate([a[:: a.size // _FOR_SIZE | 1], b[:: b.size // _FOR_SIZE | 1]]))
     sizes = sizes[np.isfinite(sizes) & (sizes > thresholds.AS_GOOD_AS_ZERO)]
     # Most of a saturated output is next to nothing, where activations are approximated and no two runtimes agree.

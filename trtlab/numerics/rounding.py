@@ -14,13 +14,22 @@ _THREADS = min(4, CORES // 4)
 def round_mantissa(
     array: np.ndarray, bits: int, truncate: bool = False, scale: float = 1.0, gain: float = 1.0
 ) -> np.ndarray:
-    """`scale`, between 0.5 and 1, shifts the grid: each gives other errors of the same size, and equal
-    values keep equal errors, as they do in hardware. `gain` multiplies the error.
+    """Returns the array with its values rounded to fewer mantissa bits.
+
+    Args:
+        array: The values.
+        bits: The mantissa bits to keep.
+        truncate: Whether to round towards zero, and not to the nearest value.
+        scale: Shifts the grid, and lies between 0.5 and 1. Each gives other errors of the same size, and equal
+            values keep equal errors, as they do in hardware.
+        gain: Multiplies the error.
     """
-    flat, rounded = array.reshape(-1), np.empty(array.size, np.float32)
+    flat = array.reshape(-1)
+    rounded = np.empty(array.size, np.float32)
 
     def round_block(start: int) -> None:
-        given, block = flat[start : start + _BLOCK], rounded[start : start + _BLOCK]
+        given = flat[start : start + _BLOCK]
+        block = rounded[start : start + _BLOCK]
         with np.errstate(all="ignore"):
             np.multiply(given, np.float32(scale), dtype=np.float32, out=block)
             _drop_bits(block, FP32.bits - bits, truncate)
@@ -30,7 +39,8 @@ def round_mantissa(
                 block -= given
                 block *= np.float32(gain)
                 block += given
-            if not (finite := np.isfinite(block)).all():
+            finite = np.isfinite(block)
+            if not finite.all():
                 np.copyto(block, given, where=~finite, casting="unsafe")
 
     starts = range(0, array.size, _BLOCK)

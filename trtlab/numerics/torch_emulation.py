@@ -22,14 +22,16 @@ _PRODUCTS = ("conv", "linear", "matmul", "mm", "bmm", "einsum", "scaled_dot_prod
 
 
 class TorchEmulation:
-    """Rounds the result of every PyTorch function."""
+    """Emulates a PyTorch model on one input, by rounding the result of every PyTorch function."""
 
-    width, is_heavy, key = 1, False, None
-
+    width = 1
+    is_heavy = False
+    key = None
     baseline = None
 
     def __init__(self, model: TorchModel, feeds: Tensors, precision: str) -> None:
-        self._model, self._feeds = model, feeds
+        self._model = model
+        self._feeds = feeds
         self.facts = Facts()
         self.facts.precision = precision
         self.facts.dtypes = {name: array.dtype.name for name, array in self._plain.items()}
@@ -44,22 +46,23 @@ class TorchEmulation:
         return {name: widen(array) for name, array in self._plain.items()}
 
     def draw(self, arithmetic: Arithmetic, index: int) -> Tensors:
-        """The outputs under one draw of rounding."""
+        """Returns the outputs under one draw of rounding."""
         bits = FORMATS[self.facts.precision].bits if arithmetic.halves else thresholds.FP32_PYTORCH_BITS
         with _Rounding(bits, arithmetic.tf32 and not arithmetic.halves, index):
             return {name: widen(array) for name, array in self._model.run(self._feeds, torch.float32).items()}
 
     def alternatives(self, arithmetic: Arithmetic, play: Tensors) -> Iterator[tuple[Tensors, bool]]:
-        """None: choices cannot be told from other functions here."""
+        """Yields nothing, since choices cannot be told from other functions in PyTorch."""
         return iter(())
 
 
 class _Rounding(TorchFunctionMode):
-    baseline = None
-
     def __init__(self, bits: int, tf32: bool, draw: int) -> None:
         super().__init__()
-        self._bits, self._tf32, self._draw, self._random = bits, tf32, draw, np.random.default_rng(draw)
+        self._bits = bits
+        self._tf32 = tf32
+        self._draw = draw
+        self._random = np.random.default_rng(draw)
 
     def __torch_function__(self, function: Any, types: Any, arguments: tuple = (), keywords: Any = None) -> Any:
         name = getattr(function, "__name__", "")

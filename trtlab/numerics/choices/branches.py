@@ -23,7 +23,9 @@ from trtlab.numerics.choices.rivals import Field, Unclear
 from trtlab.numerics.emulation import GraphEmulation
 from trtlab.numerics.noise import Arithmetic
 
-_MOST_CHOICES, _MOST_BRANCHES, _MOST_VALUES = 16, 400, 30_000_000
+_MOST_CHOICES = 16
+_MOST_BRANCHES = 400
+_MOST_VALUES = 30_000_000
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Table:
 
 
 class Branches:
-    """The `tables` of those outputs that have `layouts`. Raises Unclear where there are too many.
+    """Makes the `tables` of those of `outputs` that have `layouts`. Raises Unclear if there are too many branches.
 
     With `reverse`, each earlier list is given backwards.
     """
@@ -50,9 +52,13 @@ class Branches:
         outputs: list[str],
         reverse: bool = False,
     ) -> None:
-        self._emulation, self._arithmetic, self._dependence, self._outputs = emulation, arithmetic, dependence, outputs
+        self._emulation = emulation
+        self._arithmetic = arithmetic
+        self._dependence = dependence
+        self._outputs = outputs
         self.precision = emulation.facts.precision if arithmetic.halves else "fp32"
-        self.lister, self._reverse = dependence.lister, reverse
+        self.lister = dependence.lister
+        self._reverse = reverse
         choices = {self.lister, *dependence.earlier, *dependence.beside}
         self._choices = [node for node in dependence.nodes if node in choices]
         if len(self._choices) > _MOST_CHOICES or any(map(is_nms_plugin, self._choices)):
@@ -72,7 +78,10 @@ class Branches:
         self.tables = [self._table(outcome) for outcome in self._fields or self._rows]
 
     def _follow(self, scopes: list[Tensors], step: int, outcome: tuple[int, ...], batch: int) -> None:
-        """`scopes` hold the tensors so far: the reference's, and then each draw's."""
+        """Records every branch from the choice `step` on.
+
+        `scopes` hold the tensors so far: the reference's, and then each draw's.
+        """
         if step == len(self._choices):
             self._record(self._computed(scopes, list(self.layouts)), outcome, batch)
             return
@@ -88,6 +97,7 @@ class Branches:
             self._follow(branch, step + 1, further, turn if node is self.lister else batch)
 
     def _options(self, node: ir.Node, scopes: list[Tensors], arguments: list, outcome: tuple[int, ...]) -> Iterator:
+        """Returns the results that a choice may have."""
         units = [self._unit(value, scopes) for value in node.inputs[: len(decisions.score_names(node))] if value]
         if node is not self.lister:
             options = self._other_options(node, arguments, units)
@@ -112,7 +122,7 @@ class Branches:
         return options
 
     def _field(self, node: ir.Node, scope: Tensors, arguments: list, units: list[np.ndarray]) -> Field:
-        """The lister's candidates. The first time, it also finds where the outputs show them."""
+        """Returns the lister's candidates. The first call also finds where the outputs show them."""
 
         def run(picked: np.ndarray) -> Tensors:
             results = zip(map(walk.name_of, node.outputs), rivals.results_of(node, arguments, picked), strict=False)
@@ -131,8 +141,9 @@ class Branches:
         return field
 
     def _unit(self, value: ir.Value, scopes: list[Tensors]) -> np.ndarray:
-        """Of the error of each score. Scores that no draw moved are exact, and leave no doubt."""
-        name, scores = walk.name_of(value), scopes[0][walk.name_of(value)]
+        """Returns the spread of each score. Scores that no draw moved are exact, and have none."""
+        name = walk.name_of(value)
+        scores = scopes[0][walk.name_of(value)]
         if name in self._units:
             return self._units[name]
         if not is_float(scores):
@@ -151,31 +162,39 @@ class Branches:
         return unit
 
     def _record(self, scopes: list[Tensors], outcome: tuple[int, ...], batch: int) -> None:
-        values, spreads = [], []
+        """Stores the outputs' rows at the end of one branch, with their spreads."""
+        values = []
+        spreads = []
         for name, layout in self.layouts.items():
             array = scopes[0][name]
             values.append(layout.rows(cast(array, np.float64)))
             spread = measure.unit_of(_peak(name, scopes), array, self._emulation.facts.dtypes[name], self.precision)
             spreads.append(layout.rows(spread))
         rows = np.stack([np.concatenate(values, -1), np.concatenate(spreads, -1)])
-        self._branches, self._values = self._branches + 1, self._values + rows[0].size
+        self._branches = self._branches + 1
+        self._values = self._values + rows[0].size
         places = self._fields[outcome].places if self.lister else 1
         if self._branches > _MOST_BRANCHES or self._values > _MOST_VALUES or rows.shape[2] != places:
             raise Unclear
         self._rows.setdefault(outcome, {}).setdefault(batch, []).append(rows)
 
     def _table(self, outcome: tuple[int, ...]) -> Table:
+        """Returns the table of one outcome of the earlier choices."""
         zero = np.zeros((1, 1))
         field = self._fields.get(outcome) or Field(zero, zero == 0, zero, zero, zero, 1, 1)
-        if not (batches := list(self._rows.get(outcome, {}).values())):
+        batches = list(self._rows.get(outcome, {}).values())
+        if not batches:
             nothing = np.zeros((1, 1, 0, sum(layout.width for layout in self.layouts.values())))
             return Table(field, nothing, nothing)
         variants = max(map(len, batches))
-        rows = np.stack([np.concatenate([batch[at % len(batch)] for batch in batches], 2) for at in range(variants)], 1)
+        joined = []
+        for variant in range(variants):
+            joined.append(np.concatenate([batch[variant % len(batch)] for batch in batches], 2))
+        rows = np.stack(joined, 1)
         return Table(field, *rows[..., : field.index.shape[1], :])
 
     def _carried(self, choice: ir.Node) -> list[str]:
-        """The choice's operands, and what later nodes read of the tensors that are computed before it."""
+        """Returns the names of the choice's operands, and of the tensors before it that later nodes read."""
         nodes = self._dependence.nodes
         at = nodes.index(choice)
         made = {value for node in nodes[:at] for value in walk.writes(node)}
@@ -183,6 +202,7 @@ class Branches:
         return list(dict.fromkeys(map(walk.name_of, [*walk.reads(choice), *later])))
 
     def _computed(self, scopes: list[Tensors], wanted: list[str]) -> list[Tensors]:
+        """Returns the scopes with the wanted tensors added, each under its own draw."""
         draws = [None, *range(thresholds.TIE_DRAWS)]
         return [
             {**scope, **self._emulation.resume(scope, wanted, self._arithmetic, draw)}
@@ -194,6 +214,7 @@ class Branches:
 
 
 def _peak(name: str, scopes: list[Tensors]) -> np.ndarray:
+    """Returns the largest error of a tensor's elements over the draws. Raises Unclear if its shape varies."""
     exact = scopes[0][name]
     peak = np.zeros(exact.shape, np.float32)
     for scope in scopes[1:]:

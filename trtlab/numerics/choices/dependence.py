@@ -22,7 +22,10 @@ _POINTWISE |= {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
 
 @dataclass(frozen=True)
 class Dependence:
-    """Of some outputs that list what one node, the `lister`, chose. With none, each element stands alone."""
+    """The choices behind outputs that list what one node, the `lister`, chose.
+
+    With no lister, each element of the outputs stands alone.
+    """
 
     lister: ir.Node | None
     # From the first choice to the outputs, in order.
@@ -33,8 +36,9 @@ class Dependence:
 
     @classmethod
     def of(cls, graph: ir.Graph, choices: Collection[ir.Node], outputs: list[str]) -> Dependence:
-        """`outputs` have the same lister."""
-        lister, needed = lister_of(graph, choices, outputs[0]), walk.ancestors(graph, outputs)
+        """Returns the dependence of outputs that have the same lister."""
+        lister = lister_of(graph, choices, outputs[0])
+        needed = walk.ancestors(graph, outputs)
         chosen = walk.downstream(graph, lambda node: node in choices or node is lister)
         feeding = set(walk.ancestors(graph, map(walk.name_of, walk.reads(lister)))) if lister else set()
         others = [node for node in needed if node in choices and node is not lister]
@@ -46,7 +50,7 @@ class Dependence:
         )
 
     def mixes(self, choice: ir.Node) -> bool:
-        """Whether an element of the outputs may depend on several elements of a choice that is `beside`."""
+        """Returns whether an element of the outputs may depend on several elements of a choice that is `beside`."""
         reached = set(walk.writes(choice))
         for node in self.nodes:
             operands = reached & set(walk.reads(node))
@@ -57,7 +61,7 @@ class Dependence:
         return choice.op_type in LISTS
 
     def shows_places(self) -> bool:
-        """Whether it may matter where in an earlier list a candidate stood, and not only that it was there."""
+        """Returns whether it may matter where in an earlier list a candidate stood, and not only that it was there."""
         lists = [node for node in self.nodes if node.op_type in LISTS and node is not self.lister]
         if not lists or self.lister is None:
             return False
@@ -71,11 +75,11 @@ class Dependence:
         return any(value.is_graph_output() for value in indices)
 
     def can_reverse(self) -> bool:
-        """Whether `shows_places` can be put to the test, by reversing the earlier lists."""
+        """Returns whether `shows_places` can be put to the test, by reversing the earlier lists."""
         return all(n.op_type != "NonZero" and n not in self.beside for n in self.nodes if n.op_type in LISTS)
 
     def is_cut(self, lister: ir.Node) -> bool:
-        """Whether a part may be taken of its list before the next list is made, as in `order[:100]`."""
+        """Returns whether a part may be taken of a node's list before the next list is made, as in `order[:100]`."""
         reached = set(walk.writes(lister))
         for node in self.nodes:
             if reached & set(walk.reads(node)) and node.op_type not in (*LISTS, "Shape", "Size"):
@@ -86,7 +90,7 @@ class Dependence:
 
 
 def lister_of(graph: ir.Graph, choices: Collection[ir.Node], output: str) -> ir.Node | None:
-    """The last node on the way to the output that makes a list or, failing that, takes the best."""
+    """Returns the last node on the way to the output that makes a list or, failing that, takes the best."""
     nodes = walk.ancestors(graph, [output])
     chosen = walk.downstream(graph, choices.__contains__)
     # NonZero of a mask is no choice itself, but lists what a threshold chose.

@@ -14,17 +14,20 @@ from trtlab.numerics.measure import beyond, deviation, ratio_of, relative_norm
 
 
 class Hull:
-    """For one output: the span of each element over the other choices, and their rows if it is a list."""
+    """The span of each element of one output over other choices, and their rows if the output is a list."""
 
     def __init__(self, expected: np.ndarray, spread: np.ndarray, listed: bool, blended: bool) -> None:
-        self._expected, self._spread, self._blended = expected, spread, blended
+        self._expected = expected
+        self._spread = spread
+        self._blended = blended
         self._low, self._high = (np.array(expected, np.float32 if is_float(expected) else np.int64) for _ in range(2))
         self._lists: list[np.ndarray] | None = [] if listed else None
         self._whole_lists = [expected]
-        self._flips, self._tried = False, 0
+        self._flips = False
+        self._tried = 0
 
     def add(self, other: np.ndarray, whole: bool) -> None:
-        """Takes in the output under one other choice. `whole`: a run could give it just so, order and all."""
+        """Takes in the output under one other choice. `whole` says that a run could give it just so, order and all."""
         self._tried += 1
         if self._lists is not None:
             self._lists.append(other)
@@ -38,7 +41,7 @@ class Hull:
         np.fmax(self._high, other, out=self._high, where=jumped, casting="unsafe")
 
     def judge(self, values: np.ndarray, slack: np.ndarray | float = 0.0) -> Tie:
-        """Against the nearest output that ties make possible."""
+        """Returns how the values compare with the nearest output that ties make possible."""
         if not self._flips or any(self._is_disordered(values, axis, slack) for axis in self._list_axes(values)):
             return Tie(math.inf)
         ratio = np.inf
@@ -57,14 +60,15 @@ class Hull:
         return Tie(ratio, self._width())
 
     def _width(self) -> float:
-        """Integers may be labels or amounts, such as pixel values, so the narrower reading counts."""
+        """Returns the hull's relative width. Integers may be labels or amounts, so the narrower reading counts."""
         sides = self._high, self._low, self._expected
         readings = sides, [cast(side, np.float32) for side in sides]
         return min(relative_norm(finite(deviation(high, low)), expected) for high, low, expected in readings)
 
     def _is_disordered(self, values: np.ndarray, axis: int, slack: np.ndarray | float) -> bool:
-        """Whether a row is repeated, or a column is out of order, where that is so in no emulated run."""
-        seen, expected = _rows(values, axis), _rows(self._expected, axis)
+        """Returns whether a row is repeated, or a column is out of order, where that is so in no emulated run."""
+        seen = _rows(values, axis)
+        expected = _rows(self._expected, axis)
         lists = [_rows(other, axis) for other in self._whole_lists if axis in self._list_axes(other)]
         if min(len(seen), len(expected)) < thresholds.ORDERED_ROWS or len(lists) < 2:
             return False
@@ -76,6 +80,7 @@ class Hull:
         return bool(np.any((seen > np.minimum.accumulate(seen) + play)[:, falling]))
 
     def _list_axes(self, values: np.ndarray) -> list[int]:
+        """Returns the axes along which the values may be a list, since all their other sizes are right."""
         expected = self._expected
         if not self._lists or values.ndim != expected.ndim:
             return []
@@ -84,8 +89,10 @@ class Hull:
         ]
 
     def _same_rows(self, values: np.ndarray, axis: int, slack: np.ndarray | float) -> bool:
-        """Every row is one that some choice gives and is there no more often, every row that all choices give is
-        there, and rows that no choice moves are in their place.
+        """Returns whether the values are a list that the other choices allow.
+
+        Every row must be one that some choice gives, and be there no more often. Every row that all choices give must
+        be there, and rows that no choice moves must be in their place.
         """
         from scipy.spatial import KDTree
 

@@ -32,14 +32,14 @@ class Layout:
         return self.outer * self.middle * self.inner
 
     def rows(self, array: np.ndarray) -> np.ndarray:
-        """By lane, place and element."""
+        """Returns an output's elements by lane, place and element."""
         lanes = self.before * self.after
         places = array.size // (lanes * self.width)
         split = array.reshape(self.outer, self.before, self.middle, places, self.after, self.inner)
         return split.transpose(1, 4, 3, 0, 2, 5).reshape(lanes, places, self.width)
 
     def restored(self, rows: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-        """The inverse of `rows`."""
+        """Returns rows in the output's own shape, which is the inverse of `rows`."""
         split = rows.reshape(self.before, self.after, rows.shape[1], self.outer, self.middle, self.inner)
         return split.transpose(3, 0, 4, 2, 1, 5).reshape(shape)
 
@@ -47,11 +47,16 @@ class Layout:
 def layouts_of(
     run: Callable[[np.ndarray], Tensors], lanes: tuple[int, int], places: int, among: int
 ) -> dict[str, Layout]:
-    """For the outputs in which each place has elements that depend on nothing but what was picked for it.
+    """Returns the layouts of the outputs in which each place depends on nothing but what was picked for it.
 
-    `run` takes the picks by lane and place. `lanes` counts those before the list's axis, and after it.
+    Args:
+        run: Gives the outputs for picks by lane and place.
+        lanes: How many lanes there are before the list's axis, and after it.
+        places: The length of a list.
+        among: How many candidates there are to pick from.
     """
-    random, count = np.random.default_rng(0), math.prod(lanes)
+    random = np.random.default_rng(0)
+    count = math.prod(lanes)
     first = random.integers(among, size=(count, places))
     pool = [first, (first + random.integers(1, max(2, among), first.shape)) % among]
     pooled = [run(picked) for picked in pool]
@@ -71,15 +76,17 @@ def layouts_of(
         width, rest = divmod(array.size, first.size)
         if width and not rest and all(outputs[name].shape == array.shape for outputs in pooled + dealt):
             layout = next((item for item in _candidates(width, *lanes) if follows(name, item)), None)
-            found.update({name: layout} if layout else {})
+            if layout:
+                found[name] = layout
     return found
 
 
 def places_shown(run: Callable[[np.ndarray], Tensors], field: Field) -> int | None:
-    """How many places the outputs keep, if they drop the end of a list that holds every candidate."""
+    """Returns how many places the outputs keep if they drop the end of a list of all candidates, or else None."""
     picked = np.tile(np.arange(max(field.places, field.index.shape[1])) % field.among, (len(field.index), 1))
     with suppress(InputError, NoReference):  # the graph may insist on the list's length
-        whole, first = run(picked), run(picked[:, :1])
+        whole = run(picked)
+        first = run(picked[:, :1])
         shown = max(array.size // max(1, first[name].size) for name, array in whole.items())
         if 1 < shown < picked.shape[1]:
             kept = run(picked[:, :shown])

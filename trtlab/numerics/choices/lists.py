@@ -23,7 +23,7 @@ _MOST_PAIRS = 20_000_000
 
 @dataclass(frozen=True)
 class Candidates:
-    """Those of one lane under every outcome of the earlier choices, each of them once."""
+    """The candidates of one lane under every outcome of the earlier choices, each of them once."""
 
     score: np.ndarray
     low: np.ndarray
@@ -39,13 +39,19 @@ class Candidates:
 
     @classmethod
     def of(cls, tables: list[Table], lane: int) -> Candidates:
-        """Under another outcome a candidate has another index, so it is known by its score and its row."""
+        """Returns one lane's candidates.
+
+        Under another outcome a candidate has another index, so it is known by its score and its row.
+        """
         variants = max(len(table.values) for table in tables)
-        parts, known = [], []
+        parts = []
+        known = []
         for table in tables:
-            field, boxes = table.field, table.field.boxes
+            field = table.field
+            boxes = table.field.boxes
             used = np.flatnonzero(field.valid[lane])
-            index, cycled = field.index[lane, used], np.arange(variants) % len(table.values)
+            index = field.index[lane, used]
+            cycled = np.arange(variants) % len(table.values)
             values, spread = (array[:, lane, used][cycled].swapaxes(0, 1) for array in (table.values, table.spread))
             firm = boxes.must_pass[index] if boxes else index >= 0
             group, edges = (boxes.group(index), boxes.edges(index)) if boxes else (0 * index, 0 * index)
@@ -64,7 +70,7 @@ class Candidates:
 
 
 def scaled_error(seen: np.ndarray, slack: np.ndarray, values: np.ndarray, spread: np.ndarray) -> np.ndarray:
-    """Each element's error over its unit, from the nearest of the variants along the first axis of `values`."""
+    """Returns each element's error over its spread, from the nearest variant along the first axis of `values`."""
     with np.errstate(all="ignore"):
         scaled = np.maximum(np.abs(seen - values) - slack, 0) / spread
     same = (seen == values) | (np.isnan(seen) & np.isnan(values))
@@ -74,7 +80,7 @@ def scaled_error(seen: np.ndarray, slack: np.ndarray, values: np.ndarray, spread
 def match_list(
     node: ir.Node, tables: list[Table], lane: int, seen: np.ndarray, slack: np.ndarray, precision: str
 ) -> np.ndarray | None:
-    """The scaled error of the rows `seen` from the candidates that they stand for, or None if no such list is possible.
+    """Returns the scaled error of the rows `seen` from their candidates, or None if no such list is possible.
 
     Rows may look alike, as labels do. A rule then counts as broken only if it is broken however they are read.
     """
@@ -110,7 +116,7 @@ def match_list(
 def _check_ranking(
     node: ir.Node, rivals: Candidates, fits: np.ndarray, seen: np.ndarray, slack: np.ndarray, precision: str
 ) -> np.ndarray | None:
-    """Returns the candidates that cannot have been left out."""
+    """Returns the candidates that a ranking cannot have left out, or None if the rows are out of order."""
     if walk.attribute(node, "sorted", 1):
         sign = -1 if decisions.is_ascending(node) else 1
         ceiling = _ceiling(rivals, fits, np.zeros(len(rivals.score)))
@@ -124,7 +130,7 @@ def _check_ranking(
 def _check_suppression(
     rivals: Candidates, fits: np.ndarray, tables: list[Table], seen: np.ndarray, slack: np.ndarray, precision: str
 ) -> np.ndarray | None:
-    """Returns the candidates that cannot have been left out."""
+    """Returns the candidates that NMS cannot have left out, or None if the rows break its rules."""
     boxes = tables[0].field.boxes
     assert boxes is not None
     # ONNX leaves the order open: ONNX Runtime lists class by class, and TensorRT all of an image's boxes by score.
@@ -159,11 +165,12 @@ def _check_suppression(
 
 
 def _ceiling(rivals: Candidates, fits: np.ndarray, section: np.ndarray) -> float | None:
-    """The most that the last row can have scored, or None if the rows cannot be in order.
+    """Returns the most that the last row can have scored, or None if the rows cannot be in order.
 
     Sections ascend, and scores fall within each. Readings that break the order are struck from `fits`.
     """
-    current, ceiling = -np.inf, np.inf
+    current = -np.inf
+    ceiling = np.inf
     for row in fits:
         row &= (section > current) | ((section == current) & (rivals.low <= ceiling))
         if not row.any():
@@ -175,11 +182,15 @@ def _ceiling(rivals: Candidates, fits: np.ndarray, section: np.ndarray) -> float
 
 
 def _shown_scores_fall(rivals: Candidates, seen: np.ndarray, slack: np.ndarray, precision: str, sign: int) -> bool:
-    """An engine sorts by its own scores, so where the rows show them, no band excuses a rise."""
+    """Returns whether the scores that the rows show are in order.
+
+    An engine sorts by its own scores, so no band excuses a rise.
+    """
     if len(np.unique(rivals.score)) < 2:
         return True
     shown = np.all(sign * rivals.values == rivals.score[:, None], (0, 1))
-    scores, lost = sign * seen[:, shown], slack[:, shown]
+    scores = sign * seen[:, shown]
+    lost = slack[:, shown]
     # They may be wider copies of the scores that were sorted, and those differ by less than one narrow step.
     step = np.ldexp(0.99, np.frexp(scores)[1] - 1 - FORMATS[precision].bits)
     step = np.maximum(step, FORMATS[precision].smallest_subnormal)
@@ -187,7 +198,7 @@ def _shown_scores_fall(rivals: Candidates, seen: np.ndarray, slack: np.ndarray, 
 
 
 def _numbered(keys: list[tuple]) -> list[tuple]:
-    """Equal keys become the first, second and so on of their kind."""
+    """Returns the keys, each with a count that tells it from the equal keys before it."""
     counts: Counter[tuple] = Counter()
     numbered = []
     for key in keys:

@@ -15,7 +15,7 @@ from trtlab.graph import walk
 
 @dataclass(frozen=True)
 class NmsBoxes:
-    """A box goes by its number among all the scores, which run over images, classes and boxes."""
+    """The boxes of an NMS node. Each goes by its number among all scores, which run over images, classes and boxes."""
 
     # By image and box: both lower edges and then both upper ones, and how far each may move.
     corners: np.ndarray
@@ -30,10 +30,11 @@ class NmsBoxes:
 
     @classmethod
     def of(cls, node: ir.Node, arguments: list[Any], box_play: np.ndarray, score_play: np.ndarray) -> NmsBoxes:
-        """From the node's operands, and how far its boxes and scores may move."""
+        """Returns the boxes in a node's operands, with how far their corners and scores may move."""
         boxes, scores, *optional = arguments
         most, overlap, least = [*optional, None, None, None][:3]
-        first, second = boxes[..., :2], boxes[..., 2:]
+        first = boxes[..., :2]
+        second = boxes[..., 2:]
         if walk.attribute(node, "center_point_box", 0):
             first, second = first - second / 2, first + second / 2
             play = box_play[..., :2] + box_play[..., 2:] / 2
@@ -52,30 +53,32 @@ class NmsBoxes:
         )
 
     def group(self, numbers: np.ndarray) -> np.ndarray:
-        """Equal for boxes of one image and class, which are the only ones that compete."""
+        """Returns a number that is equal for boxes of one image and class, which are the only ones that compete."""
         return numbers // self.corners.shape[1]
 
     def members(self, group: int) -> np.ndarray:
-        """The numbers of that group's boxes whose score may pass."""
+        """Returns the numbers of a group's boxes whose score may pass."""
         numbers = group * self.corners.shape[1] + np.arange(self.corners.shape[1])
         return numbers[self.may_pass[numbers]]
 
     def clash(self, first: np.ndarray, second: np.ndarray, surely: bool) -> np.ndarray:
-        """For each pair of numbers, whether one must suppress the other or, if not `surely`, whether it may."""
+        """Returns, for each pair of numbers, whether one must suppress the other or, if not `surely`, may."""
         same = self.group(first)[:, None] == self.group(second)
         return same & overlapping(self.edges(first), self.edges(second), self.overlap, surely)
 
     def edges(self, numbers: np.ndarray) -> np.ndarray:
-        """For each number, the box at its smallest and at its largest."""
+        """Returns, for each number, the box at its smallest and at its largest."""
         place = self.group(numbers) // self.classes, numbers % self.corners.shape[1]
         return np.stack([self.corners[place] - self.play[place], self.corners[place] + self.play[place]], 1)
 
 
 def overlapping(first: np.ndarray, second: np.ndarray, threshold: float, surely: bool) -> np.ndarray:
-    """For each pair of `NmsBoxes.edges`, whether their intersection over union is surely, or possibly, too high."""
+    """Returns, for each pair of `NmsBoxes.edges`, whether their IoU is surely, or else possibly, too high."""
     inner, outer = (0, 1) if surely else (1, 0)
-    a, b = first[:, None], second[None]
-    lower, upper = np.maximum(a[..., inner, :2], b[..., inner, :2]), np.minimum(a[..., inner, 2:], b[..., inner, 2:])
+    a = first[:, None]
+    b = second[None]
+    lower = np.maximum(a[..., inner, :2], b[..., inner, :2])
+    upper = np.minimum(a[..., inner, 2:], b[..., inner, 2:])
     shared = area(lower, upper)
     # The union is never smaller than what is shared, whichever way the edges move.
     union = sum(np.maximum(area(box[..., outer, :2], box[..., outer, 2:]), shared) for box in (a, b)) - shared

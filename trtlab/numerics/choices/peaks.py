@@ -15,7 +15,7 @@ _POOLED_SIDES = {"Equal": (0, 1), "GreaterOrEqual": (1,), "LessOrEqual": (0,)}
 
 
 def pool_of(node: ir.Node) -> tuple[ir.Node, int] | None:
-    """If the node looks for peaks: its MaxPool, and which of its operands the heat map is."""
+    """Returns the MaxPool of a node that looks for peaks, and which of its operands the heat map is, or else None."""
     for side in _POOLED_SIDES.get(node.op_type, ()):
         pooled = node.inputs[side]
         pool = pooled.producer() if pooled is not None else None
@@ -25,7 +25,7 @@ def pool_of(node: ir.Node) -> tuple[ir.Node, int] | None:
 
 
 def options_of(heat: np.ndarray, unit: np.ndarray, pool: Compute) -> list[list[Any]]:
-    """All that have to be peaks, and all that could be."""
+    """Returns the node's results with only the places that have to be peaks, and with all that could be."""
     play = np.float32(thresholds.SCORE_PLAY_IN_A_PAIR) * unit
     exact = heat == pool([heat])[0]
     most = heat + play >= pool([heat - play])[0]

@@ -1,4 +1,4 @@
-"""Who could be chosen by a ranking, an NMS or a threshold, if each score may lie anywhere in its own band."""
+"""Which candidates a ranking, an NMS or a threshold could choose, if each score may lie anywhere in its own band."""
 
 from __future__ import annotations
 
@@ -17,7 +17,9 @@ from trtlab.numerics.choices.nms import NmsBoxes
 
 _COMPARISONS = {"Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
 _STEPS = {"Floor", "Ceil", "Round", "Sign", "Cast"}
-_MOST_STEPS, _MOST_BOXES, _FEWEST_PLACES = 16, 4000, 3
+_MOST_STEPS = 16
+_MOST_BOXES = 4000
+_FEWEST_PLACES = 3
 
 
 class Unclear(Exception):
@@ -45,7 +47,7 @@ class Field:
     is_cut: bool = False
 
     def batches(self) -> list[np.ndarray]:
-        """Lists of `places` that together hold every candidate, in order."""
+        """Returns lists of the length `places` that together hold every candidate, in order."""
         count = self.index.shape[1]
         return [self.index[:, np.arange(at, at + self.places) % count] for at in range(0, count, self.places)]
 
@@ -53,7 +55,7 @@ class Field:
 def field_of(
     node: ir.Node, arguments: list[Any], units: list[np.ndarray], compute: Compute, cutoff: np.ndarray | None = None
 ) -> Field:
-    """For a ranking, an NMS or a NonZero. `units` are those of the error of each of its scores.
+    """Returns the candidates of a ranking, an NMS or a NonZero. `units` are the spreads of its scores.
 
     A ranking also admits all down to `cutoff`, which it reaches if earlier choices leave it fewer scores.
     """
@@ -67,12 +69,13 @@ def field_of(
 
 
 def results_of(node: ir.Node, arguments: list[Any], picked: np.ndarray) -> list[Any]:
-    """What the node gives if it picks these, by lane and place."""
+    """Returns the node's results if it picks these candidates, which are given by lane and place."""
     if node.op_type == "NonMaxSuppression":
         return [np.stack(np.unravel_index(picked[0], arguments[1].shape), 1)]
     if node.op_type == "NonZero":
         return [np.stack(np.unravel_index(picked[0], arguments[0].shape))]
-    scores, axis = arguments[0], decisions.axis_of(node)
+    scores = arguments[0]
+    axis = decisions.axis_of(node)
     indices = np.moveaxis(picked.reshape(*np.moveaxis(scores, axis, -1).shape[:-1], -1), -1, axis)
     if node.op_type == "TopK":
         return [np.take_along_axis(scores, indices, axis), indices]
@@ -80,9 +83,9 @@ def results_of(node: ir.Node, arguments: list[Any], picked: np.ndarray) -> list[
 
 
 def options_of(node: ir.Node, arguments: list[Any], units: list[np.ndarray], compute: Compute) -> list[list[Any]]:
-    """Results that between them give each element every value that it could have, and each rival a place.
+    """Returns results that between them give each element every value that it could have, and each rival a place.
 
-    Of two, the first lets the fewest through.
+    Where there are two, the first lets the fewest through.
     """
     if node.op_type == "NonMaxSuppression":
         field, sure = _suppressed(node, arguments, units, 0)
@@ -108,7 +111,8 @@ def options_of(node: ir.Node, arguments: list[Any], units: list[np.ndarray], com
         ends.append(compute(arguments)[0])
         if node.op_type == "Cast":  # true on both sides of zero
             ends.append(ends[-1] & (np.abs(arguments[0]) > play))
-        most, least = np.asarray(np.any(ends, 0)), np.asarray(np.all(ends, 0))
+        most = np.asarray(np.any(ends, 0))
+        least = np.asarray(np.all(ends, 0))
         return [[most]] if np.array_equal(most, least) else [[least], [most]]
     steps = np.max(cast(ends[1], np.float64) - ends[0], initial=0)
     if not steps <= _MOST_STEPS:
@@ -117,7 +121,7 @@ def options_of(node: ir.Node, arguments: list[Any], units: list[np.ndarray], com
 
 
 def hides_options(node: ir.Node, arguments: list[Any], units: list[np.ndarray]) -> bool:
-    """Whether a score that sits on the threshold may leave it although no draw did, as a ReLU's zero may."""
+    """Returns whether a score that sits on the threshold may leave it although no draw did, as a ReLU's zero may."""
     if node.op_type in decisions.RANKINGS or node.op_type == "NonMaxSuppression" or not any(map(np.any, units)):
         return False
     if node.op_type in ("Equal", "NonZero"):
@@ -129,13 +133,16 @@ def hides_options(node: ir.Node, arguments: list[Any], units: list[np.ndarray]) 
 def _ranked(
     node: ir.Node, arguments: list[Any], unit: np.ndarray, compute: Compute, cutoff: np.ndarray | None
 ) -> Field:
-    scores, axis = arguments[0], decisions.axis_of(node)
-    places, among = arguments[1].item() if len(arguments) > 1 else walk.attribute(node, "k", 1), scores.shape[axis]
+    scores = arguments[0]
+    axis = decisions.axis_of(node)
+    places = arguments[1].item() if len(arguments) > 1 else walk.attribute(node, "k", 1)
+    among = scores.shape[axis]
     if not (places and scores.size) or np.isnan(scores).any():
         raise Unclear
     keys = np.moveaxis(-scores if decisions.is_ascending(node) else scores, axis, -1).reshape(-1, among)
     play = thresholds.SCORE_PLAY_IN_A_PAIR * np.moveaxis(unit, axis, -1).reshape(-1, among)
-    low, high = keys - play, keys + play
+    low = keys - play
+    high = keys + play
     # Earlier choices may be sure of fewer scores than there are places, and then any other could fill one.
     own = np.partition(low, -places, 1)[:, -places, None] if places <= among else np.full((len(low), 1), -np.inf)
     cutoff = np.minimum(own, cutoff) if cutoff is not None and cutoff.shape == own.shape else own
@@ -150,7 +157,7 @@ def _ranked(
 
 
 def _memberships(node: ir.Node, arguments: list[Any], field: Field) -> list[list[Any]]:
-    """Each list keeps those that must be in it, and the others take turns in the places that are left."""
+    """Returns lists that each keep those that must be in it, while the others take turns in the places left."""
     if field.among < field.places:
         raise Unclear
     if field.index.shape[1] == field.places:
@@ -158,7 +165,8 @@ def _memberships(node: ir.Node, arguments: list[Any], field: Field) -> list[list
     best_outsider = -np.partition(np.where(field.valid, -field.high, np.inf), field.places, 1)[:, field.places, None]
     sure = field.valid & (field.low > best_outsider)
     doubtful = field.valid & ~sure
-    free, count = field.places - sure.sum(1, keepdims=True), np.maximum(doubtful.sum(1, keepdims=True), 1)
+    free = field.places - sure.sum(1, keepdims=True)
+    count = np.maximum(doubtful.sum(1, keepdims=True), 1)
     turns = int(np.ceil(count / np.maximum(free, 1)).max())
     if turns > decisions.MOST_RIVALS:
         raise Unclear
@@ -167,20 +175,23 @@ def _memberships(node: ir.Node, arguments: list[Any], field: Field) -> list[list
 
 
 def _suppressed(node: ir.Node, arguments: list[Any], units: list[np.ndarray], kept: int) -> tuple[Field, np.ndarray]:
-    """The boxes that may be kept, and the numbers of those that must be."""
-    scores, unit = arguments[1].reshape(-1), units[1].reshape(-1)
+    """Returns the boxes that NMS may keep, and the numbers of those that it must keep."""
+    scores = arguments[1].reshape(-1)
+    unit = units[1].reshape(-1)
     boxes = NmsBoxes.of(node, arguments, thresholds.BOX_PLAY * units[0], thresholds.SCORE_PLAY_ALONE * units[1])
-    low, high = scores - thresholds.SCORE_PLAY_IN_A_PAIR * unit, scores + thresholds.SCORE_PLAY_IN_A_PAIR * unit
+    low = scores - thresholds.SCORE_PLAY_IN_A_PAIR * unit
+    high = scores + thresholds.SCORE_PLAY_IN_A_PAIR * unit
     found: dict[int, bool] = {}
     for group in np.unique(boxes.group(np.flatnonzero(boxes.may_pass))):
         found |= _survivors(boxes, boxes.members(group), low, high, _MOST_BOXES - len(found))
-    index, sure = np.array([list(found)], np.int64), np.array(list(found.values()), bool)
+    index = np.array([list(found)], np.int64)
+    sure = np.array(list(found.values()), bool)
     places = max(kept, _FEWEST_PLACES)
     return Field(index, index >= 0, scores[index], low[index], high[index], places, scores.size, boxes), index[:, sure]
 
 
 def _survivors(boxes: NmsBoxes, members: np.ndarray, low: np.ndarray, high: np.ndarray, room: int) -> dict[int, bool]:
-    """One class's boxes, each with whether it is sure to be kept.
+    """Returns the boxes of one class that may be kept, each with whether it is sure to be.
 
     Left out are those that lose to a sure one, or come after the list is full.
     """
@@ -190,7 +201,8 @@ def _survivors(boxes: NmsBoxes, members: np.ndarray, low: np.ndarray, high: np.n
     while waiting.size and sum(score > high[waiting[0]] for score in kept_scores) < boxes.most:
         if len(found) >= room:
             raise Unclear
-        box, waiting = waiting[:1], waiting[1:]
+        box = waiting[:1]
+        waiting = waiting[1:]
         threats = np.concatenate([np.array(list(found), np.int64), waiting[high[waiting] >= low[box]]])
         stays = bool(boxes.must_pass[box[0]] and not boxes.clash(box, threats, surely=False).any())
         found[int(box[0])] = stays and len(threats) < boxes.most

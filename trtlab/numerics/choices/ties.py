@@ -27,7 +27,7 @@ _NO_ANSWER = (Unclear, InputError, NoReference)
 
 @dataclass(frozen=True)
 class Tie:
-    """An output against the nearest one that near-ties make possible."""
+    """How an output compares with the nearest one that near-ties make possible."""
 
     # Error over the band; above 1 is no tie.
     ratio: float
@@ -36,10 +36,12 @@ class Tie:
 
 
 class Ties:
-    """Outputs that list the same choice are judged together, so that what is gathered must belong to its index."""
+    """Judges the outputs that list the same choice together, so that what is gathered must belong to its index."""
 
     def __init__(self, emulation: GraphEmulation, arithmetic: Arithmetic) -> None:
-        self._emulation, self._arithmetic, facts = emulation, arithmetic, emulation.facts
+        self._emulation = emulation
+        self._arithmetic = arithmetic
+        facts = emulation.facts
         self._graph = facts.engine.model.graph
         separable = [name for name in facts.dtypes if name in facts.decided and name not in facts.blended]
         self._listers = {name: lister_of(self._graph, facts.choices, name) for name in separable}
@@ -49,10 +51,11 @@ class Ties:
         self._plugin_lists: dict[ir.Node, PluginLists] = {}
 
     def judge(self, name: str, observed: Tensors, slack: Tensors) -> dict[str, Tie]:
-        """For that output and those that go with it. Any that cannot be settled choice by choice are left out."""
+        """Returns the ties of an output and of those that go with it, where they can be settled choice by choice."""
         try:
             if name in self._plugin_results:
-                ties, is_complete = self._judge_plugin(name, observed, slack), True
+                ties = self._judge_plugin(name, observed, slack)
+                is_complete = True
             else:
                 ties, is_complete = self._judge_branches(name, observed, slack)
         except Unclear:
@@ -97,7 +100,9 @@ class Ties:
         return {output: Tie(ratio, branches.relative_band) for output, ratio in ratios.items()}, branches.complete
 
     def _branches_of(self, names: list[str]) -> Branches | None:
-        if (key := tuple(names)) not in self._branches:
+        """Returns the branches of outputs that have the same lister, or None if they cannot be listed."""
+        key = tuple(names)
+        if key not in self._branches:
             dependence = Dependence.of(self._graph, self._emulation.facts.choices, names)
             try:
                 self._branches[key] = branches = Branches(self._emulation, self._arithmetic, dependence, names)
@@ -107,7 +112,10 @@ class Ties:
         return self._branches[key]
 
     def _places_matter(self, branches: Branches, dependence: Dependence, names: list[str]) -> bool:
-        """An index into an earlier list may show a place, or only a label, as `index % classes` does."""
+        """Returns whether the outputs show places in an earlier list.
+
+        An index may show only a label, as `index % classes` does.
+        """
         if not dependence.shows_places():
             return False
         if not dependence.can_reverse():
@@ -116,14 +124,17 @@ class Ties:
         return _rows_in(backwards.tables) != _rows_in(branches.tables)
 
     def _ratios(self, branches: Branches, observed: Tensors, slack: Tensors) -> dict[str, float]:
-        layouts, refused = branches.layouts, dict.fromkeys(branches.layouts, math.inf)
+        """Returns each output's error over its band, which is infinite if no choice gives such a list."""
+        layouts = branches.layouts
+        refused = dict.fromkeys(branches.layouts, math.inf)
         if not layouts or not all(self._has_its_form(branches, name, observed[name]) for name in layouts):
             return refused
         seen = [layout.rows(cast(observed[name], np.float64)) for name, layout in layouts.items()]
         lost = [layout.rows(np.broadcast_to(slack.get(n, 0.0), observed[n].shape)) for n, layout in layouts.items()]
         if len({rows.shape[1] for rows in seen}) > 1:
             return refused
-        if (scaled := _match(branches, np.concatenate(seen, -1), np.concatenate(lost, -1))) is None:
+        scaled = _match(branches, np.concatenate(seen, -1), np.concatenate(lost, -1))
+        if scaled is None:
             return refused
         parts = np.split(cast(scaled, np.float32), np.cumsum([layout.width for layout in layouts.values()])[:-1], -1)
         errors = {
@@ -132,8 +143,12 @@ class Ties:
         return {name: measure.ratio_of(error, np.ones((), np.float32)) for name, error in errors.items()}
 
     def _has_its_form(self, branches: Branches, name: str, values: np.ndarray) -> bool:
-        """Only the length of a list that NMS or NonZero made may differ from the reference's."""
-        expected, lister = self._emulation.expected[name], branches.lister
+        """Returns whether the values' shape and type are possible.
+
+        Only a list that NMS or NonZero made may have another length than the reference's.
+        """
+        expected = self._emulation.expected[name]
+        lister = branches.lister
         if values.ndim != expected.ndim or measure.has_lost_fractions(values, expected):
             return False
         if values.shape == expected.shape:
@@ -149,13 +164,15 @@ def _rows_in(tables: list[Table]) -> set[bytes]:
 
 
 def _match(branches: Branches, seen: np.ndarray, slack: np.ndarray) -> np.ndarray | None:
-    """The scaled error of each observed row, by lane and place, from the candidate that it stands for."""
-    lister, tables = branches.lister, branches.tables
+    """Returns the scaled error of each observed row, by lane and place, from its candidate, or None if it has none."""
+    lister = branches.lister
+    tables = branches.tables
     if lister is None or (lister.op_type in decisions.RANKINGS and seen.shape[1] == 1):
         return _best_single(branches, seen, slack)
     if any(len(table.field.index) != len(seen) for table in tables):
         raise Unclear
-    scaled, lanes = np.zeros(seen.shape), list(range(len(seen)))
+    scaled = np.zeros(seen.shape)
+    lanes = list(range(len(seen)))
     if lister.op_type == "TopK" and any(table.field.places != seen.shape[1] for table in tables):
         raise Unclear
     if lister.op_type == "TopK" and tables[0].field.among >= seen.shape[1]:
@@ -164,14 +181,15 @@ def _match(branches: Branches, seen: np.ndarray, slack: np.ndarray) -> np.ndarra
         scaled = scaled_error(seen, slack, tables[0].values[own], tables[0].spread[own])
         lanes = np.flatnonzero(scaled.max((1, 2)) > thresholds.WHOLE_FACTOR).tolist() if len(seen) > 1 else lanes
     for lane in lanes:
-        if (found := match_list(lister, tables, lane, seen[lane], slack[lane], branches.precision)) is None:
+        found = match_list(lister, tables, lane, seen[lane], slack[lane], branches.precision)
+        if found is None:
             return None
         scaled[lane] = found
     return scaled
 
 
 def _best_single(branches: Branches, seen: np.ndarray, slack: np.ndarray) -> np.ndarray:
-    """With one place to fill, any rival will do."""
+    """Returns the scaled error from the nearest rival, for lists of one place, which any rival may fill."""
     best = np.full(seen.shape, np.inf)
     for table in branches.tables:
         if table.values.shape[1] != len(seen):

@@ -15,7 +15,7 @@ _NORMALISED = (2.0, 2.8)
 
 
 def hint(scales: Scales, histograms: Mapping[str, Histogram], inputs: list[str]) -> str:
-    """A sentence on the input whose scale fits its values worst. Empty if no input has a scale."""
+    """Returns a sentence on the input whose scale fits its values worst, or an empty text if no input has a scale."""
     ends = [
         (scales[name] * INT8.largest, histograms[name].peak) for name in inputs if name in scales and name in histograms
     ]
@@ -28,6 +28,7 @@ def hint(scales: Scales, histograms: Mapping[str, Histogram], inputs: list[str])
 
 
 def _guess(limit: float, peak: float) -> str:
+    """Returns words for what was calibrated on, from the end of the calibrated range and the input's peak."""
     if 100 < limit < 300 and peak < 4:
         return "it looks calibrated on pixels from 0 to 255"
     if 0.8 < limit < 3 and 50 < peak < 300:

@@ -16,7 +16,8 @@ from trtlab.cpu.interpreter import Compute, Interpreter
 from trtlab.formats.calibration_cache import MIN_MAX, Cache
 from trtlab.graph import walk
 
-_BINS, _COUNTED = 4096, 2**18
+_BINS = 4096
+_COUNTED = 2**18
 # How many ranges the entropy method chooses from.
 _CANDIDATES = 48
 
@@ -25,10 +26,12 @@ class Histogram:
     """A tensor's magnitudes, less the zeros, which every scale keeps exactly. Its span doubles when it has to."""
 
     def __init__(self) -> None:
-        self.counts, self.span, self.peak = np.zeros(_BINS), 0.0, 0.0
+        self.counts = np.zeros(_BINS)
+        self.span = 0.0
+        self.peak = 0.0
 
     def add(self, array: np.ndarray) -> None:
-        """Counts its finite values. Of a large array only a part is counted, but its peak is exact."""
+        """Counts the array's finite values. Of a large array only a part is counted, but its peak is exact."""
         sizes = np.abs(array, dtype=np.float32).reshape(-1)
         peak = float(sizes.max(initial=0))
         if not math.isfinite(peak):
@@ -45,12 +48,12 @@ class Histogram:
             self.counts += np.bincount(bins, minlength=_BINS) * step
 
     def share_below(self, edges: Any) -> np.ndarray:
-        """For each edge, the share of the values that are smaller."""
+        """Returns, for each edge, the share of the values that are smaller."""
         shares = np.concatenate([[0], np.cumsum(self.counts)]) / max(1, self.counts.sum())
         return np.interp(edges, np.linspace(0, self.span, _BINS + 1), shares)
 
     def entropy_range(self) -> float:
-        """The range at which clipping and merging into INT8's steps lose the least information."""
+        """Returns the range at which clipping and merging into INT8's steps lose the least information."""
         used = min(_BINS, math.ceil(self.peak / self.span * _BINS))
         ends = np.unique(np.geomspace(2 * INT8.largest, used, _CANDIDATES).round().astype(int))
         return min(self.peak, float(min(ends[::-1], key=self._divergence)) * self.span / _BINS)
@@ -61,8 +64,9 @@ class Histogram:
         self.span = span
 
     def _divergence(self, end: int) -> float:
-        """Kullback and Leibler's, between the values clipped at the bin `end` and those merged into INT8's steps."""
-        kept, steps = self.counts[:end], np.arange(end) * int(-INT8.lowest) // end
+        """Returns the KL divergence between the values clipped at the bin `end` and those merged into INT8's steps."""
+        kept = self.counts[:end]
+        steps = np.arange(end) * int(-INT8.lowest) // end
         clipped = kept.copy()
         clipped[-1] += self.counts[end:].sum()
         filled = clipped > 0
@@ -76,7 +80,10 @@ class Histogram:
 def histograms_of(
     reference: Interpreter, samples: Iterable[Tensors], only: Container[str] | None = None
 ) -> dict[str, Histogram]:
-    """A histogram over the samples for each float tensor that depends on the inputs and is not always zero."""
+    """Returns a histogram over the samples for each float tensor, or `only` those, that the inputs change.
+
+    Tensors that are always zero are left out.
+    """
     found: dict[str, Histogram] = defaultdict(Histogram)
     data = walk.data_dependent(reference.model.graph)
 
@@ -98,6 +105,6 @@ def histograms_of(
 
 
 def calibrated(histograms: Mapping[str, Histogram], algorithm: str) -> Cache:
-    """The scales that a calibrator would choose: by the largest magnitude, or by entropy."""
+    """Returns the cache that a calibrator would write, which goes by the largest magnitude or by entropy."""
     ranges = {name: item.peak if algorithm == MIN_MAX else item.entropy_range() for name, item in histograms.items()}
     return Cache({name: float(np.float32(end / INT8.largest)) for name, end in ranges.items()}, algorithm)

@@ -40,7 +40,7 @@ class Layer:
 
 
 def layers_of(model: ir.Model) -> dict[str, Layer]:
-    """The nodes that may run in INT8, by name and in the graph's order: products, and what stays in INT8 after them."""
+    """Returns the nodes that may run in INT8, by name and in order: products, and what stays in INT8 after them."""
     data = walk.data_dependent(model.graph)
     in_int8: set[str] = set()
     layers = {}
@@ -56,12 +56,12 @@ def layers_of(model: ir.Model) -> dict[str, Layer]:
 
 
 def tensors_of(layers: Mapping[str, Layer]) -> list[str]:
-    """The names of all tensors that the layers would quantise."""
+    """Returns the names of all tensors that the layers would quantise."""
     return list(dict.fromkeys(n for layer in layers.values() for n in [*layer.reads.values(), *layer.writes.values()]))
 
 
 def urged(layers: Mapping[str, Layer]) -> list[str]:
-    """The layers that a builder is asked to run in INT8. The others follow their neighbours."""
+    """Returns the names of the layers that a builder is asked to run in INT8. The others follow their neighbours."""
     return [name for name, layer in layers.items() if layer.op in PRODUCTS | MOVING and layer.op != "Concat"]
 
 
@@ -79,18 +79,20 @@ def _layer(node: ir.Node, data: set[str]) -> Layer:
 
 
 def _is_stored(value: ir.Value, data: set[str]) -> bool:
-    """Whether an engine writes it to memory, as floats that depend on the inputs."""
+    """Returns whether an engine writes the tensor to memory, as floats that depend on the inputs."""
     is_fused = value.producer() is not None and all(node.op_type in _FUSED for node in value.consumers())
     is_float_data = value.name in data and (value.dtype is None or value.dtype.is_floating_point())
     return is_float_data and (value.is_graph_output() or not is_fused)
 
 
 def _host(node: ir.Node) -> str:
+    """Returns the name of the node that a node is fused into, or its own."""
     before = node.predecessors()
     return _host(before[0]) if node.op_type in _FUSED and before else walk.name_of(node)
 
 
 def _axis(node: ir.Node) -> int:
+    """Returns the axis of a product's weights that runs over its output channels."""
     if node.op_type == "Gemm":
         return 0 if walk.attribute(node, "transB") else 1
     return {"Conv": 0, "ConvTranspose": 1, "MatMul": -1}[node.op_type]
@@ -108,10 +110,11 @@ class Quantizer:
     seed: int | None = None
 
     def __post_init__(self) -> None:
-        self._random, self._shifts = np.random.default_rng(self.seed), dict[str, float]()
+        self._random = np.random.default_rng(self.seed)
+        self._shifts = dict[str, float]()
 
     def without(self, names: Collection[str]) -> Quantizer:
-        """The same, but with the named layers in float, and the tensors that they read too."""
+        """Returns the same hook with the named layers in float, and the tensors that they read too."""
         wide = {tensor for name in names for tensor in self.layers[name].reads.values()}
         kept = {name: layer for name, layer in self.layers.items() if name not in names and layer.host not in names}
         return Quantizer(kept, self.scales, self.seed).writing_floats(wide)
@@ -125,7 +128,7 @@ class Quantizer:
         return Quantizer(layers, self.scales, self.seed)
 
     def __call__(self, node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
-        """Computes the node, quantising on the way."""
+        """Returns the node's results, with its operands and results quantised."""
         layer = self.layers.get(walk.name_of(node))
         if layer is None or not all(tensor in self.scales for tensor in layer.reads.values()):
             return compute(arguments)
@@ -148,7 +151,7 @@ class Quantizer:
 
 
 def quantized(array: np.ndarray, scale: Any, shift: float = 1.0) -> np.ndarray:
-    """The values that INT8 keeps of `array`. `shift` stretches the steps and leaves the range."""
+    """Returns the values that INT8 keeps of `array`. `shift` stretches the steps and leaves the range."""
     step = scale * np.float32(shift)
     values = np.divide(array, step, out=np.empty(array.shape, array.dtype))
     np.rint(values, out=values)
@@ -158,7 +161,7 @@ def quantized(array: np.ndarray, scale: Any, shift: float = 1.0) -> np.ndarray:
 
 
 def weight_scales(weights: np.ndarray, axis: int) -> np.ndarray:
-    """A scale for each output channel of the weights, in a shape that broadcasts."""
+    """Returns a scale for each output channel of the weights, in a shape that broadcasts."""
     others = tuple(other for other in range(weights.ndim) if other != axis % weights.ndim)
     peaks = np.abs(weights).max(others, keepdims=True, initial=0).astype(np.float32)
     return np.where(peaks > 0, peaks / INT8.largest, np.float32(1))

@@ -124,20 +124,23 @@ def without_pairs(model: ir.Model, names: Collection[str]) -> ir.Model:
 
 
 def with_pairs(model: ir.Model, layers: Mapping[str, Layer], scales: Scales) -> ir.Model:
-    """A copy with a pair before each operand of the products among `layers`, for a builder without a calibrator."""
-    copy, paired = _at_opset(model), dict[tuple[ir.Value, int | None], ir.Value]()
+    """Returns a copy with a pair before each operand of the products in `layers`, for a builder with no calibrator."""
+    copy = _at_opset(model)
+    paired = dict[tuple[ir.Value, int | None], ir.Value]()
     for node in list(copy.graph):
         layer = layers.get(walk.name_of(node))
         if layer is None or layer.op not in PRODUCTS or not set(layer.reads.values()) <= scales.keys():
             continue
         operands: dict[int, tuple[Any, int | None]] = {p: (scales[name], None) for p, name in layer.reads.items()}
         if layer.channel_axis is not None:
-            if (weights := walk.constant(node.inputs[1])) is None:
+            weights = walk.constant(node.inputs[1])
+            if weights is None:
                 continue
             operands[1] = weight_scales(weights, layer.channel_axis).reshape(-1), layer.channel_axis % weights.ndim
         edit = NodeEdit(copy, node)
         for place, (scale, axis) in operands.items():
-            if (key := (edit.input(place), axis)) not in paired:
+            key = edit.input(place), axis
+            if key not in paired:
                 paired[key] = _pair(edit, *key, scale)
             node.replace_input_with(place, paired[key])
         copy.graph.insert_before(node, edit.nodes)
@@ -181,7 +184,7 @@ def _bypass(edit: NodeEdit, quantizer: ir.Node) -> ir.Value:
 
 
 def _pair(edit: NodeEdit, value: ir.Value, axis: int | None, scale: Any) -> ir.Value:
-    """Adds a pair after `value`. It works in FP32, since only later opsets quantise anything else."""
+    """Adds a pair after `value` and returns its result. It works in FP32, since only later opsets take other types."""
     operands = edit.weight(np.asarray(scale, np.float32)), edit.weight(np.zeros(np.shape(scale), np.int8))
     is_narrow = value.dtype not in (None, ir.DataType.FLOAT)
     wide = edit.op("Cast", value, to=ir.DataType.FLOAT) if is_narrow else value
@@ -190,6 +193,7 @@ def _pair(edit: NodeEdit, value: ir.Value, axis: int | None, scale: Any) -> ir.V
 
 
 def _at_opset(model: ir.Model) -> ir.Model:
+    """Returns a copy at an opset that has a scale for each channel. Raises InputError if it cannot be converted."""
     if walk.opset(model) >= _OPSET:
         return model.clone()
     try:
@@ -216,8 +220,9 @@ def _ends(quantizer: ir.Node) -> tuple[float, float] | None:
 
 
 def _folded_activation(quantizer: ir.Node) -> tuple[float, float] | None:
-    """The ends of a ReLU or ReLU6 that a quantiser may have dropped, since this pair clips the same values."""
-    ends, value = _ends(quantizer), quantizer.inputs[0]
+    """Returns the ends of a ReLU or ReLU6 that was perhaps dropped since this pair clips alike, or None."""
+    ends = _ends(quantizer)
+    value = quantizer.inputs[0]
     if not ends or ends[0] != 0 or value is None or value.producer() is None:
         return None
     return 0.0, 6.0 if abs(ends[1] - 6) < 1e-3 else np.inf

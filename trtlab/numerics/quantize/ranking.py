@@ -20,9 +20,10 @@ class Cost(NamedTuple):
 
 
 def costliest(names: Sequence[str], cost: Callable[[Sequence[str]], Cost], runs: int) -> dict[Group, Cost]:
-    """Groups of layers and what each costs, the costliest for its size first, in about `runs` calls of `cost`.
+    """Returns groups of layers and what each costs, the costliest for its size first.
 
-    With enough runs each layer is a group. Otherwise the groups start large, and the costliest is halved in turn.
+    It calls `cost` about `runs` times. With enough runs each layer is a group. Otherwise the groups start large, and
+    the costliest is halved in turn.
     """
     size = 1 if len(names) <= runs else math.ceil(len(names) / max(2, runs // 6))
     waiting = [tuple(names[start : start + size]) for start in range(0, len(names), size)]
