@@ -177,10 +177,22 @@ COARSE_CHANNEL_LOSS = 0.2
 UNDERFLOW_FACTOR = 16
 # Constants this large stand for "minus infinity" in masks, so the largest value of a narrower format serves as well.
 MASK_SENTINEL = 1e9
+# Scales are to blame if their error is this many times a fresh calibration's, and either this much of the metric
+# is lost to them or their relative error is this large.
+BAD_SCALES_FACTOR = 3.0
+BAD_SCALES_METRIC_LOSS = 0.01
+BAD_SCALES_ERROR = 0.1
 # An input's calibrated range fits if it is within this factor of the input's peak.
 INPUT_RANGE_FITS = 1.6
 # Stored integers were made from float weights that lie within this many steps of them: half a step, and rounding.
 ROUNDED_WEIGHT_STEPS = 0.51
+
+# ---- EfficientNMS's box_coding ----
+
+# Fewer boxes do not show how they are coded.
+CODING_BOXES = 16
+# A head seldom gives corners that are inside out. Centres and sizes look so wherever a box is smaller than its place.
+INSIDE_OUT_SHARE = 0.5
 
 # ---- Harm: when a difference changes the user's answer, whatever explains it ----
 # A tensor's "variation" is the standard deviation of the reference's values, so that an offset hides nothing.

@@ -4,9 +4,9 @@ import functools
 
 import numpy as np
 import pytest
-from graphs import graph, normal
+from graphs import graph, normal, saved
 from int8_models import RECORDED, images, network
-from planted import compute
+from planted import NoGpu, compute, investigate
 
 from trtlab.base.numerics import Numerics
 from trtlab.cpu.interpreter import Interpreter
@@ -28,8 +28,8 @@ def scales_from(model, samples, algorithm=MIN_MAX):
 def band_of(model, feeds, scales=None):
     """With the engine's scales, or else with those that the input itself gives."""
     sets = [scales] if scales else [scales_from(model, [feeds], algorithm) for algorithm in (MIN_MAX, ENTROPY)]
-    scheme = KnownScheme(layers_of(model), sets)
-    return Band(Int8Emulation(GraphFacts(model), feeds, scheme, has_own_scales=bool(scales)), INT8)
+    scheme = KnownScheme(layers_of(model), sets, is_exact=bool(scales))
+    return Band(Int8Emulation(GraphFacts(model), feeds, scheme), INT8)
 
 
 @functools.cache
@@ -116,3 +116,11 @@ def test_a_qdq_graph_shows_a_gain_of_its_own_quantisation_error():
     error = np.linalg.norm(right - in_float) / np.linalg.norm(in_float)
     assert band.judge(compute(paired, [], feeds, True)).inside
     assert not band.judge({"y": right * (1 + error)}).inside
+
+
+def test_a_users_cache_shows_a_gain_of_five_percent(tmp_path):
+    settings = {"precision": "int8", "calibration": RECORDED / "healthy.cache"}
+    observed = 1.05 * np.load(RECORDED / "healthy.npy")[0]
+    assert (
+        investigate(saved(network(), tmp_path), images(1), NoGpu(), observed=observed, **settings).verdict == "mismatch"
+    )

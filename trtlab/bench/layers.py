@@ -6,12 +6,12 @@ import re
 from contextlib import closing
 from dataclasses import replace
 
+from trtlab.base.number_formats import from_inspector
 from trtlab.result import Layer
 from trtlab.targets.build import Build
 
 _LINE = re.compile(r"(?m)^Name: (.*?), LayerType: (\w+), .*?Outputs: \[(.*)TacticName: ([^,]*),.*?Metadata: ?(.*)$")
 _NODE = re.compile(r"\[ONNX Layer: (.*?)\](?=[\x1e\x1f]|\[ONNX|\s*$)")
-_FORMATS = {"Float": "FP32", "Half": "FP16", "BFloat16": "BF16", "Int8": "INT8"}
 
 
 def layers_of(build: Build) -> list[Layer]:
@@ -23,5 +23,5 @@ def layers_of(build: Build) -> list[Layer]:
 
 
 def _layer(name: str, kind: str, outputs: str, kernel: str, metadata: str) -> Layer:
-    written = next((_FORMATS[word] for word in re.findall(r"Datatype: (\w+)", outputs) if word in _FORMATS), None)
+    written = next((row.label for row in map(from_inspector, re.findall(r"Datatype: (\w+)", outputs)) if row), None)
     return Layer(name, kind, list(dict.fromkeys(_NODE.findall(metadata))), kernel or None, written)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
+from trtlab.graph.quantizers import is_qdq
+
 EFFICIENT = "EfficientNMS_TRT"
 BATCHED = "BatchedNMS_TRT"
 BATCHED_DYNAMIC = "BatchedNMSDynamic_TRT"
@@ -22,6 +24,11 @@ SWITCHES = {
 def is_nms_plugin(node: ir.Node) -> bool:
     """Returns whether the node is EfficientNMS or BatchedNMS."""
     return node.op_type in OPERATORS
+
+
+def needs_plugin(node: ir.Node) -> bool:
+    """Returns whether TensorRT computes the node with a plugin. Its parser knows ModelOpt's quantisers itself."""
+    return is_nms_plugin(node) or (bool(node.domain) and not is_qdq(node))
 
 
 def is_on(node: ir.Node, switch: str) -> bool:

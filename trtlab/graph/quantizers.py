@@ -104,18 +104,18 @@ def result_types(node: ir.Node) -> list[ir.DataType | None]:
 
 def formats_in(model: ir.Model) -> list[NumberFormat]:
     """Returns the formats that the model's Q/DQ nodes quantise to, the finest first."""
-    found = {_format_read_by(node) for node in model.graph.all_nodes() if is_dequantize(node)}
+    found = {_format_of(node) for node in model.graph.all_nodes() if is_qdq(node)}
     return [row for row in number_formats.QUANTIZED if row in found]
 
 
-def _format_read_by(dequantizer: ir.Node) -> NumberFormat | None:
-    if dequantizer.op_type == FP4_PAIR:
-        return FP4
+def _format_of(node: ir.Node) -> NumberFormat | None:
+    if is_quantize(node):
+        return number_formats.from_onnx(quantized_type(node).name)
     # FP4 keeps its scales in FP8, which does not make the model an FP8 one.
-    uses = dequantizer.outputs[0].uses()
+    uses = node.outputs[0].uses()
     if uses and all(is_qdq(reader) and position == 1 for reader, position in uses):
         return None
-    stored = dequantizer.inputs[0]
+    stored = node.inputs[0]
     if stored is None or stored.dtype is None:
         return None
     return number_formats.from_onnx(stored.dtype.name)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from trtlab.formats.calibration_cache import STEPS
+from trtlab.base.number_formats import INT8
 from trtlab.report.figures import INK, NARROW_WIDTH, Plot
 from trtlab.result import TensorRange
 
@@ -40,6 +40,6 @@ def _histogram(axes: Any, item: TensorRange) -> None:
     axes.set_yticks([1e-4, 1e-2, 1], ["0.01%", "1%", "100%"])
     axes.minorticks_off()
     name = item.tensor if len(item.tensor) <= _NAME_LENGTH else f"…{item.tensor[1 - _NAME_LENGTH :]}"
-    steps = f"uses {item.peak / item.limit * STEPS:.2g} of {STEPS} steps"
+    steps = f"uses {item.peak / item.limit * INT8.largest:.2g} of {INT8.largest} steps"
     remark = f"{item.clipped:.0%} clipped" if item.clipped else steps
     axes.set_title(f"{name}\n{remark}", fontsize=9)

@@ -6,11 +6,10 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-import onnx_ir as ir
-
+from trtlab.base.number_formats import INT8
 from trtlab.diagnose.search.probe import Piece
 from trtlab.feed.deployment import type_name
-from trtlab.graph import walk
+from trtlab.graph import quantizers, walk
 from trtlab.targets.runner import Ranges, Traits
 
 CACHE = "calibration.cache"
@@ -69,7 +68,7 @@ class Commands:
         numerics = self.piece.options.numerics
         if numerics.narrows_by_flag:
             yield f"--{numerics.format}"
-        if numerics.int8 or any(map(_quantizes_to_int8, self.piece.model.graph.all_nodes())):
+        if numerics.int8 or INT8 in quantizers.formats_in(self.piece.model):  # FP8 and INT4 need no flag
             yield "--int8"
 
     def _polygraphy_flags(self) -> Iterator[str]:
@@ -223,18 +222,3 @@ def _quoted(word: str) -> str:
 def _source_name(entry: str) -> str:
     """Returns Polygraphy's name for the tactic source in one of trtexec's entries, such as -CUBLASLT."""
     return entry[1:].lower().replace("cublaslt", "cublas_lt")
-
-
-def _quantizes_to_int8(node: ir.Node) -> bool:
-    """Returns whether the node is one of an INT8 Q/DQ pair. Pairs of FP8 or INT4 need no builder flag."""
-    if node.op_type == "QuantizeLinear":
-        dtype = node.attributes.get_int("output_dtype") or node.outputs[0].dtype
-    elif node.op_type == "DequantizeLinear" and node.inputs[0]:
-        dtype = node.inputs[0].dtype
-    else:
-        return False
-    if len(node.inputs) > 2 and node.inputs[2]:
-        dtype = dtype or node.inputs[2].dtype
-    if dtype is None:  # a QuantizeLinear gives UINT8 by default, and speaks for its DequantizeLinear
-        return node.op_type == "QuantizeLinear"
-    return dtype in (ir.DataType.INT8, ir.DataType.UINT8)

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
+from trtlab import thresholds
 from trtlab.base.files import is_file
 from trtlab.base.parsers import Source
 from trtlab.base.progress import counted
@@ -32,9 +33,6 @@ from trtlab.subject.reference import Reference
 
 # The most samples that are calibrated on: of the case's inputs, and of a folder that is meant for it.
 _OWN_SAMPLES, _GIVEN_SAMPLES = 32, 512
-# Scales are to blame if their error is this many times a fresh calibration's, and either this much of the metric
-# is lost to them or their error is this large.
-_WORSE, _NOTICED_LOSS, _LARGE_ERROR = 3.0, 0.01, 0.1
 
 
 class Calibration:
@@ -119,6 +117,11 @@ class Calibration:
         return [cache.scales for cache in list(filter(self.is_sound, self.candidates)) or self.fresh[:1]]
 
     @functools.cached_property
+    def is_exact(self) -> bool:
+        """Whether the band is made of the user's own cache, which every engine of the case was built with."""
+        return self.given is not None and self.is_sound(self.given)
+
+    @functools.cached_property
     def evaluator(self) -> Evaluator:
         """Measures emulated engines against the float model."""
         return Evaluator(self._dataset(), self._reference.facts(self._model.native))
@@ -137,13 +140,13 @@ class Calibration:
     def is_sound(self, cache: Cache) -> bool:
         """Returns whether calibrating on the case's inputs would gain too little over `cache` to matter."""
         best, error = self.fresh[0], self.error_of(cache)
-        if error <= _WORSE * self.error_of(best):
+        if error <= thresholds.BAD_SCALES_FACTOR * self.error_of(best):
             return True
         alike = next((other for other in self.fresh if other.method == cache.method), best)
-        if error > max(_LARGE_ERROR, _WORSE * self.error_of(alike)):
+        if error > max(thresholds.BAD_SCALES_ERROR, thresholds.BAD_SCALES_FACTOR * self.error_of(alike)):
             return False
         gain = self.evaluator.score(self.emulated(best)).value - self.evaluator.score(self.emulated(cache)).value
-        return gain < _NOTICED_LOSS
+        return gain < thresholds.BAD_SCALES_METRIC_LOSS
 
     @property
     def fair_cost(self) -> str:

@@ -18,6 +18,7 @@ from trtlab.cpu.interpreter import Interpreter
 from trtlab.errors import InputError
 from trtlab.formats.onnx_model import read_model
 from trtlab.graph import quantizers, walk
+from trtlab.graph.nms_plugins import needs_plugin
 from trtlab.graph.prepare import prepare
 from trtlab.graph.retype import precision_of, retype
 from trtlab.numerics.conversion import is_quantized
@@ -129,7 +130,7 @@ class Model:
             outputs=walk.output_specs(self.graph),
             operators=dict(Counter(node.op_type for node in graph).most_common()),
             parameters=self.parameters,
-            custom_operators=sorted({node.op_type for node in graph.all_nodes() if node.domain}),
+            custom_operators=sorted({node.op_type for node in graph.all_nodes() if needs_plugin(node)}),
         )
 
 

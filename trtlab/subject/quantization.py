@@ -10,9 +10,10 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import onnx_ir as ir
 
+from trtlab.base.number_formats import INT8
 from trtlab.base.tensors import Tensors
 from trtlab.cpu.interpreter import Hook, Interpreter
-from trtlab.formats.calibration_cache import STEPS, Cache
+from trtlab.formats.calibration_cache import Cache
 from trtlab.graph import walk
 from trtlab.numerics.quantize import qdq
 from trtlab.numerics.quantize.hints import hint
@@ -134,7 +135,7 @@ class ByScales(Quantization):
         for cache in calibration.fresh:
             values[f"{cache.method} on these inputs"] = self.evaluator.score(calibration.emulated(cache)).value
         scales = self.cache.scales
-        limits = {name: scales[name] * STEPS for name in tensors_of(calibration.layers) if name in scales}
+        limits = {name: scales[name] * INT8.largest for name in tensors_of(calibration.layers) if name in scales}
         engine = relative_error(outputs, self.run(feeds)) if outputs else None
         return self._loss(engine, values, _misfits(limits, calibration.histograms))
 

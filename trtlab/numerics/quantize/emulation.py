@@ -31,6 +31,10 @@ class Scheme(Protocol):
     def scale_sets(self) -> Sequence[Scales]:
         """The sets of scales, of which the engine may have any."""
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether the engine was built with one of those sets, and not only with scales like them."""
+
 
 @dataclass(frozen=True)
 class KnownScheme:
@@ -38,24 +42,19 @@ class KnownScheme:
 
     layers: Mapping[str, Layer]
     scale_sets: Sequence[Scales]
+    is_exact: bool = False
 
 
 class Int8Emulation(GraphEmulation):
-    """Each draw of INT8 arithmetic quantises: on other grids, and with other layers kept in float.
-
-    `has_own_scales` says that the engine was built with one of the scheme's sets of scales, and not only with
-    scales like them.
-    """
+    """Each draw of INT8 arithmetic quantises: on other grids, and with other layers kept in float."""
 
     # Draws depend on the scales, which no key of the graph and the input covers.
     key = None
 
-    def __init__(
-        self, facts: GraphFacts, feeds: Tensors, scheme: Scheme, fault: Hook | None = None, has_own_scales: bool = False
-    ) -> None:
+    def __init__(self, facts: GraphFacts, feeds: Tensors, scheme: Scheme, fault: Hook | None = None) -> None:
         super().__init__(facts, feeds, fault)
         self.scheme = scheme
-        self.has_own_scales = has_own_scales
+        self.has_own_scales = scheme.is_exact
 
     def draw(self, arithmetic: Arithmetic, index: int) -> Tensors:
         """Returns one way in which the outputs may come out. They get INT8's steps too, as the last layers may."""
