@@ -17,7 +17,9 @@ from trtlab.targets.tensorrt import TensorRT
 
 RECORDED = Path(__file__).parents[1] / "recorded" / "int8"
 # The builder would keep so small a network in float.
-IN_INT8 = "--int8 --precisionConstraints=prefer --layerPrecisions=Conv*:int8,Resize*:int8"
+IN_INT8 = "--int8 --precisionConstraints=prefer --layerPrecisions=" + ",".join(
+    f"{layer}:int8" for layer in ("Conv_0", "Conv_2", "Resize_4", "Conv_5", "Conv_7")
+)
 
 
 def network(mode="nearest"):

@@ -62,7 +62,8 @@ def _luck(values: np.ndarray, error: np.ndarray, allowed: np.ndarray, continuous
     if len(telling) == 1 and np.count_nonzero(values == values[telling]) == values.size > 1:
         return 1.0, np.empty(0)  # a dead layer gives one value throughout, whatever killed it
     # Labels tell by their pattern, so only as far as they differ from the commonest.
-    counts = np.unique(np.rint(values[labels]), return_counts=True)[1]
+    levels = np.rint(values[labels]) if continuous else values[labels]
+    counts = np.unique(levels, return_counts=True)[1]
     unusual = values.size - int(counts.max(initial=0))
     return thresholds.LUCKY_LABEL ** min(unusual, int(np.count_nonzero(outside & labels))), allowed[telling] / error[
         telling

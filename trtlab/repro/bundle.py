@@ -50,8 +50,12 @@ def write_call(evidence: Evidence, call: Call, folder: Path) -> Reproducer:
 
 
 def write_fault(evidence: Evidence, prober: Prober, fault: Fault, folder: Path) -> Reproducer | None:
-    """Writes the smallest piece that shows the fault, with its data and script. None if no such piece may be shared."""
-    if (found := smallest(prober, fault.outcome, evidence.case.private)) is None:
+    """Writes the smallest piece that shows the fault, with its data and script.
+
+    Returns its description, or None if no piece that may be shared shows the fault.
+    """
+    found = smallest(prober, fault.outcome, evidence.case.private)
+    if found is None:
         return None
     outcome, discloses = found
     piece, stage = outcome.piece, evidence.run.stage
@@ -64,7 +68,8 @@ def write_fault(evidence: Evidence, prober: Prober, fault: Fault, folder: Path) 
     np.savez(folder / "expected.npz", **expected)  # type: ignore[arg-type]
     if stage == "tensorrt":
         lines = _write_for_tensorrt(evidence, outcome, atol, folder)
-        if plugins := _shared_plugins(evidence):
+        plugins = _shared_plugins(evidence)
+        if plugins:
             discloses = [*discloses, f"your {len(plugins)} plugin libraries, under their own names"]
     else:
         (folder / "settings.json").write_text(json.dumps({"atol": atol, "stage": stage}, indent=1))
@@ -75,7 +80,7 @@ def write_fault(evidence: Evidence, prober: Prober, fault: Fault, folder: Path) 
 
 
 def _tolerance(outcome: Outcome) -> float:
-    """One number for the script and Polygraphy: above the band, and below the fault."""
+    """Returns one absolute tolerance for the script and Polygraphy: above the band, and below the fault."""
     band = outcome.piece.band
     allowed = max((float(finite(a).max(initial=0)) for a in band.allowed().values()), default=0.0)
     worst = 0.0
@@ -137,12 +142,12 @@ def _shared_plugins(evidence: Evidence) -> list[str]:
 
 
 def _other_plugins(evidence: Evidence) -> list[str]:
-    """Those that are private, or lie only on the machine that TensorRT runs on."""
+    """Returns the plugins that the reproducer lacks: private ones, and those that lie only where TensorRT runs."""
     return [path for path in evidence.case.plugins if path not in _shared_plugins(evidence)]
 
 
 def shows_fault(evidence: Evidence, folder: Path) -> bool | None:
-    """Whether the bundle's script shows the fault, run where that was seen. None if it cannot run."""
+    """Returns whether the reproducer's script shows the fault where that was seen, or None if it cannot run."""
     runner, script = evidence.build.runner, folder / "repro.py"
     status, output = None, ""
     if evidence.run.stage == "tensorrt" and isinstance(runner, TensorRT):

@@ -62,7 +62,7 @@ class Handover:
             self._draft = self._write(prober, fault)
 
     def finish(self, diagnosis: Diagnosis) -> Reproducer | Note | None:
-        """The reproducer, why there is none, or None if the diagnosis has nothing to reproduce."""
+        """Returns the reproducer, a note on why there is none, or None if there is nothing to reproduce."""
         if diagnosis.call:
             return self._checked(bundle.write_call(self._evidence, diagnosis.call, self._folder))
         if not diagnosis.faults or diagnosis.prober is None:

@@ -77,7 +77,8 @@ def write_kit(case: Case, path: Path) -> None:
 
 
 def _check(case: Case, path: Path) -> None:
-    if unfit := [name for name in ("via", "observed", "engine") if getattr(case, name)]:
+    unfit = [name for name in ("via", "observed", "engine") if getattr(case, name)]
+    if unfit:
         raise InputError(f"A kit builds its own engine where it is run, so it takes no --{unfit[0]}. Remove that.")
     if path.exists() and not (zipfile.is_zipfile(path) and _JOB in zipfile.ZipFile(path).namelist()):
         raise InputError(f"{path} exists, and is no earlier kit. Choose another --out.")
@@ -145,7 +146,7 @@ def _way(
 
 
 def _groups(graph: ir.Model, first: Tensors) -> list[list[str]]:
-    """The tensors to expose in each build. A group has all that its nodes read and write, so they can be redone."""
+    """Returns the tensors to expose in each build: all that some nodes read and write, so they can be redone."""
     trace, data, groups = Trace(graph, first), walk.data_dependent(graph.graph), []
     nodes = walk.ancestors(graph.graph, trace.interpreter.output_names)
     for segment in list(segments(trace, nodes, _GROUP_BYTES, _GROUP_NODES))[:_MOST_GROUPS]:

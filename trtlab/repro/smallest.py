@@ -14,9 +14,9 @@ _SHRINKING_BUILDS = 20
 
 
 def smallest(prober: Prober, outcome: Outcome, private: bool) -> tuple[Outcome, list[str]] | None:
-    """The run of the smallest such piece, and what of the user's that still holds. None if no piece shows it.
+    """Returns the run of the smallest piece that shows the fault, and what of the user's that still holds.
 
-    With `private`, only a piece with random weights and inputs will do.
+    It returns None if no piece shows the fault. With `private`, only one with random weights and inputs will do.
     """
     prober = copy.copy(prober)  # these builds have a budget of their own
     prober.builds, prober.budget = 0, _SHRINKING_BUILDS
@@ -24,7 +24,8 @@ def smallest(prober: Prober, outcome: Outcome, private: bool) -> tuple[Outcome, 
     def still_fails(piece: Piece) -> bool:
         nonlocal outcome
         with suppress(InputError, NoReference, BudgetSpent):
-            if _is_valid(piece) and (tried := prober.run(piece)).symptom == outcome.symptom:
+            tried = prober.run(piece) if _is_valid(piece) else None
+            if tried and tried.symptom == outcome.symptom:
                 outcome = tried
                 return True
         return False
@@ -32,7 +33,8 @@ def smallest(prober: Prober, outcome: Outcome, private: bool) -> tuple[Outcome, 
     piece = outcome.piece
     if outcome.symptom != "hang":  # each try of a hang costs a deadline
         # Most faults depend on neither size nor values, and then one build does.
-        if still_fails(boldest := _all_random(disguise.anonymous(shrink(piece, _is_valid)))):
+        boldest = _all_random(disguise.anonymous(shrink(piece, _is_valid)))
+        if still_fails(boldest):
             return outcome, disguise.disclosed(boldest, own_weights=False, own_inputs=False)
         piece = shrink(piece, still_fails)
     piece = disguise.anonymous(piece)

@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 
 from trtlab.base.progress import say
-from trtlab.base.tensors import Tensors, cast, finite, is_half_array
+from trtlab.base.tensors import Tensors, cast, finite, is_float, is_half_array
 from trtlab.diagnose.caller import known_input, rerun
 from trtlab.diagnose.caller.mistakes.mistake import Mistake
 from trtlab.diagnose.caller.mistakes.replays import Reading, Replay, Replays, fed
@@ -41,7 +41,7 @@ _RESAMPLING = {"Resize", "Upsample", "GridSample", "RoiAlign", "ConvTranspose"}
 
 
 def explain(evidence: Evidence) -> Diagnosis:
-    """Tries the input that the user dumped or suspects, the misreadings of the output, and the slips of the input."""
+    """Tries the input that the user dumped or suspects, misreadings of the output, and mistakes of the input."""
     say("replaying mistakes of calling code")
     known = known_input.examine(evidence)
     if known.diagnosis.doubt or (known.diagnosis.finding and known.diagnosis.finding.cause.proof == "reproduced"):
@@ -53,9 +53,10 @@ def explain(evidence: Evidence) -> Diagnosis:
 
 
 def _replayed(evidence: Evidence, input_is_right: bool) -> Diagnosis:
+    """Returns the diagnosis from replaying the known mistakes. With `input_is_right`, preprocessing is left out."""
     trial, run = evidence.trial, rerun.observed_run(evidence)
     mistakes = [item for item in known_mistakes(run) if not (input_is_right and item.id in _PREPROCESSING)]
-    slips, misreadings = [item for item in mistakes if item.feed], [item for item in mistakes if item.undo]
+    of_input, misreadings = [item for item in mistakes if item.feed], [item for item in mistakes if item.undo]
     replays = Replays(
         trial.feeds,
         run.expected,
@@ -64,34 +65,41 @@ def _replayed(evidence: Evidence, input_is_right: bool) -> Diagnosis:
         lambda feeds, reading: rerun.gives(evidence, feeds, reading.outputs, reading.slack),
         run.listed,
     )
-    fits = _misread(evidence, misreadings) or [*filter(None, [search(run, slips, replays, rerun.affordable(evidence))])]
+    fits = _misread(evidence, misreadings)
     if not fits:
-        return _unproven(evidence, replays, misreadings)
-    tries, freedom = len(misreadings) + len(replays.made), sum(item.freedom for item in fits[0].slips)
+        proven = search(run, of_input, replays, rerun.affordable(evidence))
+        if not proven:
+            return _unproven(evidence, replays, misreadings)
+        fits = [proven]
+    tries, freedom = len(misreadings) + len(replays.made), sum(item.freedom for item in fits[0].input_mistakes)
     if fits[0].fits_anything or chance.could_be_chance(trial.band, trial.outputs, tries, trial.slack, freedom):
         summary = (
             "Your output has too few telling values to single out a cause. Among other things, it results if "
             f"{fits[0].words}. Record a larger batch, or a tensor from before the last layer."
         )
         return Diagnosis(Finding(None, Cause(fits[0].id, "suspected", summary)), _experiments(fits[:1]))
-    fits += _rivals(fits[0], slips, replays, chance.is_coarse(trial.outputs))
+    if not _has_fractions_for_integers(evidence):
+        fits += _rivals(fits[0], of_input, replays, chance.is_coarse(trial.outputs))
     closest = min(fit.distance for fit in fits)
     best, *others = [fit for fit in fits if replay.fits_as_well(fit.distance, closest)]
     # A mistake that explains the output alone is preferred to several that do so together.
-    if rival := next((f for f in others if f.id != best.id and len(f.mistakes) <= len(best.mistakes)), None):
+    rival = next((fit for fit in others if fit.id != best.id and len(fit.mistakes) <= len(best.mistakes)), None)
+    if rival:
         summary = (
             f"The calling code is likely wrong, but your output fits two mistakes equally well: {best.words}; or "
             f"{rival.words}. {known_input.DUMP_IT}"
         )
         return Diagnosis(Finding("caller", Cause(best.id, "suspected", summary)), _experiments([best, rival]))
-    if in_engine := _in_engine(evidence, best):
+    in_engine = _in_engine(evidence, best)
+    if in_engine:
         summary = f"Your output fits two faults equally well: in your code, {best.words}; or {in_engine}."
         return Diagnosis(Finding(None, Cause(best.id, "suspected", summary)), _experiments([best]))
-    seen = fed(best.slips, trial.feeds) if best.slips else None
+    seen = fed(best.input_mistakes, trial.feeds) if best.input_mistakes else None
     return rerun.proven(evidence, best.id, best.words, best.mistakes, seen, _experiments([best]))
 
 
 def _undone(evidence: Evidence, mistake: Mistake) -> Reading:
+    """Returns the user's outputs with that misreading undone."""
     assert mistake.undo is not None
     outputs, slack = mistake.undo(evidence.trial.outputs), replay.slack_anywhere(evidence.trial.slack)
     # Outputs that are found to be halves gain a slack of their own.
@@ -103,7 +111,7 @@ def _undone(evidence: Evidence, mistake: Mistake) -> Reading:
 
 
 def _misread(evidence: Evidence, misreadings: Sequence[Mistake]) -> list[Replay]:
-    """Those that fit. They need no run of the model."""
+    """Returns the misreadings that explain the outputs. They need no run of the model."""
     band, expected, fits = evidence.trial.band, evidence.trial.band.expected, []
     gap = replay.distance(evidence.trial.outputs, expected)
     for reading in (_undone(evidence, item) for item in misreadings):
@@ -113,9 +121,12 @@ def _misread(evidence: Evidence, misreadings: Sequence[Mistake]) -> list[Replay]
     return fits
 
 
-def _rivals(fit: Replay, slips: Sequence[Mistake], replays: Replays, coarse: bool) -> list[Replay]:
-    """Each replay runs the model, so an output with many values is held only against the likely look-alikes."""
-    alike = [item for item in slips if item.id != fit.id and (coarse or item.look_alike) and not item.is_imitation]
+def _rivals(fit: Replay, of_input: Sequence[Mistake], replays: Replays, coarse: bool) -> list[Replay]:
+    """Returns other mistakes that give the outputs as well as `fit` does.
+
+    Each replay runs the model, so unless the outputs are `coarse`, only the likely look-alikes are tried.
+    """
+    alike = [item for item in of_input if item.id != fit.id and (coarse or item.look_alike) and not item.is_imitation]
     for item in alike if coarse else alike[:_MOST_RIVALS]:
         replays.make((item,), misread_too=False)
     others = [item for item in replays.made if item.id != fit.id and len(item.mistakes) == 1 and not item.is_imitation]
@@ -123,8 +134,15 @@ def _rivals(fit: Replay, slips: Sequence[Mistake], replays: Replays, coarse: boo
     return [item for item in near[:3] if replays.confirms(item)]
 
 
+def _has_fractions_for_integers(evidence: Evidence) -> bool:
+    """Returns whether an output of integers was recorded with fractions, which no input makes the model give."""
+    expected = evidence.trial.band.expected
+    recorded = [array for name, array in evidence.trial.outputs.items() if not is_float(expected[name])]
+    return any(np.any(finite(array) % 1) for array in recorded if is_float(array))
+
+
 def _in_engine(evidence: Evidence, fit: Replay) -> str | None:
-    """A fault of the engine that gives the same output."""
+    """Returns words for a fault of the engine that gives the same output as `fit`, or None."""
     if len(fit.mistakes) > 1:
         return None
     trial, mistake = evidence.trial, fit.mistakes[0]
@@ -134,7 +152,7 @@ def _in_engine(evidence: Evidence, fit: Replay) -> str | None:
 
 
 def _unproven(evidence: Evidence, replays: Replays, misreadings: Sequence[Mistake]) -> Diagnosis:
-    """What was ruled out and what came closest. A geometry need not fit exactly to be suspected."""
+    """Returns what was ruled out and what came closest. A geometry need not fit exactly to be suspected."""
     counts = Counter([*(item.id for item in replays.made), *(item.id for item in misreadings)])
     kinds = ", ".join(f"{words} ({counts[kind]})" for kind, words in _KINDS.items() if counts[kind])
     experiments = [f"None of {counts.total()} mistakes of calling code recreates your output: {kinds}."]
@@ -150,26 +168,27 @@ def _unproven(evidence: Evidence, replays: Replays, misreadings: Sequence[Mistak
         return Diagnosis(experiments=experiments)
     share = replay.share_explained(best.left)
     experiments.append(f"The closest replay is that {best.words}. It accounts for {share}, which proves nothing.")
-    # With the photograph, a geometry ought to fit exactly. Beside another slip, it may add nothing but freedom.
-    alone = replays.closest(lambda item: len(item.slips) == 1 and not item.fits_anything, _SUSPICIOUS)
+    # With the photograph, a geometry ought to fit exactly. Beside another mistake, it may add nothing but freedom.
+    alone = replays.closest(lambda item: len(item.input_mistakes) == 1 and not item.fits_anything, _SUSPICIOUS)
     if not alone or alone.id != "input-geometry" or not (alone.is_imitation or alone.left < replay.CLOSER):
         return Diagnosis(experiments=experiments)
     best, share = alone, replay.share_explained(alone.left)
-    if doubt := rerun.doubt_of(best.words, best.mistakes):
+    doubt = rerun.doubt_of(best.words, best.mistakes)
+    if doubt:
         return Diagnosis(Finding(None, Cause(best.id, "suspected", doubt)), experiments, doubt=doubt)
     summary = f"It looks as if {best.words}: that accounts for {share}. "
     photograph = "To prove it, give the photograph as --input, and the right preprocessing as --preprocess."
     summary += photograph if best.is_imitation else known_input.DUMP_IT
-    is_shift = best.is_imitation and not best.slips[0].nearby and best.left > replay.CLOSER / 3
+    is_shift = best.is_imitation and not best.input_mistakes[0].nearby and best.left > replay.CLOSER / 3
     may_be_engine = is_shift and any(node.op_type in _RESAMPLING for node in evidence.model.graph.graph)
     cause = Cause(best.id, "suspected", summary, rerun.correction_of(best.mistakes))
-    seen: Tensors = fed(best.slips, evidence.trial.feeds)
+    seen: Tensors = fed(best.input_mistakes, evidence.trial.feeds)
     return Diagnosis(Finding(None if may_be_engine else "caller", cause), experiments, tensors={"seen": seen})
 
 
 def _has_nan(evidence: Evidence, made: Replay) -> bool:
-    """Whether both the user's outputs and the replay's do."""
-    replayed = rerun.plain(evidence, fed(made.slips, evidence.trial.feeds)) or {}
+    """Returns whether both the user's outputs and the replay's hold NaN."""
+    replayed = rerun.plain(evidence, fed(made.input_mistakes, evidence.trial.feeds)) or {}
     sides = (evidence.trial.outputs, replayed)
     return all(any(np.isnan(cast(array, np.float32)).any() for array in side.values()) for side in sides)
 

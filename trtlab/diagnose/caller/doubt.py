@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from trtlab.diagnose.evidence import Evidence
 from trtlab.feed.dumped import dumped_inputs
+from trtlab.formats import trtexec
 from trtlab.formats.loaded import Loaded
 
 
@@ -13,8 +16,15 @@ def may_be_doubted(evidence: Evidence) -> bool:
         return False
     samples = evidence.samples
     may_have_other_input = dumps_of(evidence) or not samples.exact or samples.from_images
-    may_be_uncopied = not all(array.any() for array in evidence.trial.outputs.values())
-    return bool(may_have_other_input or may_be_uncopied or (evidence.calibration and evidence.reference.lack))
+    has_zeroed_output = not all(array.any() for array in evidence.trial.outputs.values())
+    cannot_emulate_int8 = evidence.calibration and evidence.reference.lack
+    return bool(may_have_other_input or (has_zeroed_output and may_be_uncopied(evidence)) or cannot_emulate_int8)
+
+
+def may_be_uncopied(evidence: Evidence) -> bool:
+    """Returns whether the outputs are trtexec's raw dumps, and no log says that it copied them back from the GPU."""
+    paths = [Path(source.value) for source in evidence.case.observed if isinstance(source.value, str)]
+    return not evidence.deployment.run.transfers and any(trtexec.holds_raw_dumps(path, "output") for path in paths)
 
 
 def dumps_of(evidence: Evidence) -> dict[str, Loaded]:

@@ -39,6 +39,8 @@ def explain(evidence: Evidence) -> Diagnosis:
         summary += "Your engine file is right here, so the calling code is wrong. "
     elif "tensorrt" in right:
         summary += "A fresh engine is right here. "
+    if evidence.calibration and not evidence.calibration.given:
+        summary += "Give your INT8 cache as --calibration, to rule its scales out. "
     if not input_is_right:
         summary += known_input.DUMP_IT
     elif "engine-file" in right:

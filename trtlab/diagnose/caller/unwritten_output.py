@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +9,9 @@ import numpy as np
 from trtlab.base.tensors import cast, is_float
 from trtlab.check.trial import Trial
 from trtlab.diagnose.caller import rerun
+from trtlab.diagnose.caller.doubt import may_be_uncopied
 from trtlab.diagnose.caller.stale_buffer import WAIT
 from trtlab.diagnose.evidence import Diagnosis, Evidence
-from trtlab.formats import trtexec
 from trtlab.numerics import replay
 from trtlab.numerics.measure import deviation
 from trtlab.numerics.noise import is_whole
@@ -42,11 +41,12 @@ class _Gap(NamedTuple):
 
 
 def explain(evidence: Evidence) -> Diagnosis:
-    """Proved if the output is right up to where its filler starts, and the model would not give that filler."""
+    """Looks for filler at the outputs' end. It is proof if the rest is right and the model would not give it."""
     trial, gaps = evidence.trial, {}
     for name in [item.output for item in trial.judgement.comparisons if item.level == "outside"]:
         has_shape = trial.outputs[name].shape == trial.band.expected[name].shape
-        if (gap := _filler(trial, name) if has_shape else _missing_rows(trial, name)) is None:
+        gap = _filler(trial, name) if has_shape else _missing_rows(trial, name)
+        if gap is None:
             return Diagnosis()
         gaps[name] = gap
     mended = trial.outputs | {name: gap.filled for name, gap in gaps.items()}
@@ -54,7 +54,7 @@ def explain(evidence: Evidence) -> Diagnosis:
         return Diagnosis()
     start, words, *_ = next(iter(gaps.values()))
     natural = any(gap.is_natural for gap in gaps.values())
-    if start == 0 and _may_be_uncopied(evidence):
+    if start == 0 and may_be_uncopied(evidence):
         return Diagnosis(Finding(None, Cause("stale-buffer", "suspected", _UNCOPIED)), doubt=_UNCOPIED)
     experiments = [f"Apart from this, your output is within the band: {words}."]
     if natural or (start == 0 and _follows_from_empty_inputs(evidence)):
@@ -65,7 +65,7 @@ def explain(evidence: Evidence) -> Diagnosis:
 
 
 def _missing_rows(trial: Trial, name: str) -> _Gap | None:
-    """For an output that has the right shape but for its count of batch rows."""
+    """Returns the gap in an output that has the right shape but for its count of batch rows, or None."""
     values, right = trial.outputs[name], trial.band.expected[name]
     has_rows = values.ndim == right.ndim > 1 and values.shape[1:] == right.shape[1:] and len(values)
     if not (has_rows and _is_batch(trial, right)):
@@ -76,12 +76,13 @@ def _missing_rows(trial: Trial, name: str) -> _Gap | None:
 
 
 def _filler(trial: Trial, name: str) -> _Gap | None:
-    """For an output that ends in one value or one row, repeated."""
+    """Returns the gap in an output that ends in one value or one row, repeated, or None."""
     values, right, allowed = trial.outputs[name], trial.band.expected[name], trial.band.allowed()[name]
     wrong = (deviation(values, right) > allowed + trial.slack.get(name, 0)).reshape(-1)
     if not wrong.any():
         return None
-    if not (found := _unwritten_tail(cast(values, np.float64), int(wrong.argmax()), _is_batch(trial, right))):
+    found = _unwritten_tail(cast(values, np.float64), int(wrong.argmax()), _is_batch(trial, right))
+    if not found:
         return None
     start, words = found
     filled = cast(values, right.dtype).flatten()
@@ -91,36 +92,35 @@ def _filler(trial: Trial, name: str) -> _Gap | None:
 
 
 def _is_batch(trial: Trial, output: np.ndarray) -> bool:
-    """Whether its first axis is as long as that of an input."""
+    """Returns whether the output's first axis is as long as that of an input."""
     return any(array.shape[:1] == output.shape[:1] for array in trial.feeds.values())
 
 
-def _may_be_uncopied(evidence: Evidence) -> bool:
-    """Whether the zeros come from trtexec's raw dumps, and no log says that it copied its outputs back."""
-    paths = [Path(source.value) for source in evidence.case.observed if isinstance(source.value, str)]
-    return not evidence.deployment.run.transfers and any(trtexec.holds_raw_dumps(path, "output") for path in paths)
-
-
 def _follows_from_empty_inputs(evidence: Evidence) -> bool:
-    """A model without biases turns zeros into zeros, so the fault may as well lie before it or inside it."""
+    """Returns whether inputs of zeros give the outputs, as they do in a model without biases."""
     trial = evidence.trial
     empty = {name: np.zeros_like(array) for name, array in trial.feeds.items()}
     return rerun.gives(evidence, empty, trial.outputs, trial.slack)
 
 
 def _could_be_computed(filler: np.ndarray, right: np.ndarray, allowed: np.ndarray) -> bool:
-    """Zeros are no sign of an unwritten buffer among labels or counts, in a mask, after a ReLU or from a sigmoid."""
+    """Returns whether the model might itself give the filler.
+
+    Zeros are no sign of an unwritten buffer among labels or counts, in a mask, after a ReLU or from a sigmoid.
+    """
     if not is_float(right) or is_whole(right) or filler.size < _FEWEST_VALUES:
         return True
+    if not np.isfinite(filler).any():  # an overflow spreads these over all that follows from it
+        return True
     last = float(filler[-1])
-    if not np.all(filler == last):  # a repeated row, or NaN
+    if not np.all(filler == last):  # a repeated row
         return False
     saturates = last in (0, 1) and right.min() >= 0 and right.max() <= 1
     return bool(saturates or np.mean(np.abs(right - last) <= allowed) > _COMMON_SHARE)
 
 
 def _unwritten_tail(values: np.ndarray, first_wrong: int, is_batch: bool) -> tuple[int, str] | None:
-    """Where the written part ends, if what follows is filler or a repeat of the first batch row."""
+    """Returns where the written part ends, and words for that, if filler or the first row's repeats follow it."""
     flat = values.reshape(-1)
     filler = (flat == flat[-1]) | (np.isnan(flat) & np.isnan(flat[-1]))
     start = 0 if filler.all() else flat.size - int(filler[::-1].argmin())

@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from trtlab.base import number_formats
 from trtlab.base.tensors import Spec
 from trtlab.result import EngineSummary, Layer
 from trtlab.targets.runner import EngineFailure, Traits
@@ -26,16 +27,6 @@ _MACHINE_LACKS = {
         "This TensorRT needs another NVIDIA driver. Update the driver, or install a TensorRT for an older CUDA."
     ),
     r"no CUDA-capable|CUDA initialization failure": "No GPU can be used here. Check nvidia-smi, or use --via.",
-}
-# The inspector's words for a layer's number format.
-_FORMATS = {
-    "FP32": "FP32",
-    "FLOAT": "FP32",
-    "FP16": "FP16",
-    "HALF": "FP16",
-    "BF16": "BF16",
-    "BFLOAT16": "BF16",
-    "FP8": "FP8",
 }
 
 
@@ -129,7 +120,8 @@ def _precision(outputs: list[dict[str, Any]]) -> str | None:
     """Returns the number format that a layer writes. TensorRT 11 and TensorRT-RTX give it a key of its own."""
     words = []
     for output in outputs:
-        words += str(output.get("Datatype") or output.get("Format/Datatype", "")).upper().split()
-    if "INT8" in words:
-        return "INT8"
-    return next((_FORMATS[word] for word in words if word in _FORMATS), None)
+        words += str(output.get("Datatype") or output.get("Format/Datatype", "")).split()
+    formats = list(filter(None, map(number_formats.from_inspector, words)))
+    if number_formats.INT8 in formats:
+        return number_formats.INT8.label
+    return formats[0].label if formats else None

@@ -1,1 +1,1 @@
-"""A module for each kind of mistake in calling code. `diagnose/slip_search.py` lists them in order."""
+"""A module for each kind of mistake in calling code. `search.py` lists them in order."""

@@ -11,7 +11,7 @@ from trtlab.diagnose.caller.mistakes.mistake import BINDING, READING, Change, Mi
 
 _PYTHON, _CPP = "context.set_tensor_address(name, address)  # by name", "context->setTensorAddress(name, address);"
 _MOST_ORDERS, _LOOKED_AT = 24, 256
-# Up to this many outputs, every order is tried, and also together with slips of the input.
+# Up to this many outputs, every order is tried, and also together with mistakes of the input.
 _FEW = 3
 
 

@@ -44,10 +44,10 @@ def difference_of(run: ObservedRun, got: Tensors) -> Difference:
     replays = Replays(right, right, [Reading(got)], lambda feeds: feeds, is_same)
     found = search(run, [item for item in known_mistakes(run) if item.feed], replays, _MOST_TRIES)
     if found:
-        return Difference(found.id, found.words, found.slips)
+        return Difference(found.id, found.words, found.input_mistakes)
     found = replays.closest()
     if found and found.left < (_ALIKE if found.id == "input-geometry" else _ALIKE / 5):
-        return Difference(found.id, f"it is nearly as if {found.words}", found.slips)
+        return Difference(found.id, f"it is nearly as if {found.words}", found.input_mistakes)
     name = max(right, key=lambda name: replay.distance({name: got[name]}, right))
     return _described(finite(cast(got[name], np.float32)), finite(cast(right[name], np.float32)))
 
@@ -62,7 +62,7 @@ def _described(got: np.ndarray, right: np.ndarray) -> Difference:
     if picture_axis(right) is not None and _is_fine_detail(pictures_in(error)) and error.std() < right.std():
         words = f"the input differs only in fine detail, as after another resize filter or decoder ({size})"
         return Difference("input-geometry", words)
-    return Difference("preprocessing", f"the input is not the right one, in a way that is no known slip ({size})")
+    return Difference("preprocessing", f"the input is not the right one, in a way that is no known mistake ({size})")
 
 
 def _is_fine_detail(error: np.ndarray) -> bool:

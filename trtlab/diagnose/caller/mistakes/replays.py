@@ -19,8 +19,8 @@ Combination = tuple[Mistake, ...]
 _AT_ONCE = 0.01
 # A replay is judged only if it is this much closer than every one that was refuted.
 _WORTH_JUDGING = 0.9
-# How many times closer a replay has to come, to be worth a further slip or a misreading.
-_FOR_EACH_SLIP, _FOR_A_MISREADING = 1.2, 2.0
+# How many times closer a replay has to come, to be worth a further mistake or a misreading.
+_FOR_EACH_MISTAKE, _FOR_A_MISREADING = 1.2, 2.0
 _VALUES_FOR_EACH_PARAMETER = 1.5
 # A fit has to leave this many times less of the wrong result than of one that its family did not cause.
 _BEYOND_IMITATION = 3.0
@@ -39,7 +39,7 @@ class Reading:
 class Replay:
     """What came of replaying some mistakes of the input."""
 
-    slips: Combination
+    input_mistakes: Combination
     reading: Reading
     distance: float
     # The distance to the wrong result, over that of the right result.
@@ -50,7 +50,7 @@ class Replay:
     @property
     def mistakes(self) -> Combination:
         """The mistakes of the input, followed by any misreading of the output."""
-        return (*self.slips, *filter(None, [self.reading.mistake]))
+        return (*self.input_mistakes, *filter(None, [self.reading.mistake]))
 
     @property
     def id(self) -> str:
@@ -65,13 +65,13 @@ class Replay:
     @property
     def is_imitation(self) -> bool:
         """Whether one of its mistakes can only come close, and so proves nothing."""
-        return any(item.is_imitation for item in self.slips)
+        return any(item.is_imitation for item in self.input_mistakes)
 
 
-def fed(slips: Combination, feeds: Tensors) -> Tensors:
+def fed(mistakes: Combination, feeds: Tensors) -> Tensors:
     """Returns what the network gets in the place of `feeds` after these mistakes."""
     with np.errstate(all="ignore"):
-        for mistake in slips:
+        for mistake in mistakes:
             feeds = mistake.feed(feeds) if mistake.feed else feeds
     return feeds
 
@@ -108,22 +108,22 @@ class Replays:
     def closest(self, suits: Callable[[Replay], object] = lambda item: True, at_most: float = 1) -> Replay | None:
         """Returns the closest replay that `suits` and leaves less than `at_most` of the distance, or None."""
         near = (item for item in self.made if item.left < at_most and suits(item))
-        return min(near, key=lambda item: item.left * _FOR_EACH_SLIP ** len(item.slips), default=None)
+        return min(near, key=lambda item: item.left * _FOR_EACH_MISTAKE ** len(item.input_mistakes), default=None)
 
     def try_each(self, combinations: Iterable[Combination], most_runs: float = np.inf) -> None:
         """Replays the combinations until one is proven, or `most_runs` replays have been made in all."""
-        for slips in combinations:
+        for mistakes in combinations:
             if self.proven or len(self.made) >= most_runs:
                 return
-            made = self.make(slips)
+            made = self.make(mistakes)
             if made and made.left <= _AT_ONCE:
                 self.settle()
 
-    def make(self, slips: Combination, misread_too: bool = True) -> Replay | None:
+    def make(self, mistakes: Combination, misread_too: bool = True) -> Replay | None:
         """Replays the mistakes. Returns None if they change nothing, were replayed before, or make the model fail."""
-        feeds = fed(slips, self._feeds)
+        feeds = fed(mistakes, self._feeds)
         # Mistakes of different kinds can give the same input, and are then each other's rivals.
-        key = (slips[0].id, digest_of(feeds))
+        key = (mistakes[0].id, digest_of(feeds))
         if key[1] == self._right_input or key in self._seen:
             return None
         self._seen.add(key)
@@ -131,15 +131,15 @@ class Replays:
         if outputs is None:
             return None
         _, plain_gap = self._readings[0]
-        is_typed = slips[-1].id == "input-dtype"
-        # Bytes of the wrong type leave nothing of the output. After other slips, undoing a misreading brings it closer.
+        is_typed = mistakes[-1].id == "input-dtype"
+        # Bytes of the wrong type leave nothing of the output. Otherwise, undoing a misreading must bring it closer.
         readings = [(reading, gap) for reading, gap in self._readings if is_typed or gap <= plain_gap]
-        if not (misread_too and all(item.is_common for item in slips)):
+        if not (misread_too and all(item.is_common for item in mistakes)):
             readings = readings[:1]
         ways = []
         for reading, gap in readings:
             distance = replay.distance(reading.outputs, outputs)
-            ways.append(Replay(slips, reading, distance, distance / gap if gap else np.inf))
+            ways.append(Replay(mistakes, reading, distance, distance / gap if gap else np.inf))
         self.made.append(min(ways, key=lambda way: way.left * (_FOR_A_MISREADING if way.reading.mistake else 1)))
         return self.made[-1]
 
@@ -152,11 +152,11 @@ class Replays:
 
     def confirms(self, made: Replay) -> bool:
         """Returns whether the replay gives the wrong result within the band."""
-        return made.left <= replay.CLOSER and self._confirm(fed(made.slips, self._feeds), made.reading)
+        return made.left <= replay.CLOSER and self._confirm(fed(made.input_mistakes, self._feeds), made.reading)
 
-    def fit(self, slips: Combination, index: int) -> None:
+    def fit(self, mistakes: Combination, index: int) -> None:
         """Fits the family of the mistake at `index`, and replays the result. The others stay as they are."""
-        family = slips[index].family
+        family = mistakes[index].family
         if not family or self.proven:
             return
         recorded, _ = self._readings[0]
@@ -164,28 +164,30 @@ class Replays:
         start = family.start()
         if residuals.size < _VALUES_FOR_EACH_PARAMETER * len(start):
             return
-        key = (f"fit of {slips[index].id}", digest_of(fed(slips, self._feeds)))
+        key = (f"fit of {mistakes[index].id}", digest_of(fed(mistakes, self._feeds)))
         if key in self._seen:
             return
         self._seen.add(key)
 
-        def slips_with(changed: Mistake) -> Combination:
-            return (*slips[:index], changed, *slips[index + 1 :])
+        def mistakes_with(changed: Mistake) -> Combination:
+            return (*mistakes[:index], changed, *mistakes[index + 1 :])
 
         def residuals_of(feeds: Tensors) -> np.ndarray:
             return residuals(self._compute(feeds) or self._right)
 
         def residuals_at(parameters: np.ndarray) -> np.ndarray:
-            changed = replace(slips[index], feed=family.feed(parameters)) if family.feed else family.make(parameters)
-            return residuals_of(fed(slips_with(changed), self._feeds))
+            changed = replace(mistakes[index], feed=family.feed(parameters)) if family.feed else family.make(parameters)
+            return residuals_of(fed(mistakes_with(changed), self._feeds))
 
         found = fitting.fit(residuals_at, start)
         if np.array_equal(found.parameters, start):
             return
-        made = self.make(slips_with(family.make(found.parameters)), misread_too=False)
+        made = self.make(mistakes_with(family.make(found.parameters)), misread_too=False)
         if made and made.left < 2 * replay.CLOSER:
             left = np.linalg.norm(found.residuals) / (np.linalg.norm(residuals(self._right)) or 1)
-            others = (residuals_of(feeds) - found.residuals for feeds in _disturbed(fed(made.slips, self._feeds)))
+            others = (
+                residuals_of(feeds) - found.residuals for feeds in _disturbed(fed(made.input_mistakes, self._feeds))
+            )
             # An imitation is only ever suspected, so it need not beat them by as much.
             margin = 1.5 if made.is_imitation else _BEYOND_IMITATION
             self.made[-1] = replace(made, fits_anything=bool(margin * left >= min(map(found.leaves_of, others))))

@@ -1,4 +1,4 @@
-"""The order in which slips of the input are replayed: the likely ones first, and then on from whatever came close."""
+"""The order in which mistakes of the input are replayed: the likely ones first, then on from what came close."""
 
 from __future__ import annotations
 
@@ -48,23 +48,23 @@ def known_mistakes(run: ObservedRun) -> list[Mistake]:
     return [item for mistakes in MISTAKES for item in mistakes(run)]
 
 
-def search(run: ObservedRun, slips: Sequence[Mistake], replays: Replays, most_runs: int) -> Replay | None:
+def search(run: ObservedRun, mistakes: Sequence[Mistake], replays: Replays, most_runs: int) -> Replay | None:
     """Returns the replay that is proven, or None. Past `most_runs`, it goes on only from those that came close."""
-    common = [item for item in slips if item.is_common]
-    others = [(item,) for item in slips if not item.is_common and not item.rare]
-    rare = [(item,) for item in slips if not item.is_common and item.rare]
+    common = [item for item in mistakes if item.is_common]
+    others = [(item,) for item in mistakes if not item.is_common and not item.rare]
+    rare = [(item,) for item in mistakes if not item.is_common and item.rare]
     # A small output gets every listed mistake before a fit, since that proves more on few values.
     size = sum(array.size for array in run.observed.values())
     rounds: tuple[Callable[[], None], ...] = (
         lambda: _try_and_follow(((item,) for item in common), replays, most_runs),
         lambda: _try_and_follow(_usual_together(common), replays, most_runs),
-        lambda: _fit_normalisation(run, slips, replays) if size >= _LARGE_OUTPUT else None,
+        lambda: _fit_normalisation(run, mistakes, replays) if size >= _LARGE_OUTPUT else None,
         lambda: replays.try_each(others, most_runs),
         lambda: _add_to_closest(common, replays, _PROMISING, 1),
-        lambda: _fit_normalisation(run, slips, replays),
+        lambda: _fit_normalisation(run, mistakes, replays),
         lambda: _follow_each_geometry(replays, most_runs),
         lambda: replays.try_each(itertools.chain(rare, _in_pairs(common)), most_runs),
-        lambda: _fit_filter(run, slips, replays),
+        lambda: _fit_filter(run, mistakes, replays),
         lambda: _add_to_closest(common, replays, _VERY_PROMISING, _MOST_ADDITIONS),
     )
     if size < _TINY_OUTPUT:  # something always comes close to it, and that leads nowhere
@@ -108,29 +108,32 @@ def _by_step(mistakes: list[Mistake]) -> dict[int, list[Mistake]]:
     return {step: [item for item in mistakes if item.step == step] for step in range(CHANNELS, READING)}
 
 
-def _with(slips: Combination, more: Mistake) -> Combination:
+def _with(mistakes: Combination, more: Mistake) -> Combination:
     """Returns the combination with `more` in the place of any other mistake at its step."""
-    return tuple(sorted([*(item for item in slips if item.step != more.step), more], key=lambda item: item.step))
+    return tuple(sorted([*(item for item in mistakes if item.step != more.step), more], key=lambda item: item.step))
 
 
 def _follow(replays: Replays, start: Replay) -> None:
     """Replays a geometry's neighbours and its best colour, for as long as that leads closer."""
 
     def is_alike(item: Replay) -> bool:
-        return item.slips[0].frame == start.slips[0].frame and item.slips[1:] == start.slips[1:]
+        return (
+            item.input_mistakes[0].frame == start.input_mistakes[0].frame
+            and item.input_mistakes[1:] == start.input_mistakes[1:]
+        )
 
     best = start
     for _ in range(_MOST_CLIMBS):
-        assert best.slips[0].nearby is not None
-        replays.try_each(_with(best.slips, other) for other in best.slips[0].nearby())
-        replays.fit((replays.closest(is_alike, np.inf) or best).slips, 0)
+        assert best.input_mistakes[0].nearby is not None
+        replays.try_each(_with(best.input_mistakes, other) for other in best.input_mistakes[0].nearby())
+        replays.fit((replays.closest(is_alike, np.inf) or best).input_mistakes, 0)
         last, best = best, replays.closest(is_alike, np.inf) or best
         if best.left > _PROMISING * last.left:
             return
 
 
 def _follow_closest(replays: Replays) -> None:
-    best = replays.closest(lambda item: item.slips[0].frame, _PROMISING)
+    best = replays.closest(lambda item: item.input_mistakes[0].frame, _PROMISING)
     if best and not replays.proven and best.left <= (replays.closest() or best).left:
         _follow(replays, best)
 
@@ -139,8 +142,8 @@ def _follow_each_geometry(replays: Replays, most_runs: int) -> None:
     """Goes on from the closest replay of each frame, since a wrong colour or filter can hide the right one."""
     closest: dict[str, Replay] = {}
     for item in sorted(replays.made, key=lambda item: item.left):
-        if len(item.slips) == 1 and item.slips[0].frame:
-            closest.setdefault(item.slips[0].frame, item)
+        if len(item.input_mistakes) == 1 and item.input_mistakes[0].frame:
+            closest.setdefault(item.input_mistakes[0].frame, item)
     for best in closest.values():
         if (len(replays.made) < most_runs and not best.is_imitation) or best.left < _VERY_PROMISING:
             _follow(replays, best)
@@ -153,28 +156,28 @@ def _add_to_closest(common: list[Mistake], replays: Replays, at_most: float, tim
         best = replays.closest(at_most=at_most)
         if not best or replays.proven:
             return
-        taken = {item.step for item in best.slips}
+        taken = {item.step for item in best.input_mistakes}
         others = [item for item in common if item.step not in taken and not item.is_imitation]
-        replays.try_each(_with(best.slips, item) for item in others[:_MOST_ADDED])
+        replays.try_each(_with(best.input_mistakes, item) for item in others[:_MOST_ADDED])
         better = replays.closest() or best
         if better is best:
             return
-        for index, item in enumerate(better.slips):
+        for index, item in enumerate(better.input_mistakes):
             if item.freedom:
-                replays.fit(better.slips, index)
+                replays.fit(better.input_mistakes, index)
         _follow_closest(replays)
         replays.settle()
 
 
-def _fit_filter(run: ObservedRun, slips: Sequence[Mistake], replays: Replays) -> None:
-    if any(item.step == GEOMETRY for item in slips):
+def _fit_filter(run: ObservedRun, mistakes: Sequence[Mistake], replays: Replays) -> None:
+    if any(item.step == GEOMETRY for item in mistakes):
         for item in itertools.islice(input_geometry.unchanged(run), 1):
             replays.fit((item,), 0)
 
 
-def _fit_normalisation(run: ObservedRun, slips: Sequence[Mistake], replays: Replays) -> None:
+def _fit_normalisation(run: ObservedRun, mistakes: Sequence[Mistake], replays: Replays) -> None:
     """Fits any scale and offset, in either order of the channels, from the closer start first."""
-    if not any(item.step == SCALE for item in slips):
+    if not any(item.step == SCALE for item in mistakes):
         return
     starts: list[tuple[float, Combination]] = []
     for swapped in (False, True):
@@ -195,16 +198,23 @@ def _starts(replays: Replays, seed: Mistake, swap: Mistake | None) -> Iterator[t
     """
 
     def suits(item: Replay) -> bool:
-        is_usable = all(slip.inputs == seed.inputs and (slip.family or slip.step != SCALE) for slip in item.slips)
-        return is_usable and any(slip.step == CHANNELS for slip in item.slips) == bool(swap)
+        is_usable = all(
+            mistake.inputs == seed.inputs and (mistake.family or mistake.step != SCALE)
+            for mistake in item.input_mistakes
+        )
+        return is_usable and any(mistake.step == CHANNELS for mistake in item.input_mistakes) == bool(swap)
 
-    plain = replays.closest(lambda item: suits(item) and all(slip.step in (CHANNELS, SCALE) for slip in item.slips))
+    plain = replays.closest(
+        lambda item: suits(item) and all(mistake.step in (CHANNELS, SCALE) for mistake in item.input_mistakes)
+    )
     other = replays.closest(
-        lambda item: suits(item) and not item.is_imitation and all(slip.is_common for slip in item.slips),
+        lambda item: (
+            suits(item) and not item.is_imitation and all(mistake.is_common for mistake in item.input_mistakes)
+        ),
         at_most=_PROMISING * min(plain.left if plain else 1, _PROMISING),
     )
     for best in [plain, *filter(None, [other])]:
-        slips = best.slips if best else ()
-        scale = next((slip.family for slip in slips if slip.step == SCALE), None)
-        start = _with(slips, seed.family.make(scale.start()) if seed.family and scale else seed)
+        mistakes = best.input_mistakes if best else ()
+        scale = next((mistake.family for mistake in mistakes if mistake.step == SCALE), None)
+        start = _with(mistakes, seed.family.make(scale.start()) if seed.family and scale else seed)
         yield best.left if best else 1.0, _with(start, swap) if swap else start
