@@ -132,7 +132,7 @@ class Case:
         parsed = parse_settings(values)
         if "model" not in parsed:
             raise InputError("No model was given. Name an .onnx, .pt2 or TorchScript file, or file.py:factory.")
-        case = cls(**parsed, stated=frozenset(parsed)).relative_to(base or Path())
+        case = cls().with_settings(parsed).relative_to(base or Path())
         case._check()
         return case
 
@@ -173,6 +173,10 @@ class Case:
     def to_dict(self) -> dict[str, Any]:
         """Returns the settings that are set, as plain data that `of` reads back."""
         return {name: _plain(item, getattr(self, name)) for name, item in SETTINGS.items() if self.is_set(name)}
+
+    def with_settings(self, parsed: Mapping[str, Any]) -> Case:
+        """Returns the case with more settings from the user, as `parse_settings` gives them."""
+        return replace(self, **parsed, stated=self.stated.union(parsed))
 
     def is_set(self, name: str) -> bool:
         """Returns whether the setting was given, even at its default, or has been changed since."""

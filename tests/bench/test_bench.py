@@ -2,7 +2,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
-from graphs import graph, normal, saved
+from graphs import graph, normal, saved, segmenter
 from planted import NoGpu, Plant, PlantedRunner
 
 import trtlab
@@ -66,6 +66,13 @@ def test_a_rebuild_has_its_own_engine_and_band(tmp_path):
     assert [item.run().state for item in (bench, half, exact)] == ["rounding", "rounding", "match"]
     assert not exact.judge(half.run()).inside and half.tensor("t", "tensorrt").inside
     assert bench.rebuild(inputs=-X).inputs()["x"][0, 0, 0, 0] == -X[0, 0, 0, 0]
+
+
+def test_a_rebuild_at_a_default_wins_over_the_trtexec_command(tmp_path):
+    case = Case.of({"model": saved(segmenter(), tmp_path), "trtexec": "--noTF32"})
+    bench = Bench(Investigation(case, runner=PlantedRunner()))
+    assert bench.rebuild(seed=1).run().state == "match"
+    assert bench.rebuild(seed=1, tf32=True).run().state == "rounding"
 
 
 def test_only_a_graph_that_cures_is_verified(tmp_path):

@@ -91,7 +91,7 @@ class Rig:
     def with_settings(self, changes: Mapping[str, Any]) -> Rig:
         """A rig with those settings changed. The model is loaded again only if one concerns more than the builder."""
         parsed, subject = parse_settings(changes), self.subject
-        given = replace(self.given, **parsed)
+        given = self.given.with_settings(parsed)
         given._check()
         if self.is_altered and parsed.keys() - {*_BUILDER, *_PROFILE}:
             raise InputError("Only the builder's settings apply to a piece or an edited graph. Rebuild before that.")
