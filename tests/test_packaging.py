@@ -36,9 +36,11 @@ def test_demo_batch_and_lab_run_from_an_installed_copy(tmp_path, source, without
 
     assert run("-c", "import trtlab.base.bundled as b; print(b.DATA)").stdout.startswith(str(site))
     assert run("-m", "trtlab", "lab", "work", "--jupyter-arg=--version").stdout.startswith("4.")
-    (tmp_path / "work/one.yaml").write_text("cases: [{name: one, model: 'data/unet.py:build', inputs: data/images}]")
+    (tmp_path / "work/one.yaml").write_text(
+        "cases: [{name: one, model: data/scatter.onnx, inputs: data/scatter-input.npy}]"
+    )
     assert run("-m", "trtlab", "batch", "work/one.yaml", "--out", "one").returncode == 3
-    if source == "git":  # it holds the same files, and the demo takes minutes
+    if source == "git":  # it holds the same files, and the demo takes a minute
         return
     assert run("-m", "trtlab", "demo", "--out", "demo", "--jobs", "2").returncode == 0
     rows = {row.name: row for row in read_batch(tmp_path / "demo").rows}

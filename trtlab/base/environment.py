@@ -1,5 +1,6 @@
 """The versions that a ticket asks for. Nothing here names the user or the machine."""
 
+import functools
 from importlib import metadata
 
 PACKAGES = {
@@ -13,6 +14,7 @@ PACKAGES = {
 }
 
 
+@functools.cache  # reading the metadata is slow, and a process keeps the packages that it has loaded
 def installed(*distributions: str) -> str | None:
     """Returns the version of the first of these distributions that is installed, or None."""
     for name in distributions:
