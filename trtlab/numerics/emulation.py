@@ -145,8 +145,6 @@ class GraphEmulation:
         self._fault = fault
         self._outputs = list(facts.dtypes)
         self._scores = [name for node in facts.decisions for name in decisions.score_names(node)]
-        # Whether the scales that it quantises by are the engine's, as those of Q/DQ nodes are.
-        self.has_own_scales = True
         self._choices: dict[ir.Node, list[Any]] = {}
         self._node_bytes: list[int] = []
         # A data set's draws would push all else out of the cache.
@@ -173,6 +171,11 @@ class GraphEmulation:
         outputs = interpreter.run(self.feeds, self._outputs, self._faulty(record))
         self._seconds = time.monotonic() - started
         return {**scores, **outputs}
+
+    @property
+    def has_own_scales(self) -> bool:
+        """Whether it quantises by the engine's own scales, as it does by those of Q/DQ nodes."""
+        return True
 
     @functools.cached_property
     def width(self) -> int:

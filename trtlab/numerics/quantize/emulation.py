@@ -54,7 +54,11 @@ class Int8Emulation(GraphEmulation):
     def __init__(self, facts: GraphFacts, feeds: Tensors, scheme: Scheme, fault: Hook | None = None) -> None:
         super().__init__(facts, feeds, fault)
         self.scheme = scheme
-        self.has_own_scales = scheme.is_exact
+
+    @property
+    def has_own_scales(self) -> bool:
+        """Whether it quantises by the engine's own scales. The scheme may need the reference to tell."""
+        return self.scheme.is_exact
 
     def draw(self, arithmetic: Arithmetic, index: int) -> Tensors:
         """Returns one way in which the outputs may come out. They get INT8's steps too, as the last layers may."""
