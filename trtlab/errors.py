@@ -2,7 +2,7 @@
 
 
 class InputError(Exception):
-    """Something the user gave cannot be used. The message names the cause and the remedy."""
+    """Something the user gave cannot be used. The message names the cause, and advises what to do."""
 
 
 class CodeStopped(InputError):
@@ -26,6 +26,6 @@ class ExportError(Exception):
 
 
 def first_line(error: BaseException | str, limit: int = 400) -> str:
-    """The start of another library's message, which may run to pages."""
+    """Returns the first line of another library's message, which may run to pages, cut at `limit` characters."""
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     return (lines[0] if lines else type(error).__name__)[:limit]

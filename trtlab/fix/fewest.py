@@ -13,7 +13,7 @@ _MOST_THINNED = 12
 
 
 def widening(problem: Problem, quantization: Quantization, always: Sequence[str] = ()) -> Iterator[list[str]]:
-    """Sets of layers to keep in float, each of which holds `always`.
+    """Yields growing sets of layers to keep in float, each of which includes those that are `always` kept.
 
     The smallest that meets the goal in emulation comes first. A real engine errs a little differently, so each
     further set is twice as large.
@@ -22,7 +22,8 @@ def widening(problem: Problem, quantization: Quantization, always: Sequence[str]
     def meets(names: list[str]) -> bool:
         return quantization.meets_goal([*always, *names])
 
-    if is_enough := meets([]):
+    is_enough = meets([])
+    if is_enough:
         yield list(always)
     if is_enough and not problem.evidence.case.target:
         return
@@ -30,7 +31,8 @@ def widening(problem: Problem, quantization: Quantization, always: Sequence[str]
     if not order or not meets(order):
         return
     first = order[:1] if is_enough else shortest_prefix(order, meets)
-    yield [*always, *(minimize(first, meets) if len(first) <= _MOST_THINNED else first)]
+    fewest = minimize(first, meets) if len(first) <= _MOST_THINNED else first
+    yield [*always, *fewest]
     count = len(first)
     while count < len(order):
         count *= 2

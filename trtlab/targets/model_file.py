@@ -21,7 +21,7 @@ _readers: Counter[ir.Model] = Counter()
 
 @contextmanager
 def on_disk(model: ir.Model) -> Iterator[Path]:
-    """Yields a model.onnx, which for a large model has model.onnx.data beside it."""
+    """Yields the path of the model as a model.onnx. A large model has model.onnx.data beside it."""
     with _lock:
         if model not in _folders:
             _folders[model] = _written(model)

@@ -13,7 +13,10 @@ from trtlab.targets.runner import BuildOptions
 
 
 def keeping_in_fp32(model: ir.Model, options: BuildOptions, names: Collection[str]) -> tuple[ir.Model, BuildOptions]:
-    """With Casts under strong typing. Under weak typing the graph stays, and the options gain constraints."""
+    """Returns the graph and the options that keep the named nodes in FP32.
+
+    Under strong typing the graph gains Casts. Under weak typing the options gain precision constraints.
+    """
     if options.numerics.typing == "strong":
         return retype(model, "fp32", names), options
     layers = [walk.name_of(node) for node in model.graph if node.name in names]
@@ -21,13 +24,12 @@ def keeping_in_fp32(model: ir.Model, options: BuildOptions, names: Collection[st
 
 
 def keeping_out_of_int8(model: ir.Model, options: BuildOptions, names: Collection[str]) -> BuildOptions:
-    """Holds a calibrated engine's layers to its float format, and has their operands written in it."""
-    nodes, data = [node for node in model.graph if node.name in names], walk.data_dependent(model.graph)
+    """Returns options that keep a calibrated engine's named layers, and their operands, in its float format."""
+    nodes = [node for node in model.graph if node.name in names]
+    data = walk.data_dependent(model.graph)
     before = [value.producer() for node in nodes for value in walk.reads(node) if value.name in data]
-    precisions, types = (
-        dict.fromkeys(map(walk.name_of, group), options.numerics.format)
-        for group in (nodes, [*filter(None, before), *nodes])
-    )
+    precisions = {walk.name_of(node): options.numerics.format for node in nodes}
+    types = {walk.name_of(node): options.numerics.format for node in [*filter(None, before), *nodes]}
     flags = options.flags
     flags = replace(
         flags,

@@ -18,7 +18,10 @@ _SHAPE_TENSOR_SIZE = 64
 
 
 def ranges_of(samples: Iterable[Tensors]) -> tuple[Ranges, Ranges]:
-    """The shapes, and the values of possible shape tensors, that cover `samples`; the first is the usual one."""
+    """Returns the ranges of shapes, and of the values of possible shape tensors, that cover the samples.
+
+    A range is [min, opt, max], and the first sample gives its opt.
+    """
     shapes: dict[str, list[Sequence[int]]] = {}
     values: dict[str, list[Sequence[int]]] = {}
     for feeds in samples:
@@ -31,16 +34,16 @@ def ranges_of(samples: Iterable[Tensors]) -> tuple[Ranges, Ranges]:
 
 
 def profile_for(case: Case, inputs: Sequence[Spec], samples: Iterable[Tensors]) -> tuple[Ranges, Ranges]:
-    """Like `ranges_of`, but with the ends that the case states. Raises InputError if a sample lies outside."""
+    """Returns what `ranges_of` does, with the shapes that the case states. Raises InputError for a sample outside."""
     case = with_shapes_by_input(case, inputs)
     shapes, values = ranges_of(samples)
     _check_stated(case, inputs)
-    for name, seen in shapes.items():
-        usual = case.opt_shapes.get(name)
-        high = case.max_shapes.get(name) or np.maximum(seen[2], usual or seen[2]).tolist()
-        low = case.min_shapes.get(name) or np.minimum(seen[0], usual or seen[0]).tolist()
-        span = [list(low), list(usual or seen[1]), list(high)]
-        for end in (seen[0], seen[2]):
+    for name, (smallest, first, largest) in shapes.items():
+        usual = case.opt_shapes.get(name) or first
+        high = case.max_shapes.get(name) or np.maximum(largest, usual).tolist()
+        low = case.min_shapes.get(name) or np.minimum(smallest, usual).tolist()
+        span = [list(low), list(usual), list(high)]
+        for end in (smallest, largest):
             check_within(name, end, span)
         if np.any(np.diff(span, axis=0) < 0):
             raise InputError(f"The shapes of {name} are not in the order min <= opt <= max. Correct them.")
@@ -93,5 +96,6 @@ def _check_stated(case: Case, inputs: Sequence[Spec]) -> None:
 
 
 def _spans(seen: dict[str, list[Sequence[int]]]) -> Ranges:
+    """Returns the least, the first and the largest of each input's rows. Inputs of changing rank are left out."""
     regular = {name: np.array(rows, np.int64) for name, rows in seen.items() if len(set(map(len, rows))) == 1}
     return {name: [rows.min(0).tolist(), rows[0].tolist(), rows.max(0).tolist()] for name, rows in regular.items()}

@@ -6,11 +6,12 @@ from dataclasses import replace
 from trtlab.fix.problem import Candidate, Problem
 from trtlab.graph.cut import with_static_inputs
 
-_LEVELS, _WORKSPACES_MIB = (0, 5), (16384, 16)
+_LEVELS = (0, 5)
+_WORKSPACES_MIB = (16384, 16)
 
 
 def propose(problem: Problem) -> Iterator[Candidate]:
-    """Other optimisation levels and workspaces, and a static engine."""
+    """Yields builds at other optimisation levels, with other workspaces, and with static shapes."""
     if problem.stage != "tensorrt" or not problem.live:
         return
     options = problem.build.options

@@ -1,4 +1,4 @@
-"""Removes the Q/DQ pairs that cost most, until the model meets the user's target against its float self."""
+"""Removes the Q/DQ pairs that cost most, until the model meets the user's goal against the float graph."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ from trtlab.subject.quantization import ByPairs
 
 
 def propose(problem: Problem) -> Iterator[Candidate]:
-    """The fewest pairs first."""
+    """Yields the graph without more and more of its Q/DQ pairs."""
     pairs = problem.quantization
     if problem.cause not in ("quantization", "calibration") or not isinstance(pairs, ByPairs):
         return

@@ -9,7 +9,7 @@ from trtlab.subject.model import converted
 
 
 def propose(problem: Problem) -> Iterator[Candidate]:
-    """Each other export, in the engine's precision."""
+    """Yields the model as exported with other settings, in the engine's precision."""
     if problem.stage == "tensorrt" and problem.model.torch and problem.live:
         for candidate in other_exports(problem):
             assert candidate.graph is not None

@@ -14,25 +14,20 @@ _OPSETS = (18, 21, 17)
 
 
 def propose(problem: Problem) -> Iterator[Candidate]:
-    """For a fault of the model's mode or of its export."""
-    torch_side = problem.model.torch
-    if torch_side is None or problem.stage not in ("pytorch", "export"):
+    """Yields other exports, for a fault of the model's mode or of its export."""
+    pytorch = problem.model.torch
+    if pytorch is None or problem.stage not in ("pytorch", "export"):
         return
-    # Only a model that could be switched to eval mode was exported so. A traced one keeps its training.
-    if (
-        problem.cause == "train-mode"
-        and problem.evidence.run.stage == "pytorch"
-        and torch_side.model is not torch_side.as_given
-    ):
-        yield Candidate(
-            "Put the model in eval mode before exporting.", torch_side.exported.model, pytorch="model.eval()"
-        )
+    # A traced model cannot be switched to eval mode, so its export keeps its training.
+    was_switched = pytorch.model is not pytorch.as_given
+    if problem.cause == "train-mode" and problem.evidence.run.stage == "pytorch" and was_switched:
+        yield Candidate("Put the model in eval mode before exporting.", pytorch.exported.model, pytorch="model.eval()")
     if problem.stage == "pytorch":
         return
-    if torch_side.exported.unoptimized and problem.cause != "exporter-lowering":
+    if pytorch.exported.unoptimized and problem.cause != "exporter-lowering":
         yield Candidate(
             "Export with the exporter's optimiser off.",
-            torch_side.exported.unoptimized,
+            pytorch.exported.unoptimized,
             settings={"exporter_optimizer": False},
             pytorch="torch.onnx.export(..., dynamo=True, optimize=False)",
         )
@@ -40,20 +35,20 @@ def propose(problem: Problem) -> Iterator[Candidate]:
 
 
 def other_exports(problem: Problem) -> Iterator[Candidate]:
-    """The model as exported with one setting changed. An export that fails is added to what was tried."""
+    """Yields the model as exported with one setting changed. An export that fails is added to `problem.tried`."""
     from trtlab.export.exporter import export
 
     assert problem.model.torch is not None
     used = problem.model.torch.exported.exporter
     other = "legacy" if used == "dynamo" else "dynamo"
-    changes: list[tuple[str, dict[str, Any], str]] = [
-        (f"with the {other} exporter", {"exporter": other}, f"dynamo={other == 'dynamo'}")
-    ]
+    # Each change in words, as a case's settings, and as an argument of torch.onnx.export.
+    changes: list[tuple[str, dict[str, Any], str]] = []
     if used == "legacy":
-        changes.insert(0, ("without constant folding", {"exporter_optimizer": False}, "do_constant_folding=False"))
-    changes += [
-        (f"at opset {n}", {"opset": n}, f"opset_version={n}") for n in _OPSETS if n != walk.opset(problem.model.graph)
-    ]
+        changes.append(("without constant folding", {"exporter_optimizer": False}, "do_constant_folding=False"))
+    changes.append((f"with the {other} exporter", {"exporter": other}, f"dynamo={other == 'dynamo'}"))
+    for opset in _OPSETS:
+        if opset != walk.opset(problem.model.graph):
+            changes.append((f"at opset {opset}", {"opset": opset}, f"opset_version={opset}"))
     for words, settings, argument in changes:
         case = replace(problem.evidence.case, **{"exporter": used, **settings})
         try:

@@ -1,4 +1,4 @@
-"""For a conversion that went wrong: the graph from before it."""
+"""Builds from the source, where the conversion to the deployed graph went wrong."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,7 +11,7 @@ from trtlab.subject.model import converted
 
 
 def propose(problem: Problem) -> Iterator[Candidate]:
-    """The source in the engine's precision. Not for a frozen trace, since a new one would freeze another branch."""
+    """Yields the source in the engine's precision, unless a trace is at fault: a new one would freeze as much."""
     source = problem.model.source
     if source is None or problem.stage != "conversion" or problem.cause == "baked-trace":
         return
@@ -20,7 +20,9 @@ def propose(problem: Problem) -> Iterator[Candidate]:
             model = source.interpreter.model
         else:
             model = Tracer(problem.evidence.case, problem.model, problem.reference).export(problem.feeds).model
-        if [(s.name, s.dtype) for s in walk.input_specs(model)] != [(s.name, s.dtype) for s in problem.model.inputs]:
+        source_inputs = [(spec.name, spec.dtype) for spec in walk.input_specs(model)]
+        deployed_inputs = [(spec.name, spec.dtype) for spec in problem.model.inputs]
+        if source_inputs != deployed_inputs:
             problem.tried.append("Build from the source. Rejected: it takes other inputs than the deployed graph.")
             return
         graph = converted(model, problem.build.numerics)

@@ -14,9 +14,12 @@ from trtlab.subject.quantization import ByScales
 from trtlab.targets.calibrator import calibrate_with
 from trtlab.targets.precision import keeping_out_of_int8
 
+# The user's scales are kept if their error is below this many times a fresh calibration's.
+_NEARLY_AS_GOOD = 1.25
+
 
 def propose(problem: Problem) -> Iterator[Candidate]:
-    """Each cache with more and more layers in float. Those that TensorRT gets wrong in INT8 are always among them."""
+    """Yields each cache with more and more layers in float. The culprits are always among those."""
     calibration = problem.evidence.calibration
     if not (
         calibration
@@ -24,7 +27,8 @@ def propose(problem: Problem) -> Iterator[Candidate]:
         and problem.cause in ("calibration", "operator", "precision", "rounding")
     ):
         return
-    plain, culprits = problem.evidence.plain_fp32, [name for name in problem.culprits if name in calibration.layers]
+    plain = problem.evidence.plain_fp32
+    culprits = [name for name in problem.culprits if name in calibration.layers]
     if problem.cause == "operator" and (not culprits or (plain and not plain.is_right)):
         return
     for cache in _caches(problem, calibration):
@@ -35,24 +39,29 @@ def propose(problem: Problem) -> Iterator[Candidate]:
 
 
 def _caches(problem: Problem, calibration: Calibration) -> Iterator[Cache]:
-    """The caches to try: the user's own, unless one made from their inputs is clearly better."""
-    own, best = calibration.cache, calibration.fresh[0]
+    """Yields the caches to try: the user's own, unless one made from their inputs is clearly better."""
+    own = calibration.cache
+    best = calibration.fresh[0]
     is_sound = problem.cause != "calibration" and calibration.is_sound(own)
-    if is_sound and (problem.cause == "operator" or calibration.error_of(own) < 1.25 * calibration.error_of(best)):
+    if is_sound and (
+        problem.cause == "operator" or calibration.error_of(own) < _NEARLY_AS_GOOD * calibration.error_of(best)
+    ):
         yield own
         return
-    # TensorRT's own cache also has the tensors that only its parser makes.
-    theirs = (
-        calibrate_with(problem.build.runner, problem.build.settings, best.algorithm, own=True) if problem.live else None
-    )
-    if theirs and calibration.is_sound(theirs):
-        yield theirs
+    if problem.live:
+        # TensorRT's own cache also has the tensors that only its parser makes.
+        by_tensorrt = calibrate_with(problem.build.runner, problem.build.settings, best.algorithm, own=True)
+        if by_tensorrt and calibration.is_sound(by_tensorrt):
+            yield by_tensorrt
     yield best
 
 
 def _candidate(problem: Problem, calibration: Calibration, quantization: ByScales, names: Sequence[str]) -> Candidate:
-    build, cache = problem.build, quantization.cache
-    is_new, ops = cache is not calibration.cache, dict.fromkeys(calibration.layers[name].op for name in names)
+    """Returns the candidate with that quantisation's scales, and the layers `names` in float."""
+    build = problem.build
+    cache = quantization.cache
+    is_new = cache is not calibration.cache
+    ops = dict.fromkeys(calibration.layers[name].op for name in names)
     words = [f"Calibrate on these inputs, by {cache.method}."] if is_new else []
     if names:
         kept = f"{len(names)} of {len(quantization.units)} layers"
@@ -62,10 +71,12 @@ def _candidate(problem: Problem, calibration: Calibration, quantization: ByScale
         graph = calibration.as_graph(build.numerics.format, cache, names)
         return replace(candidate, graph=graph, reference=problem.model.graph)
     options = keeping_out_of_int8(build.graph, build.options, names) if names else build.options
-    # Scales that were made here are part of the cure, since the user has none of their own.
+    # Scales that were made here are part of the fix, since the user has none of their own.
     text = calibration.as_read(cache).text() if is_new or not calibration.given else None
     options = replace(options, flags=replace(options.flags, calibration=text or cache.text()))
     # The user's flags lack what trtlab may have added to make the builder prefer INT8.
-    theirs = keeping_out_of_int8(build.graph, build.settings.options(build.numerics), names).flags
-    flags = [*([f"--calib={FIXED_CACHE}"] if text else []), *(theirs.precision_words() if names else [])]
+    users_flags = keeping_out_of_int8(build.graph, build.settings.options(build.numerics), names).flags
+    flags = [f"--calib={FIXED_CACHE}"] if text else []
+    if names:
+        flags += users_flags.precision_words()
     return replace(candidate, options=options, cache=text, trtexec=shlex.join(flags))

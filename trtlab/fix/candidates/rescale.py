@@ -13,15 +13,17 @@ from trtlab.graph.edit import replace_nodes
 
 
 def propose(problem: Problem) -> Iterator[Candidate]:
-    """A Mul after the operator that was lowered wrongly, by the factor that fits best."""
-    from_torch, call = problem.model.torch, problem.diagnosis.call
+    """Yields the graph with a Mul after the operator that was lowered wrongly, by the factor that fits best."""
+    from_torch = problem.model.torch
+    call = problem.diagnosis.call
     if from_torch is None or call is None:
         return
     from trtlab.export.intermediates import intermediates
 
     exported = from_torch.exported
     graph = exported.unoptimized or exported.model
-    right = intermediates(from_torch.model, exported.program, graph, problem.feeds)[0][call.result].astype(np.float64)
+    in_torch, _ = intermediates(from_torch.model, exported.program, graph, problem.feeds)
+    right = in_torch[call.result].astype(np.float64)
     wrong = Interpreter(graph).run(problem.feeds, [call.result])[call.result].astype(np.float64)
     node = walk.values_by_name(graph.graph)[call.result].producer()
     if node is None or len(node.outputs) > 1 or right.shape != wrong.shape or not wrong.any():

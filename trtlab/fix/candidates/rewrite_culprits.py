@@ -1,4 +1,4 @@
-"""Rewrites the guilty nodes, choosing for each fault a rewrite that cures its small piece."""
+"""Rewrites the culprits, choosing for each fault a rewrite that fixes its small piece."""
 
 from __future__ import annotations
 
@@ -23,13 +23,13 @@ _MOST_CANDIDATES = 6
 
 
 class _Site(NamedTuple):
-    """One fault: the sets of nodes whose rewriting might cure it, and the piece that shows it if there is one."""
+    """One fault: the sets of nodes whose rewriting might fix it, and the piece that shows it if there is one."""
 
     choices: list[list[str]]
     piece: Piece | None
 
 
-class _Move(NamedTuple):
+class _Application(NamedTuple):
     """A rewrite, and the nodes to apply it to."""
 
     rewrite: Rewrite
@@ -37,33 +37,37 @@ class _Move(NamedTuple):
 
 
 def propose(problem: Problem) -> Iterator[Candidate]:
-    """Each candidate takes the next rewrite that works for every fault."""
+    """Yields the graph with one working rewrite for each fault, and then with the next that works, and so on."""
     if problem.stage != "tensorrt" or not problem.culprits or problem.reference.is_torch:
         return
     shapes = {} if problem.model.is_dynamic else Trace(problem.build.graph, problem.feeds).shapes
-    searches = [_moves(problem, site, shapes) for site in _sites(problem)]
-    moves: list[_Move | None] = [None] * len(searches)
+    searches = [_applications(problem, site, shapes) for site in _sites(problem)]
+    applications: list[_Application | None] = [None] * len(searches)
     for _ in range(_MOST_CANDIDATES):
         following = [next(search, None) for search in searches]
         if not any(following):
             return
         # A fault that has run out of rewrites keeps its last.
-        moves = [new or old for new, old in zip(following, moves, strict=True)]
-        yield with_range_cured(problem, _candidate(problem, [move for move in moves if move], shapes))
+        applications = [new or old for new, old in zip(following, applications, strict=True)]
+        yield with_range_cured(
+            problem, _candidate(problem, [application for application in applications if application], shapes)
+        )
 
 
-def _candidate(problem: Problem, moves: list[_Move], shapes: Shapes) -> Candidate:
-    graph, words = problem.build.graph, []
-    for rewrite, names in moves:
+def _candidate(problem: Problem, applications: list[_Application], shapes: Shapes) -> Candidate:
+    """Returns the graph with all those rewrites applied."""
+    graph = problem.build.graph
+    words = []
+    for rewrite, names in applications:
         op = walk.node_named(problem.build.graph, names[0]).op_type
         graph = rewrite.apply(graph, names, shapes) or graph
         words.append(rewrite.words.format(op=op if len(names) == 1 else f"{len(names)} {op} nodes"))
-    hints = dict.fromkeys(move.rewrite.pytorch for move in moves if move.rewrite.pytorch)
+    hints = dict.fromkeys(application.rewrite.pytorch for application in applications if application.rewrite.pytorch)
     return Candidate(" ".join(words), graph, pytorch="\n".join(hints) or None)
 
 
 def _sites(problem: Problem) -> list[_Site]:
-    """One for each failing piece or, where nothing was searched, for each guilty operator."""
+    """Returns a site for each failing piece or, where nothing was searched, for each of the culprits' operators."""
     faults = [fault for fault in problem.diagnosis.faults if fault.minimal]
     if not faults:
         by_op: dict[str, list[str]] = {}
@@ -77,13 +81,15 @@ def _sites(problem: Problem) -> list[_Site]:
         names = [walk.name_of(node) for fault in own for node in fault.nodes]
         # Nodes that are each wrong alone all need the rewrite. Of nodes that are wrong together, any one may do.
         each_alone = all(len(fault.nodes) == 1 for fault in own)
-        sites.append(_Site([names] if each_alone else [[name] for name in names], outcome.piece))
+        choices = [names] if each_alone else [[name] for name in names]
+        sites.append(_Site(choices, outcome.piece))
     return sites
 
 
-def _moves(problem: Problem, site: _Site, shapes: Shapes) -> Iterator[_Move]:
-    """Those that apply and that cure the site's piece. The others are added to what was tried."""
-    graph, (choices, piece) = problem.build.graph, site
+def _applications(problem: Problem, site: _Site, shapes: Shapes) -> Iterator[_Application]:
+    """Yields the rewrites that apply and that fix the site's piece. Those that fail are added to `problem.tried`."""
+    graph = problem.build.graph
+    choices, piece = site
     # The builder may ignore a Cast, so under weak typing FP32 is left to the precision constraints.
     rewrites = [item for item in REWRITES if problem.build.numerics.typing == "strong" or item not in in_fp32.REWRITES]
     if len(choices) > 1:  # only nodes that are wrong together can be kept apart
@@ -97,20 +103,21 @@ def _moves(problem: Problem, site: _Site, shapes: Shapes) -> Iterator[_Move]:
         for names in choices[:-1] if rewrite in barrier.REWRITES else choices:
             if rewrite.apply(graph, names, shapes) is None:
                 continue
-            if piece is None or _cures(problem, piece, rewrite, names, shapes):
-                yield _Move(rewrite, names)
+            if piece is None or _fixes(problem, piece, rewrite, names, shapes):
+                yield _Application(rewrite, names)
             else:
                 op = walk.node_named(graph, names[0]).op_type
-                problem.tried.append(f"{rewrite.words.format(op=op)} Rejected: the guilty nodes alone are still wrong.")
+                problem.tried.append(f"{rewrite.words.format(op=op)} Rejected: the culprits alone are still wrong.")
 
 
-def _cures(problem: Problem, piece: Piece, rewrite: Rewrite, names: list[str], shapes: Shapes) -> bool:
-    """Whether the rewritten piece builds and, where engines can run, is right."""
-    if (changed := rewrite.apply(piece.model, names, shapes)) is None:
+def _fixes(problem: Problem, piece: Piece, rewrite: Rewrite, names: list[str], shapes: Shapes) -> bool:
+    """Returns whether the rewritten piece builds and, where engines can run, is right."""
+    changed = rewrite.apply(piece.model, names, shapes)
+    if changed is None:
         return False
     with suppress(EngineFailure, InputError, NoReference), closing(problem.engine_of(changed, piece.options)) as engine:
-        return (
-            not problem.live
-            or Band.of(changed, piece.feeds, piece.options.numerics).judge(engine.run(piece.feeds)).inside
-        )
+        if not problem.live:
+            return True
+        band = Band.of(changed, piece.feeds, piece.options.numerics)
+        return band.judge(engine.run(piece.feeds)).inside
     return False

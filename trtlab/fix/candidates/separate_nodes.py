@@ -1,4 +1,4 @@
-"""Keeps more and more nodes apart, for a wrong fusion that no single rewrite cures."""
+"""Keeps more and more nodes apart, for a wrong fusion that no single rewrite fixes."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _MOST_NODES = 100
 
 
 def by_barriers(problem: Problem) -> Iterator[Candidate]:
-    """The fewest barriers that make the whole engine right."""
+    """Yields the graph with the fewest barriers that make the whole engine right."""
     for seed in _seeds(problem):
         for rewrite in barrier.REWRITES[1:]:  # the first may still be fused with its neighbours
             change = functools.partial(_with_barriers, problem, rewrite)
@@ -33,7 +33,7 @@ def by_barriers(problem: Problem) -> Iterator[Candidate]:
 
 
 def by_outputs(problem: Problem) -> Iterator[Candidate]:
-    """The fewest further outputs that do so. This is the last resort, since the user has to bind them."""
+    """Yields the graph with the fewest further outputs that make the engine right. The user has to bind those."""
     graph = problem.build.graph
 
     def change(names: list[str]) -> ir.Model | None:
@@ -52,7 +52,7 @@ def _with_barriers(problem: Problem, rewrite: Rewrite, names: list[str]) -> ir.M
 
 
 def _seeds(problem: Problem) -> list[list[str]]:
-    """The sets of nodes to start from: the guilty ones with those that feed them, and then all."""
+    """Returns the sets of nodes to start from: the culprits with the nodes that feed them, and then all nodes."""
     if problem.stage != "tensorrt" or not problem.live or problem.cause not in ("fusion", "operator", "nondeterminism"):
         return []
     if problem.reference.is_torch:
@@ -60,8 +60,8 @@ def _seeds(problem: Problem) -> list[list[str]]:
     graph = problem.build.graph.graph
     data = walk.data_dependent(graph)
     computing = [node for node in graph if node.outputs[0].name in data]
-    guilty = [node for node in computing if node.name in problem.culprits]
-    near = {other for node in guilty for other in [node, *node.predecessors()]}
+    culprits = [node for node in computing if node.name in problem.culprits]
+    near = {other for node in culprits for other in [node, *node.predecessors()]}
     seeds = [[node for node in computing if node in near]]
     if problem.cause != "operator" and len(seeds[0]) < len(computing) <= _MOST_NODES:
         seeds.append(computing)
@@ -69,11 +69,12 @@ def _seeds(problem: Problem) -> list[list[str]]:
 
 
 def _working(problem: Problem, seed: list[str], change: Change) -> list[list[str]]:
-    """The smallest part of `seed` that works on the searched input, and `seed` in case that is too tight."""
+    """Returns the smallest subset of `seed` that works on the searched input, and then all of it. Empty if none does."""
 
     def works(names: list[str]) -> bool:
         build = problem.evidence.searched_build  # without TF32, where its band would hide the fault
-        if (changed := change(names)) is None:
+        changed = change(names)
+        if changed is None:
             return False
         with suppress(EngineFailure), closing(problem.engine_of(changed, build.options)) as engine:
             return problem.reference.band(problem.feeds, build.numerics).judge(engine.run(problem.feeds)).inside

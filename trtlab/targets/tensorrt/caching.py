@@ -26,19 +26,23 @@ _SLOW_COMPILING_SECONDS = 3.0
 
 
 class CachingTensorRT(TensorRT):
-    """A build that is to time its kernels anew, or to write a verbose log, is always made."""
+    """A TensorRT with a cache on disk. A build that is to time its kernels anew, or to log, does not use that."""
 
     def build(self, model: ir.Model, options: BuildOptions) -> AgentEngine:
-        """Raises EngineFailure."""
+        """Returns an engine, with the cache's help where it applies. Raises EngineFailure."""
         if not (cache.folder() and options.reuses_timings and all(map(is_file, self._plugins))) or options.verbose:
             return super().build(model, options)
-        return self._with_kept_kernels(model, options) if self.traits.is_rtx else self._kept_or_built(model, options)
+        if self.traits.is_rtx:
+            return self._with_kept_kernels(model, options)
+        return self._kept_or_built(model, options)
 
     def _with_kept_kernels(self, model: ir.Model, options: BuildOptions) -> AgentEngine:
-        """TensorRT-RTX builds quickly, and is slow to compile the kernels. It checks for itself which of them fit."""
+        """Builds on TensorRT-RTX, which is slow only to compile kernels. It checks which cached ones fit."""
         nodes = [(node.op_type, [value.shape for value in node.outputs]) for node in model.graph]
-        key, started = self._key(nodes, options), time.monotonic()
-        if entry := cache.fetch(key):
+        key = self._key(nodes, options)
+        started = time.monotonic()
+        entry = cache.fetch(key)
+        if entry:
             self._tell(options, "offer_kernels", kernels=entry["kernels"].tobytes())
         engine = super().build(model, options)
         if not entry and time.monotonic() - started >= _SLOW_COMPILING_SECONDS and self.can_run:
@@ -46,10 +50,12 @@ class CachingTensorRT(TensorRT):
         return engine
 
     def _kept_or_built(self, model: ir.Model, options: BuildOptions) -> AgentEngine:
+        """Returns the cached engine if it loads. Otherwise builds one, and keeps it if that was slow."""
         from trtlab.formats.onnx_digest import cache_key_parts
 
         key = self._key(cache_key_parts(model), options)
-        if entry := cache.fetch(key):
+        entry = cache.fetch(key)
+        if entry:
             with suppress(EngineFailure):
                 engine = self._load(entry["plan"].tobytes(), options, self._worker_for(options), new_process=False)
                 summary, engine.log = json.loads(entry["about"].tobytes())

@@ -9,10 +9,10 @@ from trtlab.targets.tensorrt.recording import Recording
 
 
 def runners_for(deployment: Deployment) -> list[Runner]:
-    """One for each kit's result and each `via` or, with neither, this Python's. None of them has started yet."""
+    """Returns a runner for each kit's result and each `via` or, with neither, this Python's. None is started yet."""
     case = deployment.case
     runners: list[Runner] = [Recording(kit) for kit in deployment.kits]
     commands: list[str | None] = list(case.via) if case.via or runners else [None]
-    return runners + [
-        CachingTensorRT(case.library, case.gpu_memory, case.plugins, case.allow_host_code, via) for via in commands
-    ]
+    for via in commands:
+        runners.append(CachingTensorRT(case.library, case.gpu_memory, case.plugins, case.allow_host_code, via))
+    return runners

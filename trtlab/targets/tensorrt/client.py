@@ -30,7 +30,8 @@ if TYPE_CHECKING:
 
 # A worker's name, and whether it may use TF32.
 _Worker = tuple[str, bool]
-_MAIN, _WITHOUT_TF32 = ("main", True), ("without TF32", False)
+_MAIN = ("main", True)
+_WITHOUT_TF32 = ("without TF32", False)
 _PART_BYTES = 2**26
 
 
@@ -49,13 +50,16 @@ class TensorRT(Runner):
         via: str | None = None,
     ) -> None:
         self._opening = {"library": library, "memory": memory, "host_code": allow_host_code}
-        self._plugins, self._via = plugins, via
+        self._plugins = plugins
+        self._via = via
         self._connection: Connection | None = None
         self._placed_plugins: list[str] | None = None
         self._greeting: agent.Message | None = None
         self._refusal: str | None = None
         self._numbers = itertools.count()
-        self._connecting, self._placing, self._external_data = (threading.RLock() for _ in range(3))
+        self._connecting = threading.RLock()
+        self._placing = threading.RLock()
+        self._external_data = threading.RLock()
 
     def warm_up(self) -> None:
         """Starts the workers in the background. The one without TF32 is of use only where engines can run."""
@@ -71,7 +75,7 @@ class TensorRT(Runner):
 
     @property
     def lack(self) -> str | None:
-        """Why engines cannot run there."""
+        """Why engines cannot run there, or None if they can."""
         if not self._hello():
             return self._refusal
         lost = self._connection.lost if self._connection else None
@@ -80,7 +84,8 @@ class TensorRT(Runner):
     @property
     def traits(self) -> Traits:
         """What the release can do."""
-        return replies.traits_in(hello) if (hello := self._hello()) else Traits(typings=("strong", "weak"))
+        hello = self._hello()
+        return replies.traits_in(hello) if hello else Traits(typings=("strong", "weak"))
 
     def environment(self) -> dict[str, str]:
         """Returns the versions and hardware of the machine that TensorRT runs on."""
@@ -112,7 +117,8 @@ class TensorRT(Runner):
 
         Returns its exit status, or None if it did not end, and what it printed.
         """
-        connection, home = self._connected(), f"script-{next(self._numbers)}"
+        connection = self._connected()
+        home = f"script-{next(self._numbers)}"
         try:
             for path in filter(Path.is_file, script.parent.rglob("*")):
                 _put(connection, path, f"{home}/{path.relative_to(script.parent).as_posix()}")
@@ -127,7 +133,9 @@ class TensorRT(Runner):
     def close(self) -> None:
         """Ends the agent and its workers. A later call connects again."""
         with self._connecting:
-            connection, self._connection, self._placed_plugins = self._connection, None, None
+            connection = self._connection
+            self._connection = None
+            self._placed_plugins = None
         if connection:
             connection.close()
 
@@ -136,11 +144,13 @@ class TensorRT(Runner):
 
         if not self._hello():
             raise EngineFailure("unavailable", str(self.lack))
-        connection, worker = self._connected(), self._worker_for(options)
+        connection = self._connected()
+        worker = self._worker_for(options)
         with contextlib.ExitStack() as stack:
             path = stack.enter_context(on_disk(model))
             stack.enter_context(self._translated([node.name or "" for node in model.graph]))
-            if (weights := path.with_name("model.onnx.data")).exists():
+            weights = path.with_name("model.onnx.data")
+            if weights.exists():
                 stack.enter_context(self._external_data)  # it has the same name for every model
                 _put(connection, weights, weights.name)
             sent = path.read_bytes() if self._via else str(path)
@@ -148,7 +158,8 @@ class TensorRT(Runner):
             return self._ask(connection, worker, "build", options.timeout, **request)
 
     def _load(self, plan: bytes, options: BuildOptions, like: _Worker, new_process: bool) -> AgentEngine:
-        connection, worker = self._connected(), (f"new {next(self._numbers)}", like[1]) if new_process else like
+        connection = self._connected()
+        worker = (f"new {next(self._numbers)}", like[1]) if new_process else like
         with self._translated():
             request = {"plan": plan, "dla_core": options.flags.dla_core}
             loaded, log = self._ask(connection, worker, "load", options.timeout, **request)
@@ -161,11 +172,12 @@ class TensorRT(Runner):
                 self._greeting = self._ask(self._connected(), _MAIN, "hello")[0]
             except (Lost, agent.Failure) as problem:
                 said = "".join(getattr(problem, "log", "").strip().splitlines()[-1:])[:300]
-                self._greeting, self._refusal = {}, self._about_via(f"{problem} {said}".strip())
+                self._refusal = self._about_via(f"{problem} {said}".strip())
+                self._greeting = {}
         return self._greeting or {}
 
     def _worker_for(self, options: BuildOptions) -> _Worker:
-        """Only TensorRT-RTX needs a second process to do without TF32."""
+        """Returns the worker for those options. Only TensorRT-RTX needs a second one to do without TF32."""
         return _WITHOUT_TF32 if self.traits.is_rtx and not options.numerics.tf32 else _MAIN
 
     def _will_be_rtx(self) -> bool:
@@ -180,6 +192,7 @@ class TensorRT(Runner):
             return self._connection
 
     def _plugins_there(self, connection: Connection) -> list[str]:
+        """Returns the plugins' paths where TensorRT runs, sending the files at the first call."""
         with self._placing:
             if self._placed_plugins is None:
                 self._placed_plugins = [
@@ -189,13 +202,14 @@ class TensorRT(Runner):
             return self._placed_plugins
 
     def _ask(self, connection: Connection, worker: _Worker, method: str, timeout: float = 0, **arguments: Any) -> Any:
-        """Returns the value, and what TensorRT printed meanwhile."""
+        """Calls a worker's method. Returns its value, and what TensorRT printed meanwhile."""
         opening = {**self._opening, "plugins": self._plugins_there(connection)}
         request = {"worker": worker[0], "tf32": worker[1], "opening": opening, "timeout": timeout}
         return connection.call("ask", **request, command=method, arguments=arguments)
 
     @contextlib.contextmanager
     def _translated(self, nodes: Sequence[str] = ()) -> Iterator[None]:
+        """Turns a lost connection or an agent's failure into EngineFailure. `nodes` are names that it may cite."""
         try:
             yield
         except Lost as loss:
@@ -220,8 +234,13 @@ class AgentEngine(Engine):
         log: str,
         timeout: float,
     ) -> None:
-        self._runner, self._connection, self._worker, self._handle = runner, connection, worker, built["handle"]
-        self.summary, self.log, self._timeout = summary, log, timeout
+        self._runner = runner
+        self._connection = connection
+        self._worker = worker
+        self._handle = built["handle"]
+        self._timeout = timeout
+        self.summary = summary
+        self.log = log
 
     def run(self, feeds: Tensors, profile: int | None = None) -> Tensors:
         """Returns the outputs, in the engine's types."""
@@ -237,7 +256,7 @@ class AgentEngine(Engine):
         return self._call("plan")
 
     def close(self) -> None:
-        """Frees it."""
+        """Frees the engine in its worker."""
         with contextlib.suppress(EngineFailure):
             self._call("release")
 
@@ -268,7 +287,9 @@ def _words(via: str) -> list[str]:
     """Splits a command into words. A path is taken whole, spaces and backslashes included."""
     if is_file(os.path.expanduser(via)):  # noqa: PTH111 - Path would drop the ./ that a program here needs
         return [os.path.expanduser(via)]  # noqa: PTH111
-    return [word.strip('"') for word in shlex.split(via, posix=False)] if os.name == "nt" else shlex.split(via)
+    if os.name == "nt":
+        return [word.strip('"') for word in shlex.split(via, posix=False)]
+    return shlex.split(via)
 
 
 def _to_this_python() -> Connection:
