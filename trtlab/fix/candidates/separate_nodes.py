@@ -69,7 +69,7 @@ def _seeds(problem: Problem) -> list[list[str]]:
 
 
 def _working(problem: Problem, seed: list[str], change: Change) -> list[list[str]]:
-    """Returns the smallest subset of `seed` that works on the searched input, and then all of it. Empty if none does."""
+    """Returns the smallest subset of `seed` that works on the searched input, then all of it. Empty if none works."""
 
     def works(names: list[str]) -> bool:
         build = problem.evidence.searched_build  # without TF32, where its band would hide the fault
