@@ -438,6 +438,30 @@ class SavedStudy(Displayable):
     private: bool = False
 
 
+@dataclass(frozen=True)
+class Answer:
+    """One of the three answers on a watched program. `text` names nothing of the user's."""
+
+    question: Literal["input", "engine", "result"]
+    state: Literal["right", "wrong", "unknown"]
+    text: str
+    # The inputs or outputs that are wrong.
+    tensors: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class WatchedProgram:
+    """What the calls of the user's program show."""
+
+    # How many calls of the model were recorded.
+    calls: int
+    # The first wrong call or else the first, counted from 1, with the file and line that made it and that line's text.
+    call: int
+    site: str
+    code: str
+    answers: list[Answer]
+
+
 @dataclass
 class Result(Displayable):
     """Everything that an investigation found."""
@@ -480,6 +504,7 @@ class Result(Displayable):
     dataset: DatasetScores | None = None
     class_names: dict[int, str] = field(default_factory=dict)
     graph: list[GraphNode] = field(default_factory=list, repr=False)
+    program: WatchedProgram | None = None
 
     @property
     def exit_status(self) -> int:

@@ -252,3 +252,17 @@ USUAL_BOX_CUT = 0.5
 HARM_KEYPOINT_SHARE = 0.05
 # Keypoints that score less are not drawn, unless the user sets a threshold.
 SHOWN_KEYPOINT_SCORE = 0.25
+
+# ---- A watched program: whether a call got what it should ----
+
+# An input is the right one within this share of each value, one step of FP16, plus this share of its largest value,
+# since preprocessing in another order of arithmetic changes the last digits.
+SAME_INPUT = 2.0**-10
+SAME_INPUT_OF_PEAK = 1e-5
+# Among several calls, one was meant for a sample if their values correlate by this much, whatever their scale.
+# Two different photographs often reach 0.5.
+ALIKE_INPUTS = 0.9
+# A state was carried if its relative error is below this. A round trip through BF16 costs up to 0.004.
+SAME_STATE = 0.005
+# Wrong values that equal the call before are a stale frame if this many differ from each other. Padding has few.
+STALE_VALUES = 5

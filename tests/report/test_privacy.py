@@ -9,6 +9,7 @@ from trtlab.storage.store import stored_form
 
 # Text that trtlab writes itself, from operators, numbers and versions. To add a field here is to publish it.
 PUBLIC = {
+    "Answer": {"text"},
     "Cause": {"id", "summary", "correction"},
     "Comparison": {"problem"},
     "Culprit": {"op", "attributes", "cause", "pattern", "computed"},

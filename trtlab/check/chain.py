@@ -18,14 +18,14 @@ from trtlab.result import ENGINE_STAGES, SOURCE_STAGES, Effect, Link, Note, Stag
 from trtlab.subject.dataset import Dataset
 from trtlab.subject.reference import Reference
 from trtlab.targets.build import Build
-from trtlab.targets.target import Target
+from trtlab.targets.target import Capability, Target
 from trtlab.tasks.choose import tasks_of
 from trtlab.tasks.reading import PROCESSED, Reading
 
 
 @dataclass(frozen=True)
 class Run:
-    """One target on all samples, with the trial of its worst."""
+    """One target on all samples, with the trial of its worst or, for a program's calls, of the first wrong one."""
 
     target: Target
     trial: Trial
@@ -199,7 +199,7 @@ def run_chain(targets: Sequence[Target], reference: Reference, dataset: Dataset)
             if target.stage in ("conversion", *ENGINE_STAGES) and (trial.is_right or target.counts_only_harm):
                 trial = replace(trial, is_harmed=harm_in(trial, target.stage, dataset) is not None)
                 harmed[target] += trial.is_harmed
-            if target not in worst or _is_worse(trial, worst[target], target.counts_only_harm):
+            if target not in worst or _is_worse(trial, worst[target], target):
                 worst[target] = replace(trial, tensors=tensors)
         ratio = max((ratios[target][-1] for target in answered if not target.advisory), default=0.0)
         survey.add(index, tensors, [target.id for target in answered], ratio)
@@ -213,8 +213,10 @@ def run_chain(targets: Sequence[Target], reference: Reference, dataset: Dataset)
     return Chain(runs, tuple(samples.labels), reading, survey.stored, all_notes, scores, undefined)
 
 
-def _is_worse(trial: Trial, earlier: Trial, by_harm: bool) -> bool:
-    if by_harm and trial.is_harmed != earlier.is_harmed:
+def _is_worse(trial: Trial, earlier: Trial, target: Target) -> bool:
+    if target.can(Capability.SHOW_CALLS) and not earlier.is_right:  # the calls after a wrong one may only follow it
+        return False
+    if target.counts_only_harm and trial.is_harmed != earlier.is_harmed:
         return trial.is_harmed
     # A target that stops answering halfway has not been seen to be right.
     was_cut_off = trial.failure is not None and earlier.is_right

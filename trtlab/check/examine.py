@@ -11,6 +11,7 @@ from trtlab.check.harm import weigh_harm
 from trtlab.check.number_format import identify_formats
 from trtlab.check.onnxruntime_fault import set_onnxruntime_aside
 from trtlab.check.plain_fp32 import check_in_plain_fp32
+from trtlab.check.program import check_corrections, set_fresh_engines_aside
 from trtlab.check.retrace import Tracer, check_other_inputs
 from trtlab.check.trial import Trial
 from trtlab.subject.subject import Subject
@@ -26,11 +27,12 @@ def examine(subject: Subject, targets: Sequence[Target]) -> Chain:
     if reference.is_all_random or reference.is_missing:
         runs = tuple(_without_reference(subject, target) for target in targets)
         return Chain(runs, tuple(subject.samples.labels), Reading(subject.case.task))
+    check_corrections(subject.samples, reference)
     say("running each backend against the reference")
     chain = run_chain(targets, reference, subject.dataset)
 
     # Bad input is refused before any further engine is built.
-    if subject.samples.first and not subject.case.inputs:
+    if subject.samples.first and not (subject.case.inputs or subject.deployment.capture):
         crosschecks.refuse_outputs_of_unknown_input(chain)
     # Runs that are off for reasons of their own are set aside before anything is concluded from them.
     chain = crosschecks.excuse_train_mode(chain)
@@ -46,6 +48,7 @@ def examine(subject: Subject, targets: Sequence[Target]) -> Chain:
         chain = identify_formats(chain, reference, subject.samples.given)
     chain = weigh_harm(chain, subject.dataset, has_tolerance=reference.tolerance is not None)
     chain = set_onnxruntime_aside(chain, model.graph)
+    chain = set_fresh_engines_aside(chain)
 
     if reference.lack:
         note = "PyTorch is the reference, so the export is not checked apart from the engine."

@@ -9,6 +9,7 @@ from trtlab.check.chain import Chain, Run
 from trtlab.check.rounding_cause import rounding_cause
 from trtlab.check.verdict import Compared, Observations
 from trtlab.feed import padded
+from trtlab.feed.watched.samples import CallSamples
 from trtlab.result import ENGINE_STAGES, Note, Verdict
 from trtlab.subject.quantization import ByPairs, Quantization
 from trtlab.subject.subject import Subject
@@ -50,6 +51,8 @@ def _gaps(subject: Subject, chain: Chain) -> Iterator[Note]:
         yield Note("Give the PyTorch model, which then serves as the reference.")
         return
     yield from subject.deployment.gaps
+    if isinstance(subject.samples, CallSamples):
+        yield from subject.samples.gaps()
     facts = reference.facts(reference.shipped)
     if facts.random:
         which = "An output depends" if len(facts.random) == 1 else f"{len(facts.random)} outputs depend"
@@ -60,7 +63,9 @@ def _gaps(subject: Subject, chain: Chain) -> Iterator[Note]:
         yield Note(f"{which} NaN throughout in the reference too, so nothing was judged there. {advice}")
     recorded = chain.at("caller")
     for run in recorded:
-        if missing := len(facts.dtypes) - len(run.trial.judgement.comparisons):
+        missing = len(facts.dtypes) - len(run.trial.judgement.comparisons)
+        # A watched program is judged on the outputs that it asks for.
+        if missing and not (subject.deployment.capture and run.trial.judgement.comparisons):
             yield Note(f"Your recorded outputs lack {missing} of the model's {len(facts.dtypes)}; record them all.")
     for run in chain.at("engine-file"):
         if run.trial.failure and not recorded:

@@ -264,4 +264,5 @@ def _effect(link: Link) -> str:
     if link.broken:
         wrong = sum(ratio > 1 for ratio in link.ratios)
         count = f"{wrong:,} of the {len(link.ratios):,} samples {'is' if wrong == 1 else 'are'} outside the band. "
-    return f"{overall} {count}Where the error is largest, {effect[0].lower()}{effect[1:]}".strip()
+    where = "In the first wrong call" if link.broken and link.backend == "watched" else "Where the error is largest"
+    return f"{overall} {count}{where}, {effect[0].lower()}{effect[1:]}".strip()

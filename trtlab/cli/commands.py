@@ -54,6 +54,19 @@ def _run(options: argparse.Namespace) -> int:
     return run(_case(options), options.out, not options.no_report)
 
 
+def _watch(options: argparse.Namespace) -> int:
+    from trtlab.cli.watch import watch
+
+    settings = {name: getattr(options, name) for name in SETTINGS}
+    return watch(settings, options.program, options.calls, options.out, not options.no_report)
+
+
+def _recorder(options: argparse.Namespace) -> int:
+    from trtlab.cli.watch import copy_recorder
+
+    return copy_recorder(options.folder)
+
+
 def _kit(options: argparse.Namespace) -> int:
     from trtlab.repro.kit import write_kit
 
@@ -120,6 +133,8 @@ def _doctor(options: argparse.Namespace) -> int:
 
 _COMMANDS = {
     "run": _run,
+    "watch": _watch,
+    "recorder": _recorder,
     "kit": _kit,
     "batch": _batch,
     "render": _render,

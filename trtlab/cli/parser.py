@@ -11,6 +11,7 @@ from typing import NoReturn
 
 from trtlab.cli.flags import add_case_flags, flag
 from trtlab.errors import InputError
+from trtlab.targets.watched.trtlab_record import DEFAULT_CALLS
 
 _POSITIONAL = ("command", "model", "cases", "source", "folder")
 _EXIT_STATUS = "exit status: 0 match or rounding, 1 mismatch or failure, 2 bad usage or input, 3 incomplete"
@@ -26,9 +27,14 @@ class _Parser(argparse.ArgumentParser):
 
 def parse(words: Sequence[str]) -> argparse.Namespace:
     """The options, with the command's name as `command`. Raises InputError."""
+    program: Sequence[str] = []
+    if words and words[0] == "watch" and "--" in words:
+        end = words.index("--")
+        words, program = words[:end], words[end + 1 :]
     options, unknown = _parser().parse_known_args(_with_values_joined(words))
     if unknown:
         raise InputError(f"unrecognized arguments: {' '.join(unknown)}. {_advice(unknown[0], options)}")
+    options.program = program
     return options
 
 
@@ -49,11 +55,18 @@ def _advice(given: str, options: argparse.Namespace) -> str:
     name = given.partition("=")[0].lstrip("-").lower()
     if getattr(options, "trtexec", None) and given.startswith("-"):
         return 'If that is for trtexec, put all of its flags in one pair of quotes: --trtexec "--fp16 --noTF32".'
+    if options.command == "watch" and not given.startswith("-"):
+        return "Put -- before the program, as in: trtlab watch model.onnx -- python infer.py"
     if "precision" in options and name in ("fp16", "bf16", "int8"):
         return f"Did you mean --precision {name}? For trtexec's own flag, write --trtexec=--{name}."
     known = [flag(key).removeprefix("--") for key in vars(options) if key not in _POSITIONAL]
     close = difflib.get_close_matches(name, known, 1) if given.startswith("-") else []
     return f"Did you mean --{close[0]}?" if close else f"See `trtlab {options.command} --help`."
+
+
+def _add_output_flags(written: argparse._ArgumentGroup) -> None:
+    written.add_argument("--out", type=Path, default=Path("trtlab-out"), metavar="DIR", help="default: trtlab-out")
+    written.add_argument("--no-report", action="store_true", help="write no page and start no kernel")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -71,9 +84,19 @@ def _parser() -> argparse.ArgumentParser:
 
     run = command("run", "judge one model, and write a report")
     run.epilog = _EXIT_STATUS
-    written = add_case_flags(run)
-    written.add_argument("--out", type=Path, default=Path("trtlab-out"), metavar="DIR", help="default: trtlab-out")
-    written.add_argument("--no-report", action="store_true", help="write no page and start no kernel")
+    _add_output_flags(add_case_flags(run))
+
+    watch = command("watch", "run your program unedited, and judge the calls that it makes")
+    watch.epilog = f"--observed names the final results that the program writes. {_EXIT_STATUS}"
+    _add_output_flags(add_case_flags(watch))
+    watch.usage = "%(prog)s MODEL [--input PATH] [more flags] -- PROGRAM [its arguments]"
+    calls = watch.add_argument_group("what is recorded")
+    calls.add_argument(
+        "--calls", type=int, default=DEFAULT_CALLS, metavar="N", help="of each engine; default: %(default)s"
+    )
+
+    recorder = command("recorder", "write the files that record a program in C++, or on a device without trtlab")
+    recorder.add_argument("folder", type=Path, nargs="?", default=Path(), help="default: the current folder")
 
     kit = command("kit", "pack a case into one zip, for a device that trtlab cannot reach")
     written = add_case_flags(kit)

@@ -6,7 +6,16 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
 from trtlab.check.chain import Run
-from trtlab.diagnose.caller import calling_code, slight_mistake, stale_buffer, unexplained_outputs, unwritten_output
+from trtlab.diagnose.caller import (
+    calling_code,
+    slight_mistake,
+    stale_buffer,
+    unexplained_outputs,
+    unwritten_output,
+    watched_input,
+    watched_rest,
+    watched_sequence,
+)
 from trtlab.diagnose.engine import (
     failure,
     inherited,
@@ -34,10 +43,13 @@ class Experiment:
     needs: Capability = Capability.NONE
     # Whether it explains outputs that harm the answer, and not those that are outside their band.
     of_harm: bool = False
+    # A target that can do any of this rules the cause out by itself.
+    unless: Capability = Capability.NONE
 
     def suits(self, run: Run) -> bool:
         """Returns whether the experiment can be made for that run."""
-        return self.of_harm == (run.harm is not None) and run.stage in self.stages and run.target.can(self.needs)
+        is_able = run.target.can(self.needs) and not run.target.capabilities & self.unless
+        return self.of_harm == (run.harm is not None) and run.stage in self.stages and is_able
 
 
 _FRESH: tuple[Stage, ...] = ("tensorrt",)
@@ -54,7 +66,10 @@ CAUSES = (
     Experiment(exporter_optimizer.explain, ["export"]),
     Experiment(exporter_lowering.explain, ["export"]),
     Experiment(ort_optimizer.explain, ["onnxruntime"], Capability.RUN_CUT_GRAPH),
-    Experiment(slight_mistake.explain, ["caller"]),
+    Experiment(watched_sequence.explain, ["caller"], Capability.SHOW_CALLS),
+    Experiment(watched_input.explain, ["caller"], Capability.SHOW_CALLS),
+    Experiment(watched_input.explain_race, ["caller"], Capability.SHOW_CALLS),
+    Experiment(slight_mistake.explain, ["caller"], unless=Capability.SHOW_CALLS),
     Experiment(inherited.explain, _USERS),
     Experiment(training_graph.explain, _FRESH, Capability.RUN_CUT_GRAPH),
     Experiment(overflow.explain, ENGINE_STAGES),
@@ -65,13 +80,14 @@ CAUSES = (
     Experiment(failure.explain, _FRESH),
     Experiment(kernel_choice.explain, _FRESH, Capability.REBUILD),
     Experiment(stale_buffer.explain, ["caller"]),
-    Experiment(calling_code.explain, ["caller"]),
+    Experiment(calling_code.explain, ["caller"], unless=Capability.SHOW_CALLS),
     Experiment(bad_calibration.guess, _USERS),
     Experiment(stale_engine.explain, ["engine-file"]),
     Experiment(operator_variant.explain, _USERS),
     # After the operators' variants, since an overflow or a wrong padding also gives zeros.
     Experiment(unwritten_output.explain, ["caller"]),
-    Experiment(unexplained_outputs.explain, ["caller"]),
+    Experiment(watched_rest.explain, ["caller"]),
+    Experiment(unexplained_outputs.explain, ["caller"], unless=Capability.SHOW_CALLS),
 )
 
 

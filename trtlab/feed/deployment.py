@@ -14,6 +14,7 @@ from trtlab.base.tensors import Spec
 from trtlab.case import Case, parse_settings
 from trtlab.errors import InputError
 from trtlab.feed.trtexec_run import RANDOM_INPUTS, TrtexecRun
+from trtlab.formats.capture import Capture, is_capture, read_capture
 from trtlab.formats.kit_result import KitResult, is_kit_result, read_kit_result
 from trtlab.formats.trtexec_flags import Command, read_command
 from trtlab.result import Note
@@ -32,7 +33,8 @@ _TYPE_NAMES = {"float32": "fp32", "float64": "fp32", "float16": "fp16", "bfloat1
 class Deployment:
     """A case, with what is known of how the user's engine was built and run.
 
-    `case` has the command's settings wherever the user gave none, and no kit's result among its `observed`.
+    `case` has the command's settings wherever the user gave none, and no kit's result or capture among
+    its `observed`.
     """
 
     case: Case
@@ -40,13 +42,19 @@ class Deployment:
     kits: tuple[KitResult, ...] = ()
     notes: tuple[Note, ...] = ()
     run: TrtexecRun = field(default_factory=TrtexecRun)
+    # The calls of the user's program, if it was watched.
+    capture: Capture | None = None
 
     @classmethod
     def of(cls, case: Case) -> Deployment:
         """Raises InputError for a command or a kit's result that cannot be read."""
         paths = [source.value for source in case.observed if isinstance(source.value, str)]
         kits = {path: read_kit_result(Path(path)) for path in paths if is_file(path) and is_kit_result(Path(path))}
-        case = _without_observed(case, kits)
+        captures = [path for path in paths if is_capture(path)]
+        if len(captures) > 1:
+            raise InputError("--observed names several captures. Give one, or make each a case of a batch.")
+        capture = read_capture(Path(captures[0])) if captures else None
+        case = _without_observed(case, [*kits, *captures])
         run = TrtexecRun.of(case)
         if case.trtexec:
             command = run.command or read_command(case.trtexec)
@@ -56,7 +64,7 @@ class Deployment:
             command = run.command or Command()
         case = replace(case, observed=()) if run.is_random else _without_observed(case, run.bare_logs)
         case, notes = _completed(case, command)
-        return cls(case, command, tuple(kits.values()), (*notes, *command.notes, *run.notes), run)
+        return cls(case, command, tuple(kits.values()), (*notes, *command.notes, *run.notes), run, capture)
 
     @property
     def gaps(self) -> list[Note]:

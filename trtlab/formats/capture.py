@@ -35,6 +35,11 @@ class Engine(msgspec.Struct, frozen=True):
     providers: tuple[str, ...] = ()
     asked_for: tuple[str, ...] = ()
 
+    @property
+    def uses_tensorrt(self) -> bool:
+        """Whether TensorRT computed it, on its own or behind PyTorch or ONNX Runtime."""
+        return any("tensorrt" in name.lower() for name in (self.library, *self.providers))
+
 
 class Tensor(msgspec.Struct):
     """One input or output. Its name is empty where the library has only an order."""

@@ -23,6 +23,11 @@ def describe(result: Result) -> str:
     if cause := result.cause:
         rows.append(("cause", f"{cause.id} ({cause.proof}). {cause.summary}"))
         rows += [(language, code.replace("\n", "; ")) for language, code in cause.correction.items()]
+    if program := result.program:
+        rows.append(("call", f"{program.call} of {program.calls}, at {program.site} {program.code}".strip()))
+        for answer in program.answers:
+            names = f" ({', '.join(answer.tensors[:_SHOWN_CULPRITS])})" if answer.tensors else ""
+            rows.append((answer.question, f"{answer.state}{names}. {answer.text}"))
     for culprit in result.culprits[:_SHOWN_CULPRITS]:
         module = culprit.module if culprit.module != culprit.node else None
         rows.append(("culprit", ", ".join(filter(None, [f"{culprit.op} {culprit.node}", module, culprit.source]))))

@@ -9,6 +9,7 @@ from dataclasses import replace
 from trtlab.base.scrub import folders_in, without_folders
 from trtlab.report.reword import reworded
 from trtlab.result import (
+    Answer,
     Comparison,
     Culprit,
     DatasetScores,
@@ -23,6 +24,7 @@ from trtlab.result import (
     Result,
     SavedStudy,
     Series,
+    WatchedProgram,
 )
 
 _CUSTOM = "a custom operator"
@@ -74,6 +76,7 @@ def anonymous(result: Result) -> Result:
         seconds=result.seconds,
         dataset=_dataset(result.dataset) if result.dataset else None,
         folder=result.folder,
+        program=_program(result.program) if result.program else None,
         installations=[
             Installation(item.backend, item.environment, item.numerics, EngineSummary(seconds=item.engine.seconds))
             for item in result.installations
@@ -122,6 +125,11 @@ def _all_culprits(result: Result) -> list[Culprit]:
 
 def _reworded(result: Result, change: Callable[[str], str]) -> Result:
     return replace(reworded(replace(result, tensors={}), change), tensors=result.tensors)
+
+
+def _program(program: WatchedProgram) -> WatchedProgram:
+    answers = [Answer(item.question, item.state, item.text) for item in program.answers]
+    return WatchedProgram(program.calls, program.call, "", "", answers)
 
 
 def _culprit(culprit: Culprit) -> Culprit:

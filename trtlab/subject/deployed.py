@@ -13,8 +13,10 @@ from trtlab.base.tensors import Spec, Tensors, cast, shape_text
 from trtlab.case import Case
 from trtlab.cpu.interpreter import Interpreter
 from trtlab.errors import InputError, NoReference
-from trtlab.feed.deployment import type_name
+from trtlab.feed.deployment import Deployment, type_name
 from trtlab.feed.inputs import Samples
+from trtlab.feed.watched.calls import Interface
+from trtlab.feed.watched.samples import samples_of
 from trtlab.graph import interface, walk
 from trtlab.graph.retype import precision_of
 from trtlab.numerics import conversion, replay
@@ -24,22 +26,23 @@ from trtlab.subject.model import Model, Source, TorchSide, read_graph
 _OWN_SOURCE = "If it does more or less, such as preprocessing, give it as the model, without --deployed."
 
 
-def load_deployed(case: Case) -> tuple[Model, Samples]:
+def load_deployed(deployment: Deployment) -> tuple[Model, Samples]:
     """Returns the deployed graph with its source, and the samples under that graph's names.
 
     Raises InputError if the two do not take or give the same things.
     """
+    case = deployment.case
     graph = read_graph(Path(str(case.deployed)))
     if case.is_onnx:
-        return _from_onnx(case, graph)
-    return _from_torch(case, graph)
+        return _from_onnx(deployment, graph)
+    return _from_torch(deployment, graph)
 
 
-def _from_onnx(case: Case, graph: ir.Model) -> tuple[Model, Samples]:
-    model = read_graph(Path(case.model))
+def _from_onnx(deployment: Deployment, graph: ir.Model) -> tuple[Model, Samples]:
+    model = read_graph(Path(deployment.case.model))
     own = walk.input_specs(model)
     inputs = _inputs(graph, own)
-    samples = _samples(case, graph, inputs)
+    samples = _samples(deployment, graph, inputs)
     dtypes = {name: str(spec.dtype) for name, spec in inputs.items()}
     source = Source(dtypes, precision_of(model), conversion.is_quantized(model))
     taken = {name: spec.name for name, spec in inputs.items()}
@@ -54,13 +57,14 @@ def _from_onnx(case: Case, graph: ir.Model) -> tuple[Model, Samples]:
     return Model(graph, source=source), samples
 
 
-def _from_torch(case: Case, graph: ir.Model) -> tuple[Model, Samples]:
+def _from_torch(deployment: Deployment, graph: ir.Model) -> tuple[Model, Samples]:
     from trtlab.export.exporter import Exported
     from trtlab.export.load import load_module
     from trtlab.export.renamed import Renamed
     from trtlab.export.torch_model import TorchModel
     from trtlab.export.user_code import UserCode
 
+    case = deployment.case
     code = UserCode.of(case)
     as_given = TorchModel(load_module(case, code), code=code)
     inputs, theirs = _inputs(graph, as_given.inputs, as_given.optional), {s.name: s for s in walk.input_specs(graph)}
@@ -68,7 +72,7 @@ def _from_torch(case: Case, graph: ir.Model) -> tuple[Model, Samples]:
         dtype = theirs[name].dtype if name in theirs else None
         usual = as_given.float_type() if "float" in (dtype or "float") else "int64" if dtype == "int32" else dtype
         inputs[name] = replace(spec, dtype=spec.dtype or (usual if name in theirs else None))
-    samples = _samples(case, graph, inputs, loose_names=True)
+    samples = _samples(deployment, graph, inputs, loose_names=True)
     dtypes = {name: spec.dtype or samples.first[name].dtype.name for name, spec in inputs.items()}
     source = Source(dtypes, type_name(Spec("", as_given.float_type())))
     taken = {name: spec.name for name, spec in inputs.items()}
@@ -115,10 +119,14 @@ def _outputs(graph: ir.Model, own: Sequence[Spec], feeds: Tensors, values: Tenso
     return names
 
 
-def _samples(case: Case, graph: ir.Model, inputs: Mapping[str, Spec], loose_names: bool = False) -> Samples:
+def _samples(deployment: Deployment, graph: ir.Model, inputs: Mapping[str, Spec], loose_names: bool = False) -> Samples:
     """Reads the samples, whose files may have the names and the types of either graph."""
     theirs = {spec.name: spec for spec in walk.input_specs(graph)}
     specs = [theirs.get(name, spec) for name, spec in inputs.items()]
+    case = deployment.case
+    if deployment.capture:
+        outputs = [spec.name for spec in walk.output_specs(graph)]
+        return samples_of(deployment, Interface(specs, outputs, file=Path(str(case.deployed))))
     try:
         return Samples(case, specs, loose_names=loose_names)
     except InputError:

@@ -8,7 +8,9 @@ from pathlib import Path
 
 from trtlab.errors import InputError
 from trtlab.feed.deployment import Deployment
-from trtlab.feed.inputs import Samples
+from trtlab.feed.watched.calls import Interface
+from trtlab.feed.watched.samples import samples_of
+from trtlab.graph import walk
 from trtlab.subject.deployed import load_deployed
 from trtlab.subject.model import Model, TorchSide, read_graph
 from trtlab.subject.subject import Subject
@@ -30,12 +32,14 @@ def load_subject(deployment: Deployment, export_opset: Callable[[], int | None])
         return _deployed(deployment)
     if case.is_onnx:
         model = Model(read_graph(Path(case.model)))
-        return Subject(deployment, model, Samples(case, model.inputs))
+        outputs = [spec.name for spec in walk.output_specs(model.graph)]
+        interface = Interface(model.inputs, outputs, file=Path(case.model))
+        return Subject(deployment, model, samples_of(deployment, interface))
     return _exported(deployment, export_opset)
 
 
 def _deployed(deployment: Deployment) -> Subject:
-    subject = Subject(deployment, *load_deployed(deployment.case))
+    subject = Subject(deployment, *load_deployed(deployment))
     try:
         _ = subject.reference.lack
     except InputError as error:
@@ -55,7 +59,8 @@ def _exported(deployment: Deployment, export_opset: Callable[[], int | None]) ->
     case = deployment.case
     code = UserCode.of(case)
     as_given = TorchModel(load_module(case, code), code=code)
-    samples = Samples(case, as_given.inputs, as_given.optional, as_given.float_type(), loose_names=True)
+    interface = Interface(as_given.inputs, optional=as_given.optional, float_type=as_given.float_type())
+    samples = samples_of(deployment, interface)
     in_eval = as_given.settled(samples.first)
     exported, case = export_or_recall(in_eval, samples.first, case, export_opset())
     model = Model(exported.model, TorchSide(as_given, in_eval, exported))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from trtlab.feed.watched.samples import CallSamples
 from trtlab.numerics.quantize.qdq import pairs_in
 from trtlab.subject.subject import Subject
 from trtlab.targets.build import Build
@@ -13,6 +14,7 @@ from trtlab.targets.ort import OnnxRuntime
 from trtlab.targets.saved_outputs import SavedOutputs
 from trtlab.targets.sources import WithoutPairs, sources_of
 from trtlab.targets.target import Target
+from trtlab.targets.watched.target import WatchedCalls
 
 
 def targets_of(
@@ -47,6 +49,8 @@ def targets_of(
         # Its profile need not admit a sample that the sweep of shapes added.
         engine_file.sample_count = subject.samples.given
         targets.append(engine_file)
+    if isinstance(subject.samples, CallSamples):
+        targets.append(WatchedCalls(subject.samples, reference.shipped))
     if case.observed:
         targets.append(SavedOutputs(subject))
     return targets

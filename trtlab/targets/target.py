@@ -32,6 +32,8 @@ class Capability(enum.Flag):
     SHOW_LAYERS = enum.auto()
     # Its inner tensors were recorded along with its outputs.
     SHOW_INNER_TENSORS = enum.auto()
+    # Its samples are the calls of a program, in their order, and what went into each was recorded.
+    SHOW_CALLS = enum.auto()
 
 
 class Target:

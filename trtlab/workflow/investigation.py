@@ -71,7 +71,10 @@ def _step(after: str | None) -> Callable[[Callable[[Investigation], None]], Call
 
 def _runners_for(deployment: Deployment) -> list[Runner]:
     case, runners = deployment.case, runners_for(deployment)
-    is_idle = case.observed and not (case.via or case.engine or deployment.kits or load_driver())
+    capture = deployment.capture
+    # A fresh engine has nothing to say of a program that does not use TensorRT.
+    may_help = load_driver() and (capture is None or any(call.engine.uses_tensorrt for call in capture.calls))
+    is_idle = (case.observed or capture) and not (case.via or case.engine or deployment.kits or may_help)
     return [Idle(runners[0])] if is_idle else runners
 
 

@@ -17,7 +17,17 @@ from trtlab.graph.hazards import hazards_in
 from trtlab.graph.outline import outline
 from trtlab.report.origin import origin_of
 from trtlab.report.ticket import ticket_text
-from trtlab.result import Cause, EngineSummary, Installation, Link, Note, QuantizationLoss, Reproducer, Result
+from trtlab.result import (
+    Cause,
+    EngineSummary,
+    Installation,
+    Link,
+    Note,
+    QuantizationLoss,
+    Reproducer,
+    Result,
+    WatchedProgram,
+)
 from trtlab.subject.subject import Subject
 from trtlab.targets.build import Build
 from trtlab.targets.runner import EngineFailure
@@ -128,6 +138,11 @@ def diagnosis(result: Result, sample: int, found: Diagnosis, is_first: bool) -> 
         result.tensors.setdefault((sample, name), tensors)
     if found.finding and not is_first and not found.inherited:
         result.further.append(found.finding)
+
+
+def program(result: Result, found: WatchedProgram | None) -> None:
+    """Records the three answers on a watched program."""
+    result.program = found
 
 
 def quantization(result: Result, found: QuantizationLoss) -> None:

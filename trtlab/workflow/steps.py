@@ -15,6 +15,7 @@ from trtlab.check.chain import Chain, Run
 from trtlab.check.crosschecks import overrule_band
 from trtlab.check.examine import examine
 from trtlab.check.observations import observe
+from trtlab.check.program import answer_questions
 from trtlab.diagnose.caller.doubt import may_be_doubted
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.formats.onnx_model import write_model
@@ -108,7 +109,7 @@ class Steps:
     def sweep_shapes(self) -> None:
         """Runs the engines at other shapes. The first that goes wrong joins the samples, to be diagnosed."""
         found = shapes.sweep(self.builds, self.subject.samples.first)
-        if found.wrong_sample:
+        if found.wrong_sample and not self.subject.deployment.capture:
             self.subject.samples.add(*found.wrong_sample)
             self.forget_engines()
         record.sweep(self._result, self.subject.samples, found)
@@ -148,6 +149,8 @@ class Steps:
         """Explains each broken run, hands over a reproducer of the first, and finds where quantising costs most."""
         if self._chain.broken:
             self._explain_broken()
+        is_doubted = self._ruling.verdict == "incomplete"
+        record.program(self._result, answer_questions(self._chain, self.subject.reference, is_doubted))
         if self._quantization:
             self._weigh_quantization(self._quantization)
 
@@ -204,6 +207,8 @@ class Steps:
 
     @property
     def _is_settled(self) -> bool:
+        if self.subject.deployment.capture:  # an input that differs may be meant to
+            return not any(run.stage == "caller" for run in self._chain.broken[:1])
         return not any(may_be_doubted(self._evidence(run)) for run in self._chain.broken[:1])
 
     @property

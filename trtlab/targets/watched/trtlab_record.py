@@ -564,10 +564,10 @@ class _Run(Inference):
                 dtype = _element_type(types[name])
                 value = sys.modules["numpy"].array(value, _DTYPE_NAMES.get(dtype, dtype))
             buffers.append(_buffer_of_value(name, value))
-        return buffers
+        return _in_order_of(self._session.get_inputs(), buffers)
 
     def outputs(self, result: Any) -> List[Buffer]:
-        return [_buffer_of_value(name, value) for name, value in zip(self._names, result)]
+        return _in_order_of(self._session.get_outputs(), map(_buffer_of_value, self._names, result))
 
 
 class _RunWithBinding(_Run):
@@ -586,12 +586,17 @@ class _RunWithBinding(_Run):
         bound = self.bound_inputs.get(self._binding, {})
         if not {item.name for item in self._session.get_inputs()} <= set(bound):
             raise Unwatchable("an input is not bound, or was bound in a way that the recorder cannot read")
-        return [buffer() for buffer in bound.values()]
+        return _in_order_of(self._session.get_inputs(), [buffer() for buffer in bound.values()])
 
     def outputs(self, result: Any) -> List[Buffer]:
         names = self.bound_outputs[self._binding]
-        values = self._binding.get_outputs()
-        return [_buffer_of_value(name, value) for name, value in zip(names, values)]
+        return _in_order_of(self._session.get_outputs(), map(_buffer_of_value, names, self._binding.get_outputs()))
+
+
+def _in_order_of(described: Any, buffers: Any) -> List[Buffer]:
+    """The model's own order pairs the tensors with those of a PyTorch source, which has other names."""
+    places = {item.name: place for place, item in enumerate(described)}
+    return sorted(buffers, key=lambda buffer: places.get(buffer.name, len(places)))
 
 
 def _element_type(onnx_type: str) -> str:
