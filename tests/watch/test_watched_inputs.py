@@ -189,6 +189,14 @@ def test_what_was_not_seen_never_passes(judge, more, records, words):
     assert result.verdict == "incomplete" and words in result.summary
 
 
+def test_warming_up_is_not_taken_for_an_input_that_was_never_filled(judge):
+    in_graph = judge([*calls_on([ZEROS]), call({}, {}, problem="it is part of a CUDA graph")], meant=FRAMES[:1])
+    assert in_graph.verdict == "incomplete" and "CUDA graph" in in_graph.summary
+    cut_short = judge(calls_on([ZEROS] * 3), {"kind": "limit", "engine": "e"}, meant=FRAMES[:1])
+    assert cut_short.verdict == "incomplete" and "--calls" in cut_short.summary
+    assert found(judge(calls_on([ZEROS]), meant=FRAMES[:1]))[:3] == ("mismatch", "caller", "stale-buffer")
+
+
 def test_a_program_that_was_stopped_by_hand_or_ran_on_can_pass(judge):
     records = {"kind": "limit", "engine": "e"}, {"kind": "exit", "status": 1, "interrupted": True}
     result = judge(calls_on([ZEROS, *FRAMES[:2]]), *records)

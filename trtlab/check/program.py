@@ -117,11 +117,12 @@ def _of_input(samples: CallSamples, run: Run, is_doubted: bool) -> Answer:
         return Answer("input", "unknown" if is_doubted else "wrong", text, names)
     followed = len(samples.sequence.previous)
     checks = [f"{followed} of the calls continue an earlier one, and follow from it."] if followed else []
-    if samples.meant:
-        paired = len([call for call, places in samples.places.items() if places])
+    if samples.places:
+        paired = len(samples.places)
         checks.insert(0, f"It is what --input gives, in {paired} of the {len(samples.calls)} calls.")
         return Answer("input", "right", " ".join(checks))
-    return Answer("input", "unknown", " ".join([*checks, "Give the program's input as --input to check it."]))
+    checks.append("No call that was seen got yours." if samples.meant else "Give it as --input to check it.")
+    return Answer("input", "unknown", " ".join(checks))
 
 
 def _of_engine(target: WatchedCalls, wrong: Trial | InputError | None, reference: Reference) -> Answer:

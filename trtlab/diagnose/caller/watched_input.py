@@ -44,7 +44,9 @@ def explain(evidence: Evidence) -> Diagnosis:
     found = difference_of(rerun.observed_run(evidence), got)
     experiments.append(f"The input of call {call} differs from the right one: {found.words}.")
     doubt = rerun.doubt_of(found.words, found.mistakes)
-    if not found.mistakes and not samples.is_paired_for_certain(sample):
+    # A buffer that was never filled is also what a program warms its engine up with.
+    is_telling = bool(found.mistakes) and found.id != "stale-buffer"
+    if not is_telling and not samples.is_paired_for_certain(sample):
         doubt = f"No call got your input, or anything like it. {_OTHER_INPUT}"
     elif (
         not found.mistakes

@@ -50,7 +50,7 @@ def find_places(
         meant: the user's samples, each of which may hold only some of the model's inputs.
         calls: how many calls there are.
         inputs_of: gives what a call got.
-        is_limited: the program made further calls, which may have got the samples that these did not.
+        is_limited: the program made calls that were not recorded, and that may have got the samples that these did not.
 
     Returns:
         A place for each sample, as far as there are enough; and for a sample that several calls got, each of them.
@@ -74,7 +74,7 @@ def find_places(
     is_right_so_far = is_limited and filled.size > 0 and filled[0] + filled.size == len(slots)
     if is_whole or is_right_so_far:
         return [Place(int(equal[:, slot].argmax()), *slots[slot]) for slot in filled]
-    has_choice = len({digest_of(tensors) for tensors in got}) != len(meant)
+    has_choice = is_limited or len({digest_of(tensors) for tensors in got}) != len(meant)
     places = []
     for sample, slot in _assigned(likeness, equal):
         is_certain = not has_choice or likeness[sample, slot] > thresholds.ALIKE_INPUTS

@@ -114,7 +114,7 @@ class CallSamples(Samples):
                 break
         placed = {place.sample for places in self.places.values() for place in places}
         if self.meant and not self.calls.is_limited and (left := len(self.meant) - len(placed)):
-            yield Note(f"No call was made for {left} of your {len(self.meant)} inputs.")
+            yield Note(f"No call was seen for {left} of your {len(self.meant)} inputs.")
 
     def right_inputs(self, call: int) -> Tensors:
         """Returns what a call should have got, by its index among the model's calls."""
@@ -147,12 +147,15 @@ class CallSamples(Samples):
         rows = sum(max(record.tensors[0].shape[:1] or (1,)) for record in self.calls.records)
         count = min(len(self.meant), _SAMPLES_FOR_A_ROW * rows)
         meant = [self._meant(sample) for sample in range(count)]
-        return find_places(meant, len(self.calls), self.calls.inputs, self.calls.is_limited)
+        has_gaps = any(True for _ in self.calls.gaps())
+        places = find_places(meant, len(self.calls), self.calls.inputs, has_gaps or self.calls.is_limited)
+        # Beside calls that were not seen, one that is unlike every sample has only warmed the engine up.
+        return [place for place in places if place.is_certain or not has_gaps]
 
     def _choose_calls(self, has_results: bool) -> list[int]:
         """Returns the calls to judge. Final results and labels go with the user's samples, so then those decide."""
         calls = range(len(self.calls))
-        if has_results and self.meant:
+        if has_results and self.places:
             last = {place.sample: place.call for call in calls for place in self.places.get(call, ())}
             return list(dict.fromkeys(last[sample] for sample in sorted(last)))
         if has_results:
