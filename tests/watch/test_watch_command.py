@@ -6,7 +6,6 @@ import pytest
 import trtlab
 from trtlab.base.bundled import DATA
 from trtlab.cli import main
-from trtlab.formats.capture import is_capture
 
 MODEL, PHOTO = str(DATA / "unet.onnx"), str(DATA / "images/coins.png")
 SEGMENT = [sys.executable, str(DATA / "segment.py"), MODEL, PHOTO]
@@ -46,9 +45,10 @@ def test_a_program_that_fails_after_right_calls_is_no_pass():
     assert "ended with status 7" in trtlab.load("trtlab-out").summary
 
 
-def test_a_private_result_keeps_no_capture():
-    assert main([*WATCH, "--private", "--", *SEGMENT]) == 1
-    assert not any(is_capture(str(path)) for path in Path().rglob("*"))
+def test_a_file_of_the_users_is_not_overwritten(capfd):
+    Path("trtlab.capture").write_text("mine")
+    assert main([*WATCH, "--out", ".", "--", *SEGMENT]) == 2
+    assert "a file of yours" in capfd.readouterr().err and Path("trtlab.capture").read_text() == "mine"
 
 
 @pytest.mark.parametrize(

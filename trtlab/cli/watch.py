@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import shutil
-import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +26,7 @@ def watch(settings: Mapping[str, Any], command: Sequence[str], calls: int, out: 
         settings: those of a case. Its `observed` files are the program's final results, and need not exist yet.
         command: the program and its arguments.
         calls: how many calls of each engine to record.
-        out: the result folder, which keeps the capture unless the case is private.
+        out: the result folder, which also gets the capture.
         report: whether to write the page.
     """
     if not command:
@@ -42,10 +40,8 @@ def watch(settings: Mapping[str, Any], command: Sequence[str], calls: int, out: 
     files = [Path(str(source.value)) for source in sources(results)]
     written = {file: file.stat().st_mtime_ns for file in files if file.is_file()}
 
-    with ExitStack() as held:
-        held.enter_context(locked(out))
-        folder = Path(held.enter_context(tempfile.TemporaryDirectory())) if early.private else out
-        capture = folder / CAPTURE
+    capture = out / CAPTURE
+    with locked(out):
         try:
             status = program.record(command, capture, calls)
         except FileExistsError:

@@ -44,8 +44,8 @@ def explain(evidence: Evidence) -> Diagnosis:
     found = difference_of(rerun.observed_run(evidence), got)
     experiments.append(f"The input of call {call} differs from the right one: {found.words}.")
     doubt = rerun.doubt_of(found.words, found.mistakes)
-    # A buffer that was never filled is also what a program warms its engine up with.
-    is_telling = bool(found.mistakes) and found.id != "stale-buffer"
+    # A constant fits several mistakes, and is also what a program warms its engine up with.
+    is_telling = bool(found.mistakes) and any(array.size and array.min() < array.max() for array in got.values())
     if not is_telling and not samples.is_paired_for_certain(sample):
         doubt = f"No call got your input, or anything like it. {_OTHER_INPUT}"
     elif (
