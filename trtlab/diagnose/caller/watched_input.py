@@ -17,7 +17,10 @@ _ONE_STREAM = {
     "Python": "cuda.memcpy_htod_async(device, host, stream)  # all of it, on the stream that the engine runs on",
     "C++": "cudaMemcpyAsync(device, host, count * sizeof(float), cudaMemcpyHostToDevice, stream);",
 }
-_OTHER_INPUT = "Check that --input names what the program reads, and raise --calls if it reads that late."
+_NO_CALL = (
+    "No call got your input, or anything like it. Check that --input names what the program reads, and raise --calls "
+    "if it reads that late."
+)
 _OWN_PIXELS = (
     "trtlab resized or decoded the image itself. Give the code that the model was trained with as --preprocess."
 )
@@ -41,13 +44,13 @@ def explain(evidence: Evidence) -> Diagnosis:
     if words := _left_from_before(samples, sample):
         cause = Cause("stale-buffer", "reproduced", f"{opening}: {words}.", _ONE_STREAM)
         return Diagnosis(Finding("caller", cause), experiments, tensors={"seen": got})
+    if not any(np.any(got[name]) for name in samples.wrong_inputs(sample)):
+        return _zeros(samples, sample, experiments)
     found = difference_of(rerun.observed_run(evidence), got)
     experiments.append(f"The input of call {call} differs from the right one: {found.words}.")
     doubt = rerun.doubt_of(found.words, found.mistakes)
-    # A constant fits several mistakes, and is also what a program warms its engine up with.
-    is_telling = bool(found.mistakes) and any(array.size and array.min() < array.max() for array in got.values())
-    if not is_telling and not samples.is_paired_for_certain(sample):
-        doubt = f"No call got your input, or anything like it. {_OTHER_INPUT}"
+    if not found.mistakes and not samples.is_paired_for_certain(sample):
+        doubt = _NO_CALL
     elif (
         not found.mistakes
         and samples.meant.from_images
@@ -58,6 +61,18 @@ def explain(evidence: Evidence) -> Diagnosis:
     summary = doubt or f"{opening}: in call {call}, {found.words}."
     cause = Cause(found.id, proof, summary, {} if doubt else rerun.correction_of(found.mistakes))
     return Diagnosis(Finding(None if doubt else "caller", cause), experiments, tensors={"seen": got}, doubt=doubt)
+
+
+def _zeros(samples: CallSamples, sample: int, experiments: list[str]) -> Diagnosis:
+    """Zeros fit several mistakes, and are also what a program warms its engine up with."""
+    if not samples.is_paired_for_certain(sample):
+        return Diagnosis(Finding(None, Cause("unknown", "suspected", _NO_CALL)), experiments, doubt=_NO_CALL)
+    summary = (
+        f"The input of call {samples.indices[sample] + 1} is all zeros. Its buffer was never filled, or values "
+        "below 1 were converted to integers."
+    )
+    cause = Cause("stale-buffer", "suspected", summary, _ONE_STREAM)
+    return Diagnosis(Finding("caller", cause), experiments, tensors={"seen": samples.got(sample)})
 
 
 def explain_race(evidence: Evidence) -> Diagnosis:
