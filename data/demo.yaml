@@ -37,3 +37,13 @@ cases:
     inputs: scatter-input.npy
     observed: recorded/scatter-kit/kit-result.npz
     task: tensor
+
+  # An INT8 engine of TensorRT 8.6.0, recorded on an H200. It was calibrated on images a quarter as bright as these.
+  - name: int8-dark
+    model: shapes/model.onnx
+    inputs: shapes/images
+    labels: shapes/labels
+    class_names: background,circle,square,cross
+    precision: int8
+    calibration: shapes/dark.cache
+    observed: recorded/int8-dark

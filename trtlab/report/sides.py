@@ -39,6 +39,7 @@ def caption(result: Result, backend: str) -> str:
 
 
 def judged(result: Result, link: Link) -> str:
-    """Returns the name of what the link judges. A source's link judges the graph, and not the source."""
+    """Returns the name of the link's row. What a source's link finds is said of the graph, and not of the source."""
     label = result.labels[link.backend]
-    return f"{_GRAPHS[link.stage]}, against {label}" if is_source(link) and link.comparisons else label
+    is_of_graph = link.stage == "conversion" or (is_source(link) and link.broken)
+    return f"{_GRAPHS[link.stage]}, against {label}" if is_of_graph and link.comparisons else label
