@@ -9,13 +9,15 @@ import pytest
 from graphs import normal
 from pages import result_of
 from PIL import Image
+from scipy.special import expit, softmax
 
 import trtlab
 from trtlab import show
+from trtlab.base.bundled import DATA
 from trtlab.report import pictures
 from trtlab.report.regions import Region, worst_regions
 from trtlab.report.seen import changed_inputs
-from trtlab.report.view import ImageView, views_of
+from trtlab.report.view import ImageView, MaskView, views_of
 
 
 def images_in(html):
@@ -72,6 +74,27 @@ def test_depth_maps_and_restored_images_are_shown_on_the_right_sides_scale(shape
     assert shown_right.shape == (32, 48, 4) and len(np.unique(shown_right)) > 100
     assert shown_wrong[0, 0].tolist() == [255, 0, 255, 255] and (shown_wrong[1:] == shown_wrong[-1, -1]).all()
     assert not np.array_equal(panel(explorer := trtlab.explore(result), 0), panel(explorer, 1))
+
+
+@pytest.mark.parametrize("scale", [lambda x: x, lambda x: 255 * x, lambda x: 2 * x - 1])
+def test_a_restored_photograph_is_no_mask_of_three_classes(scale):
+    photo = np.asarray(Image.open(DATA / "images/galaxies.png"), np.float32).transpose(2, 0, 1)[None] / 255
+    assert isinstance(views_of(result_of(photo, scale(photo), scale(photo / 2)))[0], ImageView)
+
+
+def test_scores_of_three_classes_stay_a_mask():
+    logits = normal(1, 1, 32, 32, scale=9) + normal(1, 3, 32, 32, seed=1)
+    for scores in (logits, normal(1, 3, 32, 32, scale=0.2), softmax(logits, 1), expit(logits)):
+        assert isinstance(views_of(result_of(logits, scores, -scores))[0], MaskView)
+
+
+def test_one_pixel_is_spoken_of_in_the_singular():
+    right = np.zeros((1, 10, 10), np.int64)
+    wrong = right.copy()
+    wrong[0, 0, 0] = 1
+    task, sides = views_of(result_of(right, right, wrong))[0].task, ({"y": wrong}, {"y": right})
+    assert task.describe(task.changes(*sides)) == "1 of 100 pixels changes class"
+    assert "(1.00%) changes class;" in task.effect("y", *sides, {}).summary
 
 
 def test_a_tensor_of_other_proportions_than_the_input_is_no_image():

@@ -57,6 +57,7 @@ def gather(
     """Returns the samples that the sources hold, as inputs or as outputs, which is their `role`.
 
     With `in_series` each source holds further samples, and otherwise further tensors of the same samples.
+    Several .npz files that hold the same names are always in series.
     What an iterator gives beyond the `needed` tensors is taken as labels. It has `timeout` seconds for each sample.
     Samples that are named after the inputs' `files` are put in the order of those.
     """
@@ -67,12 +68,20 @@ def gather(
         for source in sources
     ]
     columns = [_in_order_of(files, column) for column in columns]
-    if not in_series:
+    if not in_series and not _repeat_their_names(sources, columns):
         return side_by_side(columns, role, sources)
     series = [sample for column in columns for sample in column]
     if len(series) > 1 and all(isinstance(source.value, np.ndarray) for source in sources):
         return [replace(sample, label=f"sample {index}") for index, sample in enumerate(series)]
     return series
+
+
+def _repeat_their_names(sources: Sequence[Source], columns: Sequence[list[Sample]]) -> bool:
+    """Returns whether the sources are several .npz files with the same tensors, so that each is a whole sample."""
+    if len(sources) < 2 or any(source.name or not str(source.value).lower().endswith(".npz") for source in sources):
+        return False
+    names = {frozenset(entry.loaded.name for entry in column[0].read()) for column in columns}
+    return len(names) == 1 and None not in names.pop()
 
 
 def side_by_side(columns: Sequence[list[Sample]], role: str, origins: Sequence[object]) -> list[Sample]:

@@ -6,7 +6,6 @@ import functools
 import itertools
 import math
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import ipywidgets as widgets
@@ -30,7 +29,7 @@ _ALL = -1
 
 def explore(result: Result | str | PathLike[str]) -> Explorer:
     """Returns widgets for looking through a result, or through the one that a folder holds."""
-    return Explorer(result if isinstance(result, Result) else store.load(Path(result).expanduser()))
+    return Explorer(result if isinstance(result, Result) else store.load(result))
 
 
 class Explorer(widgets.VBox):

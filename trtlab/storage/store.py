@@ -46,7 +46,8 @@ def load(folder: str | PathLike[str], tensors: bool = True) -> Result:
     It needs no GPU, no TensorRT and no model, and runs nothing that the case names. Raises InputError if the folder
     holds no result, or a damaged one.
     """
-    home = Path(folder).parent if Path(folder).name == RESULT else Path(folder)
+    given = Path(folder).expanduser()
+    home = given.parent if given.name == RESULT else given
     if not (home / RESULT).is_file():
         raise InputError(f"{home} holds no {RESULT}. Name the folder that `trtlab run --out` wrote.")
     try:

@@ -17,6 +17,8 @@ from trtlab.tasks.variation import tensor_harm, tie_margin, variation_of
 
 _SMALLEST_SIDE = 8
 _MOST_CLASSES = 256
+# The least correlation between two channels of a photograph.
+_COLOURS_ALIKE = 0.7
 _LISTED_BLOBS = 8
 _CLASSES_WITH_BLOBS = 6
 
@@ -41,11 +43,12 @@ class Mask(OneOutputTask):
 
     @classmethod
     def find(cls, expected: Tensors, stated: bool, reading: Reading) -> list[Self]:
-        """Returns a mask for each output that suits. A depth map is one only if the user says so."""
+        """Returns a mask for each output that suits. A depth map or a photograph is one only if the user says so."""
         masks = super().find(expected, stated, reading)
         if stated or reading.threshold is not None:
             return masks
-        return [mask for mask in masks if not mask._is_depth(expected[mask.outputs[0]])]
+        masks = [mask for mask in masks if not mask._is_depth(expected[mask.outputs[0]])]
+        return [mask for mask in masks if not mask._is_photograph(expected[mask.outputs[0]])]
 
     @staticmethod
     def can_read(array: np.ndarray) -> bool:
@@ -133,8 +136,12 @@ class Mask(OneOutputTask):
             near = None  # beside ruined scores, it is chance which pixels were near-ties
         if near is not None:
             ties = ", all of them on near-ties" if near == changed else f", {near:,} of them on near-ties"
+        verb = "change"
+        if changed == 1:
+            verb = "changes"
+            ties = ", on a near-tie" if near else ""
         summary = (
-            f"{changed:,} of {labels.size:,} {unit} ({changed / labels.size:.2%}) change class{ties}; "
+            f"{changed:,} of {labels.size:,} {unit} ({changed / labels.size:.2%}) {verb} class{ties}; "
             f"the lowest IoU of a class is {min(item.iou for item in classes):.4f}."
         )
         blobs = _blobs(labels, right, flipped)
@@ -163,6 +170,25 @@ class Mask(OneOutputTask):
         if has_word(self.outputs[0], "depth", "disp"):
             return True
         return not (self.holds_labels or self.holds_probabilities or np.any(expected < 0))
+
+    def _is_photograph(self, expected: np.ndarray) -> bool:
+        """Returns whether it is red, green and blue: mid-tones in a picture's range, which rise and fall together.
+
+        The scores of rival classes move against one another, and those of nested classes lie near 0 or 1.
+        """
+        if self.channels != 3 or expected.ndim != 4 or self.holds_labels:
+            return False
+        image = self.planes(expected)[0]
+        step = math.ceil(max(image.shape) / 128)
+        colours = finite(cast(image[:, ::step, ::step], np.float32)).reshape(3, -1)
+        low, high = np.percentile(colours, (1, 99))
+        white = 255 if high > 50 else 1
+        black = -1 if white == 1 and low < -0.1 else 0
+        tones = (colours - black) / (white - black)
+        is_in_range = np.mean(np.abs(tones - 0.5) < 0.6) > 0.98
+        if not is_in_range or np.mean(np.abs(tones - 0.5) < 0.48) < 0.5 or np.ptp(colours, 1).min() == 0:
+            return False
+        return bool(np.corrcoef(colours).min() > _COLOURS_ALIKE)
 
     def _class_harm(self, labels: np.ndarray, right: np.ndarray, counted: np.ndarray) -> str | None:
         """Returns a sentence on the class that the `counted` pixels change most, if they change one too much."""

@@ -116,7 +116,14 @@ class OneOutputTask(ABC):
     def describe(self, changes: Counter[str]) -> str:
         """Returns a clause such as "3 of 40 pixels change class"."""
         count = f"{changes['changed']:,} of" if changes["changed"] else "none of the"
-        return f"{count} {changes['total']:,} {self.change}"
+        return f"{count} {changes['total']:,} {self.change_of(changes['changed'])}"
+
+    def change_of(self, count: int) -> str:
+        """Returns `change`, with its verb in the singular for a count of one."""
+        if count != 1:
+            return self.change
+        noun, verb, *rest = self.change.replace("their", "its").split()
+        return " ".join([noun, f"{verb}s", *rest])
 
     @staticmethod
     @abstractmethod
