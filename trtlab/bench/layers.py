@@ -15,7 +15,7 @@ _NODE = re.compile(r"\[ONNX Layer: (.*?)\](?=[\x1e\x1f]|\[ONNX|\s*$)")
 
 
 def layers_of(build: Build) -> list[Layer]:
-    """The layers of that build's engine. Raises EngineFailure if it cannot be built."""
+    """Returns the layers of that build's engine. Raises EngineFailure if it cannot be built."""
     if build.runner.can_run:
         return build.engine.summary.layers
     with closing(build.runner.build(build.graph, replace(build.options, verbose=True))) as engine:

@@ -21,7 +21,7 @@ _MOST_ROWS = 200
 
 
 def _html(private: bool, *parts: Section) -> str:
-    """A bench shows names and pictures, so a private case keeps it off the page."""
+    """Returns the sections as HTML. A bench shows names and pictures, so a private case keeps it off the page."""
     html = "".join(part._repr_html_() for part in parts)
     return f"<div {NOT_IN_PAGE}>{html}</div>" if private else html
 
@@ -41,13 +41,13 @@ class Reading:
     slack: Tensors = field(default_factory=dict)
 
     def html(self) -> str:
-        """A table of the tensors' errors, and the pictures that suit them."""
+        """Returns a table of the tensors' errors, and the pictures that suit them."""
         rows = [(item, _extent(self.values[item.output])) for item in self.judgement.comparisons]
         table = section("bench_reading", label=self.label, rows=rows, remark=self.remark)
         return _html(self.case.private, table, sections.overlay(self._as_result()))
 
     def _as_result(self) -> Result:
-        """Just enough of a result for the page's overlay to draw."""
+        """Returns just enough of a result for the page's overlay to draw."""
         expected = {name: self.band.expected[name] for name in self.values}
         allowed = self.band.allowed()
         link = Link("observed", "caller", self.judgement.level, comparisons=self.judgement.comparisons)
@@ -61,7 +61,8 @@ class Reading:
 
 def _extent(array: np.ndarray) -> dict[str, Any]:
     values = finite(np.asarray(widen(array), np.float64))
-    low, high = (values.min(), values.max()) if values.size else (None, None)
+    low = values.min() if values.size else None
+    high = values.max() if values.size else None
     return {"dtype": array.dtype.name, "shape": array.shape, "low": low, "high": high}
 
 
@@ -70,10 +71,12 @@ class Outputs(dict[str, np.ndarray]):
 
     def __init__(self, reading: Reading) -> None:
         super().__init__({name: np.array(array) for name, array in reading.values.items()})
-        self._reading, self.slack = reading, reading.slack
+        self._reading = reading
+        self.slack = reading.slack
         self.comparisons: list[Comparison] = reading.judgement.comparisons
         self.state: Level = reading.judgement.level
-        self.ratio, self.inside = reading.judgement.ratio, reading.judgement.inside
+        self.ratio = reading.judgement.ratio
+        self.inside = reading.judgement.inside
 
     def __repr__(self) -> str:
         return f"<{self._reading.label}: {self.state}, error ÷ band {self.ratio:.3g}>"
@@ -92,11 +95,13 @@ class Tensor(np.ndarray):
 
     @classmethod
     def of(cls, reading: Reading) -> Tensor:
-        """The one tensor that the reading holds."""
-        (array,), judgement = reading.values.values(), reading.judgement
+        """Returns the one tensor that the reading holds."""
+        (array,) = reading.values.values()
         tensor = np.array(array).view(cls)
         tensor._reading = reading
-        tensor.state, tensor.ratio, tensor.inside = judgement.level, judgement.ratio, judgement.inside
+        tensor.state = reading.judgement.level
+        tensor.ratio = reading.judgement.ratio
+        tensor.inside = reading.judgement.inside
         return tensor
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
@@ -127,7 +132,9 @@ class Listing(list[T]):
 
     def __init__(self, template: str, items: Iterable[T], private: bool, **values: Any) -> None:
         super().__init__(items)
-        self._template, self._private, self._values = template, private, values
+        self._template = template
+        self._private = private
+        self._values = values
 
     def _repr_html_(self) -> str:
         shown = section(self._template, rows=self[:_MOST_ROWS], count=len(self), **self._values)
@@ -136,7 +143,7 @@ class Listing(list[T]):
 
 @dataclass(frozen=True)
 class Attempt:
-    """How an edited graph did as a cure."""
+    """How an edited graph did as a fix."""
 
     verified: bool
     checks: list[str] = field(default_factory=list)

@@ -2,38 +2,47 @@
 
 from __future__ import annotations
 
+from trtlab.bench.loaded_case import LoadedCase
 from trtlab.bench.results import Attempt
-from trtlab.bench.rig import Rig
 from trtlab.check.examine import examine
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.fix.problem import Candidate, Problem
 from trtlab.fix.verify import Rejected, verify
+from trtlab.result import Stage
 
 _NOTHING_TO_FIX = (
     "A fresh engine of the graph as it was is right here too, so this does not show that the edit is a fix."
 )
 
 
-def try_cure(rig: Rig, edited: Rig) -> Attempt:
-    """Whether the `edited` graph fixes the first fault that `rig` has."""
-    chain = examine(rig.subject, list(rig.targets.values()))
+def try_fix(original: LoadedCase, edited: LoadedCase) -> Attempt:
+    """Checks whether the `edited` graph fixes the first fault of the `original`, and returns the outcome."""
+    chain = examine(original.subject, list(original.targets.values()))
     run = [*chain.broken, *chain.at("tensorrt")][0]
-    stage, build, graph = run.stage, run.target.build or rig.builds[0], edited.subject.model.graph
-    as_built, checks = edited.builds[0].settings.graph_for(build.numerics), []
-    if stage in ("conversion", "onnxruntime"):
-        if any(again.stage == stage for again in examine(edited.subject, list(edited.targets.values())).broken):
+    build = run.target.build or original.builds[0]
+    graph = edited.subject.model.graph
+    as_built = edited.builds[0].settings.graph_for(build.numerics)
+    checks = []
+    if run.stage in ("conversion", "onnxruntime"):
+        after = examine(edited.subject, list(edited.targets.values()))
+        if any(again.stage == run.stage for again in after.broken):
             return Attempt(False, rejected=f"it still differs from {run.target.label}")
         checks.append(f"It agrees with {run.target.label} on every sample.")
-    is_export = stage in ("pytorch", "export")
-    candidate = Candidate("", graph if is_export else as_built, reference=graph if stage == "conversion" else None)
-    evidence = Evidence(rig.subject, chain, run, build)
+
+    stage: Stage
+    if run.stage in ("pytorch", "export"):
+        stage = run.stage
+        candidate = Candidate("", graph)
+    else:
+        stage = "tensorrt"
+        candidate = Candidate("", as_built, reference=graph if run.stage == "conversion" else None)
+    evidence = Evidence(original.subject, chain, run, build)
+    problem = Problem(evidence, original.subject.dataset, Diagnosis(), stage, None, [])
     try:
-        passed = verify(
-            Problem(evidence, rig.subject.dataset, Diagnosis(), stage if is_export else "tensorrt", None, []), candidate
-        )
+        passed = verify(problem, candidate)
     except Rejected as reason:
         return Attempt(False, checks, str(reason))
     fresh = [item for item in chain.broken if not item.is_users]
-    if passed.verified and not fresh and not rig.subject.case.target:
+    if passed.verified and not fresh and not original.subject.case.target:
         return Attempt(False, [*checks, *passed.checks, _NOTHING_TO_FIX])
     return Attempt(passed.verified, checks + passed.checks)

@@ -38,7 +38,7 @@ _PROFILE = ("min_shapes", "opt_shapes", "max_shapes")
 _INSTALLATION = ("via", "library", "plugins", "gpu_memory", "allow_host_code")
 
 
-class Rig:
+class LoadedCase:
     """A graph with its samples, and a build of it for each TensorRT.
 
     `given` is the case as the user stated it, before trtexec's flags completed it. `is_altered` says that the graph
@@ -46,7 +46,10 @@ class Rig:
     """
 
     def __init__(self, given: Case, subject: Subject, builds: Sequence[Build], is_altered: bool = False) -> None:
-        self.given, self.subject, self.builds, self.is_altered = given, subject, builds, is_altered
+        self.given = given
+        self.subject = subject
+        self.builds = builds
+        self.is_altered = is_altered
 
     @functools.cached_property
     def targets(self) -> dict[str, Target]:
@@ -54,13 +57,15 @@ class Rig:
         return {target.id: target for target in targets_of(self.subject, self.builds)}
 
     def feeds(self, inputs: Any) -> tuple[int | None, Tensors]:
-        """The sample's number, if it is one of the case's, and its arrays."""
+        """Returns the sample's number, or None for an input of the user's own, and its arrays."""
         samples = self.subject.samples
         if inputs is None or isinstance(inputs, int | np.integer):
-            if (index := int(inputs or 0)) not in range(len(samples)):
+            index = int(inputs or 0)
+            if index not in range(len(samples)):
                 raise InputError(f"There is no sample {index}. Choose from 0 to {len(samples) - 1}.")
             return index, samples[index]
-        if not (sources := parse_settings({"inputs": inputs}).get("inputs")):
+        sources = parse_settings({"inputs": inputs}).get("inputs")
+        if not sources:
             raise InputError("That input is empty. Give an array, a dict of them, a file or a sample's number.")
         # Files are read as the case reads its own. Arrays are already what the model gets.
         files = [Path(source.value).expanduser() for source in sources if isinstance(source.value, str)]
@@ -88,9 +93,10 @@ class Rig:
             raise InputError(f"{target.label} gives no output ({trial.failure.kind}). {trial.failure.message}")
         return trial
 
-    def with_settings(self, changes: Mapping[str, Any]) -> Rig:
-        """A rig with those settings changed. The model is loaded again only if one concerns more than the builder."""
-        parsed, subject = parse_settings(changes), self.subject
+    def with_settings(self, changes: Mapping[str, Any]) -> LoadedCase:
+        """Returns the case with those settings changed. The model is loaded again unless all are the builder's."""
+        parsed = parse_settings(changes)
+        subject = self.subject
         given = self.given.with_settings(parsed)
         given._check()
         if self.is_altered and parsed.keys() - {*_BUILDER, *_PROFILE}:
@@ -98,7 +104,7 @@ class Rig:
         if parsed.keys() <= {*_BUILDER, *_PROFILE}:
             deployment = replace(subject.deployment, case=replace(subject.case, **parsed))
             subject = Subject(deployment, subject.model, subject.samples)
-            return Rig(given, subject, builds_for(subject, self._runners()), self.is_altered)
+            return LoadedCase(given, subject, builds_for(subject, self._runners()), self.is_altered)
         deployment = Deployment.of(given)
         runners = runners_for(deployment) if parsed.keys() & set(_INSTALLATION) else self._runners()
         opsets = (runner.traits.export_opset for runner in runners)
@@ -106,47 +112,48 @@ class Rig:
             subject = load_subject(deployment, lambda: min(filter(None, opsets), default=None))
         except ExportError as error:
             raise InputError(f"PyTorch cannot export the model that way. {error}") from None
-        return Rig(given, subject, builds_for(subject, runners))
+        return LoadedCase(given, subject, builds_for(subject, runners))
 
-    def with_graph(self, graph: ir.Model) -> Rig:
-        """A rig of another graph, which has to have the same inputs and outputs."""
+    def with_graph(self, graph: ir.Model) -> LoadedCase:
+        """Returns the case on another graph. Raises InputError unless that has the same inputs and outputs."""
         subject = self.subject
-        for side, specs in (("inputs", walk.input_specs), ("outputs", walk.output_specs)):
-            theirs, own = (sorted(spec.name for spec in specs(model)) for model in (graph, subject.model.graph))
-            if theirs != own:
-                raise InputError(f"Your graph has the {side} {theirs}, and the model {own}. Keep the model's.")
-        return self._of(
-            Subject(subject.deployment, Model(graph, subject.model.torch, subject.model.source), subject.samples)
-        )
+        for kind, specs in (("inputs", walk.input_specs), ("outputs", walk.output_specs)):
+            new = sorted(spec.name for spec in specs(graph))
+            old = sorted(spec.name for spec in specs(subject.model.graph))
+            if new != old:
+                raise InputError(f"Your graph has the {kind} {new}, and the model {old}. Keep the model's.")
+        model = Model(graph, subject.model.torch, subject.model.source)
+        return self._of(Subject(subject.deployment, model, subject.samples))
 
-    def exposing(self, *tensors: str) -> Rig:
-        """A rig with those tensors as further outputs. The others stay, so that the builder has the same work to do."""
+    def exposing(self, *tensors: str) -> LoadedCase:
+        """Returns the case with those tensors as further outputs. The others stay, so the builder's work does too."""
         subject = self.subject
         deployment = self._bare((*_BUILDER, *_PROFILE))
         return self._of(Subject(deployment, Model(cut.with_outputs(subject.model.graph, tensors)), subject.samples))
 
-    def piece(self, nodes: Sequence[ir.Node], feeds: Tensors) -> Rig:
-        """A rig of those nodes alone. Its one sample is the tensors that they get in the reference."""
-        subject, build = self.subject, self.builds[0]
-        piece = Prober(build.runner, subject.model.graph, subject.model.graph_feeds(feeds), build.options, 0).piece(
-            nodes
-        )
+    def piece(self, nodes: Sequence[ir.Node], feeds: Tensors) -> LoadedCase:
+        """Returns a case of those nodes alone. Its one sample is the tensors that they get in the reference."""
+        model = self.subject.model
+        build = self.builds[0]
+        prober = Prober(build.runner, model.graph, model.graph_feeds(feeds), build.options, budget=0)
+        piece = prober.piece(nodes)
         piece.declare_outputs()
         deployment = self._bare(_BUILDER, inputs=parsers.sources(piece.feeds))
         samples = Samples(deployment.case, walk.input_specs(piece.model))
         return self._of(Subject(deployment, Model(piece.model), samples))
 
     def _bare(self, kept: Collection[str], **values: Any) -> Deployment:
-        """A deployment with only the `kept` settings. The others describe the whole model's inputs and outputs."""
-        deployment, case = self.subject.deployment, self.subject.case
+        """Returns a deployment with only the `kept` settings. The others are of the whole model's inputs and outputs."""
+        deployment = self.subject.deployment
+        case = self.subject.case
         values |= {name: value for name, value in vars(case).items() if name in kept}
         bare = Case(model=case.model, private=case.private, task="tensor", **values)
         return Deployment(bare, replace(deployment.command, input_formats=(), output_formats=()))
 
-    def _of(self, subject: Subject) -> Rig:
-        return Rig(self.given, subject, builds_for(subject, self._runners()), is_altered=True)
+    def _of(self, subject: Subject) -> LoadedCase:
+        return LoadedCase(self.given, subject, builds_for(subject, self._runners()), is_altered=True)
 
     def _runners(self) -> list[Runner]:
-        """The TensorRTs for a derived rig. A kit's result is left out, since it answers only for its own graph."""
+        """Returns the TensorRTs for a derived case. A kit's result is left out, as it answers only for its own graph."""
         runners = [build.runner for build in self.builds]
-        return [Idle(runners_for(Deployment(Case()))[0]) if r.kit else r for r in runners]
+        return [Idle(runners_for(Deployment(Case()))[0]) if runner.kit else runner for runner in runners]
