@@ -117,7 +117,7 @@ class Bench:
         return Listing("bench_graph", map(_node, nodes), subject.case.private)
 
     def layers(self, on: str = "tensorrt") -> Listing[Layer]:
-        """Returns the engine's layers, each with the nodes that were fused into it. TensorRT-RTX needs no GPU for it."""
+        """Returns the engine's layers, each with the nodes that were fused into it. TensorRT-RTX needs no GPU."""
         subject = self._loaded.subject
         target = self._target(on)
         build = target.build

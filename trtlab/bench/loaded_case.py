@@ -143,7 +143,7 @@ class LoadedCase:
         return self._of(Subject(deployment, Model(piece.model), samples))
 
     def _bare(self, kept: Collection[str], **values: Any) -> Deployment:
-        """Returns a deployment with only the `kept` settings. The others are of the whole model's inputs and outputs."""
+        """Returns a deployment with only the `kept` settings. The others describe the whole model."""
         deployment = self.subject.deployment
         case = self.subject.case
         values |= {name: value for name, value in vars(case).items() if name in kept}
@@ -154,6 +154,6 @@ class LoadedCase:
         return LoadedCase(self.given, subject, builds_for(subject, self._runners()), is_altered=True)
 
     def _runners(self) -> list[Runner]:
-        """Returns the TensorRTs for a derived case. A kit's result is left out, as it answers only for its own graph."""
+        """Returns the TensorRTs for a derived case. A kit's result is left out: it has only its own graph."""
         runners = [build.runner for build in self.builds]
         return [Idle(runners_for(Deployment(Case()))[0]) if runner.kit else runner for runner in runners]
