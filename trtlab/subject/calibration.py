@@ -32,7 +32,8 @@ from trtlab.subject.model import Model
 from trtlab.subject.reference import Reference
 
 # The most samples that are calibrated on: of the case's inputs, and of a folder that is meant for it.
-_OWN_SAMPLES, _GIVEN_SAMPLES = 32, 512
+_OWN_SAMPLES = 32
+_GIVEN_SAMPLES = 512
 
 
 class Calibration:
@@ -61,7 +62,11 @@ class Calibration:
         self.by_tensorrt: Cache | None = None
         case = deployment.case
         named = self._command.cache
-        path = Path(case.calibration) if case.calibration else Path(named) if named and is_file(named) else None
+        path = None
+        if case.calibration:
+            path = Path(case.calibration)
+        elif named and is_file(named):
+            path = Path(named)
         # The user's own cache, or else their calibration samples.
         self.given: Cache | None = None
         self._samples: Samples | None = None
@@ -92,8 +97,10 @@ class Calibration:
     @functools.cached_property
     def possible(self) -> list[Cache]:
         """The caches that the user's engine may have: their own, or what either method makes of their samples."""
-        if self.given or self._samples is None:
-            return [self.given] if self.given else self.fresh
+        if self.given:
+            return [self.given]
+        if self._samples is None:
+            return self.fresh
         return self._calibrated(histograms_of(self._reference.interpreter, self.batches()))
 
     @functools.cached_property
@@ -114,7 +121,8 @@ class Calibration:
     @functools.cached_property
     def scale_sets(self) -> list[Scales]:
         """The scales that the band is made of: the user's or, if they are to blame for a loss, the fresh ones."""
-        return [cache.scales for cache in list(filter(self.is_sound, self.candidates)) or self.fresh[:1]]
+        sound = [cache for cache in self.candidates if self.is_sound(cache)]
+        return [cache.scales for cache in sound or self.fresh[:1]]
 
     @functools.cached_property
     def is_exact(self) -> bool:
@@ -133,13 +141,15 @@ class Calibration:
 
     def error_of(self, cache: Cache) -> float:
         """Returns the relative error of an engine that is emulated with `cache`."""
-        if (key := cache.text()) not in self._errors:
+        key = cache.text()
+        if key not in self._errors:
             self._errors[key] = self.evaluator.error(Quantizer(self.layers, cache.scales))
         return self._errors[key]
 
     def is_sound(self, cache: Cache) -> bool:
         """Returns whether calibrating on the case's inputs would gain too little over `cache` to matter."""
-        best, error = self.fresh[0], self.error_of(cache)
+        best = self.fresh[0]
+        error = self.error_of(cache)
         if error <= thresholds.BAD_SCALES_FACTOR * self.error_of(best):
             return True
         alike = next((other for other in self.fresh if other.method == cache.method), best)
@@ -170,22 +180,27 @@ class Calibration:
 
     def as_graph(self, precision: str, cache: Cache | None = None, in_float: Sequence[str] = ()) -> ir.Model:
         """Returns the graph in `precision` with the scales as Q/DQ nodes, but for the layers `in_float`."""
-        is_usual, graph = cache is None and not in_float, self._model.graph
+        graph = self._model.graph
+        is_usual = cache is None and not in_float
         if is_usual and precision in self._graphs:
             return self._graphs[precision]
         layers = {name: layer for name, layer in self.layers.items() if name not in in_float}
         paired = with_pairs(graph, layers, (cache or self.cache).scales)
-        paired = paired if precision == precision_of(graph) else retype(paired, precision)
+        if precision != precision_of(graph):
+            paired = retype(paired, precision)
         return self._graphs.setdefault(precision, paired) if is_usual else paired
 
     @property
     def notes(self) -> list[Note]:
-        """Where the scales come from, unless that is plain."""
-        command, found = self._command, []
-        if self.given and (lacking := [name for name in tensors_of(self.layers) if name not in self.given.scales]):
-            words = f"Your cache has no scale for {len(lacking)} tensors, so the layers around them stay in float."
-            found.append(Note(words, f"The first is {lacking[0]}."))
-        if not self.given:
+        """Notes on where the scales come from, and on what the builder will make of them."""
+        command = self._command
+        found = []
+        if self.given:
+            lacking = [name for name in tensors_of(self.layers) if name not in self.given.scales]
+            if lacking:
+                words = f"Your cache has no scale for {len(lacking)} tensors, so the layers around them stay in float."
+                found.append(Note(words, f"The first is {lacking[0]}."))
+        else:
             who = "TensorRT's calibrator" if self.by_tensorrt else "trtlab"
             source = "your calibration samples" if self._samples else "the inputs"
             advice = "If you have a cache, give it as --calibration to have your own scales judged."
@@ -199,6 +214,7 @@ class Calibration:
         return found
 
     def _check_names(self, path: Path, cache: Cache) -> None:
+        """Raises InputError if the cache has no scale for any inner tensor of this graph."""
         ends = {walk.name_of(value) for value in [*self._model.graph.graph.inputs, *self._model.graph.graph.outputs]}
         inner = [name for name in tensors_of(self.layers) if name not in ends] or tensors_of(self.layers)
         if inner and not cache.scales.keys() & inner:
@@ -220,5 +236,5 @@ class Calibration:
 
 
 def _holds_samples(path: Path) -> bool:
-    """A cache goes by many names, among them .txt and .bin."""
+    """Returns whether the path is of samples, and not of a cache, which may end in .txt, .bin or anything else."""
     return path.is_dir() or path.suffix.lower() in (".npy", ".npz", ".pt", ".pth", ".pb", *image.SUFFIXES)

@@ -45,8 +45,7 @@ class Dataset:
         self.reading = Reading.of(case)
         self._kept: dict[int, list[Any]] = {}
         self._kept_bytes = 0
-        searched = map(self._reference, range(min(samples.given, _SEARCHED)))
-        expected = next((item for item in searched if all(a.size for a in item.values())), None) or self._reference(0)
+        expected = self._typical_outputs()
         check_task(self.reading, expected)
         self._tasks = list(dict.fromkeys(tasks_of(expected, self.reading).values()))
         named = goals.metric_in(case)
@@ -99,12 +98,14 @@ class Dataset:
         truth = self._labels(index) if self._labels else self._of_reference(expected or self._reference(index))
         size = sum(map(_bytes, truth))
         if expected is None and index < limits.KEPT_TRUTHS and self._kept_bytes + size <= limits.KEPT_TRUTH_BYTES:
-            self._kept[index], self._kept_bytes = truth, self._kept_bytes + size
+            self._kept[index] = truth
+            self._kept_bytes += size
         return truth
 
     def pairs(self, index: int, outputs: Tensors, truth: list[Any] | None = None) -> list[tuple[Any, Any]]:
         """Returns what the metric counts of a sample: each image's prediction with its truth."""
-        truth = self.truth(index) if truth is None else truth
+        if truth is None:
+            truth = self.truth(index)
         if self.metric.task is None:
             plain = [_as_dict(item) if isinstance(item, Detections) else item for item in truth]
             return [(outputs, plain[0] if len(plain) == 1 else plain)]
@@ -124,10 +125,19 @@ class Dataset:
             )
         return list(zip(predictions, truth, strict=False))
 
+    def _typical_outputs(self) -> Tensors:
+        """Returns the reference's outputs for the first sample that has no empty one, or else for the first."""
+        for index in range(min(self.samples.given, _SEARCHED)):
+            outputs = self._reference(index)
+            if all(array.size for array in outputs.values()):
+                return outputs
+        return self._reference(0)
+
     def _reference(self, index: int) -> Tensors:
         return self.reading.processed(self._expected(self.samples[index]))
 
     def _of_reference(self, expected: Tensors) -> list[Any]:
+        """Returns the reference's predictions, in the form of labels."""
         if self.metric.task is None:
             return [expected]
         if isinstance(self.task, Boxes):
@@ -137,13 +147,14 @@ class Dataset:
 
     def _load_labels(self) -> Truth | None:
         wanted = Wanted(self.samples, self.task.classes, self.reading.names)
-        if (labels := self._case.labels) is None:
+        labels = self._case.labels
+        if labels is None:
             return None if self.metric.name == "similarity" else streamed_truth(self.task, wanted, self._reference)
         source = labels.value if isinstance(labels.value, np.ndarray) else Path(str(labels.value))
         return truth_for(self.task, source, wanted, self._reference)
 
     def _check_names(self) -> None:
-        """A list that lacks the background would shift every name by one."""
+        """Raises InputError unless each class has a name. Without the background's, all would be off by one."""
         names, classes = self.reading.names, self.task.classes
         if names and classes and max(names) + 1 != classes:
             raise InputError(
@@ -157,5 +168,9 @@ def _as_dict(boxes: Detections) -> Tensors:
 
 
 def _bytes(item: Any) -> int:
-    parts = item.values() if isinstance(item, dict) else vars(item).values() if isinstance(item, Detections) else [item]
-    return sum(np.asarray(part).nbytes for part in parts)
+    """Returns the size of one image's truth."""
+    if isinstance(item, Detections):
+        item = vars(item)
+    if isinstance(item, dict):
+        return sum(np.asarray(part).nbytes for part in item.values())
+    return np.asarray(item).nbytes

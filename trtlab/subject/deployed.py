@@ -40,8 +40,8 @@ def load_deployed(deployment: Deployment) -> tuple[Model, Samples]:
 
 def _from_onnx(deployment: Deployment, graph: ir.Model) -> tuple[Model, Samples]:
     model = read_graph(Path(deployment.case.model))
-    own = walk.input_specs(model)
-    inputs = _inputs(graph, own)
+    in_source = walk.input_specs(model)
+    inputs = _inputs(graph, in_source)
     samples = _samples(deployment, graph, inputs)
     dtypes = {name: str(spec.dtype) for name, spec in inputs.items()}
     source = Source(dtypes, precision_of(model), conversion.is_quantized(model))
@@ -67,11 +67,11 @@ def _from_torch(deployment: Deployment, graph: ir.Model) -> tuple[Model, Samples
     case = deployment.case
     code = UserCode.of(case)
     as_given = TorchModel(load_module(case, code), code=code)
-    inputs, theirs = _inputs(graph, as_given.inputs, as_given.optional), {s.name: s for s in walk.input_specs(graph)}
-    for name, spec in inputs.items():
-        dtype = theirs[name].dtype if name in theirs else None
-        usual = as_given.float_type() if "float" in (dtype or "float") else "int64" if dtype == "int32" else dtype
-        inputs[name] = replace(spec, dtype=spec.dtype or (usual if name in theirs else None))
+    inputs = _inputs(graph, as_given.inputs, as_given.optional)
+    for spec in walk.input_specs(graph):
+        if not inputs[spec.name].dtype:
+            dtype = _type_in_torch(spec.dtype, as_given.float_type())
+            inputs[spec.name] = replace(inputs[spec.name], dtype=dtype)
     samples = _samples(deployment, graph, inputs, loose_names=True)
     dtypes = {name: spec.dtype or samples.first[name].dtype.name for name, spec in inputs.items()}
     source = Source(dtypes, type_name(Spec("", as_given.float_type())))
@@ -87,20 +87,32 @@ def _from_torch(deployment: Deployment, graph: ir.Model) -> tuple[Model, Samples
     return Model(graph, TorchSide(training, settled, Exported(graph, "legacy")), source), samples
 
 
-def _inputs(graph: ir.Model, own: Sequence[Spec], optional: Collection[str] = ()) -> dict[str, Spec]:
+def _type_in_torch(deployed: str | None, float_type: str) -> str:
+    """Returns the type that a module takes for an input of the `deployed` type, which a converter may have narrowed."""
+    if not deployed or "float" in deployed:
+        return float_type
+    return "int64" if deployed == "int32" else deployed
+
+
+def _inputs(graph: ir.Model, in_source: Sequence[Spec], optional: Collection[str] = ()) -> dict[str, Spec]:
     """Returns the source's inputs in its order, by their names in `graph`. That may lack an unused one."""
-    theirs = walk.input_specs(graph)
-    names = interface.paired(own, theirs, lambda a, b: 0 if interface.are_alike(a, b) else None)
-    inputs = {names.get(spec.name, spec.name): spec for spec in own if spec.name in names or spec.name not in optional}
-    if not all(spec.name in inputs and interface.are_alike(spec, inputs[spec.name]) for spec in theirs):
-        raise InputError(f"The deployed graph takes {_listed(theirs)}, and its source {_listed(own)}. {_OWN_SOURCE}")
+    in_graph = walk.input_specs(graph)
+    names = interface.paired(in_source, in_graph, lambda a, b: 0 if interface.are_alike(a, b) else None)
+    inputs = {
+        names.get(spec.name, spec.name): spec for spec in in_source if spec.name in names or spec.name not in optional
+    }
+    if not all(spec.name in inputs and interface.are_alike(spec, inputs[spec.name]) for spec in in_graph):
+        raise InputError(
+            f"The deployed graph takes {_listed(in_graph)}, and its source {_listed(in_source)}. {_OWN_SOURCE}"
+        )
     return inputs
 
 
-def _outputs(graph: ir.Model, own: Sequence[Spec], feeds: Tensors, values: Tensors) -> dict[str, str]:
+def _outputs(graph: ir.Model, in_source: Sequence[Spec], feeds: Tensors, values: Tensors) -> dict[str, str]:
     """Returns the name in `graph` of each of the source's outputs. Among several new names, the values decide."""
-    theirs, deployed = walk.output_specs(graph), {}
-    if values and max(len(own), len(theirs)) > 1 and {spec.name for spec in theirs} - values.keys():
+    in_graph = walk.output_specs(graph)
+    deployed = {}
+    if values and max(len(in_source), len(in_graph)) > 1 and {spec.name for spec in in_graph} - values.keys():
         with suppress(InputError, NoReference):
             deployed = Interpreter(graph).run(feeds)
 
@@ -109,20 +121,23 @@ def _outputs(graph: ir.Model, own: Sequence[Spec], feeds: Tensors, values: Tenso
             return replay.distance({"": values[a.name]}, {"": deployed[b.name]}) if deployed else 0
         # Other sizes of the same rank are a fault to report, and no other kind of output.
         open_sizes = replace(a, shape=a.shape and ["?"] * len(a.shape))
-        return 2 if len(own) == len(theirs) and interface.are_alike(open_sizes, b) else None
+        return 2 if len(in_source) == len(in_graph) and interface.are_alike(open_sizes, b) else None
 
-    names, specs = interface.paired(own, theirs, cost), {spec.name: spec for spec in theirs}
+    names = interface.paired(in_source, in_graph, cost)
+    specs = {spec.name: spec for spec in in_graph}
     # A step that was added at the end, such as ArgMax, often keeps the output's name.
-    kinds = [interface.are_alike(Spec("", s.dtype), specs[names[s.name]]) for s in own if s.name in names]
+    kinds = [interface.are_alike(Spec("", s.dtype), specs[names[s.name]]) for s in in_source if s.name in names]
     if not kinds or not all(kinds):
-        raise InputError(f"The deployed graph gives {_listed(theirs)}, and its source {_listed(own)}. {_OWN_SOURCE}")
+        raise InputError(
+            f"The deployed graph gives {_listed(in_graph)}, and its source {_listed(in_source)}. {_OWN_SOURCE}"
+        )
     return names
 
 
 def _samples(deployment: Deployment, graph: ir.Model, inputs: Mapping[str, Spec], loose_names: bool = False) -> Samples:
     """Reads the samples, whose files may have the names and the types of either graph."""
-    theirs = {spec.name: spec for spec in walk.input_specs(graph)}
-    specs = [theirs.get(name, spec) for name, spec in inputs.items()]
+    in_graph = {spec.name: spec for spec in walk.input_specs(graph)}
+    specs = [in_graph.get(name, spec) for name, spec in inputs.items()]
     case = deployment.case
     if deployment.capture:
         outputs = [spec.name for spec in walk.output_specs(graph)]
@@ -139,6 +154,8 @@ def _samples(deployment: Deployment, graph: ir.Model, inputs: Mapping[str, Spec]
 
 
 class _Converted(Samples):
+    """Samples that are read under the source's names or types, and converted to the deployed graph's."""
+
     def __init__(self, case: Case, specs: list[Spec], loose_names: bool, convert: Callable[[Tensors], Tensors]) -> None:
         if not case.inputs:
             raise InputError("Random inputs need no converting.")
@@ -160,7 +177,8 @@ def _notes(graph: ir.Model, taken: Mapping[str, str], given: Mapping[str, str]) 
     if len(pairs) > 1:
         text = "The deployed graph's inputs have other names than its source's, and were paired by shape and order."
         notes.append(Note(text, f"It has {', '.join(pairs)}."))
-    if extra := [spec.name for spec in walk.output_specs(graph) if spec.name not in given.values()]:
+    extra = [spec.name for spec in walk.output_specs(graph) if spec.name not in given.values()]
+    if extra:
         text = "Outputs of the deployed graph that its source lacks were not held against the source."
         notes.append(Note(text, f"They are {', '.join(extra)}."))
     return notes

@@ -20,7 +20,9 @@ from trtlab.tasks import goals
 from trtlab.tasks.tally import Score
 
 # Work is counted in values computed, so that the same case always gives the same answer.
-_NODE_WORK, _MEASURING_WORK, _MOST_SAMPLES = 30_000, 10**8, 32
+_NODE_WORK = 30_000
+_MEASURING_WORK = 10**8
+_MOST_SAMPLES = 32
 
 
 class Evaluator:
@@ -88,7 +90,7 @@ class Evaluator:
 
     @functools.cached_property
     def _leeway(self) -> float:
-        """What may be lost. The goal is for all samples, of which these may be harder or easier ones."""
+        """How much of the metric may be lost. The goal is for all samples, and these may be harder or easier."""
         best = self.dataset.measure(self.reference.run).value if self.dataset.labelled else self._in_float
         return best - goals.value_in(str(self.dataset.goal))
 
@@ -102,7 +104,7 @@ class Evaluator:
     def error(self, hook: Hook) -> float:
         """Returns the relative error of the float model under `hook`."""
         runs = ((index, self.dataset.samples[index]) for index in range(self.samples))
-        return _overall([self._error(index, self._run(self.reference, feeds, hook)) for index, feeds in runs])
+        return _root_mean_square([self._error(index, self._run(self.reference, feeds, hook)) for index, feeds in runs])
 
     def metric_and_error(
         self, interpreter: Interpreter, hook: Hook | None, samples: int | None = None
@@ -115,7 +117,7 @@ class Evaluator:
             errors.append(self._error(len(errors), tensors))
             return {name: tensors[name] for name in interpreter.output_names}
 
-        return self.score(run, samples).value, _overall(errors)
+        return self.score(run, samples).value, _root_mean_square(errors)
 
     def _run(self, interpreter: Interpreter, feeds: Tensors, hook: Hook) -> Tensors:
         try:
@@ -131,15 +133,16 @@ class Evaluator:
 
 def relative_error(tensors: Tensors, expected: Tensors) -> float:
     """Returns the largest relative error of any float tensor. One that is missing or misshapen counts as 1."""
-    errors = [
-        relative_norm(deviation(tensors[name], want), want)
-        if name in tensors and tensors[name].shape == want.shape
-        else 1.0
-        for name, want in expected.items()
-        if is_float(want)
-    ]
-    return max((error if math.isfinite(error) else 1.0 for error in errors), default=0.0)
+    largest = 0.0
+    for name, right in expected.items():
+        if not is_float(right):
+            continue
+        error = math.nan
+        if name in tensors and tensors[name].shape == right.shape:
+            error = relative_norm(deviation(tensors[name], right), right)
+        largest = max(largest, error if math.isfinite(error) else 1.0)
+    return largest
 
 
-def _overall(errors: list[float]) -> float:
+def _root_mean_square(errors: list[float]) -> float:
     return math.sqrt(sum(error**2 for error in errors) / max(1, len(errors)))

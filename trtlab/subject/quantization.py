@@ -25,14 +25,21 @@ from trtlab.subject.calibration import Calibration
 from trtlab.subject.evaluator import Evaluator, relative_error
 from trtlab.subject.subject import Subject
 
-_LISTED, _DRAWN, _BINS = 10, 6, 48
-_RANKING_WORK, _LEAST_RUNS, _MOST_RUNS = 4 * 10**9, 36, 400
+# How many layers are listed, how many tensors are drawn, and in how many bins.
+_LISTED = 10
+_DRAWN = 6
+_BINS = 48
+# Limits of the ranking: in values computed, and in runs.
+_RANKING_WORK = 4 * 10**9
+_LEAST_RUNS = 36
+_MOST_RUNS = 400
 # A tensor is drawn if this share of it is clipped, or if it reaches no more than this share of its range.
-_CLIPPED, _STARVED = 0.01, 0.2
+_CLIPPED = 0.01
+_UNDERUSED = 0.2
 
 
 class Quantization(ABC):
-    """A quantised model beside its float self. `units` are what can be left in float, each with its node."""
+    """A quantised model beside the same in float. `units` are what can be left in float, each with its node."""
 
     units: dict[str, ir.Node]
     interpreter: Interpreter
@@ -79,12 +86,14 @@ class Quantization(ABC):
         return costliest(list(self.units), cost, runs)
 
     @functools.cached_property
-    def _whole(self) -> tuple[tuple[float, float], tuple[float, float]]:
-        """The metric and the error, in float and quantised."""
-        plain, quantized = (
-            self.evaluator.metric_and_error(self.interpreter, self.hook(names)) for names in ((), self.units)
-        )
-        return plain, quantized
+    def _float_metric(self) -> float:
+        """The metric with no unit quantised."""
+        return self.evaluator.metric_and_error(self.interpreter, self.hook(()))[0]
+
+    @functools.cached_property
+    def _quantized(self) -> tuple[float, float]:
+        """The metric and the relative error with all units quantised."""
+        return self.evaluator.metric_and_error(self.interpreter, self.hook(self.units))
 
     def _kind(self, name: str) -> str:
         return self.units[name].op_type
@@ -93,7 +102,8 @@ class Quantization(ABC):
         alone = [(group[0], cost) for group, cost in self.ranked.items() if len(group) == 1][:_LISTED]
         layers = [LayerCost(walk.name_of(self.units[name]), self._kind(name), *cost) for name, cost in alone]
         pairs = {name: cost.error for name, cost in alone if isinstance(self, ByPairs)}
-        own, evaluator = self._whole[1][1], self.evaluator
+        _, own = self._quantized
+        evaluator = self.evaluator
         return QuantizationLoss(
             own, engine, pairs, evaluator.metric, evaluator.samples, values, layers, ranges, evaluator.in_points
         )
@@ -103,7 +113,9 @@ class ByScales(Quantization):
     """A float graph that is calibrated."""
 
     def __init__(self, graph: ir.Model, calibration: Calibration, cache: Cache) -> None:
-        self._calibration, self.cache, self.evaluator = calibration, cache, calibration.evaluator
+        self._calibration = calibration
+        self.cache = cache
+        self.evaluator = calibration.evaluator
         self.units = {walk.name_of(node): node for node in graph.graph if node.name in calibration.layers}
         self.units = {name: node for name, node in self.units.items() if calibration.layers[name].reads}
         self.interpreter = self.evaluator.reference
@@ -120,8 +132,8 @@ class ByScales(Quantization):
     @property
     def cost(self) -> Note:
         """What the scales cost in emulation."""
-        (plain, _), (own, _) = self._whole
-        words = f"Emulated on the CPU with every layer in INT8, {self.evaluator.change(plain, own)}."
+        metric, _ = self._quantized
+        words = f"Emulated on the CPU with every layer in INT8, {self.evaluator.change(self._float_metric, metric)}."
         if self.is_sound:
             return Note(words)
         inputs = [walk.name_of(value) for value in self.interpreter.model.graph.inputs]
@@ -130,8 +142,10 @@ class ByScales(Quantization):
 
     def loss(self, feeds: Tensors, outputs: Tensors) -> QuantizationLoss:
         """Returns the loss, with what either method would give on the case's inputs."""
-        calibration, ((plain, _), (own, _)) = self._calibration, self._whole
-        values = {"float": plain} | ({"your calibration": own} if calibration.is_stated else {})
+        calibration = self._calibration
+        values = {"float": self._float_metric}
+        if calibration.is_stated:
+            values["your calibration"], _ = self._quantized
         for cache in calibration.fresh:
             values[f"{cache.method} on these inputs"] = self.evaluator.score(calibration.emulated(cache)).value
         scales = self.cache.scales
@@ -141,7 +155,7 @@ class ByScales(Quantization):
 
 
 class ByPairs(Quantization):
-    """A graph with Q/DQ nodes. Its float self is the same without the pairs."""
+    """A graph with Q/DQ nodes. In float it is the same graph without the pairs."""
 
     def __init__(self, subject: Subject, graph: ir.Model) -> None:
         self.graph = graph
@@ -166,22 +180,26 @@ class ByPairs(Quantization):
         """The loss against the graph without its pairs: an engine can be faithful to a ruined model."""
         if self._has_float_source:
             return None
-        (plain, _), (own, error) = self._whole
+        metric, error = self._quantized
         stays = ", and with its weights as they are stored" if qdq.stores_integers(self.plain) else ""
         return Note(
             f"The reference is quantised itself. Against the same graph without its Q/DQ pairs{stays}, its relative "
-            f"error is {error:.2g}, and {self.evaluator.change(plain, own)}."
+            f"error is {error:.2g}, and {self.evaluator.change(self._float_metric, metric)}."
         )
 
     def loss(self, feeds: Tensors, outputs: Tensors) -> QuantizationLoss:
         """Returns the loss, with the tensors that the costliest pairs quantise."""
-        (plain, _), (own, _) = self._whole
+        metric, _ = self._quantized
         worst = [self._pairs[group[0]] for group in self.ranked if len(group) == 1][:_LISTED]
-        limits = {walk.name_of(node.inputs[0]): end for node in worst if node.inputs[0] and (end := qdq.limit_of(node))}
+        limits = {}
+        for node in worst:
+            limit = qdq.limit_of(node)
+            if node.inputs[0] and limit:
+                limits[walk.name_of(node.inputs[0])] = limit
         samples = (self.evaluator.dataset.samples[index] for index in range(self.evaluator.samples))
         ranges = _misfits(limits, histograms_of(self.evaluator.reference, samples, limits))
         engine = relative_error(outputs, self.run(feeds)) if outputs else None
-        return self._loss(engine, {"without the Q/DQ pairs": plain, "with them": own}, ranges)
+        return self._loss(engine, {"without the Q/DQ pairs": self._float_metric, "with them": metric}, ranges)
 
 
 def quantization_of(subject: Subject) -> Quantization | None:
@@ -200,7 +218,7 @@ def quantization_of(subject: Subject) -> Quantization | None:
 def _misfits(limits: dict[str, float], histograms: dict[str, Histogram]) -> list[TensorRange]:
     """Returns the tensors that are clipped or use few steps: the first, where the trouble starts, then the worst."""
     found = [_range(name, limit, histograms[name]) for name, limit in limits.items() if name in histograms]
-    found = [item for item in found if item.clipped > _CLIPPED or item.peak < _STARVED * item.limit]
+    found = [item for item in found if item.clipped > _CLIPPED or item.peak < _UNDERUSED * item.limit]
     return [*found[:1], *sorted(found[1:], key=lambda item: -abs(math.log(item.peak / item.limit)))][:_DRAWN]
 
 

@@ -39,7 +39,8 @@ def truth_for(task: Task, source: Path | np.ndarray, wanted: Wanted, reference: 
 def streamed_truth(task: Task, wanted: Wanted, reference: Expected) -> Truth | None:
     """Returns the labels that an iterator gave with its samples, if they are such as the task takes."""
     samples = wanted.samples
-    if (first := samples.truth(0)) is None:
+    first = samples.truth(0)
+    if first is None:
         return None
 
     def numbers(index: int) -> list[int]:
@@ -58,6 +59,7 @@ def streamed_truth(task: Task, wanted: Wanted, reference: Expected) -> Truth | N
 
 
 def _masks(task: Task, masks: Masks, wanted: Wanted, reference: Expected) -> Truth:
+    """Returns the masks as labels, at the size of the model's predictions."""
     shapes: dict[tuple[Any, ...], tuple[int, ...]] = {}
 
     def truth(index: int) -> list[np.ndarray]:
@@ -75,7 +77,8 @@ def _boxes(task: Boxes, numberings: dict[str, Truth], wanted: Wanted, reference:
 
     def in_pixels(truth: Truth) -> Truth:
         def scaled(index: int) -> list[Any]:
-            if (frame := frame_of(wanted.samples[index])) is None:
+            frame = frame_of(wanted.samples[index])
+            if frame is None:
                 raise InputError("The boxes are in pixels, but no input is a picture. Scale them with --postprocess.")
             return [item.moved(frame) for item in truth(index)]
 
@@ -83,13 +86,15 @@ def _boxes(task: Boxes, numberings: dict[str, Truth], wanted: Wanted, reference:
 
     ways = {words: truth if task.in_shares else in_pixels(truth) for words, truth in numberings.items()}
     tried = range(min(wanted.samples.given, _TRIED_SAMPLES) if len(ways) > 1 else 0)
-    found, count = [task.predictions(reference(index))[:1] for index in tried], box_metrics.count_f1(task.threshold)
+    found = [task.predictions(reference(index))[:1] for index in tried]
+    count = box_metrics.count_f1(task.threshold)
 
     def fit(words: str) -> float:
         counts = [count(*pair) for index in tried for pair in zip(found[index], ways[words](index), strict=True)]
         return metrics.pooled(counts)(np.ones(len(counts)))[0] if counts else 0.0
 
-    if words := max(ways, key=fit):
+    words = max(ways, key=fit)
+    if words:
         wanted.note(words)
     return ways[words]
 
@@ -103,8 +108,6 @@ def _arrays(source: Path | np.ndarray, wanted: Wanted) -> Truth:
     if isinstance(source, Path) and source.suffix.lower() not in mask_file.SUFFIXES:
         raise InputError(f"{source} cannot label these outputs. Add --task, or give arrays as .npy files.")
     array = mask_file.read(source) if isinstance(source, Path) else source
-    return (
-        (lambda index: [array])
-        if wanted.samples.given == 1
-        else wanted.in_order(list(np.atleast_1d(array)), "The labels")
-    )
+    if wanted.samples.given == 1:
+        return lambda index: [array]
+    return wanted.in_order(list(np.atleast_1d(array)), "The labels")
