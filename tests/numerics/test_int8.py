@@ -84,12 +84,12 @@ def test_with_no_engine_at_all_a_bad_cache_is_still_told_and_replaced(tmp_path):
     assert result.verdict == "incomplete" and "does not fit" in result.summary and result.fix.file == "fixed.cache"
 
 
-def test_a_builder_that_keeps_float_is_urged_to_int8(tmp_path):
+def test_a_builder_that_keeps_float_is_asked_for_int8(tmp_path):
     class Reluctant(Calibrating):
         def build(self, model, options):
-            urged = "int8" in options.flags.layer_precisions.values()
-            engine = super().build(model, options if urged else options.plain())
-            engine.summary.layers = [Layer("all", "Convolution", [], precision="INT8" if urged else "FP32")]
+            prefers_int8 = "int8" in options.flags.layer_precisions.values()
+            engine = super().build(model, options if prefers_int8 else options.plain())
+            engine.summary.layers = [Layer("all", "Convolution", [], precision="INT8" if prefers_int8 else "FP32")]
             return engine
 
     result = investigate(saved(network(), tmp_path), images(1), Reluctant(), precision="int8")

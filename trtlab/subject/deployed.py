@@ -21,7 +21,7 @@ from trtlab.graph import interface, walk
 from trtlab.graph.retype import precision_of
 from trtlab.numerics import conversion, replay
 from trtlab.result import Note
-from trtlab.subject.model import Model, Source, TorchSide, read_graph
+from trtlab.subject.model import Model, Source, TorchOrigin, read_graph
 
 _OWN_SOURCE = "If it does more or less, such as preprocessing, give it as the model, without --deployed."
 
@@ -84,7 +84,7 @@ def _from_torch(deployment: Deployment, graph: ir.Model) -> tuple[Model, Samples
     settled = Renamed(model, taken, given, source.typed)
     training = settled if model is as_given else Renamed(as_given, taken, given, source.typed)
     # For all that is known, the deployed graph is a trace.
-    return Model(graph, TorchSide(training, settled, Exported(graph, "legacy")), source), samples
+    return Model(graph, TorchOrigin(training, settled, Exported(graph, "legacy")), source), samples
 
 
 def _type_in_torch(deployed: str | None, float_type: str) -> str:

@@ -12,7 +12,7 @@ from trtlab.feed.watched.calls import Interface
 from trtlab.feed.watched.samples import samples_of
 from trtlab.graph import walk
 from trtlab.subject.deployed import load_deployed
-from trtlab.subject.model import Model, TorchSide, read_graph
+from trtlab.subject.model import Model, TorchOrigin, read_graph
 from trtlab.subject.subject import Subject
 
 
@@ -63,5 +63,5 @@ def _exported(deployment: Deployment, export_opset: Callable[[], int | None]) ->
     samples = samples_of(deployment, interface)
     in_eval = as_given.settled(samples.first)
     exported, case = export_or_recall(in_eval, samples.first, case, export_opset())
-    model = Model(exported.model, TorchSide(as_given, in_eval, exported))
+    model = Model(exported.model, TorchOrigin(as_given, in_eval, exported))
     return Subject(replace(deployment, case=case), model, samples)

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class TorchSide:
+class TorchOrigin:
     """The PyTorch module behind a graph, and its export."""
 
     as_given: TorchModel
@@ -61,7 +61,7 @@ class Source:
 class Model:
     """An ONNX graph, with its PyTorch module if it has one, and its source if it is a deployed graph."""
 
-    def __init__(self, graph: ir.Model, torch: TorchSide | None = None, source: Source | None = None) -> None:
+    def __init__(self, graph: ir.Model, torch: TorchOrigin | None = None, source: Source | None = None) -> None:
         self.graph = graph
         self.torch = torch
         self.source = source

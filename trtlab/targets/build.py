@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from trtlab.base.background import in_background
 from trtlab.base.numerics import Numerics
-from trtlab.numerics.quantize.layers import urged
+from trtlab.numerics.quantize.layers import preferred_in_int8
 from trtlab.targets.runner import Engine, EngineFailure, Runner
 from trtlab.targets.settings import BuildSettings
 from trtlab.targets.tensorrt.trtexec_reading import as_trtexec_reads
@@ -137,7 +137,7 @@ class Build:
         formats = [layer.precision for layer in engine.summary.layers if layer.precision and layer.kind != "Reformat"]
         if 2 * formats.count("INT8") >= len(formats):
             return None
-        wanted = dict.fromkeys(urged(calibration.layers), "int8")
+        wanted = dict.fromkeys(preferred_in_int8(calibration.layers), "int8")
         options = replace(self.options, flags=replace(flags, precision_constraints="prefer", layer_precisions=wanted))
         try:
             other = self.runner.build(self.graph, options)

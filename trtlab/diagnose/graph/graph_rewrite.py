@@ -24,7 +24,7 @@ from trtlab.numerics.band import Band
 from trtlab.numerics.measure import deviation
 from trtlab.numerics.pattern import pattern_of
 from trtlab.result import Cause, Culprit, Finding, Proof
-from trtlab.subject.model import Model, TorchSide, converted
+from trtlab.subject.model import Model, TorchOrigin, converted
 
 _NAMED = 3
 
@@ -52,7 +52,7 @@ def explain(evidence: Evidence) -> Diagnosis:
     return _in_exporter(evidence, exported_anew, evidence.model.source.typed(trial.feeds))
 
 
-def _in_exporter(evidence: Evidence, pytorch: TorchSide, feeds: Tensors) -> Diagnosis:
+def _in_exporter(evidence: Evidence, pytorch: TorchOrigin, feeds: Tensors) -> Diagnosis:
     """Diagnoses the fresh export in `pytorch`, for a conversion that only kept what the exporter got wrong."""
     fresh = copy.copy(evidence)
     fresh.model = Model(pytorch.exported.model, pytorch)

@@ -60,7 +60,7 @@ def tensors_of(layers: Mapping[str, Layer]) -> list[str]:
     return list(dict.fromkeys(n for layer in layers.values() for n in [*layer.reads.values(), *layer.writes.values()]))
 
 
-def urged(layers: Mapping[str, Layer]) -> list[str]:
+def preferred_in_int8(layers: Mapping[str, Layer]) -> list[str]:
     """Returns the names of the layers that a builder is asked to run in INT8. The others follow their neighbours."""
     return [name for name, layer in layers.items() if layer.op in PRODUCTS | MOVING and layer.op != "Concat"]
 
