@@ -23,6 +23,7 @@ SINGULAR = {"inputs": "input", "plugins": "plugin", "model_args": "model_arg"}
 
 
 def _setting(parser: Callable[[Any], Any], about: str, default: Any = None, many: bool = False) -> Any:
+    """Returns a field of Case with its parser and its help. With `many`, its flag may be given several times."""
     metadata = {"parse": parser, "about": about, "many": many}
     return field(default_factory=lambda: default.copy() if isinstance(default, dict) else default, metadata=metadata)
 
@@ -37,7 +38,7 @@ def _model(value: Any) -> Any:
 
 @dataclass(frozen=True)
 class Case:
-    """Build one with `Case.of`, which validates."""
+    """One thing to investigate: a model, its inputs and the settings. Make one with `Case.of`, which validates."""
 
     model: Any = _setting(_model, ".onnx, .pt2, TorchScript or file.py:factory")
     inputs: tuple[Source, ...] = _setting(parse.sources, "[NAME=]FILE or folder of samples; random if absent", (), True)
@@ -128,7 +129,10 @@ class Case:
 
     @classmethod
     def of(cls, values: Mapping[str, Any], base: Path | None = None) -> Case:
-        """Validates `values`. None means "not given"; relative paths start at `base`."""
+        """Returns the case with those settings, of which None means "not given". Raises InputError.
+
+        Relative paths start at `base`.
+        """
         parsed = parse_settings(values)
         if "model" not in parsed:
             raise InputError("No model was given. Name an .onnx, .pt2 or TorchScript file, or file.py:factory.")
@@ -138,15 +142,17 @@ class Case:
 
     @property
     def model_file(self) -> Path | None:
-        """None for a module in memory."""
+        """The model's file, or None for a module in memory."""
         if not isinstance(self.model, str):
             return None
         return Path(self.model.rpartition(":")[0] if self.factory else self.model)
 
     @property
     def factory(self) -> str | None:
-        """The function's name in `file.py:factory`."""
-        file, _, name = self.model.rpartition(":") if isinstance(self.model, str) else ("", "", "")
+        """The function's name if the model is `file.py:factory`, and otherwise None."""
+        if not isinstance(self.model, str):
+            return None
+        file, _, name = self.model.rpartition(":")
         return name if file.lower().endswith(".py") else None
 
     @property
@@ -160,11 +166,12 @@ class Case:
         return self.name or (self.model_file.name if self.model_file else type(self.model).__name__)
 
     def files(self) -> list[Path]:
-        """Every file and folder that the case names."""
+        """Returns every file and folder that the case names."""
         named = [self.model_file, self.engine, self.weights, self.deployed, self.calibration, *self.plugins]
         named += [source.value for source in self.inputs + self.observed if isinstance(source.value, str)]
         named += [parse.function_file(self.preprocess), parse.function_file(self.suspect)]
-        named += [self.trtexec] if self.trtexec and is_file(self.trtexec) else []
+        if self.trtexec and is_file(self.trtexec):
+            named.append(self.trtexec)
         read = (self.labels and self.labels.value, self.class_names)
         named += [item for item in read if isinstance(item, str)]
         named += [parse.function_file(self.metric), parse.function_file(self.postprocess)]
@@ -186,7 +193,7 @@ class Case:
         return getattr(self, name) != getattr(Case(), name)
 
     def relative_to(self, base: Path, home: Path | None = None) -> Case:
-        """The same case with its relative paths starting at `base`.
+        """Returns the same case with its relative paths starting at `base`.
 
         `via` and `trtexec` may be files or text, so they are looked for in `home`, which is `base` by default.
         """
@@ -224,6 +231,7 @@ class Case:
         )
 
     def _check(self) -> None:
+        """Raises InputError for a missing file, and for settings that do not go together."""
         for path in self.files():
             check_exists(path)
         if self.model_file and self.model_file.suffix.lower() == ".py" and not self.factory:
@@ -257,7 +265,7 @@ SETTINGS = {item.name: item for item in fields(Case) if item.metadata}
 
 
 def parse_settings(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Each value that is given, as a case holds it. Raises InputError."""
+    """Returns each value that is given, by its setting's name and as a case holds it. Raises InputError."""
     parsed: dict[str, Any] = {}
     for key, value in values.items():
         name = setting_name(key)
@@ -271,18 +279,19 @@ def parse_settings(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def setting_name(key: Any) -> str:
-    """The field that a flag, YAML key or parameter stands for."""
+    """Returns the setting that a flag, YAML key or parameter stands for. Raises InputError if there is none."""
     name = str(key).strip().lstrip("-").replace("-", "_")
     name = {singular: plural for plural, singular in SINGULAR.items()}.get(name, name)
     known = list(SETTINGS)
     if name not in known:
         close = difflib.get_close_matches(name.lower(), known, 1)
-        remedy = f"Did you mean {close[0]}?" if close else f"The settings are {', '.join(known)}."
-        raise InputError(f"There is no setting named {key}. {remedy}")
+        advice = f"Did you mean {close[0]}?" if close else f"The settings are {', '.join(known)}."
+        raise InputError(f"There is no setting named {key}. {advice}")
     return name
 
 
 def _plain(item: Field[Any], value: Any) -> Any:
+    """Returns a setting's value as plain data, or a placeholder for what is only in memory."""
     if item.name == "model":
         return value if isinstance(value, str) else f"({type(value).__name__} in memory)"
     if callable(value):

@@ -47,7 +47,10 @@ class OwnWords:
 
 @dataclass(frozen=True)
 class Cause:
-    """`summary` names operators but no tensor, node or file, so that a private page can show it."""
+    """Why an output differs, and how sure that is.
+
+    `summary` names operators but no tensor, node or file, so that a private page can show it.
+    """
 
     id: str
     proof: Proof
@@ -58,7 +61,7 @@ class Cause:
 
 @dataclass
 class Culprit:
-    """A guilty node, and where in the user's code it came from."""
+    """A node that is wrong on the right inputs, and where in the user's code it came from."""
 
     node: str
     op: str
@@ -78,7 +81,7 @@ class Culprit:
 
 @dataclass
 class Finding:
-    """One link's fault."""
+    """One link's fault: the stage at which it enters, its cause and its culprits."""
 
     stage: Stage | None
     cause: Cause
@@ -87,7 +90,7 @@ class Finding:
 
 @dataclass
 class Fix:
-    """A cure, or an account of why none was found."""
+    """A change that removes the fault, or an account of why none was found."""
 
     summary: str
     verified: bool
@@ -195,11 +198,11 @@ class DatasetScores:
     by_sample: dict[str, list[float]] = field(default_factory=dict)
 
     def shown(self, value: float) -> str:
-        """In points, or as it is."""
+        """Returns a value of the metric as text: in points if it is a share."""
         return f"{round(100 * value, 1) + 0:.1f}" if self.is_share else f"{value:.4g}"
 
     def judgement(self, backend: str, is_source: bool = False) -> str:
-        """Whether other samples of the same kind would show the difference from the reference too."""
+        """Returns in words whether the backend's difference from the reference is real, or may be chance."""
         if backend not in self.losses:
             return "on too few images to tell from chance"
         low, high = self.losses[backend]
@@ -379,10 +382,10 @@ class TensorRange:
 
 @dataclass(frozen=True)
 class QuantizationLoss:
-    """Relative errors: of the quantised graph against the float graph, of the engine against the quantised one, and
-    of the costliest Q/DQ pairs alone, by DequantizeLinear node.
-    """
+    """What quantising costs the model, and in which layers."""
 
+    # Relative errors: of the quantised graph against the float graph, of the engine against the quantised one, and
+    # of the costliest Q/DQ pairs alone, by DequantizeLinear node.
     own: float
     engine: float | None
     pairs: dict[str, float]
@@ -508,7 +511,7 @@ class Result(Displayable):
 
     @property
     def exit_status(self) -> int:
-        """That of `trtlab run`."""
+        """The status that `trtlab run` exits with for this verdict."""
         return EXIT_STATUS[self.verdict]
 
     @property
@@ -519,18 +522,23 @@ class Result(Displayable):
 
     @property
     def open_hazards(self) -> list[Hazard]:
-        """Those that no run has already convicted."""
-        guilty = {culprit.op for culprit in [*self.culprits, *(c for item in self.further for c in item.culprits)]}
-        return [hazard for hazard in self.hazards if hazard.op not in guilty]
+        """The hazards of operators that no run has found a culprit among."""
+        blamed = {culprit.op for culprit in self.culprits}
+        for finding in self.further:
+            blamed.update(culprit.op for culprit in finding.culprits)
+        return [hazard for hazard in self.hazards if hazard.op not in blamed]
 
     def link(self, backend: str) -> Link | None:
-        """The link of the backend with that id."""
+        """Returns the link of the backend with that id, or None if there is none."""
         return next((link for link in self.links if link.backend == backend), None)
 
     def state_of(self, installation: Installation) -> State:
-        """That of its link, unless a fault showed only in plain FP32."""
-        link, strict = self.link(installation.backend), self.link(installation.backend.replace("tensorrt", "strict"))
-        return "outside" if strict and strict.broken else link.state if link else "skipped"
+        """Returns the state of an installation's link, or `outside` if a fault showed in plain FP32."""
+        in_plain_fp32 = self.link(installation.backend.replace("tensorrt", "strict"))
+        if in_plain_fp32 and in_plain_fp32.broken:
+            return "outside"
+        link = self.link(installation.backend)
+        return link.state if link else "skipped"
 
     def note(self, caveat: str | Note) -> None:
         """Adds a caveat, once."""

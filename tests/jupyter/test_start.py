@@ -129,7 +129,7 @@ def test_the_form_gives_no_setting_for_a_checkbox_that_was_left_alone():
 
 
 def test_help_has_groups_and_takes_a_setting_that_they_lack(capsys, monkeypatch):
-    monkeypatch.delitem(flags.GROUPS["the search and the cure"], "time_limit")
+    monkeypatch.delitem(flags.GROUPS["the search and the fix"], "time_limit")
     with pytest.raises(SystemExit):
         main(["run", "--help"])
     text = capsys.readouterr().out

@@ -16,7 +16,9 @@ from trtlab.cli.flags import flag
 from trtlab.cli.parser import parse
 from trtlab.errors import InputError, Killed
 
-BAD_INPUT, DEFECT, INTERRUPTED = 2, 70, 130
+BAD_INPUT = 2
+DEFECT = 70
+INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -32,9 +34,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"trtlab: error: {error}", file=sys.stderr)
     except OSError as error:
         where = f" at {error.filename}" if error.filename else ""
-        print(
-            f"trtlab: error: {error.strerror or error}{where}. Check the free space and permissions.", file=sys.stderr
-        )
+        advice = "Check the free space and permissions."
+        print(f"trtlab: error: {error.strerror or error}{where}. {advice}", file=sys.stderr)
     except KeyboardInterrupt:
         print("trtlab: interrupted", file=sys.stderr)
         return INTERRUPTED
@@ -79,10 +80,11 @@ def _kit(options: argparse.Namespace) -> int:
 
 
 def _words_after_kit(options: argparse.Namespace) -> list[str]:
-    """The settings that were given, but for those that the kit's result brings back."""
+    """Returns the given settings as a command's words, less those that the kit's result brings back."""
     from trtlab.feed.deployment import KIT_SETTINGS
 
-    words, left_out = [options.model], (*KIT_SETTINGS, "model", "trtexec", "plugins")
+    words = [options.model]
+    left_out = (*KIT_SETTINGS, "model", "trtexec", "plugins")
     for name in SETTINGS:
         given = getattr(options, name)
         if name in left_out or given is None:
@@ -109,7 +111,8 @@ def _render(options: argparse.Namespace) -> int:
     from trtlab.workflow.execute import render_stored
 
     check_exists(options.source)
-    print((render_stored if options.source.is_dir() else render_notebook)(options.source, options.out))
+    render = render_stored if options.source.is_dir() else render_notebook
+    print(render(options.source, options.out))
     return 0
 
 

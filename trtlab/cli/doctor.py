@@ -21,7 +21,8 @@ _ABILITIES = {
 def doctor(check: bool, via: str | None = None) -> int:
     """Prints the findings. Returns 0 if trtlab can judge something here and, with `check`, engines pass every check."""
     with closing(TensorRT(via=via)) as runner:
-        versions, lack = {**describe_environment(), **describe_machine(), **runner.environment()}, runner.lack
+        versions = {**describe_environment(), **describe_machine(), **runner.environment()}
+        lack = runner.lack
     for name, version in versions.items():
         print(f"{name:20}{version}")
     gaps = {ability: _missing(modules) for ability, modules in _ABILITIES.items()}
@@ -45,11 +46,13 @@ def doctor(check: bool, via: str | None = None) -> int:
 
 
 def _missing(modules: tuple[str, ...]) -> str | None:
+    """Returns advice on installing those of the modules that are absent, or None if none is."""
     absent = [name for name in modules if importlib.util.find_spec(name) is None]
     return f"Run `pip install {' '.join(absent)}`." if absent else None
 
 
 def _cuda_provider_gap() -> str | None:
+    """Returns advice on getting ONNX Runtime's CUDA provider, or None if it is there."""
     from trtlab.cpu.kernels import import_onnxruntime
 
     if "CUDAExecutionProvider" in import_onnxruntime().get_available_providers():

@@ -7,7 +7,8 @@ import argparse
 from trtlab.base import parsers
 from trtlab.case import SETTINGS, SINGULAR, Case
 
-_FUNCTION, _SHAPES = "FILE.py:NAME", "NAME:DIMS"
+_FUNCTION = "FILE.py:NAME"
+_SHAPES = "NAME:DIMS"
 # Each group's settings, with what their values are called. A switch has no value.
 GROUPS: dict[str, dict[str, str]] = {
     "what to examine": {
@@ -69,7 +70,7 @@ GROUPS: dict[str, dict[str, str]] = {
         "atol": "NUMBER",
         "rtol": "NUMBER",
     },
-    "the search and the cure": {
+    "the search and the fix": {
         "fix": "",
         "target": "METRIC=VALUE",
         "budget": "BUILDS",
@@ -103,5 +104,5 @@ def add_case_flags(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
 
 
 def flag(name: str) -> str:
-    """The flag of a setting, such as --input for `inputs`."""
+    """Returns the flag of a setting, such as --input for `inputs`."""
     return "--" + SINGULAR.get(name, name).replace("_", "-")

@@ -26,7 +26,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parse(words: Sequence[str]) -> argparse.Namespace:
-    """The options, with the command's name as `command`. Raises InputError."""
+    """Returns the options of a command line, with the command's name as `command`. Raises InputError."""
     program: Sequence[str] = []
     if words and words[0] == "watch" and "--" in words:
         end = words.index("--")
@@ -39,7 +39,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
 
 
 def _with_values_joined(words: Sequence[str]) -> list[str]:
-    """argparse takes a value that begins with a dash for a flag, unless an equals sign joins it to its own."""
+    """Joins each value that begins with a dash to its flag by "=", or argparse would take it for a flag."""
     joined: list[str] = []
     for word in words:
         before = joined[-1] if joined else ""
@@ -51,7 +51,7 @@ def _with_values_joined(words: Sequence[str]) -> list[str]:
 
 
 def _advice(given: str, options: argparse.Namespace) -> str:
-    """People bring trtexec's spellings along."""
+    """Returns advice for a word that the command does not take, which is often one of trtexec's flags."""
     name = given.partition("=")[0].lstrip("-").lower()
     if getattr(options, "trtexec", None) and given.startswith("-"):
         return 'If that is for trtexec, put all of its flags in one pair of quotes: --trtexec "--fp16 --noTF32".'

@@ -43,5 +43,5 @@ def _print_result(out: Path) -> Result:
 
 
 def _stored_digests(out: Path) -> set[str]:
-    """The checksums that the folder lists for its result.json. A new one means that this run stored a verdict."""
+    """Returns the checksums that the folder lists for result.json. A new one means that this run stored a verdict."""
     return set(Manifest(out).digests.get(store.RESULT, ()) if (out / store.RESULT).is_file() else ())

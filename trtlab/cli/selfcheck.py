@@ -61,7 +61,8 @@ def check(runner: Runner, name: str, flags: BuilderFlags | None = None) -> str:
     model = converted(prepare(ir.from_onnx_text(f"{header} check {_GRAPHS[name]}")), numerics)
     sizes = [(2, 8, 9, 9), (3, 8, 17, 12)] if name in ("dynamic shapes", "a data-dependent shape") else [(2, 8, 9, 9)]
     # TensorRT 8 computes INT64 in 32 bits.
-    samples = [_feeds(model, size, 2**20 if (8,) <= traits.release < (9,) else 2**33) for size in sizes]
+    large = 2**20 if (8,) <= traits.release < (9,) else 2**33
+    samples = [_feeds(model, size, large) for size in sizes]
     shapes, values = ranges_of(samples)
     options = BuildOptions(numerics, shapes=shapes, values=values, timeout=300, flags=flags or BuilderFlags())
     try:
@@ -71,9 +72,11 @@ def check(runner: Runner, name: str, flags: BuilderFlags | None = None) -> str:
             latency = engine.latency_ms(samples[0])
     except EngineFailure as failure:
         lacks = failure.kind == "unsupported" or (failure.kind == "unavailable" and "TensorRT" in failure.message)
-        return f"{'refused' if lacks else 'FAILED'}: {failure.message}"
+        status = "refused" if lacks else "FAILED"
+        return f"{status}: {failure.message}"
     worst = max(judgement.ratio for judgement in judgements)
-    return f"{'ok' if all(j.inside for j in judgements) else 'FAILED'}: error {worst:.2g} of the band, {latency:.3f} ms"
+    status = "ok" if all(judgement.inside for judgement in judgements) else "FAILED"
+    return f"{status}: error {worst:.2g} of the band, {latency:.3f} ms"
 
 
 def _feeds(model: ir.Model, shape: tuple[int, ...], large: int) -> Tensors:
