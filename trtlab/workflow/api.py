@@ -16,10 +16,17 @@ if TYPE_CHECKING:
 def investigate(
     model: Any, inputs: Any = None, *, out: str | Path | None = None, report: bool = True, **settings: Any
 ) -> Result:
-    """Judges `model`, a file or an nn.Module, on `inputs`: files, arrays, tensors, or a list of dicts of them.
+    """Judges a model on some inputs, and returns the result.
 
-    `settings` are those of `trtlab run`. With `out`, the result folder is written, with its page unless
-    `report` is false.
+    Args:
+        model: A file, or an nn.Module.
+        inputs: Files, arrays, tensors, or a list of dicts of them. By default they are random.
+        out: The result folder, if one is to be written.
+        report: Whether that folder gets its page.
+        **settings: Those of `trtlab run`.
+
+    Raises:
+        InputError: Something that was given cannot be used.
     """
     with Investigation(Case.of({"model": model, "inputs": inputs, **settings}), out) as investigation:
         result = investigation.finish()

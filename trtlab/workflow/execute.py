@@ -50,28 +50,34 @@ def render_stored(folder: Path, out: Path | None = None) -> Path:
     from trtlab.report.notebook import read_notebook, with_outputs_of, without_paths
     from trtlab.report.page import page_of, render_notebook
 
-    path, page = folder / "report.ipynb", out or folder / "report.html"
+    path = folder / "report.ipynb"
+    page = out or folder / "report.html"
     if page.resolve() == path.resolve():
         raise InputError(f"The page would replace {path}. Choose another --out.")
     if not path.is_file() or Manifest(folder).is_intact(path.name):
         report_stored(folder)
         return render_notebook(path, out) if out else page
-    parameters, edited = _to_show(folder), read_notebook(path)
+    parameters = _to_show(folder)
+    edited = read_notebook(path)
     with locked(folder) as lock:
         fresh, problem = _execute(parameters, lock)
         if problem:
             _publish(folder, fresh, problem)
         text = with_downloads(page_of(without_paths(with_outputs_of(fresh, edited)), home=folder), [folder])
-        write_text(out, text) if out else write_listed(folder, {page.name: text})
+        if out:
+            write_text(out, text)
+        else:
+            write_listed(folder, {page.name: text})
     return page
 
 
 def _to_show(folder: Path) -> dict[str, Any]:
+    """Returns the workbook's parameters for showing a stored result."""
     return {"stored": str(folder), "private": store.load(folder, tensors=False).case.get("private", False)}
 
 
 def _execute(parameters: dict[str, Any], lock: dict[str, str]) -> tuple[Any, Exception | None]:
-    """The notebook as far as it ran, and what stopped it."""
+    """Runs the workbook with those parameters. Returns it as far as it ran, and the error that stopped it, if any."""
     begun: list[Any] = []
 
     def on_start(notebook: Any) -> None:
@@ -91,7 +97,8 @@ def _execute(parameters: dict[str, Any], lock: dict[str, str]) -> tuple[Any, Exc
 
         logging.getLogger("papermill").setLevel(logging.ERROR)
         # papermill reads braces in a path as a template, so it is not given the user's.
-        executed, problem = Path(folder, "report.ipynb"), None
+        executed = Path(folder, "report.ipynb")
+        problem = None
         try:
             papermill.execute_notebook(
                 NOTEBOOKS / "investigate.ipynb",
@@ -120,13 +127,13 @@ def _execute(parameters: dict[str, Any], lock: dict[str, str]) -> tuple[Any, Exc
 
 
 def _exit_in(notebook: Any) -> CodeStopped | None:
-    """papermill takes an exit with status 0 for success, and an earlier result would then pass for this one."""
+    """Returns an error if a cell exited. papermill takes status 0 for success, so an old result would pass as new."""
     errors = [output.get("ename") for cell in notebook.cells for output in cell.get("outputs", [])]
     return CodeStopped("The model's code exits the program. Remove that.") if "SystemExit" in errors else None
 
 
 def _publish(out: Path, notebook: Any, problem: Exception | None) -> None:
-    """Raises for a `problem`, once the page shows it."""
+    """Writes the notebook and its page into `out`. Then raises the error that a `problem` stands for."""
     import nbformat
 
     from trtlab.report.links import with_downloads
@@ -137,11 +144,13 @@ def _publish(out: Path, notebook: Any, problem: Exception | None) -> None:
     notebook = without_paths(notebook)
     # A failed run must not pass its page off as that of the result that is already there.
     stem = "failed" if problem and (out / store.RESULT).exists() else "report"
-    page, text = out / f"{stem}.html", nbformat.writes(notebook)
+    page = out / f"{stem}.html"
+    text = nbformat.writes(notebook)
     write_listed(out, {f"{stem}.ipynb": text, page.name: with_downloads(page_of(notebook, problem), [out])})
     if isinstance(problem, CodeStopped):
         raise problem
-    name, words = getattr(problem, "ename", None), getattr(problem, "evalue", "")
+    name = getattr(problem, "ename", None)
+    words = getattr(problem, "evalue", "")
     if name in ("InputError", "CodeStopped"):
         raise InputError(words)
     if name in ("OSError", "PermissionError"):

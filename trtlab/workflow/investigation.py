@@ -36,7 +36,10 @@ if TYPE_CHECKING:
 
 
 def _step(after: str | None) -> Callable[[Callable[[Investigation], None]], Callable[[Investigation], Result]]:
-    """A step runs once, after the one it needs. If it is interrupted it leaves no worker, and can be run again."""
+    """Returns a decorator that makes a method a step, which runs once, after the step that `after` names.
+
+    A step that is interrupted leaves no worker, and can be run again.
+    """
 
     def decorate(method: Callable[[Investigation], None]) -> Callable[[Investigation], Result]:
         @functools.wraps(method)
@@ -70,7 +73,9 @@ def _step(after: str | None) -> Callable[[Callable[[Investigation], None]], Call
 
 
 def _runners_for(deployment: Deployment) -> list[Runner]:
-    case, runners = deployment.case, runners_for(deployment)
+    """Returns the case's TensorRTs. One that has no GPU is left idle where recorded outputs give the verdict."""
+    case = deployment.case
+    runners = runners_for(deployment)
     capture = deployment.capture
     # A fresh engine has nothing to say of a program that does not use TensorRT.
     may_help = load_driver() and (capture is None or any(call.engine.uses_tensorrt for call in capture.calls))
@@ -111,9 +116,10 @@ class Investigation:
 
     @classmethod
     def reopen(cls, folder: str | Path) -> Investigation:
-        """A finished investigation, whose steps all return the stored result."""
+        """Returns the finished investigation of a result folder. All its steps return the stored result."""
         reopened = cls(Case(model="(stored)"))
-        reopened.result, reopened._reopened = store.load(folder), True
+        reopened.result = store.load(folder)
+        reopened._reopened = True
         return reopened
 
     @_step(after=None)
@@ -141,7 +147,9 @@ class Investigation:
         `unless_idle` leaves out an engine that has no GPU to run on, where recorded outputs give the verdict.
         """
         self._build()
-        return self._build_idle() if not unless_idle and isinstance(self._runners[0], Idle) else self.result
+        if not unless_idle and isinstance(self._runners[0], Idle):
+            self._build_idle()
+        return self.result
 
     @_step(after="export")
     def _build(self) -> None:
@@ -225,7 +233,7 @@ class Investigation:
                 self._staging.discard()
 
     def _lock(self) -> AbstractContextManager[object]:
-        """Not held between a notebook's steps, since nothing says that the next will ever come."""
+        """Returns the result folder's lock. A notebook does not hold it between steps, as the next may never come."""
         return locked(self._out) if self._out else nullcontext()
 
     @functools.cached_property
@@ -251,7 +259,8 @@ class Investigation:
         from_images = self._steps is not None and self._steps.subject.samples.from_images
         if feeds and is_worth_preparing(self.case, from_images, self.result):
             write_prepared(self._staging.folder, feeds)
-        if ticket := ticket_of(self.result):
+        ticket = ticket_of(self.result)
+        if ticket:
             write_text(self._staging.folder / "ticket.md", ticket.text + "\n")
         with self._lock():
             self._staging.publish(self.result)

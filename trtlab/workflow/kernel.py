@@ -29,7 +29,7 @@ class _Manager(KernelManager):
 
 @contextmanager
 def own_kernel(environment: Mapping[str, str]) -> Iterator[KernelManager]:
-    """Yields at once, while the kernel starts up with `environment` added to this process's."""
+    """Starts a kernel with `environment` added to this process's, and yields its manager without waiting for it."""
     manager = _Manager()
     try:
         arguments = ["--HistoryManager.enabled=False", "--IPKernelApp.log_level=ERROR"]

@@ -44,7 +44,8 @@ def model(result: Result, subject: Subject) -> None:
     result.environment = describe_environment() | describe_machine()
     result.case = subject.case.to_dict() | result.case  # with the settings that trtexec's flags or a kit gave
     precision = "int8" if subject.calibration else subject.reference.facts(subject.reference.shipped).precision
-    result.model, result.hazards = subject.model.summary(precision), hazards_in(subject.model.graph)
+    result.model = subject.model.summary(precision)
+    result.hazards = hazards_in(subject.model.graph)
     result.graph = outline(subject.model.graph)
     result.samples = list(subject.samples.labels)
     result.tensors[0, "input"] = subject.samples.first
@@ -56,7 +57,8 @@ def failed_export(result: Result, message: str) -> None:
     cause = Cause("unsupported", "reproduced", "The exporter stops with an error; the chain shows its words.")
     ruling(result, Ruling("failure", (Note("PyTorch cannot export the model to ONNX."),), "export", cause))
     result.environment = describe_environment() | describe_machine()
-    result.links, result.labels = [Link("torch", "export", "failed", message)], {"torch": "PyTorch's exporter"}
+    result.links = [Link("torch", "export", "failed", message)]
+    result.labels = {"torch": "PyTorch's exporter"}
 
 
 def engines(result: Result, builds: Sequence[Build]) -> None:
@@ -76,22 +78,25 @@ def _summary(build: Build) -> EngineSummary:
 
 
 def _describe(result: Result, installation: Installation) -> None:
-    """The page and the ticket describe the machine that TensorRT ran on."""
+    """Records that installation's engine and machine as those that the page and the ticket describe."""
     here = describe_environment() | describe_machine()
     if any(installation.environment.get(key, value) != value for key, value in here.items()):
         here.pop("cuDNN", None)
-    result.environment, result.engine = here | installation.environment, installation.engine
+    result.environment = here | installation.environment
+    result.engine = installation.engine
 
 
 def sweep(result: Result, samples: Samples, found: Sweep) -> None:
     """Records the engine at other shapes, one of which may have joined the samples."""
-    result.shape_trials, result.samples = list(found.trials), list(samples.labels)
+    result.shape_trials = list(found.trials)
+    result.samples = list(samples.labels)
     notes(result, found.notes)
 
 
 def chain(result: Result, subject: Subject, found: Chain) -> None:
     """Records every run, and the tensors of the stored samples and of the one that the verdict rests on."""
-    result.links, result.samples = list(found.links.values()), list(found.samples)
+    result.links = list(found.links.values())
+    result.samples = list(found.samples)
     on_cpu = "the deployed graph, on the CPU" if subject.model.source else "ONNX Runtime, unoptimised"
     result.labels["reference"] = "PyTorch" if subject.reference.is_torch else on_cpu
     result.labels |= {run.target.id: run.target.label for run in found.runs}
@@ -99,9 +104,11 @@ def chain(result: Result, subject: Subject, found: Chain) -> None:
     for installation in result.installations:
         if installation.backend in wrong[:1]:
             _describe(result, installation)
-    result.dataset, result.class_names = found.survey.scores, dict(found.reading.names)
+    result.dataset = found.survey.scores
+    result.class_names = dict(found.reading.names)
     shown = set(found.stored)
-    if decisive := found.decisive:
+    decisive = found.decisive
+    if decisive:
         result.focus = decisive.trial.sample
         shown.add(result.focus)
         if decisive.stage == "caller":
@@ -115,7 +122,9 @@ def chain(result: Result, subject: Subject, found: Chain) -> None:
 
 def ruling(result: Result, found: Ruling) -> None:
     """Records a ruling, in place of any earlier one."""
-    result.verdict, result.stage, result.cause = found.verdict, found.stage, found.cause
+    result.verdict = found.verdict
+    result.stage = found.stage
+    result.cause = found.cause
     result.culprits = list(found.culprits)
     result.summary = " ".join(map(str, found.summary))
     result.own_words.summary = " ".join(part.text for part in found.summary if part.text)
@@ -153,14 +162,17 @@ def quantization(result: Result, found: QuantizationLoss) -> None:
 def reproducer(result: Result, found: Reproducer) -> None:
     """Records the reproducer with its ticket, which is written from the result as it now stands."""
     result.reproducer = found
-    found.addressee, found.ticket = origin_of(result).addressee, ticket_text(result)
+    addressee = origin_of(result).addressee
+    found.ticket = ticket_text(result)
+    found.addressee = addressee
 
 
 def fix(result: Result, sample: int, found: FoundFix) -> None:
     """Records the fix, and its outputs for the pictures."""
     result.fix = found.fix
     if found.outputs:
-        result.tensors[sample, "fixed"], result.labels["fixed"] = found.outputs, found.label
+        result.tensors[sample, "fixed"] = found.outputs
+        result.labels["fixed"] = found.label
 
 
 def notes(result: Result, found: Sequence[Note]) -> None:

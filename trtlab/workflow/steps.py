@@ -20,7 +20,7 @@ from trtlab.diagnose.caller.doubt import may_be_doubted
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.formats.onnx_model import write_model
 from trtlab.report.console import headline
-from trtlab.repro.handover import Handover, pack
+from trtlab.repro.writer import ReproducerWriter, pack
 from trtlab.result import Finding, Link, Note, Reproducer, Result
 from trtlab.subject.quantization import Quantization, quantization_of
 from trtlab.subject.subject import Subject
@@ -54,10 +54,14 @@ class Steps:
         folder: Path,
         keep: Callable[[Result], None],
     ) -> None:
-        self.subject, self._runners, self._result, self._folder = subject, runners, result, folder
+        self.subject = subject
+        self._runners = runners
+        self._result = result
+        self._folder = folder
         self._more_targets = more
         self._builds: list[Build] = []
-        self._diagnosis, self._keep = Diagnosis(), keep
+        self._diagnosis = Diagnosis()
+        self._keep = keep
         self._narrowest: Finding | None = None
         self._time_budget = TimeBudget(
             subject.case.time_limit, lambda note: record.notes(result, [note]), self.stop_workers
@@ -102,7 +106,8 @@ class Steps:
 
     def build_idle(self) -> None:
         """Builds an engine that cannot run, only to be looked at."""
-        if idle := [runner.local for runner in self._runners if isinstance(runner, Idle)]:
+        idle = [runner.local for runner in self._runners if isinstance(runner, Idle)]
+        if idle:
             say("building the engine")
             self._record_engines(builds_for(self.subject, idle))
 
@@ -130,7 +135,7 @@ class Steps:
         record.ruling(self._result, self._ruling)
 
     def _look_for_slight_mistakes(self) -> None:
-        """Recorded outputs have no second engine in plain FP32 that would show a fault beneath the rounding."""
+        """Looks for a mistake beneath the rounding of recorded outputs, which no run in plain FP32 can show."""
         for run in self._chain.at("caller"):
             if run.state == "rounding":
                 from trtlab.diagnose.caller import slight_mistake
@@ -146,7 +151,7 @@ class Steps:
             self._keep(record.unfinished(self._result, self._ruling_so_far()))
 
     def diagnose(self) -> None:
-        """Explains each broken run, hands over a reproducer of the first, and finds where quantising costs most."""
+        """Explains each broken run, writes a reproducer of the first, and finds where quantising costs most."""
         if self._chain.broken:
             self._explain_broken()
         is_doubted = self._ruling.verdict == "incomplete"
@@ -157,24 +162,24 @@ class Steps:
     def _explain_broken(self) -> None:
         first, *later = self._chain.broken
         evidence = self._evidence(first)
-        handover = Handover(evidence, self._folder)
+        writer = ReproducerWriter(evidence, self._folder)
         evidence.on_finding = self._narrowed
         if not evidence.build.traits.times_kernels:  # or its script would only wait for its turn on the GPU
-            evidence.on_fault = handover.draft
+            evidence.on_fault = writer.draft
         found = self._explained(evidence)
         self._diagnosis = found or Diagnosis(self._narrowest)
         self._ruling = self._ruling_after(found) if found else self._ruling_so_far()
         self._keep(record.unfinished(self._result, self._ruling))
         further = [(run, self._explained(self._evidence(run)) or Diagnosis()) for run in later]
-        handed = self._time_budget.attempt("reproducer", lambda: handover.finish(found)) if found else None
+        written = self._time_budget.attempt("reproducer", lambda: writer.finish(found)) if found else None
         record.ruling(self._result, self._ruling)
         for run, diagnosis in [(first, self._diagnosis), *further]:
             record.diagnosis(self._result, run.trial.sample, diagnosis, run is first)
-        if isinstance(handed, Reproducer):
-            self._pack(handed)
+        if isinstance(written, Reproducer):
+            self._pack(written)
         else:
-            handover.discard()
-            record.notes(self._result, [handed] if handed else [])
+            writer.discard()
+            record.notes(self._result, [written] if written else [])
 
     def fix(self) -> None:
         """Searches for a fix of the first broken run or, with none, of an engine that misses the user's goal."""
@@ -201,12 +206,14 @@ class Steps:
         self._time_budget.attempt("packing of the reproducer", work, is_timed=False)
 
     def _record_engines(self, builds: Sequence[Build]) -> None:
-        if log := "".join(build.outcome.log for build in builds):
+        log = "".join(build.outcome.log for build in builds)
+        if log:
             (self._folder / "build.log").write_text(scrub(log, folders_in(self._result.case)), encoding="utf-8")
         record.engines(self._result, builds)
 
     @property
     def _is_settled(self) -> bool:
+        """Whether the verdict stands, whatever the diagnosis finds."""
         if self.subject.deployment.capture:  # an input that differs may be meant to
             return not any(run.stage == "caller" for run in self._chain.broken[:1])
         return not any(may_be_doubted(self._evidence(run)) for run in self._chain.broken[:1])
@@ -226,15 +233,16 @@ class Steps:
         return self._ruling.explained_by(found.finding) if found.finding else self._ruling
 
     def _narrowed(self, finding: Finding) -> None:
+        """Stores the result with the search's narrowest finding so far."""
         self._narrowest = finding
         self._keep(record.unfinished(self._result, self._ruling_so_far()))
 
     def _weigh_quantization(self, quantization: Quantization) -> None:
         engines = [run.trial for run in self._chain.engines if run.trial.outputs]
-        feeds, outputs = (engines[-1].feeds, engines[-1].outputs) if engines else (self.subject.samples.first, {})
-        if loss := self._time_budget.attempt(
-            "ranking of the quantised layers", lambda: quantization.loss(feeds, outputs)
-        ):
+        feeds = engines[-1].feeds if engines else self.subject.samples.first
+        outputs = engines[-1].outputs if engines else {}
+        loss = self._time_budget.attempt("ranking of the quantised layers", lambda: quantization.loss(feeds, outputs))
+        if loss:
             record.quantization(self._result, loss)
 
     def _evidence(self, run: Run) -> Evidence:
@@ -249,7 +257,7 @@ class Steps:
         return None if evidence.target.build and self._is_cut_off(evidence.build, "diagnosis") else found
 
     def _is_cut_off(self, build: Build, what: str) -> bool:
-        """Without a connection every experiment comes to nothing, and no conclusion may be drawn from that."""
+        """Returns whether the connection to TensorRT was lost, and notes that. Then `what` proves nothing."""
         if build.runner.can_run or not build.could_run:
             return False
         record.notes(self._result, [Note(f"The {what} was cut off from {build.label}.", str(build.runner.lack))])

@@ -19,11 +19,15 @@ class TimeBudget:
     """The `seconds` that the steps after the verdict may take. A notebook's pauses between steps do not count."""
 
     def __init__(self, seconds: float | None, note: Callable[[Note], None], stop_workers: Callable[[], None]) -> None:
-        self._allowed, self._spent, self._note, self._stop_workers = seconds, 0.0, note, stop_workers
+        self._allowed = seconds
+        self._spent = 0.0
+        self._note = note
+        self._stop_workers = stop_workers
 
     def attempt(self, what: str, work: Callable[[], T], is_timed: bool = True) -> T | None:
         """Returns what `work` gives or, if it does not finish, None with a note. Only `is_timed` work has a limit."""
-        started, allowed = time.monotonic(), self._allowed if is_timed else None
+        started = time.monotonic()
+        allowed = self._allowed if is_timed else None
         try:
             if allowed is not None and self._spent >= allowed:
                 raise TimeUp

@@ -49,7 +49,7 @@ class _Draft:
     checked: Future[Reproducer] | None
 
 
-class Handover:
+class ReproducerWriter:
     """Bundles the first fault as soon as it is found, so that its script is tried while the search goes on."""
 
     def __init__(self, evidence: Evidence, folder: Path) -> None:
@@ -70,7 +70,7 @@ class Handover:
             return None
         fault = next((fault for fault in diagnosis.faults if fault.outcome.failure), diagnosis.faults[0])
         if _ends_in_sequence(fault.outcome.piece.model):
-            return Note("There is no reproducer: the guilty nodes take or give a sequence, which an engine cannot.")
+            return Note("There is no reproducer: the culprits take or give a sequence, which an engine cannot.")
         draft = self._draft if self._draft and self._draft.fault is fault else self._write(diagnosis.prober, fault)
         if draft.checked:
             return draft.checked.result()
