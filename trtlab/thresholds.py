@@ -182,6 +182,8 @@ MASK_SENTINEL = 1e9
 BAD_SCALES_FACTOR = 3.0
 BAD_SCALES_METRIC_LOSS = 0.01
 BAD_SCALES_ERROR = 0.1
+# Unknown scales are suspected if ranges that are too narrow or too wide leave at most this share of the distance.
+SUSPECT_SCALES_LEFT = 0.7
 # An input's calibrated range fits if it is within this factor of the input's peak.
 INPUT_RANGE_FITS = 1.6
 # Stored integers were made from float weights that lie within this many steps of them: half a step, and rounding.

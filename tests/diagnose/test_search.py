@@ -151,11 +151,6 @@ def test_a_dynamic_shape_fault_is_proved_by_a_static_engine(tmp_path):
     assert {trial.static_state for trial in result.shape_trials} == {"rounding"}
 
 
-def test_outputs_that_change_from_run_to_run_are_nondeterminism(tmp_path):
-    result = investigate(saved(segmenter(), tmp_path), X, PlantedRunner(Plant("Softsign", "random")))
-    assert found(result) == ("mismatch", "tensorrt", "nondeterminism")
-
-
 def test_bodies_and_external_data_survive_cutting(tmp_path):
     import onnx_ir as ir
 

@@ -59,6 +59,11 @@ def share_explained(left: float) -> str:
 
 def is_rescaled(wrong: Tensors, right: Tensors, within: float) -> bool:
     """Returns whether a scale and an offset for each channel bring `right` about `within` of `wrong`."""
+    return fits_as_well(distance(wrong, rescaled_to(wrong, right)), within)
+
+
+def rescaled_to(wrong: Tensors, right: Tensors) -> Tensors:
+    """Returns `right` under the scale and the offset for each channel that bring it nearest to `wrong`."""
     imitated = dict(right)
     for name in [name for name in wrong if is_float(right[name]) and wrong[name].shape == right[name].shape]:
         x, y = (finite(cast(side[name], np.float64)) for side in (right, wrong))
@@ -68,7 +73,7 @@ def is_rescaled(wrong: Tensors, right: Tensors, within: float) -> bool:
         middle = y.mean(others, keepdims=True)
         slope = (x * y).sum(others, keepdims=True) / ((x * x).sum(others, keepdims=True) + thresholds.AS_GOOD_AS_ZERO)
         imitated[name] = middle + slope * x
-    return fits_as_well(distance(wrong, imitated), within)
+    return imitated
 
 
 def _typical(a: np.ndarray, b: np.ndarray) -> float:

@@ -98,6 +98,8 @@ def suspect_rows(evidence: Evidence) -> Diagnosis | None:
         shares = outside.reshape(len(values), -1).mean(1)
         count = int((shares > 0).argmax())
         ours, theirs = (cast(side[count:], np.float64).reshape(-1) for side in (right, values))
+        if not np.isfinite([ours, theirs]).all():
+            return None
         is_alike = ours.size >= _FEWEST_VALUES and ours.std() / 2 < theirs.std() < ours.std() * 2
         if not (count and shares[count:].min() > _MOSTLY and is_alike):
             return None

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
+from trtlab.base.tensors import Tensors
 from trtlab.check.trial import Trial
 from trtlab.diagnose.engine.blame import blame, blame_so_far
 from trtlab.diagnose.evidence import Diagnosis, Evidence
@@ -23,8 +26,10 @@ def explain(evidence: Evidence) -> Diagnosis:
     trial = evidence.trial
     build = evidence.searched_build
     experiments = []
-    unsteady = _is_unsteady(evidence)
-    if unsteady is not None:
+    runs = _repeated(evidence)
+    unsteady = _differ(trial, runs)
+    is_always_wrong = not any(trial.band.judge(outputs).inside for outputs in runs)
+    if runs:
         gave = "other outputs" if unsteady else "the same wrong output"
         experiments.append(f"{_REPEATS} more runs of the engine gave {gave}.")
     try:
@@ -49,7 +54,10 @@ def explain(evidence: Evidence) -> Diagnosis:
     experiments.append(f"The search took {builds}.{rest if search.rest_is_right else ''}")
     finding = blame(evidence, prober, faults)
     culprits = finding.culprits if finding else []
-    if unsteady:
+    if unsteady and is_always_wrong and finding and finding.cause.id == "operator":
+        summary = f"{finding.cause.summary} It is wrong in every run, and its error changes from run to run."
+        finding = replace(finding, cause=replace(finding.cause, summary=summary))
+    elif unsteady:
         summary = "The same engine gives different outputs for the same input: a race, or memory that is never set."
         finding = Finding("tensorrt", Cause("nondeterminism", "reproduced", summary), culprits)
     elif dynamic:
@@ -60,15 +68,19 @@ def explain(evidence: Evidence) -> Diagnosis:
     return Diagnosis(finding, experiments, prober, faults, search.survey.errors, maps)
 
 
-def _is_unsteady(evidence: Evidence) -> bool | None:
-    """Returns whether further runs on the same input give other outputs, or None if there can be no such runs."""
+def _repeated(evidence: Evidence) -> list[Tensors]:
+    """Returns the outputs of further runs on the same input. There are none if the target cannot run again."""
     trial = evidence.trial
     if trial.failure or evidence.target.is_plain_fp32 or not evidence.target.can(Capability.RUN_AGAIN):
-        return None
+        return []
     try:
-        runs = [evidence.target.run(trial.feeds) for _ in range(_REPEATS)]
+        return [evidence.target.run(trial.feeds) for _ in range(_REPEATS)]
     except EngineFailure:
-        return None
+        return []
+
+
+def _differ(trial: Trial, runs: list[Tensors]) -> bool:
+    """Returns whether any of the runs gave other outputs than the trial's."""
     gap = replay.distance(trial.outputs, trial.band.expected)
     return any(replay.distance(trial.outputs, outputs) > replay.CLOSER * gap for outputs in runs)
 

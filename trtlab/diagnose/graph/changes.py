@@ -11,6 +11,7 @@ import onnx
 import onnx_ir as ir
 
 from trtlab import thresholds
+from trtlab.base import number_formats
 from trtlab.base.tensors import cast, finite, is_float
 from trtlab.diagnose.graph.divergence import Divergence
 from trtlab.diagnose.graph.matching import GraphRun
@@ -53,6 +54,8 @@ class _Precision(NamedTuple):
 
     relative: float
     absolute: float
+    # Of a quantised constant: which of its values lie at an end of the format's range.
+    saturated: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -117,6 +120,11 @@ def _altered(own: _Step, other: _Step, private: bool) -> Change:
     op = other.node.op_type
     nodes = [other.node]
     unequal = _unequal(own, other)
+    if unequal and _is_clipped(own, other, unequal[0]):
+        what = f"{op}'s {_operand_name(other.node, unequal[0])}"
+        loss = _loss(other.constants[unequal[0]], own.constants[unequal[0]])
+        words = f"A quantiser changed the graph, and its scale is too small: {what} is clipped, an error of {loss:.0%}."
+        return Change("calibration", words, "Quantise again, with scales that are taken from these weights.", nodes)
     if unequal:
         words, advice = _other_constant(own, other, unequal[0], private)
         return Change("graph-rewrite", words, advice, nodes)
@@ -133,6 +141,18 @@ def _altered(own: _Step, other: _Step, private: bool) -> Change:
         what = _operand_name(other.node, unpaired[0]).replace("constant", "operand")
         return Change("graph-rewrite", f"{op} has a constant {what} only in {graph}.", _FIND, nodes)
     return _rewritten([own.node], nodes, nodes)
+
+
+def _is_clipped(own: _Step, other: _Step, position: int) -> bool:
+    """Returns whether a quantised constant differs from the source's only where its range cuts larger values off."""
+    before = own.constants[position]
+    after = other.constants[position]
+    precision = other.precision[position]
+    if precision.saturated is None or not before.shape == after.shape == precision.saturated.shape:
+        return False
+    differs = deviation(after, before) > _allowed(before, precision)
+    is_cut = precision.saturated & (np.abs(after) < np.abs(before)) & (after * before >= 0)
+    return bool(np.all(is_cut[differs]))
 
 
 def _other_constant(own: _Step, other: _Step, position: int, private: bool) -> tuple[str, str]:
@@ -275,11 +295,24 @@ def _precision(value: ir.Value, run: GraphRun) -> _Precision:
     """Returns the error that a constant may have from the way it is stored."""
     producer = value.producer()
     if producer is not None and producer.op_type == "DequantizeLinear" and producer.inputs[1] is not None:
-        (scale,) = run.values([walk.name_of(producer.inputs[1])]).values()
-        return _Precision(0.0, float(np.max(scale)))
+        return _quantized_precision(producer, run)
     if value.dtype == ir.DataType.BFLOAT16:
         return _Precision(2.0**-7, 0.0)
     return _Precision(2.0**-10 if _was_narrowed(value) else 1e-6, 0.0)
+
+
+def _quantized_precision(dequantizer: ir.Node, run: GraphRun) -> _Precision:
+    """Returns the precision of a dequantised constant. Integers have equal steps, and FP8's grow with the value."""
+    stored, scale = (value for value in dequantizer.inputs[:2] if value is not None)
+    values = run.values([walk.name_of(stored), walk.name_of(scale)])
+    levels = cast(values[walk.name_of(stored)], np.float32)
+    step = float(np.max(values[walk.name_of(scale)]))
+    row = number_formats.from_onnx(stored.dtype.name if stored.dtype else None)
+    if row and row.mantissa_bits is not None:
+        return _Precision(row.epsilon, step * row.smallest_normal, np.abs(levels) >= row.largest)
+    lowest, highest = conversion.levels_of(stored)
+    # A symmetric quantiser leaves the lowest level unused.
+    return _Precision(0.0, step, (levels <= lowest + 1) | (levels >= highest))
 
 
 def _was_narrowed(value: ir.Value) -> bool:

@@ -23,6 +23,8 @@ from trtlab.subject.calibration import Calibration
 _MOST_REPLAYS = 80
 # What trtexec gives inputs and pooled tensors, and all others, when it has no cache.
 _MADE_UP_RANGES = (2.0, 4.0)
+# From 32 times too narrow to 64 times too wide. Clipping changes quickly with the range, so it gets finer steps.
+_RANGE_FACTORS = (*(2 ** (-step / 2) for step in range(1, 11)), 8, 16, 32, 64)
 
 
 def explain(evidence: Evidence) -> Diagnosis:
@@ -36,6 +38,8 @@ def explain(evidence: Evidence) -> Diagnosis:
         error = calibration.error_of(calibration.cache)
         return Diagnosis(experiments=[f"Emulated on the CPU, INT8 explains a relative error of about {error:.2g}."])
     fitting = next((cache for cache in unsound if _recreates(evidence, calibration, cache, noisy=True)), None)
+    if not fitting and evidence.run.is_users and not calibration.is_stated:
+        return Diagnosis()  # these scales are only trtlab's guess at the user's
     cache = fitting or unsound[0]
     if fitting:
         opening = "The calibration does not fit these inputs, and the engine only follows it."
@@ -58,6 +62,8 @@ def guess(evidence: Evidence) -> Diagnosis:
         return Diagnosis(doubt="INT8 cannot be emulated for this model. Give outputs of an engine without it.")
     if calibration.given and not calibration.is_dropped:
         return Diagnosis()
+    if all(np.unique(array).size <= 1 for array in trial.outputs.values()):
+        return Diagnosis()  # whatever wipes the signal out gives one value throughout
     guesses = list(_guesses(evidence, calibration))
     for words, cache in guesses:
         if not calibration.is_sound(cache) and _recreates(evidence, calibration, cache):
@@ -66,12 +72,33 @@ def guess(evidence: Evidence) -> Diagnosis:
             return _found(calibration, cache, summary, "suspected" if lucky else "reproduced")
     if calibration.given:
         return Diagnosis()
-    summary = (
-        "Your output is further off than a sound INT8 calibration explains. Your own scales are the first suspect: "
-        "give your cache as --calibration, to tell them from a fault of TensorRT's or of the calling code."
-    )
     experiment = f"None of {len(guesses)} common mistakes in calibrating recreates your output."
-    return Diagnosis(Finding(None, Cause("calibration", "suspected", summary)), [experiment])
+    advice = "Give your cache as --calibration, to tell its scales from a fault of TensorRT's or of the calling code."
+    likeness = _likeness_to_other_ranges(evidence, calibration)
+    if not likeness:
+        return Diagnosis(experiments=[f"{experiment} Nor do narrower or wider ranges come close. {advice}"])
+    return Diagnosis(Finding(None, Cause("calibration", "suspected", f"{likeness} {advice}")), [experiment])
+
+
+def _likeness_to_other_ranges(evidence: Evidence, calibration: Calibration) -> str | None:
+    """Returns a sentence on how far ranges that are all too narrow, or too wide, give the output. None if they fail."""
+    trial = evidence.trial
+    sound = calibration.fresh[0].scales
+    distances = {}
+    for factor in _RANGE_FACTORS:
+        scales = {name: scale * factor for name, scale in sound.items()}
+        outputs = calibration.emulated(Cache(scales))(trial.feeds)
+        distances[factor] = replay.distance(trial.outputs, outputs)
+    factor = min(distances, key=distances.__getitem__)
+    gap = replay.distance(trial.outputs, trial.band.expected)
+    if distances[factor] >= thresholds.SUSPECT_SCALES_LEFT * gap:
+        return None
+    # Clipping shrinks an output, and so comes close to any that is shrunk or wiped out.
+    if replay.distance(trial.outputs, replay.rescaled_to(trial.outputs, trial.band.expected)) <= distances[factor]:
+        return None
+    how = f"{1 / factor:.2g} times too narrow" if factor < 1 else f"{factor:.2g} times too wide"
+    share = replay.share_explained(distances[factor] / gap)
+    return f"Your output is much like what INT8 gives with ranges that are {how}: that accounts for {share}."
 
 
 def _is_the_method(calibration: Calibration, cache: Cache) -> bool:
