@@ -33,35 +33,48 @@ def is_half(node: ir.Node) -> bool:
 
 
 def retype(model: ir.Model, precision: str, only: Collection[str] | None = None) -> ir.Model:
-    """Returns a copy whose nodes, or `only` those, compute in `precision`. Inputs and outputs keep their types."""
+    """Returns a copy whose nodes, or `only` those, compute in `precision`. Inputs and outputs keep their types.
+
+    The bodies of an If, Loop or Scan follow their node.
+    """
     copy = model.clone()
-    retyper = _Retyper(copy, PRECISIONS[precision])
-    for node in list(copy.graph):
-        retyper.visit(node, chosen=only is None or node.name in only)
-    retyper.restore_outputs()
+    taken = {*ir.convenience.create_value_mapping(copy.graph), *map(walk.name_of, copy.graph.all_nodes())}
+    _Retyper(copy.graph, PRECISIONS[precision], walk.opset(copy), taken).run(only)
     drop_unused_weights(copy)
     return copy
 
 
 class _Retyper:
-    def __init__(self, model: ir.Model, target: ir.DataType) -> None:
-        self.graph = model.graph
+    """Retypes one graph or body. `taken` holds the names that are in use anywhere in the model."""
+
+    def __init__(self, graph: ir.Graph, target: ir.DataType, opset: int, taken: set[str]) -> None:
+        self.graph = graph
         self.target = target
-        self.opset = walk.opset(model)
-        self.declared = {value: value.dtype for value in walk.values_by_name(self.graph).values()}
+        self.opset = opset
+        self.taken = taken
+        values = [*graph.outputs, *(value for node in graph for value in [*walk.reads(node), *node.outputs])]
+        self.declared = {value: value.dtype for value in values}
         self.conversions: dict[tuple[ir.Value, ir.DataType], ir.Value] = {}
-        self.taken = {*walk.values_by_name(self.graph), *map(walk.name_of, self.graph)}
+
+    def run(self, only: Collection[str] | None) -> None:
+        for node in list(self.graph):
+            chosen = only is None or node.name in only
+            self.visit(node, chosen)
+            for body in walk.subgraphs(node) if chosen else ():
+                _Retyper(body, self.target, self.opset, self.taken).run(None)
+        self.restore_outputs()
 
     def visit(self, node: ir.Node, chosen: bool) -> None:
         inputs, outputs = self._flexible(node) if chosen else ((), ())
         for position, value in enumerate(node.inputs):
             if value is not None and (was := self.declared[value]) in _FLOATS and was is not None:
                 node.replace_input_with(position, self._as(value, self.target if position in inputs else was, node))
+        inner = {user for body in walk.subgraphs(node) for user in body.all_nodes()}
         for value in walk.captured(node):
             if (was := self.declared[value]) is not None and was != value.dtype:
                 restored = self._as(value, was, node)
                 for user, position in list(value.uses()):
-                    if user.graph is not self.graph:
+                    if user in inner:
                         user.replace_input_with(position, restored)
         if chosen and node.op_type == "Cast" and self.target == ir.DataType.FLOAT and is_half(node):
             node.attributes["to"] = ir.AttrInt64("to", self.target)

@@ -10,7 +10,6 @@ import onnx_ir as ir
 from trtlab.base.numerics import Numerics
 from trtlab.feed.deployment import Deployment
 from trtlab.feed.inputs import Samples
-from trtlab.graph import walk
 from trtlab.numerics.quantize.qdq import has_qdq
 from trtlab.result import Note
 from trtlab.subject.calibration import Calibration
@@ -47,10 +46,6 @@ class Subject:
             notes += model.source.notes
         if self.case.calibration and not self.calibration:
             notes.append(Note("The model has Q/DQ nodes, so TensorRT takes their scales and uses no calibration."))
-        is_converted = model.graph_for(self.reference.shipped) is not model.graph
-        if is_converted and any(any(walk.subgraphs(node)) for node in model.graph.graph):
-            advice = "Export in half precision to test them."
-            notes.append(Note(f"The bodies of If, Loop and Scan nodes keep their precision. {advice}"))
         if model.torch and model.torch.exported.note:
             notes.append(model.torch.exported.note)
         return notes
