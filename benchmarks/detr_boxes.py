@@ -1,4 +1,4 @@
-"""Shows the boxes that a BGR slip changes in a pretrained DETR. Needs transformers, timm and scikit-image, and no GPU.
+"""Shows the boxes that feeding BGR changes in a pretrained DETR. Needs transformers, timm and scikit-image, and no GPU.
 
     python benchmarks/detr_boxes.py [--out DIR] [--photograph stereo_motorcycle]
 

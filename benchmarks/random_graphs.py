@@ -1,4 +1,4 @@
-"""Judges random graphs of common operators on live engines, and cures the wrong ones. Needs a GPU.
+"""Judges random graphs of common operators on live engines, and fixes the wrong ones. Needs a GPU.
 
     python benchmarks/random_graphs.py [--first 0] [--count 2000] [--seeds N ...] [--jobs 14] [--json FILE]
 
@@ -97,7 +97,7 @@ def main():
     flagged = [row for row in rows if row["verdict"] == "mismatch"]
     groups = {
         "flagged": flagged,
-        "not cured": [row for row in flagged if not row["fix"]],
+        "not fixed": [row for row in flagged if not row["fix"]],
         "MISSED": [row for row in rows if row["gross"] and row["verdict"] != "mismatch"],
         "flagged, but not gross": [row for row in flagged if not row["gross"]],
         "CRASHES": [row for row in rows if row["verdict"] == "trtlab crashed"],

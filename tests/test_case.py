@@ -47,7 +47,7 @@ def test_flag_names_and_trtexec_shapes_round_trip():
         ({"model": None}, "No model"),
     ],
 )
-def test_bad_settings_name_cause_and_remedy(values, words):
+def test_bad_settings_name_cause_and_advice(values, words):
     with pytest.raises(InputError, match=words):
         Case.of({"model": MODEL, **values})
 

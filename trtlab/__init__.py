@@ -66,7 +66,7 @@ def __dir__() -> list[str]:
 
 
 def _without_traceback(error: InputError) -> list[str]:
-    """What IPython shows of it. The message has the cause and the remedy, and trtlab's frames would add nothing."""
+    """What IPython shows of it. The message has the cause and the advice, and trtlab's frames would add nothing."""
     from trtlab.report.wording import as_settings
 
     return [f"{type(error).__name__}: {as_settings(str(error))}"]

@@ -12,7 +12,7 @@ from trtlab.report.html import NOT_IN_PAGE
 X, W = normal(1, 3, 8, 8), normal(3, 3, 1, 1, seed=1)
 SIGNATURE = "(float[1,3,8,8] x, float[3,3,1,1] w) => (float[1,3,8,8] y)"
 MODEL = f"{SIGNATURE} {{ c = Conv(x, w)  s = Softsign(c)  t = Tanh(s)  y = Add(t, x) }}"
-CURED = f"{SIGNATURE} {{ c = Conv(x, w) a = Abs(c) b = Add(a, one) s = Div(c, b) t = Tanh(s) y = Add(t, x) }}"
+FIXED = f"{SIGNATURE} {{ c = Conv(x, w) a = Abs(c) b = Add(a, one) s = Div(c, b) t = Tanh(s) y = Add(t, x) }}"
 
 
 def by_hand(x):
@@ -25,8 +25,8 @@ def bench_of(folder, runner=None, **settings):
     return Bench(Investigation(case, runner=runner or PlantedRunner(Plant("Softsign"))))
 
 
-def cured():
-    return ir.to_proto(graph(CURED.replace("w) =>", "w, float one) =>"), w=W, one=np.ones((), np.float32)))
+def fixed():
+    return ir.to_proto(graph(FIXED.replace("w) =>", "w, float one) =>"), w=W, one=np.ones((), np.float32)))
 
 
 def test_any_tensor_on_any_backend(tmp_path):
@@ -75,14 +75,14 @@ def test_a_rebuild_at_a_default_wins_over_the_trtexec_command(tmp_path):
     assert bench.rebuild(seed=1, tf32=True).run().state == "rounding"
 
 
-def test_only_a_graph_that_cures_is_verified(tmp_path):
+def test_only_a_graph_that_fixes_the_fault_is_verified(tmp_path):
     bench, other = bench_of(tmp_path), graph(MODEL.replace("Softsign", "Relu"), w=W)
-    assert bench.try_cure(cured()).verified
+    assert bench.try_cure(fixed()).verified
     assert bench.try_cure(bench.onnx()).rejected == "the engine is still wrong"
     assert "does not equal the original" in bench.try_cure(saved(other, tmp_path, "other.onnx"))._repr_html_()
     recorded = dict(bench.run())
     for runner in (NoGpu(), PlantedRunner()):  # no engine, and one that never had the fault
-        attempt = bench_of(tmp_path, runner, observed=recorded).try_cure(cured())
+        attempt = bench_of(tmp_path, runner, observed=recorded).try_cure(fixed())
         assert not attempt.verified and not attempt.rejected
 
 
@@ -111,7 +111,7 @@ def test_recorded_outputs_can_be_held_against_a_guess(tmp_path):
         (lambda bench: bench.try_cure(bench.piece("Tanh").onnx()), "Keep the model's"),
     ],
 )
-def test_a_slip_is_named(tmp_path, experiment, words):
+def test_a_mistake_is_named(tmp_path, experiment, words):
     with pytest.raises(InputError, match=words):
         experiment(bench_of(tmp_path, NoGpu(), observed=X))
 

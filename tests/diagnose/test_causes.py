@@ -96,7 +96,7 @@ def test_a_lost_bias_is_named(tmp_path):
     assert summary.startswith("Conv has a constant bias only in the source")
 
 
-def test_a_model_traced_in_train_mode_is_not_cured_by_the_same_export(tmp_path):
+def test_a_model_traced_in_train_mode_is_not_fixed_by_the_same_export(tmp_path):
     import torch
 
     class Refusing(NoGpu):

@@ -117,7 +117,7 @@ def test_the_change_is_named(source, deployed, ops, says, tmp_path):
     assert [culprit.op for culprit in result.culprits] == ops
 
 
-def test_another_checkpoint_parts_at_its_first_layer(tmp_path):
+def test_another_checkpoint_diverges_at_its_first_layer(tmp_path):
     result = held(segmenter(), disguised(saved(segmenter(seed=5), tmp_path, "old.onnx")), tmp_path)
     assert found(result) == REWRITE and "other weights" in result.cause.summary and "several" in result.cause.summary
     assert [culprit.node for culprit in result.culprits] == ["n_Conv_0"]
@@ -153,7 +153,7 @@ def test_an_epsilon_that_an_fp16_converter_raised(tmp_path):
     assert [culprit.op for culprit in result.culprits] == ["Add"]
 
 
-def test_an_overflow_enters_with_the_conversion_and_is_cured_in_the_deployed_graph(tmp_path):
+def test_an_overflow_enters_with_the_conversion_and_is_fixed_in_the_deployed_graph(tmp_path):
     source = overflowing("float")
     result = held(source, halved(saved(source, tmp_path)), tmp_path, runner=PlantedRunner(), fix=True)
     assert found(result) == ("mismatch", "conversion", "range")
@@ -204,7 +204,7 @@ def test_the_engine_is_built_from_the_deployed_graph(tmp_path):
     assert found(result)[:2] == ("mismatch", "tensorrt") and result.culprits[0].node == "n_Softsign_2"
 
 
-def test_outputs_that_repeat_the_conversions_fault_add_none_and_the_source_is_the_cure(tmp_path):
+def test_outputs_that_repeat_the_conversions_fault_add_none_and_the_source_is_the_fix(tmp_path):
     deployed = segmenter(middle="Tanh(r)")
     observed = Interpreter(deployed).run({"x": X})
     result = held(segmenter(), deployed, tmp_path, runner=PlantedRunner(), observed=observed, fix=True)

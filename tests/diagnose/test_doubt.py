@@ -77,7 +77,7 @@ def test_a_conv_that_only_rounds_more_than_expected_is_not_named_beside_the_culp
     assert [culprit.op for culprit in result.culprits] == [*filter(None, [after]), "Softsign"]
 
 
-def test_a_conv_is_not_convicted_with_its_guilty_twin(tmp_path):
+def test_a_conv_is_not_blamed_with_a_wrong_one_of_its_kind(tmp_path):
     model = segmenter()
     first, last = (node.name for node in model.graph if node.op_type == "Conv")
     result = investigate(saved(model, tmp_path), X, PlantedRunner(Plant(first), Plant(last, size=2e-5)))

@@ -188,7 +188,7 @@ def test_batch_rows_left_from_earlier_frames(tmp_path, seed):
 
 
 @pytest.mark.parametrize(("seed", "kind"), [(2, "healthy"), (1, "noise"), (0, "weights"), (2, "weights")])
-def test_what_no_slip_caused_gets_no_proven_cause(tmp_path, seed, kind):
+def test_what_no_mistake_caused_gets_no_proven_cause(tmp_path, seed, kind):
     scene, size = Scene(seed, tmp_path), 10 ** np.random.default_rng(seed).uniform(-1.3, -0.3)
     x = tensor(stretched(scene.image))
     y = compute(network(seed, change=size * (kind == "weights")), [], {"x": x}, True)["y"]

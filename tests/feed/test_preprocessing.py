@@ -74,7 +74,7 @@ def test_open_sides_become_multiples(tmp_path, fit, size):
     assert x.shape[2:] == size
 
 
-def test_a_size_that_does_not_halve_evenly_names_its_remedy(tmp_path):
+def test_a_size_that_does_not_halve_evenly_gets_advice(tmp_path):
     model = graph("""(float[1,3,H,W] x) => (float[1,3,?,?] y) <float[4] twice = {1,1,2,2}>
         { p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x)  u = Resize(p, "", twice)  y = Add(u, x) }""")
     photograph(0, (75, 57)).save(tmp_path / "photo.png")

@@ -92,7 +92,7 @@ def test_the_costliest_qdq_pair_is_found_and_removed(tmp_path):
     )
 
 
-def test_a_static_engine_cures_a_dynamic_fault_that_no_rewrite_does(tmp_path):
+def test_a_static_engine_fixes_a_dynamic_fault_that_no_rewrite_does(tmp_path):
     path = saved(segmenter(("N", 3, "H", "W"), middle="Erf(r)"), tmp_path)
     fix = investigate(path, X, PlantedRunner(Plant("Erf", "dynamic")), fix=True, max_shapes="x:2x3x20x20").fix
     assert fix.verified and "one shape" in fix.summary
@@ -103,7 +103,7 @@ LOOKALIKE = """(float[4,4] x, float two, float eps, float[4] w, float[4] b) => (
     e = Add(v, eps)  s = Sqrt(e)  n = Div(d, s)  a = Mul(n, w)  y = Add(a, b) }"""
 
 
-def test_onnx_runtimes_guilty_pass_is_named_and_switched_off(tmp_path):
+def test_onnx_runtimes_faulty_pass_is_named_and_switched_off(tmp_path):
     model = graph(LOOKALIKE, 17, two=np.float32(2), eps=np.float32(1e-5), w=normal(4), b=normal(4))
     result = investigate(saved(model, tmp_path), normal(4, 4), out=tmp_path / "out", fix=True)
     optimised, plain = (
@@ -122,10 +122,11 @@ def test_a_check_that_the_faulty_engine_passes_too_verifies_nothing(tmp_path, si
         return investigate(path, X, runner, fix=True, precision="fp16", target=target).fix
 
     assert not fix("Erf").verified
-    assert (cured := fix("Softsign")).verified and "function body" in cured.summary
+    found = fix("Softsign")
+    assert found.verified and "function body" in found.summary
 
 
-def test_a_tensorrt_without_the_fault_verifies_no_cure_for_recorded_outputs(tmp_path):
+def test_a_tensorrt_without_the_fault_verifies_no_fix_for_recorded_outputs(tmp_path):
     pool = "AveragePool<kernel_shape=[3,3], strides=[2,2], ceil_mode=1>"
     model = graph(f"(float[1,3,16,16] x) => (float[1,3,8,8] y) {{ y = {pool}(x) }}")
     recorded = compute(model, [Plant("AveragePool", "overhang")], {"x": X}, False)
@@ -155,7 +156,7 @@ def test_copies_of_a_small_input_do_not_count_as_new_inputs(tmp_path):
 
 
 @pytest.mark.parametrize("precision", [None, "fp16"])
-def test_no_cure_is_sought_for_a_graph_that_the_cpu_cannot_compute(tmp_path, precision):
+def test_no_fix_is_sought_for_a_graph_that_the_cpu_cannot_compute(tmp_path, precision):
     path = saved(graph("(float[8] x) => (float[8] y) { t = Tanh(x)  y = custom.Thing(t) }"), tmp_path)
     fix = investigate(path, normal(8), PlantedRunner(Plant("Thing", "unsupported")), fix=True, precision=precision).fix
     assert not fix.verified and "Give the PyTorch model" in fix.summary

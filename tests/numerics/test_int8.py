@@ -101,7 +101,7 @@ def test_a_bad_cache_does_not_prove_itself_the_cause_of_any_wrong_output(tmp_pat
     assert result.verdict == "mismatch" and result.cause.proof == "suspected"
 
 
-def test_a_slip_of_the_calling_code_is_still_found(tmp_path):
+def test_a_mistake_of_the_calling_code_is_still_found(tmp_path):
     scales = read_cache(RECORDED / "healthy.cache").scales
     paired = qdq.with_pairs(network(), layers_of(network()), scales)
     swapped = [compute(paired, [], {"x": feeds["x"][:, ::-1].copy()}, True) for feeds in images()]
@@ -138,7 +138,7 @@ def test_a_cache_of_another_graph_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize(("runner", "file"), [(Calibrating, "fixed.cache"), (PlantedRunner, "fixed.onnx")])
-def test_a_bad_calibration_is_cured_with_or_without_a_calibrator(tmp_path, runner, file):
+def test_a_bad_calibration_is_fixed_with_or_without_a_calibrator(tmp_path, runner, file):
     flags = f"--int8 --fp16 --calib={RECORDED / 'dark.cache'}"
     result = investigate(saved(network(), tmp_path), images(1), runner(), tmp_path / "out", trtexec=flags, fix=True)
     assert (

@@ -13,7 +13,7 @@ from trtlab.result import Cause, Culprit, ModelSummary, Result
 X = normal(1, 3, 16, 16)
 
 
-def test_a_fusions_ticket_names_its_nodes_gives_the_cure_and_says_each_thing_once(tmp_path):
+def test_a_fusions_ticket_names_its_nodes_gives_the_fix_and_says_each_thing_once(tmp_path):
     runner, out = PlantedRunner(Plant("Conv", after="Softsign")), tmp_path / "out"
     result = investigate(saved(segmenter(), tmp_path), X, runner, out, fix=True)
     text = (out / "ticket.md").read_text(encoding="utf-8")

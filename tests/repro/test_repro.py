@@ -92,7 +92,7 @@ def small_fault(tmp_path):
     return Investigation(case, tmp_path / "out", PlantedRunner(Plant("Softsign")))
 
 
-def test_a_cure_after_the_finish_reaches_the_ticket_in_the_zip(tmp_path):
+def test_a_fix_after_the_finish_reaches_the_ticket_in_the_zip(tmp_path):
     def packed():
         with zipfile.ZipFile(tmp_path / "out/repro.zip") as archive:
             return {name: archive.read(name) for name in archive.namelist()}

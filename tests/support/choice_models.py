@@ -1,6 +1,6 @@
-"""Random models that end in a choice or in rows of mixed scale, each with a twin in PyTorch and ways to spoil it.
+"""Random models that end in a choice or in rows of mixed scale, each with a copy in PyTorch and ways to spoil it.
 
-The twin computes in the real number format and makes its own choices, sharing no code with trtlab's emulation.
+The copy computes in the real number format and makes its own choices, sharing no code with trtlab's emulation.
 """
 
 from collections.abc import Callable
@@ -29,7 +29,7 @@ NMS = "b = Unsqueeze({}, zero)  s = Unsqueeze({}, front)  n = NonMaxSuppression(
 class Head:
     outputs: str
     text: str
-    # From the twin's logits, scores and boxes, and a shuffle that decides between equal scores.
+    # From the PyTorch copy's logits, scores and boxes, and a shuffle that decides between equal scores.
     compute: Callable
     # Each takes healthy outputs with the exact scores and boxes, and gives wrong outputs.
     faults: dict[str, Callable]

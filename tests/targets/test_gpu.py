@@ -49,7 +49,7 @@ def test_rounding_is_confirmed_in_plain_fp32(tmp_path, memory, precision, cause)
     assert (*found(result), result.cause.proof) == ("rounding", None, cause, "cured")
 
 
-def test_overflow_is_found_and_cured(tmp_path):
+def test_overflow_is_found_and_fixed(tmp_path):
     result = trtlab.investigate(saved(overflowing(), tmp_path), (X * 3).astype(np.float16), fix=True)
     assert (
         found(result) == ("mismatch", "tensorrt", "range") and result.fix.verified and result.fix.latency_after_ms > 0
@@ -83,7 +83,7 @@ def test_outputs_saved_by_real_polygraphy_are_read(tmp_path):
     assert result.link("observed").state in ("match", "rounding")
 
 
-def test_a_real_fault_has_a_reproducer_that_shows_it_and_a_cure(tmp_path):
+def test_a_real_fault_has_a_reproducer_that_shows_it_and_a_fix(tmp_path):
     pool = "AveragePool<kernel_shape=[3,3], strides=[2,2], ceil_mode=1, count_include_pad=1>"
     model = graph(f"(float[1,3,16,16] x) => (float[1,3,8,8] y) {{ t = Exp(x)  p = {pool}(t)  y = Tanh(p) }}")
     result = trtlab.investigate(saved(model, tmp_path), X, out=tmp_path / "out", report=False, fix=True)
@@ -172,7 +172,7 @@ def test_a_deployed_graph_is_measured_against_labels(tmp_path):
     assert (result.verdict, result.cause.id) == ("rounding", "fp16") and result.dataset.values["tensorrt"] > 0.95
 
 
-def test_a_slip_of_the_caller_is_told_from_the_engine(tmp_path):
+def test_a_mistake_of_the_caller_is_told_from_the_engine(tmp_path):
     with closing(TensorRT()) as runner:
         swapped = run_once(runner, segmenter(), BuildOptions(), {"x": X[:, ::-1].copy()})
     result = trtlab.investigate(saved(segmenter(), tmp_path), X, observed=swapped)

@@ -54,7 +54,7 @@ def test_a_data_dependent_shape_needs_the_newer_api(runner):
     assert outcome.startswith("refused" if os.environ["TRTLAB_BINDING_API"] else "ok"), outcome
 
 
-def test_a_real_fault_is_found_shown_and_cured(runner, tmp_path):
+def test_a_real_fault_is_found_shown_and_fixed(runner, tmp_path):
     result = start(runner, saved(scattering(), tmp_path), normal(6, 8)).cure()
     assert (*found(result), result.culprits[0].op) == ("mismatch", "tensorrt", "operator", "ScatterND")
     assert result.fix.verified and result.reproducer.confirmed
@@ -88,7 +88,7 @@ def test_vectorised_inputs_and_outputs(runner, tmp_path, given, taken):
     assert result.verdict == "rounding" and len(result.engine.formats) == 2
 
 
-def test_overflow_is_cured_by_precision_constraints(runner, tmp_path):
+def test_overflow_is_fixed_by_precision_constraints(runner, tmp_path):
     model = graph(
         """(float[4,64] x) => (float[4,64] y) {
             square = Mul(x, x)  mean = ReduceMean<axes=[1]>(square)  root = Sqrt(mean)  y = Div(x, root) }""",
@@ -106,14 +106,14 @@ def test_a_healthy_int8_engine_is_rounding(runner, tmp_path):
     assert "INT8" in {layer.precision for layer in result.engine.layers}
 
 
-def test_a_bad_int8_calibration_is_cured(runner, tmp_path):
+def test_a_bad_int8_calibration_is_fixed(runner, tmp_path):
     result = calibrated_on(runner, tmp_path, 0.2, flags=f"--fp16 {FLAGS}").cure()
     assert (*found(result), result.cause.proof) == ("mismatch", "tensorrt", "calibration", "reproduced")
     assert (result.fix.verified, result.fix.file, result.fix.fp32_nodes) == (True, "fixed.cache", [])
     assert result.fix.latency_after_ms and not result.fix.checks[-1].startswith("0 of")
 
 
-def test_an_int8_resize_is_found_shown_and_cured(runner, tmp_path):
+def test_an_int8_resize_is_found_shown_and_fixed(runner, tmp_path):
     result = calibrated_on(runner, tmp_path, mode="linear", flags=FLAGS).cure()
     assert (*found(result), result.culprits[0].op) == ("mismatch", "tensorrt", "operator", "Resize")
     assert result.fix.verified and result.fix.fp32_nodes == ["Resize_4"] and result.reproducer.confirmed

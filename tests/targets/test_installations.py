@@ -26,7 +26,7 @@ def test_the_fp16_flag_leaves_the_graph_as_it_is(tmp_path):
     assert not any(node.op_type == "Cast" for model, _ in runner.asked for node in model.graph)
 
 
-def test_overflow_is_cured_by_constraints_under_the_users_flags(tmp_path):
+def test_overflow_is_fixed_by_constraints_under_the_users_flags(tmp_path):
     runner, flags = WeaklyTyped(), "--fp16 --tacticSources=-CUDNN"
     result = investigate(saved(overflowing("float"), tmp_path), X, runner, tmp_path / "out", trtexec=flags, fix=True)
     assert found(result) == ("mismatch", "tensorrt", "range") and result.fix.verified

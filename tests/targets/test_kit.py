@@ -19,7 +19,7 @@ RECORDED = DATA / "recorded/scatter-kit/kit-result.npz"
 X = normal(6, 8)
 
 
-def test_a_kits_result_names_the_guilty_node_with_no_gpu(tmp_path):
+def test_a_kits_result_names_the_culprit_with_no_gpu(tmp_path):
     result = trtlab.investigate(saved(scattering(), tmp_path), X, observed=RECORDED, fix=True)
     assert (*found(result), result.cause.proof) == ("mismatch", "tensorrt", "operator", "reproduced")
     assert [culprit.op for culprit in result.culprits] == ["ScatterND"]

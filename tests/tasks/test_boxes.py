@@ -25,7 +25,7 @@ IMAGE = np.random.default_rng(0).random((1, 3, SIDE, SIDE), np.float32)
 
 
 def head(objectness=False, extra=0):
-    """Forty anchors: the three objects, a weaker twin of the first, and background."""
+    """Forty anchors: the three objects, a weaker duplicate of the first, and background."""
     boxes = np.vstack([CENTRED, CENTRED[:1] + 1, np.full((36, 4), (50, 50, 8, 8))])
     chances = np.full((40, 3), 0.3 if objectness else 0.0001)
     chances[range(4), [*LABELS, 2]] = 1 if objectness else [*SCORES, 0.7]

@@ -18,8 +18,8 @@ def rounding_cause(
 
     `quantized_as` names the coarsest format of the graph's Q/DQ nodes.
     """
-    is_cured = plain is not None and plain.is_right
-    confirmed = _CONFIRMED if plain and is_cured and plain.state != "tie" else ""
+    is_gone_in_fp32 = plain is not None and plain.is_right
+    confirmed = _CONFIRMED if plain and is_gone_in_fp32 and plain.state != "tie" else ""
     if run.state == "tie":
         summary = (
             "Scores that are nearly equal change places or cross a threshold under rounding, and the choice flips."
@@ -33,7 +33,7 @@ def rounding_cause(
         )
         return Cause(PRINTED, "reproduced", summary)
     if calibration and _shows_int8(run, reference):
-        return Cause("int8", "cured" if is_cured else "reproduced", calibration.fair_cost + confirmed)
+        return Cause("int8", "cured" if is_gone_in_fp32 else "reproduced", calibration.fair_cost + confirmed)
     if facts.quantizes:
         summary = "The least rounding can tip a value to the next step of a Q/DQ pair, and later layers feel that."
         return Cause(quantized_as, "reproduced", f"{summary} Emulating it on the CPU gives errors of this size.")
@@ -43,7 +43,7 @@ def rounding_cause(
     summary = f"{how}. Emulating that on the CPU gives errors of this size.{confirmed}"
     if run.target.numerics.int8:
         summary += " INT8 left no trace: the builder may keep every layer in float."
-    return Cause(narrowest, "cured" if is_cured else "suspected", summary)
+    return Cause(narrowest, "cured" if is_gone_in_fp32 else "suspected", summary)
 
 
 def _shows_int8(run: Run, reference: Reference) -> bool:

@@ -129,7 +129,7 @@ def _write_samples(subject: Subject, folder: Path) -> tuple[list[str], dict[str,
 def _way(
     building: BuildSettings, first: Tensors, numerics: Numerics, folder: Path, written: dict[ir.Model, str]
 ) -> dict[str, Any]:
-    """The engine and its plain twin under one typing, and the inner tensors to bring back.
+    """The engine and the same in plain FP32, under one typing, and the inner tensors to bring back.
 
     `written` has the folder of each graph that is in the kit already.
     """

@@ -51,13 +51,13 @@ class Recording(Runner):
             raise InputError(f"{path} is from a kit of another model. Give the model that `trtlab kit` was given.")
         if samples != origin.sample_digests:
             raise InputError(f"{path} is from a kit with other inputs. Give the --input that `trtlab kit` was given.")
-        remedy = "Make a new kit with the settings that you deploy with, or leave them out to see this one's engine."
+        advice = "Make a new kit with the settings that you deploy with, or leave them out to see this one's engine."
         if options.numerics != (built := self.kit.contents.engines[0].numerics):
             how = f"{built.format.upper()}, {built.typing}ly typed, {'with' if built.tf32 else 'without'} TF32"
-            raise InputError(f"{path} is from a kit that built in {how}. {remedy}")
+            raise InputError(f"{path} is from a kit that built in {how}. {advice}")
         effort = [origin.settings.get(name) for name in ("workspace", "optimization_level")]
         if options.flags != origin.flags or [options.workspace, options.optimization_level] != effort:
-            raise InputError(f"{path} is from a kit with other builder flags. {remedy}")
+            raise InputError(f"{path} is from a kit with other builder flags. {advice}")
         self._graphs = forms
 
     def environment(self) -> dict[str, str]:

@@ -1,7 +1,7 @@
-"""How long trtlab takes to name slips in the preprocessing of a pretrained text detector, and to give up on noise.
+"""How long trtlab takes to name mistakes in the preprocessing of a pretrained text detector, and to give up on noise.
 
 pip install --no-deps rapidocr-onnxruntime
-python benchmarks/pipeline_slips.py [SLIP ...]
+python benchmarks/pipeline_mistakes.py [MISTAKE ...]
 """
 
 import json
@@ -27,7 +27,7 @@ def prepare(path, method=Image.Resampling.BILINEAR, mean=0.5, std=0.5):
     return np.ascontiguousarray(((pixels / 255 - np.float32(mean)) / np.float32(std)).transpose(2, 0, 1)[None])
 
 
-SLIPS = {
+MISTAKES = {
     "imagenet": {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)},
     "own-statistics": {"mean": (0.41, 0.37, 0.55), "std": (0.31, 0.22, 0.36)},
     "nearest": {"method": Image.Resampling.NEAREST},
@@ -44,7 +44,7 @@ def write_page(path):
 
 def measure(folder, name):
     session = onnxruntime.InferenceSession(folder / "model.onnx")
-    (output,) = session.run(None, {"x": prepare(folder / "page.png", **SLIPS[name])})
+    (output,) = session.run(None, {"x": prepare(folder / "page.png", **MISTAKES[name])})
     noise = np.random.default_rng(0).normal(0, 0.05, output.shape) * (name == "noise")
     np.save(folder / "observed.npy", (output + noise).astype(np.float32))
     command = [sys.executable, "-m", "trtlab", "run", "model.onnx", "--input", "page.png", "--observed", "observed.npy"]
@@ -63,5 +63,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         detector(Path(scratch))
         write_page(Path(scratch, "page.png"))
-        for slip in sys.argv[1:] or SLIPS:
-            measure(Path(scratch), slip)
+        for mistake in sys.argv[1:] or MISTAKES:
+            measure(Path(scratch), mistake)
