@@ -8,6 +8,7 @@ and without the recorder. The weights come from Hugging Face.
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -19,10 +20,11 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
 import trtlab
+from trtlab.formats.capture import read_capture
 from trtlab.targets.watched.program import record
 
 NAME, PROMPT, LAYERS = "distilbert/distilgpt2", "The capital of France is a city that", 6
-STEPS, STUCK_FROM = 10, 5
+STEPS, STUCK_FROM = 12, 3
 CACHE = [f"{layer}.{part}" for layer in range(LAYERS) for part in ("key", "value")]
 PROGRAM = """
 import json, sys, numpy as np, onnxruntime as ort
@@ -76,12 +78,18 @@ def export(path):
     )
 
 
-def median_seconds(work):
+def chosen_tokens(path):
+    capture = read_capture(path)
+    return [int(capture.array(call.of_role("output")[0])[0, -1].argmax()) for call in capture.calls]
+
+
+def median_cpu_seconds(work):
     times = []
     for _ in range(9):
-        start = time.perf_counter()
+        start = os.times()
         work()
-        times.append(time.perf_counter() - start)
+        end = os.times()
+        times.append(end.children_user + end.children_system - start.children_user - start.children_system)
     return statistics.median(times)
 
 
@@ -100,6 +108,7 @@ def main():
         record([sys.executable, str(program), str(model), tokens, str(STEPS), str(stuck_from)], capture)
         result = trtlab.investigate(model, observed=capture, out=out / name.split()[0])
         print(f"{name}: {result.verdict} in {time.perf_counter() - start:.0f} s.", result.cause or result.summary)
+        print("its tokens:", chosen_tokens(capture))
 
     command = [sys.executable, str(program)]
     for name, run in (("unwatched", subprocess.run), ("watched", lambda command: record(command, capture))):
@@ -107,7 +116,9 @@ def main():
         program.write_text(TIMED)
         run(command)
         program.write_text("import onnxruntime")
-        print(f"{median_seconds(lambda run=run: run(command)):.2f} s to start Python and import ONNX Runtime")
+        print(
+            f"{median_cpu_seconds(lambda run=run: run(command)):.2f} s of CPU time to start Python and import ONNX Runtime"
+        )
 
 
 if __name__ == "__main__":

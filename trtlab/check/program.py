@@ -66,7 +66,7 @@ def answer_questions(chain: Chain, reference: Reference, is_doubted: bool) -> Wa
     engine = judge.first_wrong(run)
     answers = [
         _of_input(samples, run, is_doubted),
-        _of_engine(run.target, engine, reference),
+        _of_engine(run, run.target, engine, reference),
         _of_result(judge, chain, engine),
     ]
     sample = run.trial.sample if run.broken else 0
@@ -125,7 +125,9 @@ def _of_input(samples: CallSamples, run: Run, is_doubted: bool) -> Answer:
     return Answer("input", "unknown", " ".join(checks))
 
 
-def _of_engine(target: WatchedCalls, wrong: Trial | InputError | None, reference: Reference) -> Answer:
+def _of_engine(run: Run, target: WatchedCalls, wrong: Trial | InputError | None, reference: Reference) -> Answer:
+    if wrong is None and run.harm:
+        return Answer("engine", "wrong", "Its outputs are inside the band, but their rounding changes your answer.")
     if wrong is None:
         return Answer("engine", "right", "Its outputs are inside the band, for the inputs that it got.")
     if isinstance(wrong, InputError):

@@ -46,8 +46,9 @@ class CallSamples(Samples):
         self.places: dict[int, list[Place]] = defaultdict(list)
         for place in self._find_places():
             self.places[place.call].append(place)
+        self._has_results = bool(case.observed or case.labels)
         # The index of the call that each sample stands for.
-        self.indices = self._choose_calls(has_results=bool(case.observed or case.labels))
+        self.indices = self._choose_calls()
 
         # The base class is given the first sample only, so that it neither draws a random one nor reads the user's.
         first = Source(None, [self._read(0)])
@@ -152,13 +153,13 @@ class CallSamples(Samples):
         # Beside calls that were not seen, one that is unlike every sample has only warmed the engine up.
         return [place for place in places if place.is_certain or not has_gaps]
 
-    def _choose_calls(self, has_results: bool) -> list[int]:
+    def _choose_calls(self) -> list[int]:
         """Returns the calls to judge. Final results and labels go with the user's samples, so then those decide."""
         calls = range(len(self.calls))
-        if has_results and self.places:
+        if self._has_results and self.places:
             last = {place.sample: place.call for call in calls for place in self.places.get(call, ())}
             return list(dict.fromkeys(last[sample] for sample in sorted(last)))
-        if has_results:
+        if self._has_results:
             return list(calls)
         distinct: dict[object, int] = {}
         for call in calls:
@@ -171,7 +172,9 @@ class CallSamples(Samples):
         return f"call {self.indices[sample] + 1}" + (f", {path.name}" if path else "")
 
     def _remarks(self) -> Iterator[str]:
-        """Yields what looks like a buffer that was left as it was, and may as well be meant so."""
+        """Yields which calls are left out, and what looks like a stale buffer but may be meant so."""
+        if self._has_results and self.places and len(self.indices) < len(self.calls):
+            yield f"Of the {len(self.calls)} calls, only those that go with your final results or labels were judged."
         for call, places in self.places.items():
             batch = max((len(array) for array in self.calls.inputs(call).values() if array.ndim > 1), default=0)
             filled = sum(place.rows.stop - place.rows.start for place in places if place.rows.stop)
