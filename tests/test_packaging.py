@@ -44,11 +44,13 @@ def test_demo_batch_and_lab_run_from_an_installed_copy(tmp_path, source, without
         return
     assert run("-m", "trtlab", "demo", "--out", "demo", "--jobs", "2").returncode == 0
     rows = {row.name: row for row in read_batch(tmp_path / "demo").rows}
+    assert rows.pop("watched-program").cause == "input-layout"
     assert rows.pop("scatter-kit").culprit == "ScatterND"
     assert (rows.pop("unet-faulty").culprit, {row.verdict for row in rows.values()}) == (
         "GroupNormalization",
         {"rounding"},
     )
     for page in (tmp_path / "demo").glob("*/report.html"):
-        says_recorded = "recorded by the kit" if page.parent.name == "scatter-kit" else "recorded on an H100"
+        origins = {"scatter-kit": "recorded by the kit", "watched-program": "CPUExecutionProvider"}
+        says_recorded = origins.get(page.parent.name, "recorded on an H100")
         assert page.stat().st_size < 3e6 and says_recorded in page.read_text(encoding="utf-8")

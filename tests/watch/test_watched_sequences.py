@@ -12,6 +12,7 @@ from trtlab.cpu.interpreter import Interpreter
 from trtlab.feed.watched.sequence import CallSequence
 from trtlab.feed.watched.state import Step, pairs_by_name
 from trtlab.formats.onnx_model import write_model
+from trtlab.tasks.choose import tasks_of
 
 DECODER = graph(
     """(int64[B,T] input_ids, int64[B,T] position_ids, int64[B,S] attention_mask, float[B,P,8] past_key,
@@ -209,3 +210,7 @@ def test_a_block_whose_tensors_are_only_named_like_state_is_left_alone():
     assert not CallSequence(4, steps.__getitem__).breaks
     repeated = [Step({**steps[0].inputs, "t": np.array([n])}, steps[n].outputs) for n in range(4)]
     assert not any(found.is_certain for found in CallSequence(4, repeated.__getitem__).breaks.values())
+
+
+def test_a_kv_cache_is_not_read_as_a_mask():
+    assert tasks_of({"present.0.key": normal(1, 12, 9, 64)})["present.0.key"].name == "tensor"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+import tempfile
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -12,6 +14,7 @@ from trtlab.base.progress import say
 from trtlab.batch.cases import Job, read_jobs
 from trtlab.errors import InputError
 from trtlab.targets.tensorrt import TensorRT
+from trtlab.targets.watched import program
 
 
 def demo_job(name: str) -> Job:
@@ -26,8 +29,19 @@ def run_demo(out: Path, parallel: int | None) -> int:
     """Runs the examples as a batch. Returns 0 if all ran, since some are meant to be wrong, and 2 otherwise."""
     from trtlab.batch.run import run_batch
 
-    batch = run_batch(_for_this_machine(read_jobs(DATA / "demo.yaml")), out, parallel)
+    with tempfile.TemporaryDirectory() as folder:
+        jobs = [*_for_this_machine(read_jobs(DATA / "demo.yaml")), _watched_program(Path(folder))]
+        batch = run_batch(jobs, out, parallel)
     return 2 if any(row.verdict == "error" for row in batch.rows) else 0
+
+
+def _watched_program(folder: Path) -> Job:
+    """Records a program with a mistake, which runs on the CPU, and returns the case that judges its capture."""
+    model, photo, capture = "unet.onnx", "images/coins.png", folder / "trtlab.capture"
+    say("watching segment.py")
+    program.record([sys.executable, *(str(DATA / name) for name in ("segment.py", model, photo))], capture)
+    values = {"model": model, "inputs": photo, "observed": str(capture), "name": "segment.py, watched on the CPU"}
+    return Job("watched-program", values, DATA, group="watched-program", axes={})
 
 
 def _for_this_machine(jobs: Sequence[Job]) -> list[Job]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from trtlab.base.tensors import Tensors, shape_text
 from trtlab.errors import InputError
 from trtlab.tasks.boxes import Boxes
@@ -14,6 +16,8 @@ from trtlab.tasks.task import Task
 
 # The most particular first. The last takes whatever is left.
 TASKS: tuple[type[Task], ...] = (Boxes, Mask, Keypoints, Scores, PlainTensor)
+# A decoder's cache has the shape of a mask, with its heads for classes.
+_KV_CACHE = re.compile(r"^present[._]|key_values|kv_cache", re.IGNORECASE)
 _BY_SHAPE = Reading()
 
 
@@ -30,6 +34,8 @@ def tasks_of(expected: Tensors, reading: Reading = _BY_SHAPE) -> dict[str, Task]
     chosen: dict[str, Task] = {}
     for kind, is_stated in turns:
         free = {name: array for name, array in expected.items() if name not in chosen}
+        if kind is not PlainTensor:
+            free = {name: array for name, array in free.items() if not _KV_CACHE.search(name)}
         chosen |= {name: task for task in kind.find(free, is_stated, reading) for name in task.outputs}
     return chosen
 

@@ -18,6 +18,7 @@ from trtlab.diagnose.caller.mistakes.search import known_mistakes, search
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.numerics import chance, replay
 from trtlab.result import Cause, Finding
+from trtlab.targets.watched.target import WATCHED
 
 _KINDS = {
     "input-layout": "the input's layout",
@@ -57,6 +58,9 @@ def _replayed(evidence: Evidence, input_is_right: bool) -> Diagnosis:
     trial, run = evidence.trial, rerun.observed_run(evidence)
     mistakes = [item for item in known_mistakes(run) if not (input_is_right and item.id in _PREPROCESSING)]
     of_input, misreadings = [item for item in mistakes if item.feed], [item for item in mistakes if item.undo]
+    watched = evidence.chain.find(WATCHED)
+    if watched and watched.is_right:  # then the mistake comes after the engine
+        of_input = []
     replays = Replays(
         trial.feeds,
         run.expected,
