@@ -116,9 +116,8 @@ def main():
         program.write_text(TIMED)
         run(command)
         program.write_text("import onnxruntime")
-        print(
-            f"{median_cpu_seconds(lambda run=run: run(command)):.2f} s of CPU time to start Python and import ONNX Runtime"
-        )
+        seconds = median_cpu_seconds(lambda run=run: run(command))
+        print(f"{seconds:.2f} s of CPU time to start Python and import ONNX Runtime")
 
 
 if __name__ == "__main__":

@@ -50,7 +50,7 @@ def test_relative_links_and_their_anchors_resolve(path):
 def test_commands_have_only_flags_that_exist(path):
     code = "\n".join(FENCED.findall(path.read_text(encoding="utf-8"))).replace("\\\n", " ")
     for line in re.findall(r"^trtlab (.+)", code, re.MULTILINE):
-        command, *words = shlex.split(line, comments=True)
+        command, *words = shlex.split(line.partition(" -- ")[0], comments=True)
         assert {word.partition("=")[0] for word in words if word.startswith("--")} <= flags_in_help(command), line
 
 
