@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from trtlab import thresholds
-from trtlab.base.tensors import Tensors
+from trtlab.base.tensors import Tensors, finite, is_float
 from trtlab.diagnose.caller import rerun
 from trtlab.diagnose.caller.mistakes.mistake import Mistake
 from trtlab.diagnose.caller.mistakes.replays import fed
@@ -17,30 +17,42 @@ _QUICK = ("input-scale", "channel-order")
 
 
 def explain(evidence: Evidence) -> Diagnosis:
-    """Proved if a known mistake comes far closer to the outputs than the reference or any emulated rounding does."""
+    """Proves a known mistake if it comes far closer to the outputs than the reference or any emulated rounding does."""
     trial = evidence.trial
     if trial.failure or trial.judgement.ratio > thresholds.SLIGHT_MISTAKE_RATIO or chance.is_coarse(trial.outputs):
         return Diagnosis()
     band = trial.band
     gap = replay.distance(trial.outputs, band.expected)
-    replayed = []
+    near = []
     for mistake, feeds in _candidates(evidence, gap):
-        if outputs := rerun.plain(evidence, feeds):
-            replayed.append((replay.distance(trial.outputs, outputs), mistake, feeds))
-    if not replayed:
+        outputs = rerun.plain(evidence, feeds)
+        if outputs and replay.distance(trial.outputs, outputs) < gap:
+            near.append((mistake, feeds, outputs))
+    if not near:
         return Diagnosis()
-    distance, mistake, feeds = min(replayed, key=lambda item: item[0])
-    if distance > thresholds.REPLAY_CLOSER * gap:
-        return Diagnosis()
-    # TF32 truncates, which shrinks each product much as a smaller input does.
-    draws = (band.emulation.draw(band.arithmetic, index) for index in range(thresholds.DRAWS[0]))
-    if any(distance > thresholds.REPLAY_CLOSER * replay.distance(trial.outputs, drawn) for drawn in draws):
+    mistake, feeds, replayed = min(near, key=lambda item: replay.distance(trial.outputs, item[2]))
+
+    # TF32 truncates, which shrinks each product much as a smaller input does, so both sides get that rounding.
+    drawn = band.emulation.draw(band.arithmetic, 0) or band.expected
+    without = min(gap, replay.distance(trial.outputs, drawn))
+    rounded = _rounded_alike(replayed, drawn, band.expected)
+    distance = min(replay.distance(trial.outputs, outputs) for outputs in (replayed, rounded))
+    if distance > thresholds.REPLAY_CLOSER * without:
         return Diagnosis()
     experiment = (
         f"Your output is about as far off as rounding could leave it, but this accounts for "
-        f"{replay.share_explained(distance / gap)}, and no emulated rounding does: {mistake.words}."
+        f"{replay.share_explained(distance / gap)}, and emulated rounding does not: {mistake.words}."
     )
     return rerun.proven(evidence, mistake.id, mistake.words, [mistake], feeds, [experiment])
+
+
+def _rounded_alike(outputs: Tensors, drawn: Tensors, expected: Tensors) -> Tensors:
+    """Returns `outputs` with the errors that the reference has in one emulated run."""
+    rounded = dict(outputs)
+    for name, array in outputs.items():
+        if is_float(array) and array.shape == drawn[name].shape == expected[name].shape:
+            rounded[name] = array + finite(drawn[name]) - finite(expected[name])
+    return rounded
 
 
 def _candidates(evidence: Evidence, gap: float) -> list[tuple[Mistake, Tensors]]:

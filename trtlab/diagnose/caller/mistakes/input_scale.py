@@ -28,10 +28,10 @@ def mistakes(run: ObservedRun) -> Iterator[Mistake]:
                 yield scaling.between(source, other, common)
         for words, python, scale, offset, common in _factors(run.feeds[names[0]], source):
             yield scaling.mistake(np.array([scale]), np.array([offset]), words, python, f"{python};", common)
-        if is_float(run.feeds[names[0]]):
-            yield from scaling.slight(source or UNIT)
         if not origin.is_certain:
             yield from _if_misjudged(scaling, source, picture_axis(run.feeds[names[0]]) is not None)
+        if is_float(run.feeds[names[0]]):
+            yield from scaling.slight(source or UNIT)
 
 
 def _if_misjudged(scaling: _Scaling, seeming: Normalisation | None, is_picture: bool) -> Iterator[Mistake]:
@@ -118,7 +118,7 @@ class _Scaling:
         for words, (other_mean, other_std) in wrong.items():
             scale = std / other_std
             offset = (mean - other_mean) / other_std
-            yield self.mistake(scale, offset, words, source.code("Python"), source.code("C++"), common=False)
+            yield self.mistake(scale, offset, words, source.code("Python"), source.code("C++"), common=True)
 
     def mistake(
         self, scale: np.ndarray, offset: np.ndarray, words: str, python: str, cpp: str, common: bool
