@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from graphs import saved, segmenter
 
 from trtlab.batch.summary import read_batch
 
@@ -36,9 +37,8 @@ def test_demo_batch_and_lab_run_from_an_installed_copy(tmp_path, source, without
 
     assert run("-c", "import trtlab.base.bundled as b; print(b.DATA)").stdout.startswith(str(site))
     assert run("-m", "trtlab", "lab", "work", "--jupyter-arg=--version").stdout.startswith("4.")
-    (tmp_path / "work/one.yaml").write_text(
-        "cases: [{name: one, model: data/scatter.onnx, inputs: data/scatter-input.npy}]"
-    )
+    saved(segmenter(), tmp_path / "work")
+    (tmp_path / "work/one.yaml").write_text("cases: [{name: one, model: model.onnx, inputs: data/images}]")
     assert run("-m", "trtlab", "batch", "work/one.yaml", "--out", "one").returncode == 3
     if source == "git":  # it holds the same files, and the demo takes a minute
         return
