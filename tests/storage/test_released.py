@@ -46,7 +46,8 @@ def test_a_result_opens_whole(folder):
 
 def test_a_result_gets_a_page_with_its_culprit_fix_scores_and_reproducer(tmp_path):
     page = render_stored(shutil.copytree(STORED / "0.1.0/result", tmp_path / "out")).read_text(encoding="utf-8")
-    expected = ("Softsign_2", "Replace Softsign by its ONNX function body", "80.4", "35.9", 'href="repro.zip"', "<img")
+    expected = ("Softsign_2", "Replace Softsign by its ONNX function body", "80.4", "35.9", "<img")
+    expected += ('download="repro.zip"',)
     assert [words for words in expected if words not in page] == []
 
 
