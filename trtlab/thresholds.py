@@ -138,6 +138,72 @@ BELIEVED_LUCK = 0.01
 # Outputs with fewer different values are so coarse that unrelated faults may well give the same.
 TELLING_VALUES = 32
 
+# ---- The verdict: passes that are in doubt, and second experiments ----
+
+# An error is a format's own if it has this correlation with that format's emulated error.
+ALIKE_CORRELATION = 0.3
+# That correlation must also be this many times what chance gives.
+CORRELATION_BEYOND_CHANCE = 3.0
+# BF16 rounds 8 times as coarsely as FP16, so an error this far outside FP16's band is not worth emulating it for.
+BEYOND_BF16_RATIO = 200.0
+# An error within this factor of the band's edge is settled by a run in plain FP32, whichever way that points.
+PLAIN_FP32_MARGIN = 3.0
+# Past this relative width, the page warns that a small fault could hide in the band.
+WIDE_BAND = 0.25
+# Once the relative error times the relative band passes this, a quantiser's noise could hide any fault.
+QUANTIZER_TOO_WIDE = 0.1
+# Below this score of the reference, the labels or the preprocessing are more likely wrong than the model.
+SUSPICIOUS_METRIC = {"top1": 0.3, "top5": 0.4, "miou": 0.25, "dice": 0.3, "map": 0.05, "map50": 0.1, "f1": 0.1}
+# That fewer images all lose happens by chance more than one time in twenty.
+FEWEST_IMAGES_FOR_INTERVAL = 6
+# The band cannot tell once the relative error times the relative band passes this: an error of a third in a band
+# of a third, or of a tenth in a band as wide as the values. An error below a hundredth speaks for itself.
+TOO_WIDE = 0.1
+SMALL_ERROR = 0.01
+# FP32 leaves about this much of a result that cancels to zero, whose relative error means nothing.
+FP32_RESIDUE = 1e-3
+
+# ---- Mistakes of the calling code ----
+
+# Batch rows look left over from another input if they hold this many values, enough to compare their spread, and
+# each has the second figure's share of them wrong.
+STALE_VALUES = 8
+STALE_SHARE = 0.6
+# A single value is no tail that was left unwritten.
+UNWRITTEN_VALUES = 2
+# Nor is a value that the right output holds in more than this share of its places.
+NATURAL_FILLER_SHARE = 0.1
+# The share of a tensor's spread that a geometry may leave unexplained: to be the one, and to end the search.
+GEOMETRY_RECOGNISED = 0.2
+GEOMETRY_EXACT = 1e-3
+# How many times closer a replay has to come, to be worth a further mistake or a misreading.
+CLOSER_FOR_EACH_MISTAKE = 1.2
+CLOSER_FOR_A_MISREADING = 2.0
+# A fit needs this many output values for each of its parameters, or it would fit anything.
+VALUES_FOR_EACH_PARAMETER = 1.5
+# A fit has to leave this many times less of the wrong result than of one that its family did not cause.
+BEYOND_IMITATION = 3.0
+# A part of an output with fewer different values would fit many layouts.
+LAYOUT_LEVELS = 8
+# Fewer values, read in another type, could be right by chance.
+DTYPE_VALUES = 4
+# How much of the distance between the two inputs a mistake may leave: to be it, and to be named as like it.
+INPUT_SAME_SHARE = 0.02
+INPUT_ALIKE_SHARE = 0.5
+# A replay that leaves this share of the distance proves nothing, but comes too near to go unnamed.
+SUSPECTED_CLOSER = 0.6
+
+# ---- Repeats: how often an engine is run or built again ----
+
+# Further builds, of which one has to be right for the builder's choice of kernels to be blamed.
+KERNEL_CHOICE_BUILDS = 2
+# Further runs that have to give the same output for an engine to count as steady.
+STEADY_RUNS = 3
+# Inputs that the search never saw, on which a fix has to hold too.
+UNSEEN_INPUTS = 3
+# Further builds that have to be right, where the builder's choice of kernels decides whether the fault shows.
+FIX_REBUILDS = 2
+
 # ---- The search: which nodes are blamed ----
 
 # A healthy kernel may round this many times more than was emulated. Such an error is not named beside a fault that is

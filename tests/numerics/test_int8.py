@@ -188,7 +188,7 @@ def test_a_qdq_model_of_onnx_runtimes_has_its_own_loss_in_the_headline(tmp_path)
     quantization.quantize_static(saved(network(), tmp_path), tmp_path / "q.onnx", Dark(), per_channel=True)
     model = prepare(read_model(tmp_path / "q.onnx"))
     result = investigate(tmp_path / "q.onnx", images(1), NoGpu(), observed=compute(model, [], images()[0], True))
-    assert result.verdict in ("match", "rounding") and f"error is {result.quantization.own:.2g}" in result.summary
+    assert result.verdict == "mismatch" and f"relative error {result.quantization.own:.2g}" in result.summary
     assert result.quantization.own > 0.4 and result.quantization.ranges
     result = investigate(tmp_path / "model.onnx", images(1), NoGpu(), deployed=tmp_path / "q.onnx")
     assert "Conv, its weights" in {layer.op for layer in result.quantization.layers}

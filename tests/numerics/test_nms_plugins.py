@@ -196,3 +196,15 @@ def test_a_quantiser_without_a_zero_point_is_signed_in_tensorrt(tmp_path):
     model = saved(graph(text, s=scale), tmp_path)
     result = investigate(model, x, NoGpu(), observed=np.rint(x / scale) * scale)
     assert result.verdict == "mismatch" and "INT8 in place of ONNX's default of UINT8" in result.cause.summary
+
+
+@pytest.mark.parametrize("coding", [0, 1])
+@pytest.mark.parametrize("is_centred", [False, True])
+def test_a_box_coding_that_does_not_fit_the_boxes_is_named(tmp_path, coding, is_centred):
+    feeds = Interpreter(detector()).run({"x": normal(2, 120, 16)}, ["b", "s"])
+    if is_centred:
+        low, high = np.split(feeds["b"], 2, -1)
+        feeds["b"] = np.concatenate([(low + high) / 2, high - low], -1)
+    model = plugin_alone(box_coding=coding)
+    result = investigate(saved(model, tmp_path), feeds, NoGpu(), observed=run(model, **feeds))
+    assert (f"set box_coding={1 - coding}" in " ".join(result.caveats)) == (coding != is_centred)

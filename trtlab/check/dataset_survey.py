@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from trtlab import thresholds
 from trtlab.base import limits
 from trtlab.base.detections import Detections
 from trtlab.base.tensors import Tensors, total_bytes
@@ -16,11 +17,6 @@ from trtlab.errors import InputError
 from trtlab.result import DatasetScores, Note
 from trtlab.subject.dataset import Dataset
 from trtlab.tasks.tally import Score, Tally
-
-# Below this, it is more likely the labels or the preprocessing that are wrong than the model.
-_SUSPICIOUS = {"top1": 0.3, "top5": 0.4, "miou": 0.25, "dice": 0.3, "map": 0.05, "map50": 0.1, "f1": 0.1}
-# That fewer images all lose happens by chance more than one time in twenty.
-_FEWEST = 6
 
 
 @dataclass
@@ -79,7 +75,7 @@ class Survey:
             {key: item.by_sample for key, item in records.items()},
         )
         sentences = {key: self._sentence(found, key, item.changes) for key, item in records.items()}
-        if reference.labelled and max(found.values.values()) < _SUSPICIOUS.get(metric.name, -np.inf):
+        if reference.labelled and max(found.values.values()) < thresholds.SUSPICIOUS_METRIC.get(metric.name, -np.inf):
             doubt = f"The reference's own {metric.words} is only {found.shown(reference.value)}."
             self._notes["reference"] = Note(f"{doubt} Check the labels' numbering and the preprocessing.")
         return SurveyScores(found, sentences, tuple(self._notes.values()))
@@ -125,7 +121,11 @@ class Survey:
 
 
 def _loss_interval(score: Score, reference: Score) -> tuple[float, float] | None:
-    return score.loss_from(reference)[1] if score is not reference and score.images >= _FEWEST else None
+    return (
+        score.loss_from(reference)[1]
+        if score is not reference and score.images >= thresholds.FEWEST_IMAGES_FOR_INTERVAL
+        else None
+    )
 
 
 def _as_array(item: Any) -> np.ndarray:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from trtlab.base.progress import say
 from trtlab.check import crosschecks
+from trtlab.check.box_coding import wrong_box_codings
 from trtlab.check.chain import Chain, Run, run_chain
 from trtlab.check.harm import weigh_harm
 from trtlab.check.number_format import identify_formats
@@ -53,6 +54,8 @@ def examine(subject: Subject, targets: Sequence[Target]) -> Chain:
     if reference.lack:
         note = "PyTorch is the reference, so the export is not checked apart from the engine."
         return chain.noted(note, reference.lack)
+    for sentence in wrong_box_codings(model.graph, reference, subject.samples.first):
+        chain = chain.noted(sentence)
     interpreter = reference.facts(reference.shipped).reference
     if ops := sorted({node.op_type for node in interpreter.model.graph if interpreter.fell_back(node)}):
         return chain.noted(f"ONNX Runtime has no kernel for this {', '.join(ops)}, so the onnx package's own stood in.")

@@ -8,18 +8,14 @@ from dataclasses import replace
 import numpy as np
 
 from trtlab import thresholds
-from trtlab.base.tensors import Tensors, cast, finite, is_float
+from trtlab.base.number_formats import FORMATS, HALVES
+from trtlab.base.tensors import Tensors, cast, dtype_named, finite, is_float
 from trtlab.check.chain import Chain, Run
 from trtlab.check.trial import Trial
-from trtlab.graph.retype import PRECISIONS
 from trtlab.numerics.band import Band, Judgement
 from trtlab.subject.reference import Reference
 
 PRINTED = "printed-digits"
-# The least correlation with the emulated error, and how many times it must exceed what chance gives.
-_ALIKE, _BEYOND_CHANCE = 0.3, 3.0
-# BF16 rounds 8 times as coarsely as FP16, so an error this far outside FP16's band is not worth emulating it for.
-_BEYOND_BF16 = 200.0
 
 
 def identify_formats(chain: Chain, reference: Reference, sample_count: int) -> Chain:
@@ -50,12 +46,12 @@ def _identify(chain: Chain, run: Run, reference: Reference, sample_count: int) -
         return chain
     if run.state == "rounding":
         # BF16 first, since most of its numbers are FP16's too.
-        narrow = next((name for name in ("bf16", "fp16") if _was_stored_in(trial, name)), None)
+        narrow = next((row.name for row in reversed(HALVES) if _was_stored_in(trial, row.name)), None)
         return chain.updated(replace(run, rounded_by=narrow))
-    for precision in ("fp16", "bf16"):
+    for precision in [row.name for row in HALVES]:
         band = reference.band(trial.feeds, replace(run.target.numerics, format=precision))
         judgement = band.judge(trial.outputs, trial.slack)
-        if _BEYOND_BF16 < judgement.ratio < math.inf and not band.facts.decided:
+        if thresholds.BEYOND_BF16_RATIO < judgement.ratio < math.inf and not band.facts.decided:
             break
         if not judgement.inside:
             continue
@@ -75,7 +71,8 @@ def _identify(chain: Chain, run: Run, reference: Reference, sample_count: int) -
 
 def _was_stored_in(trial: Trial, precision: str) -> bool:
     """Returns whether every value fits the format, also in places where the right one does not, as a label's would."""
-    dtype, telling = PRECISIONS[precision].numpy(), 0
+    dtype = dtype_named(FORMATS[precision].numpy)
+    telling = 0
     for name, array in trial.outputs.items():
         if not is_float(array):
             continue
@@ -103,4 +100,7 @@ def _errs_alike(band: Band, outputs: Tensors) -> bool:
         )
     if not (seen.size and seen.std() and emulated.std()):
         return False
-    return bool(np.corrcoef(seen, emulated)[0, 1] > max(_ALIKE, _BEYOND_CHANCE / math.sqrt(seen.size)))
+    return bool(
+        np.corrcoef(seen, emulated)[0, 1]
+        > max(thresholds.ALIKE_CORRELATION, thresholds.CORRELATION_BEYOND_CHANCE / math.sqrt(seen.size))
+    )

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
+from trtlab import thresholds
 from trtlab.check.chain import Chain, Run
 from trtlab.numerics import conversion, replay
 from trtlab.result import ENGINE_STAGES
@@ -35,4 +36,6 @@ def _repeats(run: Run, ort: Run) -> bool:
     theirs = trial.tensors.get(ort.target.id)
     if not (trial.outputs and theirs):
         return False
-    return replay.distance(trial.outputs, theirs) <= replay.CLOSER * replay.distance(trial.outputs, trial.band.expected)
+    return replay.distance(trial.outputs, theirs) <= thresholds.REPLAY_CLOSER * replay.distance(
+        trial.outputs, trial.band.expected
+    )

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from trtlab import thresholds
 from trtlab.base.progress import say
 from trtlab.base.tensors import Tensors, cast
 from trtlab.check.chain import Chain, Run
@@ -20,9 +21,6 @@ from trtlab.targets.build import Build
 from trtlab.targets.fresh_engine import PlainFp32
 from trtlab.targets.runner import EngineFailure, run_once
 from trtlab.tasks.reading import Reading
-
-# An error this close to the band's edge is settled by the second run, whichever way that points.
-_MARGIN = 3.0
 
 
 def check_in_plain_fp32(chain: Chain, reference: Reference) -> Chain:
@@ -56,7 +54,7 @@ def _weigh(chain: Chain, run: Run, plain: Run, reference: Reference) -> Chain:
     halves = _is_narrow(run)
     if plain.trial.failure:
         return chain
-    if run.state != "outside" and plain.trial.judgement.ratio > _MARGIN:
+    if run.state != "outside" and plain.trial.judgement.ratio > thresholds.PLAIN_FP32_MARGIN:
         if halves and not _shares_error(trial, plain.trial):
             return chain.noted(
                 "An FP32 build of this model is wrong, although this engine is not. Run it with --precision fp32."
@@ -65,7 +63,7 @@ def _weigh(chain: Chain, run: Run, plain: Run, reference: Reference) -> Chain:
             "The fault is smaller than this engine's rounding, and shows once the rounding is removed."
         )
     if run.state == "outside" and plain.is_right:
-        if not halves and trial.judgement.ratio < _MARGIN:
+        if not halves and trial.judgement.ratio < thresholds.PLAIN_FP32_MARGIN:
             return chain.updated(_excused(run, "rounding")).noted(
                 "The error is a little beyond the emulated band, but it vanishes without TF32."
             )

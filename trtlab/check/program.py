@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from trtlab import thresholds
 from trtlab.base.tensors import Tensors
 from trtlab.check.chain import Chain, Run
 from trtlab.check.trial import Trial, run_trial
@@ -153,6 +154,6 @@ def _of_result(judge: _OwnInputs, chain: Chain, engine: Trial | InputError | Non
         return Answer("result", "wrong", f"It is not what the outputs of call {call} give.")
     if isinstance(engine, Trial) and isinstance(wrong, Trial) and wrong.sample == engine.sample:
         gap = replay.distance(engine.outputs, engine.band.expected)
-        if replay.distance(wrong.outputs, engine.outputs) <= replay.CLOSER * gap:
+        if replay.distance(wrong.outputs, engine.outputs) <= thresholds.REPLAY_CLOSER * gap:
             return Answer("result", "right", "It is what the engine's wrong outputs give.")
     return Answer("result", "unknown", "It cannot be judged apart from the engine's outputs.")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import onnx_ir as ir
 
+from trtlab import thresholds
 from trtlab.base.numerics import ON_CPU
 from trtlab.base.tensors import Tensors, cast, digest_of, is_float
 from trtlab.case import Case
@@ -76,7 +77,9 @@ class Tracer:
         with suppress(InputError, NoReference):
             outputs = Interpreter(graph).run(self.typed(trial.feeds))
             wrong = trial.band.expected
-            is_near = replay.distance(outputs, wrong) <= replay.CLOSER * replay.distance(trial.outputs, wrong)
+            is_near = replay.distance(outputs, wrong) <= thresholds.REPLAY_CLOSER * replay.distance(
+                trial.outputs, wrong
+            )
             return is_near and trial.band.judge(outputs).inside
         return False
 

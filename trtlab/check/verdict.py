@@ -5,12 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from trtlab import thresholds
 from trtlab.result import ENGINE_STAGES, LEVELS, Cause, Culprit, Finding, Link, Note, Stage, Verdict
 
-# Past this relative width, the page warns that a small fault could hide in the band.
-_WIDE_BAND = 0.25
-# Once the relative error times the relative band passes this, a quantiser's noise could hide any fault.
-_CANNOT_TELL = 0.1
 _WHO_GIVES = {
     "pytorch": "The PyTorch model itself gives",
     "export": "The ONNX export gives",
@@ -160,7 +157,7 @@ def _quantized_conversion(seen: Observations) -> Ruling | None:
     effects = link.overall or " ".join(effect.summary for effect in link.effects[:1])
     cost = Note(f"The deployed graph is quantised, and differs from its source (relative error {error:.2g}). {effects}")
     engines = _of_engines(seen)
-    if error * max([error, *(item.relative_band for item in link.comparisons)]) > _CANNOT_TELL:
+    if error * max([error, *(item.relative_band for item in link.comparisons)]) > thresholds.QUANTIZER_TOO_WIDE:
         doubt = Note("Quantising could cost that here, and would hide a fault. Check the graph before quantising.")
         return Ruling("incomplete", (cost, doubt, *engines.summary))
     if engines.verdict == "incomplete":
@@ -209,7 +206,7 @@ def _passed(worst: Compared, has_tolerance: bool) -> Ruling:
         return Ruling("match", (Note(f"{who} equal the reference within {within}. {_effect(link)}"),))
     summary = Note(f"{who} differ from the reference only by rounding ({_error(link)}). {_effect(link)}")
     notes = []
-    if any(item.relative_band > _WIDE_BAND for item in link.comparisons):
+    if any(item.relative_band > thresholds.WIDE_BAND for item in link.comparisons):
         notes.append(Note("The band is wide: this model magnifies rounding, so a small fault could hide in it."))
     return Ruling("rounding", (summary,), cause=worst.rounding, notes=tuple(notes))
 

@@ -4,17 +4,12 @@ from __future__ import annotations
 
 import math
 
+from trtlab import thresholds
 from trtlab.check.chain import Chain, Run
 from trtlab.check.number_format import PRINTED
 from trtlab.numerics import replay
-from trtlab.numerics.measure import WHOLE_FACTOR
 from trtlab.result import Comparison, Note
 
-# The band cannot tell once the relative error times the relative band passes this: an error of a third in a band
-# of a third, or of a tenth in a band as wide as the values. An error below a hundredth speaks for itself.
-_TOO_WIDE, _SMALL_ERROR = 0.1, 0.01
-# FP32 leaves about this much of a result that cancels to zero, whose relative error means nothing.
-_FP32_RESIDUE = 1e-3
 _SAVE_WHOLE = "Save the outputs with numpy.save, without rounding them."
 _SCORES = "make the scores before the choice an output of the model"
 
@@ -37,18 +32,22 @@ def _doubtful_error(run: Run) -> float:
     """Returns the largest relative error that passed only because the band is wide, or zero."""
     comparisons = run.trial.judgement.comparisons
     if run.trial.band.arithmetic.steps:  # INT8 is expected to cost what was emulated, and only more is in doubt
-        comparisons = [item for item in comparisons if item.relative_error * WHOLE_FACTOR > item.relative_band]
+        comparisons = [
+            item for item in comparisons if item.relative_error * thresholds.WHOLE_FACTOR > item.relative_band
+        ]
     errors = [item.relative_error for item in comparisons if _cannot_tell(item)]
     # Only the sample that is nearest to its band's edge is kept. Another's band is at least as wide as its error.
     if run.state == "rounding":
-        errors += [error for error in run.errors if math.sqrt(_TOO_WIDE) < error < math.inf]
+        errors += [error for error in run.errors if math.sqrt(thresholds.TOO_WIDE) < error < math.inf]
     return max(errors, default=0.0)
 
 
 def _cannot_tell(item: Comparison) -> bool:
-    if item.level == "match" and item.worst_error < _FP32_RESIDUE:
+    if item.level == "match" and item.worst_error < thresholds.FP32_RESIDUE:
         return False
-    return item.relative_error > _SMALL_ERROR and item.relative_error * item.relative_band > _TOO_WIDE
+    return (
+        item.relative_error > thresholds.SMALL_ERROR and item.relative_error * item.relative_band > thresholds.TOO_WIDE
+    )
 
 
 def _is_settled(chain: Chain, run: Run) -> bool:
@@ -61,7 +60,7 @@ def _is_settled(chain: Chain, run: Run) -> bool:
             return True
         outputs, theirs = run.trial.outputs, run.trial.tensors.get(fresh.target.id)
         gap = replay.distance(outputs, run.trial.band.expected)
-        if run.is_users and theirs and replay.distance(outputs, theirs) <= replay.CLOSER * gap:
+        if run.is_users and theirs and replay.distance(outputs, theirs) <= thresholds.REPLAY_CLOSER * gap:
             return True
     return False
 

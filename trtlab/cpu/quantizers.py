@@ -63,7 +63,7 @@ def _dequantized(node: ir.Node, values: np.ndarray, scales: np.ndarray, zero_poi
             "quantised. Finish the export with ModelOpt's ONNX exporter."
         )
     levels = cast(values, np.float32) - _zero_point(node, values, zero_point)
-    return np.asarray(levels * _expanded(node, _as_floats(scales), values.shape))
+    return np.asarray(levels * _expanded(node, scales_as_floats(scales), values.shape))
 
 
 def _scales(quantizer: ir.Node, arguments: list[Any]) -> tuple[np.ndarray, np.ndarray]:
@@ -78,7 +78,7 @@ def _scales(quantizer: ir.Node, arguments: list[Any]) -> tuple[np.ndarray, np.nd
     else:
         overall = np.float32(1)
         stored = arguments[1]
-    return _expanded(quantizer, _as_floats(stored) * overall, values.shape), stored
+    return _expanded(quantizer, scales_as_floats(stored) * overall, values.shape), stored
 
 
 def _block_scales(quantizer: ir.Node, values: np.ndarray, overall: Any, dtype: ir.DataType) -> np.ndarray:
@@ -123,7 +123,8 @@ def _expanded(node: ir.Node, scales: np.ndarray, shape: tuple[int, ...]) -> np.n
     return scales
 
 
-def _as_floats(scales: np.ndarray) -> np.ndarray:
+def scales_as_floats(scales: np.ndarray) -> np.ndarray:
+    """Returns stored scales in FP32. Those in UINT8 are the biased exponents of powers of two."""
     if scales.dtype == np.uint8:
         return np.asarray(np.ldexp(np.float32(1), scales.astype(np.int32) - _EXPONENT_BIAS))
     return cast(scales, np.float32)

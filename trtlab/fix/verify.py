@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 
+from trtlab import thresholds
 from trtlab.base.numerics import ON_CPU
 from trtlab.base.tensors import Tensors, digest_of
 from trtlab.check.trial import is_right_on, run_trials
@@ -24,9 +25,7 @@ from trtlab.targets.runner import BuildOptions, Engine, EngineFailure
 from trtlab.targets.target import Function
 from trtlab.tasks.harm import harm_of
 
-_UNSEEN, _UNSEEN_SEED = 3, 7
-# Further builds that have to be right, where the builder's choice of kernels decides whether the fault shows.
-_REBUILDS = 2
+_UNSEEN_SEED = 7
 _NO_ENGINE = "No engine was run, since no GPU with your TensorRT is at hand."
 _GET_A_GPU = f"{_NO_ENGINE} Run --fix again on one, or reach it with --via."
 _NOT_HERE = (
@@ -93,7 +92,7 @@ class _Inputs:
     def __init__(self, problem: Problem, static: bool) -> None:
         self._problem, self._static = problem, static
         # Small and constant tensors have no relatives, and come back as they are.
-        made = {digest_of(feeds): feeds for feeds in relatives(problem.feeds, _UNSEEN, _UNSEEN_SEED)}
+        made = {digest_of(feeds): feeds for feeds in relatives(problem.feeds, thresholds.UNSEEN_INPUTS, _UNSEEN_SEED)}
         made.pop(digest_of(problem.feeds), None)
         self._unseen = list(filter(self._is_valid, made.values()))
 
@@ -189,11 +188,11 @@ def _check_rebuilds(problem: Problem, graph: ir.Model, facts: GraphFacts, option
     """Where some builds of the unchanged model are right too, one right build may be luck."""
     if problem.cause != "nondeterminism" or not problem.build.traits.times_kernels:
         return []
-    for _ in range(_REBUILDS):
+    for _ in range(thresholds.FIX_REBUILDS):
         with closing(problem.engine_of(graph, options.timed_anew())) as engine:
             if not holds(problem, facts, engine.run, [problem.feeds]):
                 raise Rejected("only some builds of it are right")
-    return [f"{_REBUILDS} more builds, which chose their kernels anew, are right too."]
+    return [f"{thresholds.FIX_REBUILDS} more builds, which chose their kernels anew, are right too."]
 
 
 def _describe_int8(problem: Problem, engine: Engine) -> list[str]:

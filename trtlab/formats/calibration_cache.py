@@ -12,8 +12,6 @@ from trtlab.errors import InputError
 from trtlab.formats.text import read_text
 
 MIN_MAX, ENTROPY = "MinMaxCalibration", "EntropyCalibration2"
-# An INT8 tensor holds values up to this many times its scale.
-STEPS = 127
 _HEADER = re.compile(r"TRT-(\d{1,9})-(MinMaxCalibration|EntropyCalibration2?|LegacyCalibration)")
 _ENTRY = re.compile(r"(.+):\s*([0-9a-fA-F]{8}|0)")
 

@@ -11,7 +11,6 @@ from trtlab.base.number_formats import FORMATS, FP32, HALVES
 from trtlab.base.tensors import cast, finite, is_float, shape_text
 from trtlab.result import Comparison, Level
 
-WHOLE_FACTOR = thresholds.WHOLE_FACTOR
 _BLOCK = 2**20
 
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 import ml_dtypes
 import numpy as np
 
+from trtlab import thresholds
 from trtlab.base.progress import say
 from trtlab.base.tensors import Tensors, cast, finite, is_float, is_half_array
 from trtlab.diagnose.caller import known_input, rerun
@@ -34,8 +35,6 @@ _KINDS = {
 }
 # What happens before the buffer is filled, and so is ruled out by a dump of it that is right.
 _PREPROCESSING = ("channel-order", "input-scale", "input-geometry")
-# How much of the distance a geometry may leave and still be suspected.
-_SUSPICIOUS = 0.6
 _MOST_RIVALS = 40
 # An engine that gets one of these wrong shifts or blurs its output too.
 _RESAMPLING = {"Resize", "Upsample", "GridSample", "RoiAlign", "ConvTranspose"}
@@ -120,7 +119,7 @@ def _misread(evidence: Evidence, misreadings: Sequence[Mistake]) -> list[Replay]
     gap = replay.distance(evidence.trial.outputs, expected)
     for reading in (_undone(evidence, item) for item in misreadings):
         distance = replay.distance(reading.outputs, expected)
-        if distance <= replay.CLOSER * gap and band.judge(reading.outputs, reading.slack).inside:
+        if distance <= thresholds.REPLAY_CLOSER * gap and band.judge(reading.outputs, reading.slack).inside:
             fits.append(Replay((), reading, distance, distance / gap if gap else 0.0))
     return fits
 
@@ -168,13 +167,15 @@ def _unproven(evidence: Evidence, replays: Replays, misreadings: Sequence[Mistak
         )
         cause = Cause(best.id, "suspected", summary, rerun.correction_of(best.mistakes))
         return Diagnosis(Finding(None, cause), experiments)
-    if not best or best.left > _SUSPICIOUS or chance.is_coarse(evidence.trial.outputs):
+    if not best or best.left > thresholds.SUSPECTED_CLOSER or chance.is_coarse(evidence.trial.outputs):
         return Diagnosis(experiments=experiments)
     share = replay.share_explained(best.left)
     experiments.append(f"The closest replay is that {best.words}. It accounts for {share}, which proves nothing.")
     # With the photograph, a geometry ought to fit exactly. Beside another mistake, it may add nothing but freedom.
-    alone = replays.closest(lambda item: len(item.input_mistakes) == 1 and not item.fits_anything, _SUSPICIOUS)
-    if not alone or alone.id != "input-geometry" or not (alone.is_imitation or alone.left < replay.CLOSER):
+    alone = replays.closest(
+        lambda item: len(item.input_mistakes) == 1 and not item.fits_anything, thresholds.SUSPECTED_CLOSER
+    )
+    if not alone or alone.id != "input-geometry" or not (alone.is_imitation or alone.left < thresholds.REPLAY_CLOSER):
         return Diagnosis(experiments=experiments)
     best, share = alone, replay.share_explained(alone.left)
     doubt = rerun.doubt_of(best.words, best.mistakes)
@@ -183,7 +184,7 @@ def _unproven(evidence: Evidence, replays: Replays, misreadings: Sequence[Mistak
     summary = f"It looks as if {best.words}: that accounts for {share}. "
     photograph = "To prove it, give the photograph as --input, and the right preprocessing as --preprocess."
     summary += photograph if best.is_imitation else known_input.DUMP_IT
-    is_shift = best.is_imitation and not best.input_mistakes[0].nearby and best.left > replay.CLOSER / 3
+    is_shift = best.is_imitation and not best.input_mistakes[0].nearby and best.left > thresholds.REPLAY_CLOSER / 3
     may_be_engine = is_shift and any(node.op_type in _RESAMPLING for node in evidence.model.graph.graph)
     cause = Cause(best.id, "suspected", summary, rerun.correction_of(best.mistakes))
     seen: Tensors = fed(best.input_mistakes, evidence.trial.feeds)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from trtlab import thresholds
 from trtlab.base.tensors import Tensors, cast, is_float
 from trtlab.check.trial import Trial, run_trial
 from trtlab.diagnose.caller import rerun
@@ -22,7 +23,6 @@ _ALL_ROWS = {
     "C++": "cudaMemcpy(device, host, batch * rowBytes, kind);",
 }
 _NEIGHBOURS = (-1, -2, 1)
-_FEWEST_VALUES, _MOSTLY = 8, 0.6
 
 
 def explain(evidence: Evidence) -> Diagnosis:
@@ -100,8 +100,8 @@ def suspect_rows(evidence: Evidence) -> Diagnosis | None:
         ours, theirs = (cast(side[count:], np.float64).reshape(-1) for side in (right, values))
         if not np.isfinite([ours, theirs]).all():
             return None
-        is_alike = ours.size >= _FEWEST_VALUES and ours.std() / 2 < theirs.std() < ours.std() * 2
-        if not (count and shares[count:].min() > _MOSTLY and is_alike):
+        is_alike = ours.size >= thresholds.STALE_VALUES and ours.std() / 2 < theirs.std() < ours.std() * 2
+        if not (count and shares[count:].min() > thresholds.STALE_SHARE and is_alike):
             return None
         fresh.add((count, len(values)))
     if len(fresh) != 1:

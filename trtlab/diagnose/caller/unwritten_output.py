@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trtlab import thresholds
 from trtlab.base.tensors import cast, is_float
 from trtlab.check.trial import Trial
 from trtlab.diagnose.caller import rerun
@@ -25,7 +26,6 @@ _UNCOPIED = (
     "trtexec's raw dump is all zeros, as it always is where trtexec does not copy the outputs back from the GPU. "
     "From TensorRT 11 on, add --includeDataTransfers; before that, leave out --noDataTransfers."
 )
-_FEWEST_VALUES, _COMMON_SHARE = 2, 0.1
 
 
 class _Gap(NamedTuple):
@@ -108,7 +108,7 @@ def _could_be_computed(filler: np.ndarray, right: np.ndarray, allowed: np.ndarra
 
     Zeros are no sign of an unwritten buffer among labels or counts, in a mask, after a ReLU or from a sigmoid.
     """
-    if not is_float(right) or is_whole(right) or filler.size < _FEWEST_VALUES:
+    if not is_float(right) or is_whole(right) or filler.size < thresholds.UNWRITTEN_VALUES:
         return True
     if not np.isfinite(filler).any():  # an overflow spreads these over all that follows from it
         return True
@@ -116,7 +116,7 @@ def _could_be_computed(filler: np.ndarray, right: np.ndarray, allowed: np.ndarra
     if not np.all(filler == last):  # a repeated row
         return False
     saturates = last in (0, 1) and right.min() >= 0 and right.max() <= 1
-    return bool(saturates or np.mean(np.abs(right - last) <= allowed) > _COMMON_SHARE)
+    return bool(saturates or np.mean(np.abs(right - last) <= allowed) > thresholds.NATURAL_FILLER_SHARE)
 
 
 def _unwritten_tail(values: np.ndarray, first_wrong: int, is_batch: bool) -> tuple[int, str] | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from trtlab.diagnose.evidence import Diagnosis, Evidence
+from trtlab.graph.nms_plugins import needs_plugin
 from trtlab.result import Cause, Finding
 
 _VERBS = {"crash": "crashes", "hang": "hangs"}
@@ -18,7 +19,7 @@ def explain(evidence: Evidence) -> Diagnosis:
     where = f" at {ops}" if named else ""
     kind = failure.kind if failure.kind in _VERBS else "unsupported"
     summary = f"{evidence.target.name} {_VERBS.get(kind, 'refuses the model')}{where}."
-    if any(node.domain for node in named):
+    if any(map(needs_plugin, named)):
         summary += " A custom operator needs its plugin: pass it with --plugin."
     cause = Cause(kind, "reproduced" if named else "suspected", summary)
     return Diagnosis(Finding("tensorrt", cause, [evidence.culprit(node, cause=kind) for node in named]))

@@ -2,6 +2,7 @@
 
 import itertools
 
+from trtlab import thresholds
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.numerics import replay
 from trtlab.result import Cause, Finding
@@ -13,7 +14,7 @@ def explain(evidence: Evidence) -> Diagnosis:
     gap = replay.distance(trial.outputs, trial.band.expected) if trial.outputs else 0.0
     for run in itertools.takewhile(lambda run: run is not evidence.run, evidence.chain.broken):
         earlier = run.trial.outputs if run.trial.sample == trial.sample else trial.tensors.get(run.target.id)
-        if gap and earlier and replay.distance(trial.outputs, earlier) <= replay.CLOSER * gap:
+        if gap and earlier and replay.distance(trial.outputs, earlier) <= thresholds.REPLAY_CLOSER * gap:
             cause = Cause("inherited", "reproduced", f"This is the same wrong output as that of {run.target.label}.")
             return Diagnosis(Finding(run.stage, cause), inherited=True)
     return Diagnosis()

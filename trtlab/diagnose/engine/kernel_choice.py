@@ -5,12 +5,12 @@ from __future__ import annotations
 from contextlib import closing, suppress
 from dataclasses import replace
 
+from trtlab import thresholds
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.result import Cause, Finding
 from trtlab.targets.runner import EngineFailure
 from trtlab.targets.tensorrt.kernels import Difference, differences
 
-_REBUILDS = 2
 _MOST_NAMED = 3
 
 
@@ -22,12 +22,14 @@ def explain(evidence: Evidence) -> Diagnosis:
         return Diagnosis()
     band = evidence.reference.band(trial.feeds, build.numerics)
     with suppress(EngineFailure):
-        for _ in range(_REBUILDS):
+        for _ in range(thresholds.KERNEL_CHOICE_BUILDS):
             with closing(build.runner.build(build.graph, build.options.timed_anew())) as again:
                 if band.judge(again.run(trial.feeds)).inside:
                     finding = _finding(evidence, differences(build.engine.summary, again.summary))
                     return Diagnosis(finding, ["The same model, built again with the same settings, is right."])
-        return Diagnosis(experiments=[f"{_REBUILDS} more builds of the whole model are wrong too."])
+        return Diagnosis(
+            experiments=[f"{thresholds.KERNEL_CHOICE_BUILDS} more builds of the whole model are wrong too."]
+        )
     return Diagnosis()
 
 

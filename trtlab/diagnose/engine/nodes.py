@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from trtlab import thresholds
 from trtlab.base.tensors import Tensors
 from trtlab.check.trial import Trial
 from trtlab.diagnose.engine.blame import blame, blame_so_far
@@ -18,8 +19,6 @@ from trtlab.targets.build import Build
 from trtlab.targets.runner import EngineFailure, run_once
 from trtlab.targets.target import Capability
 
-_REPEATS = 3
-
 
 def explain(evidence: Evidence) -> Diagnosis:
     """Searches for the culprits. Tells a nondeterministic engine and a fault of dynamic shapes from the rest."""
@@ -31,7 +30,7 @@ def explain(evidence: Evidence) -> Diagnosis:
     is_always_wrong = not any(trial.band.judge(outputs).inside for outputs in runs)
     if runs:
         gave = "other outputs" if unsteady else "the same wrong output"
-        experiments.append(f"{_REPEATS} more runs of the engine gave {gave}.")
+        experiments.append(f"{thresholds.STEADY_RUNS} more runs of the engine gave {gave}.")
     try:
         dynamic = evidence.model.is_dynamic and _static_is_right(evidence)
         if evidence.model.is_dynamic:
@@ -74,7 +73,7 @@ def _repeated(evidence: Evidence) -> list[Tensors]:
     if trial.failure or evidence.target.is_plain_fp32 or not evidence.target.can(Capability.RUN_AGAIN):
         return []
     try:
-        return [evidence.target.run(trial.feeds) for _ in range(_REPEATS)]
+        return [evidence.target.run(trial.feeds) for _ in range(thresholds.STEADY_RUNS)]
     except EngineFailure:
         return []
 
@@ -82,7 +81,7 @@ def _repeated(evidence: Evidence) -> list[Tensors]:
 def _differ(trial: Trial, runs: list[Tensors]) -> bool:
     """Returns whether any of the runs gave other outputs than the trial's."""
     gap = replay.distance(trial.outputs, trial.band.expected)
-    return any(replay.distance(trial.outputs, outputs) > replay.CLOSER * gap for outputs in runs)
+    return any(replay.distance(trial.outputs, outputs) > thresholds.REPLAY_CLOSER * gap for outputs in runs)
 
 
 def _static_is_right(evidence: Evidence) -> bool:

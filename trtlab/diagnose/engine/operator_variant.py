@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 
 import onnx_ir as ir
 
+from trtlab import thresholds
 from trtlab.base.background import side_by_side
 from trtlab.base.progress import counted, say
 from trtlab.base.tensors import is_float
@@ -83,7 +84,7 @@ def _screened(graph: ir.Model, trial: Trial) -> Iterable[tuple[_Candidate, bool]
 
     def comes_near(run: VariantRun | None) -> bool:
         outputs = run.outputs(list(right)) if run else None
-        return outputs is not None and replay.distance(trial.outputs, outputs) <= replay.CLOSER * gap
+        return outputs is not None and replay.distance(trial.outputs, outputs) <= thresholds.REPLAY_CLOSER * gap
 
     near = side_by_side(comes_near, novel(), trial.band.emulation.width)
     return counted(zip(candidates, near, strict=True), "replaying variants", len(candidates))

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from trtlab import thresholds
 from trtlab.diagnose.engine.weights import weights_missing
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.formats.plan import read_plan
@@ -54,7 +55,7 @@ def _by_flags(evidence: Evidence) -> Diagnosis | None:
     with suppress(EngineFailure):
         outputs = run_once(build.runner, build.settings.graph_for(half), build.settings.options(half), trial.feeds)
         gap = replay.distance(trial.outputs, trial.band.expected)
-        if replay.distance(trial.outputs, outputs) <= replay.CLOSER * gap:
+        if replay.distance(trial.outputs, outputs) <= thresholds.REPLAY_CLOSER * gap:
             words = "Your engine file is of this model, but in FP16: a fresh FP16 engine gives the same output."
             correction = {"Shell": "trtlab run ... --trtexec=--fp16"}
             cause = Cause("build-flags", "reproduced", f"{words} {_GIVE_FLAGS}", correction)

@@ -12,21 +12,21 @@ import onnx_ir as ir
 
 from trtlab import thresholds
 from trtlab.base import number_formats
+from trtlab.base.number_formats import BF16, FP16, HALVES
 from trtlab.base.tensors import cast, finite, is_float
+from trtlab.cpu.quantizers import scales_as_floats
 from trtlab.diagnose.graph.divergence import Divergence
 from trtlab.diagnose.graph.matching import GraphRun
-from trtlab.graph import walk
+from trtlab.graph import quantizers, walk
 from trtlab.graph.retype import PRECISIONS
 from trtlab.numerics import conversion
 from trtlab.numerics.measure import deviation, relative_norm
 
-_QUANTIZERS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
-_HALVES = (PRECISIONS["fp16"], PRECISIONS["bf16"])
+_HALVES = [PRECISIONS[row.name] for row in HALVES]
 # A constant of no more values than this is a setting, such as an epsilon or a list of pads, and is shown.
 _SHOWN_VALUES = 8
 _LISTED_OPS = 6
-# FP16 loses digits below the first, and converters clamp values above the second, to 10,000 or to 65,504.
-_FP16_TINY = 2.0**-14
+# Converters clamp values above this, to 10,000 or to 65,504.
 _FP16_HUGE = 9000
 _FIND = "Find the step that sets it, or build from the source."
 
@@ -167,7 +167,7 @@ def _other_constant(own: _Step, other: _Step, position: int, private: bool) -> t
         old = np.abs(before[off])
         new = np.abs(after[off])
         # A converter changes only values at the ends of FP16's range, and leaves them at the same end.
-        if np.all((np.maximum(old, new) < _FP16_TINY) | (np.minimum(old, new) > _FP16_HUGE)):
+        if np.all((np.maximum(old, new) < FP16.smallest_normal) | (np.minimum(old, new) > _FP16_HUGE)):
             worst = np.argmax(np.abs(np.log(old + 1e-45)))
             words = f"An FP16 converter turned {before[off][worst]:.3g} in {what} into {after[off][worst]:.3g}."
             if private:
@@ -189,7 +189,7 @@ def _by_quantizer(divergence: Divergence, deployed: GraphRun, coarse: list[ir.No
     `coarse` are the nodes whose weights have too few levels. `is_alone` says that no other node is new.
     """
     worst = max(_losses(divergence, deployed), key=lambda loss: loss.share, default=None)
-    nodes = [node for node in divergence.deployed if node.op_type not in _QUANTIZERS]
+    nodes = [node for node in divergence.deployed if not _is_quantizer(node)]
     if worst and (worst.share > thresholds.SOUND_QUANTIZER_LOSS or (is_alone and not nodes)):
         node, loss, how = worst
         words = f"A quantiser changed the graph, and its scales do not fit this input: {how}, an error of {loss:.0%}."
@@ -229,8 +229,8 @@ class _Loss(NamedTuple):
 def _losses(divergence: Divergence, deployed: GraphRun) -> Iterator[_Loss]:
     """Yields what each Q/DQ pair at the divergence loses."""
     for node in divergence.deployed:
-        quantizer = node.inputs[0].producer() if node.op_type == "DequantizeLinear" and node.inputs[0] else None
-        if quantizer is None or quantizer.op_type != "QuantizeLinear" or quantizer.inputs[0] is None:
+        quantizer = node.inputs[0].producer() if quantizers.is_dequantize(node) and node.inputs[0] else None
+        if quantizer is None or not quantizers.is_quantize(quantizer) or quantizer.inputs[0] is None:
             continue
         names = [walk.name_of(value) for value in (quantizer.inputs[0], node.outputs[0])]
         given, kept = deployed.values(names).values()
@@ -270,7 +270,11 @@ def _does_work(node: ir.Node) -> bool:
     if node.op_type == "Cast":
         types = {node.outputs[0].dtype, getattr(node.inputs[0], "dtype", None)}
         return not types <= set(PRECISIONS.values())
-    return node.op_type not in ("Identity", *_QUANTIZERS)
+    return node.op_type != "Identity" and not _is_quantizer(node)
+
+
+def _is_quantizer(node: ir.Node) -> bool:
+    return quantizers.is_qdq(node) or node.op_type == "DynamicQuantizeLinear"
 
 
 def _attributes(node: ir.Node, opset: int) -> dict[str, Any]:
@@ -294,11 +298,11 @@ def _attributes(node: ir.Node, opset: int) -> dict[str, Any]:
 def _precision(value: ir.Value, run: GraphRun) -> _Precision:
     """Returns the error that a constant may have from the way it is stored."""
     producer = value.producer()
-    if producer is not None and producer.op_type == "DequantizeLinear" and producer.inputs[1] is not None:
+    if producer is not None and quantizers.is_dequantize(producer) and len(walk.reads(producer)) > 1:
         return _quantized_precision(producer, run)
     if value.dtype == ir.DataType.BFLOAT16:
-        return _Precision(2.0**-7, 0.0)
-    return _Precision(2.0**-10 if _was_narrowed(value) else 1e-6, 0.0)
+        return _Precision(BF16.epsilon, 0.0)
+    return _Precision(FP16.epsilon if _was_narrowed(value) else 1e-6, 0.0)
 
 
 def _quantized_precision(dequantizer: ir.Node, run: GraphRun) -> _Precision:
@@ -306,7 +310,7 @@ def _quantized_precision(dequantizer: ir.Node, run: GraphRun) -> _Precision:
     stored, scale = (value for value in dequantizer.inputs[:2] if value is not None)
     values = run.values([walk.name_of(stored), walk.name_of(scale)])
     levels = cast(values[walk.name_of(stored)], np.float32)
-    step = float(np.max(values[walk.name_of(scale)]))
+    step = float(np.max(scales_as_floats(values[walk.name_of(scale)])))
     row = number_formats.from_onnx(stored.dtype.name if stored.dtype else None)
     if row and row.mantissa_bits is not None:
         return _Precision(row.epsilon, step * row.smallest_normal, np.abs(levels) >= row.largest)

@@ -46,7 +46,7 @@ def explain(evidence: Evidence) -> Diagnosis:
     if is_right:
         return _located(evidence, exported.model)
     deployed = trial.band.expected  # the deployed graph is the reference, and the trial's outputs are PyTorch's
-    if replay.distance(band.expected, deployed) > replay.CLOSER * replay.distance(trial.outputs, deployed):
+    if replay.distance(band.expected, deployed) > thresholds.REPLAY_CLOSER * replay.distance(trial.outputs, deployed):
         return _unlocated("A fresh export is wrong too, in another way. Run again without --deployed to find that.")
     exported_anew = replace(evidence.model.torch, exported=exported)
     return _in_exporter(evidence, exported_anew, evidence.model.source.typed(trial.feeds))
@@ -94,7 +94,7 @@ def _judge(native: Numerics, source: GraphRun, deployed: GraphRun, by_band: bool
 
     def far(outputs: Tensors) -> list[str]:
         gaps = {name: replay.distance({name: outputs[name]}, right) for name in right}
-        return [name for name in right if gaps[name] >= replay.CLOSER * gap / len(right) ** 0.5]
+        return [name for name in right if gaps[name] >= thresholds.REPLAY_CLOSER * gap / len(right) ** 0.5]
 
     return outside if by_band and outside(deployed.outputs) else far
 

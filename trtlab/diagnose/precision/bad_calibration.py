@@ -7,9 +7,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from trtlab import thresholds
+from trtlab.base.number_formats import INT8
 from trtlab.base.tensors import Tensors, cast, is_float
 from trtlab.diagnose.evidence import Diagnosis, Evidence
-from trtlab.formats.calibration_cache import ENTROPY, MIN_MAX, STEPS, Cache
+from trtlab.formats.calibration_cache import ENTROPY, MIN_MAX, Cache
 from trtlab.numerics import chance, replay
 from trtlab.numerics.band import Band
 from trtlab.numerics.quantize.emulation import Int8Emulation, KnownScheme
@@ -132,7 +133,7 @@ def _guesses(evidence: Evidence, calibration: Calibration) -> Iterator[tuple[str
         yield "if trtexec cannot use the cache, and calibrates on random numbers", cache
     if calibration.given:
         return
-    narrow, wide = (end / STEPS for end in _MADE_UP_RANGES)
+    narrow, wide = (end / INT8.largest for end in _MADE_UP_RANGES)
     graph = evidence.model.graph.graph
     scales = {value.name: narrow if "Pool" in node.op_type else wide for node in graph for value in node.outputs}
     scales |= {value.name: narrow for value in graph.inputs}

@@ -120,7 +120,7 @@ def _unscaled(evidence: Evidence, calibration: Calibration) -> list[str]:
                 culprits.remove(name)
         scheme = KnownScheme(layers(culprits), [scales])
         band = Band(Int8Emulation(evidence.reference.facts(numerics), trial.feeds, scheme, fault(culprits)), numerics)
-        if least <= replay.CLOSER * distance(()) and band.judge(trial.outputs, trial.slack).inside:
+        if least <= thresholds.REPLAY_CLOSER * distance(()) and band.judge(trial.outputs, trial.slack).inside:
             return [name for name in kind if name in culprits]
     return []
 

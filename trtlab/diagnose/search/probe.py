@@ -18,6 +18,7 @@ from trtlab.errors import InputError, NoReference
 from trtlab.feed.synthetic import resized
 from trtlab.formats.calibration_cache import parse_cache
 from trtlab.graph import cut, walk
+from trtlab.graph.quantizers import is_qdq
 from trtlab.numerics.band import Band, Judgement
 from trtlab.numerics.emulation import GraphFacts
 from trtlab.numerics.quantize.emulation import Int8Emulation, KnownScheme
@@ -147,7 +148,7 @@ class Prober:
                 producer = value.producer()
                 if producer is None or producer in members or value.name in self._data:
                     continue
-                if value.name in self._varying or producer.op_type in ("DequantizeLinear", "QuantizeLinear"):
+                if value.name in self._varying or is_qdq(producer):
                     members.add(producer)
                     pending.append(producer)
         return [node for node in self.model.graph if node in members]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from trtlab import thresholds
 from trtlab.base.tensors import Tensors, cast, finite, shape_text
 from trtlab.diagnose.caller.mistakes.input_origin import picture_axis, pictures_in
 from trtlab.diagnose.caller.mistakes.mistake import ObservedRun
@@ -13,8 +14,6 @@ from trtlab.diagnose.caller.mistakes.replays import Combination, Reading, Replay
 from trtlab.diagnose.caller.mistakes.search import known_mistakes, search
 from trtlab.numerics import replay
 
-# How much of the distance between the two inputs a mistake may leave: to be it, and to be named as like it.
-_SAME, _ALIKE = 0.02, 0.5
 _MOST_TRIES = 300
 _BLOCK, _FEWEST_VALUES = 4, 100
 
@@ -38,7 +37,7 @@ def difference_of(run: ObservedRun, got: Tensors) -> Difference:
     gap = replay.distance(got, right)
 
     def is_same(feeds: Tensors, reading: Reading) -> bool:
-        return replay.distance(got, feeds) <= _SAME * gap
+        return replay.distance(got, feeds) <= thresholds.INPUT_SAME_SHARE * gap
 
     # The search runs as for an output, on a model that gives its input back.
     replays = Replays(right, right, [Reading(got)], lambda feeds: feeds, is_same)
@@ -46,7 +45,9 @@ def difference_of(run: ObservedRun, got: Tensors) -> Difference:
     if found:
         return Difference(found.id, found.words, found.input_mistakes)
     found = replays.closest()
-    if found and found.left < (_ALIKE if found.id == "input-geometry" else _ALIKE / 5):
+    if found and found.left < (
+        thresholds.INPUT_ALIKE_SHARE if found.id == "input-geometry" else thresholds.INPUT_ALIKE_SHARE / 5
+    ):
         return Difference(found.id, f"it is nearly as if {found.words}", found.input_mistakes)
     name = max(right, key=lambda name: replay.distance({name: got[name]}, right))
     return _described(finite(cast(got[name], np.float32)), finite(cast(right[name], np.float32)))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from trtlab import thresholds
 from trtlab.base.filters import FILTERS
 from trtlab.base.tensors import cast, is_float
 from trtlab.case import Case
@@ -20,8 +21,6 @@ FRAMES = (
     *(Geometry("crop", share=share, rounding=(False, True)) for share in CROP_SHARES),
 )
 _SMALLEST_SIDE, _LOOKED_AT = 8, 20_000
-# The share of a tensor's spread that a geometry may leave unexplained: to be the one, and to end the search.
-_RECOGNISED, _EXACT = 0.2, 1e-3
 
 
 @dataclass(frozen=True)
@@ -95,9 +94,9 @@ def _traced(picture: np.ndarray, rgba: np.ndarray, stated: Geometry) -> Origin |
     best = _match(picture, photo, stated)
     for variations in (_other_frames, _other_roundings, _other_filters):
         for geometry in variations(best.geometry):
-            if best.left > _EXACT:
+            if best.left > thresholds.GEOMETRY_EXACT:
                 best = min(best, _match(picture, photo, geometry), key=lambda match: match.left)
-    if not best.left <= _RECOGNISED:
+    if not best.left <= thresholds.GEOMETRY_RECOGNISED:
         return None
     normalisation, geometry = Normalisation.of(best.mean, best.std), best.geometry
     outside = np.ones(picture.shape[:2], bool)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from trtlab import thresholds
 from trtlab.base import number_formats
 from trtlab.base.tensors import cast, is_float
 from trtlab.diagnose.caller.mistakes.input_dtype import C_TYPES
@@ -13,7 +14,6 @@ from trtlab.diagnose.caller.mistakes.mistake import READING, Mistake, ObservedRu
 _WRITTEN = ("float32", "float16", "bfloat16", "int32", "int64")
 _READ = ("float32", "float16", "float64", "int32", "int64")
 _BOTH_SIDES = (("float16", "float32"), ("int32", "int64"))
-_FEWEST_VALUES = 4
 
 
 def mistakes(run: ObservedRun) -> Iterator[Mistake]:
@@ -47,7 +47,7 @@ def _rewritten(observed: np.ndarray, expected: np.ndarray, written: str, read: s
     data = np.ascontiguousarray(cast(observed, read)).reshape(-1).view(np.uint8)
     width = np.dtype(written).itemsize
     values = data[: data.size // width * width].view(written)[: expected.size]
-    if values.size < min(_FEWEST_VALUES, expected.size) or _is_blank(values):
+    if values.size < min(thresholds.DTYPE_VALUES, expected.size) or _is_blank(values):
         return observed
     whole = cast(expected, written).flatten()
     whole[: values.size] = values

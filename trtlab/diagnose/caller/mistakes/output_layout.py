@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from trtlab import thresholds
 from trtlab.base.tensors import cast, finite
 from trtlab.diagnose.caller.mistakes.input_layout import ASK_FORMAT, axis_orders
 from trtlab.diagnose.caller.mistakes.mistake import READING, Mistake, ObservedRun
@@ -14,7 +15,6 @@ _CORRECTION = (
     "y = buffer.reshape(context.get_tensor_shape(name))  # and only then transpose",
     "float value = buffer[(c * H + y) * W + x];",
 )
-_FEWEST_VALUES = 8
 
 
 def mistakes(run: ObservedRun) -> Iterator[Mistake]:
@@ -64,7 +64,7 @@ def _unpacked(values: np.ndarray, right: np.ndarray, name: str) -> np.ndarray:
     was_read = places < values.size
     known = finite(cast(right[was_read], np.float32))
     levels = np.unique(np.rint(known[:: known.size // 4096 | 1] * (256 / (np.abs(finite(right)).max() or 1))))
-    if len(levels) < _FEWEST_VALUES and not was_read.all():
+    if len(levels) < thresholds.LAYOUT_LEVELS and not was_read.all():
         return values
     whole = cast(right, values.dtype).copy()
     whole[was_read] = values.reshape(-1)[places[was_read]]

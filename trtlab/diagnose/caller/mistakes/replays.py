@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from trtlab import thresholds
 from trtlab.base.tensors import Tensors, cast, digest_of, is_float
 from trtlab.diagnose.caller.mistakes import fitting
 from trtlab.diagnose.caller.mistakes.mistake import Mistake
@@ -19,11 +20,6 @@ Combination = tuple[Mistake, ...]
 _AT_ONCE = 0.01
 # A replay is judged only if it is this much closer than every one that was refuted.
 _WORTH_JUDGING = 0.9
-# How many times closer a replay has to come, to be worth a further mistake or a misreading.
-_FOR_EACH_MISTAKE, _FOR_A_MISREADING = 1.2, 2.0
-_VALUES_FOR_EACH_PARAMETER = 1.5
-# A fit has to leave this many times less of the wrong result than of one that its family did not cause.
-_BEYOND_IMITATION = 3.0
 
 
 @dataclass(frozen=True)
@@ -101,14 +97,18 @@ class Replays:
         self._readings = [(reading, replay.distance(reading.outputs, right)) for reading in readings]
         self._right_input = digest_of(feeds)
         self._seen: set[tuple[str, str]] = set()
-        self._refuted = replay.CLOSER / _WORTH_JUDGING
+        self._refuted = thresholds.REPLAY_CLOSER / _WORTH_JUDGING
         self.made: list[Replay] = []
         self.proven: Replay | None = None
 
     def closest(self, suits: Callable[[Replay], object] = lambda item: True, at_most: float = 1) -> Replay | None:
         """Returns the closest replay that `suits` and leaves less than `at_most` of the distance, or None."""
         near = (item for item in self.made if item.left < at_most and suits(item))
-        return min(near, key=lambda item: item.left * _FOR_EACH_MISTAKE ** len(item.input_mistakes), default=None)
+        return min(
+            near,
+            key=lambda item: item.left * thresholds.CLOSER_FOR_EACH_MISTAKE ** len(item.input_mistakes),
+            default=None,
+        )
 
     def try_each(self, combinations: Iterable[Combination], most_runs: float = np.inf) -> None:
         """Replays the combinations until one is proven, or `most_runs` replays have been made in all."""
@@ -140,7 +140,9 @@ class Replays:
         for reading, gap in readings:
             distance = replay.distance(reading.outputs, outputs)
             ways.append(Replay(mistakes, reading, distance, distance / gap if gap else np.inf))
-        self.made.append(min(ways, key=lambda way: way.left * (_FOR_A_MISREADING if way.reading.mistake else 1)))
+        self.made.append(
+            min(ways, key=lambda way: way.left * (thresholds.CLOSER_FOR_A_MISREADING if way.reading.mistake else 1))
+        )
         return self.made[-1]
 
     def settle(self) -> None:
@@ -152,7 +154,9 @@ class Replays:
 
     def confirms(self, made: Replay) -> bool:
         """Returns whether the replay gives the wrong result within the band."""
-        return made.left <= replay.CLOSER and self._confirm(fed(made.input_mistakes, self._feeds), made.reading)
+        return made.left <= thresholds.REPLAY_CLOSER and self._confirm(
+            fed(made.input_mistakes, self._feeds), made.reading
+        )
 
     def fit(self, mistakes: Combination, index: int) -> None:
         """Fits the family of the mistake at `index`, and replays the result. The others stay as they are."""
@@ -162,7 +166,7 @@ class Replays:
         recorded, _ = self._readings[0]
         residuals = fitting.Residuals(recorded.outputs, self._right, self._listed)
         start = family.start()
-        if residuals.size < _VALUES_FOR_EACH_PARAMETER * len(start):
+        if residuals.size < thresholds.VALUES_FOR_EACH_PARAMETER * len(start):
             return
         key = (f"fit of {mistakes[index].id}", digest_of(fed(mistakes, self._feeds)))
         if key in self._seen:
@@ -183,13 +187,13 @@ class Replays:
         if np.array_equal(found.parameters, start):
             return
         made = self.make(mistakes_with(family.make(found.parameters)), misread_too=False)
-        if made and made.left < 2 * replay.CLOSER:
+        if made and made.left < 2 * thresholds.REPLAY_CLOSER:
             left = np.linalg.norm(found.residuals) / (np.linalg.norm(residuals(self._right)) or 1)
             others = (
                 residuals_of(feeds) - found.residuals for feeds in _disturbed(fed(made.input_mistakes, self._feeds))
             )
             # An imitation is only ever suspected, so it need not beat them by as much.
-            margin = 1.5 if made.is_imitation else _BEYOND_IMITATION
+            margin = 1.5 if made.is_imitation else thresholds.BEYOND_IMITATION
             self.made[-1] = replace(made, fits_anything=bool(margin * left >= min(map(found.leaves_of, others))))
 
 
