@@ -16,11 +16,12 @@ from trtlab.diagnose.search.probe import BudgetSpent
 from trtlab.result import Stage
 from trtlab.subject.dataset import Dataset
 from trtlab.subject.model import Model
-from trtlab.subject.quantization import Quantization
+from trtlab.subject.quantization import ByPairs, Quantization
 from trtlab.subject.reference import Reference
 from trtlab.targets.build import Build
 from trtlab.targets.runner import BuildOptions, Engine
 from trtlab.tasks import goals
+from trtlab.tasks.harm import harm_of
 
 FIXED_MODEL, FIXED_CACHE = "fixed.onnx", "fixed.cache"
 
@@ -121,6 +122,17 @@ class Problem:
         """The user's goal, if that decides what is a fix. One that the faulty engine meets too cannot."""
         is_fault = self.evidence.run.broken and self.cause != "calibration"
         return None if is_fault and not self.misses_goal else self.evidence.case.target
+
+    @functools.cached_property
+    def pairs_at_fault(self) -> ByPairs | None:
+        """The graph's Q/DQ pairs, if they are the cause and the graph gives its source's answer without them."""
+        pairs = self.quantization
+        if self.cause not in ("quantization", "calibration") or not isinstance(pairs, ByPairs):
+            return None
+        if self.stage != "conversion":
+            return pairs
+        in_float, of_source = pairs.evaluator.reference.run(self.feeds), self.evidence.trial.outputs
+        return None if harm_of(in_float, of_source, self.dataset.reading, self.evidence.case.target) else pairs
 
     def has_builds_beyond(self, reserve: int) -> bool:
         """Whether more than `reserve` builds of the budget are left."""

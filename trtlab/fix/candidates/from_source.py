@@ -26,4 +26,7 @@ def propose(problem: Problem) -> Iterator[Candidate]:
             problem.tried.append("Build from the source. Rejected: it takes other inputs than the deployed graph.")
             return
         graph = converted(model, problem.build.numerics)
-        yield Candidate("Build from the source, without the conversion.", graph, reference=model)
+        summary = "Build from the source, without the conversion."
+        if problem.model.adds_quantizer:
+            summary += " That gives up the quantisation, and its speed."
+        yield Candidate(summary, graph, reference=model)

@@ -123,6 +123,40 @@ def without_pairs(model: ir.Model, names: Collection[str]) -> ir.Model:
     return RemoveUnusedNodesPass()(copy).model
 
 
+def can_rescale(quantizer: ir.Node) -> bool:
+    """Returns whether the pair has one constant scale, which is not what stands in for a ReLU6."""
+    clip = _folded_activation(quantizer)
+    return _ends(quantizer) is not None and (clip is None or clip[1] == np.inf)
+
+
+def with_ranges(model: ir.Model, ranges: Mapping[str, tuple[float, float]]) -> ir.Model:
+    """Returns a copy in which each named pair has the least scale that holds its range, at the same zero point."""
+    copy = model.clone()
+    for name, quantizer in pairs_in(copy).items():
+        if name not in ranges or (ends := _ends(quantizer)) is None:
+            continue
+        # A side on which the pair has no room is clipped on purpose, as by a ReLU.
+        factor = max(needed / end for needed, end in zip(ranges[name], ends, strict=True) if end)
+        old = walk.constant(quantizer.inputs[1])
+        scale = NodeEdit(copy, quantizer).weight(np.asarray(old * (factor or 1), old.dtype))
+        for node in [quantizer, *quantizers.dequantizers_of(quantizer)]:
+            node.replace_input_with(1, scale)
+    _with_float_biases(copy)
+    copy = RemoveUnusedNodesPass()(copy).model
+    drop_unused_weights(copy)
+    return copy
+
+
+def _with_float_biases(model: ir.Model) -> None:
+    """Dequantises int32 biases in place. A runtime takes their scale for the product of scales that have changed."""
+    for node in list(filter(quantizers.is_dequantize, model.graph)):
+        operands = [walk.constant(value) for value in node.inputs if value is not None]
+        if all(array is not None for array in operands) and operands[0].dtype == np.int32:
+            (bias,) = compute_qdq(node, operands)
+            dtype = (node.outputs[0].dtype or ir.DataType.FLOAT).numpy()
+            node.outputs[0].replace_all_uses_with(NodeEdit(model, node).weight(bias.astype(dtype)))
+
+
 def with_pairs(model: ir.Model, layers: Mapping[str, Layer], scales: Scales) -> ir.Model:
     """Returns a copy with a pair before each operand of the products in `layers`, for a builder with no calibrator."""
     copy = _at_opset(model)
