@@ -49,7 +49,7 @@ class Geometry:
         """What is done to the picture, less the filter."""
         if self.pads:
             place = "centred" if self.fit == "letterbox" else "in the top left corner"
-            return f"letterboxed ({place}, padded with {self._colour})"
+            return f"letterboxed ({place}, padded with {self.colour})"
         if self.fit == "crop":
             return "cropped to its centre" + (f" ({self.share:.1%} of the shorter side)" if self.share != 1 else "")
         return "stretched"
@@ -62,7 +62,7 @@ class Geometry:
     @property
     def flags(self) -> str:
         """The command-line flags that ask for this geometry."""
-        more = f" --image-pad {self._colour.replace(' ', '')}" if self.pads else ""
+        more = f" --image-pad {self.colour.replace(' ', '')}" if self.pads else ""
         more += f" --image-crop {self.share:.4g}" if self.fit == "crop" and self.share != 1 else ""
         return f"--image-fit {self.fit}{more} --image-resize {self.filter}"
 
@@ -90,7 +90,8 @@ class Geometry:
         return canvas
 
     @property
-    def _colour(self) -> str:
+    def colour(self) -> str:
+        """The padding's grey level, or its level in each channel, with commas."""
         levels = [f"{round(level)}" for level in self.pad]
         return ", ".join(levels[:1] if len(set(levels)) == 1 else levels)
 

@@ -22,7 +22,8 @@ def describe(result: Result) -> str:
         rows.append(("stage", result.stage))
     if cause := result.cause:
         rows.append(("cause", f"{cause.id} ({cause.proof}). {cause.summary}"))
-        rows += [(language, code.replace("\n", "; ")) for language, code in cause.correction.items()]
+        for language, code in cause.correction.items():
+            rows += [("" if index else language, line) for index, line in enumerate(code.splitlines())]
     if program := result.program:
         rows.append(("call", f"{program.call} of {program.calls}, at {program.site} {program.code}".strip()))
         for answer in program.answers:

@@ -12,6 +12,7 @@ from trtlab.base.tensors import cast, is_float
 from trtlab.diagnose.caller.mistakes.input_origin import FRAMES, as_tensor, picture_axis, pictures_in
 from trtlab.diagnose.caller.mistakes.mistake import GEOMETRY, Family, Mistake, ObservedRun, each
 from trtlab.diagnose.caller.mistakes.normalisation import Normalisation
+from trtlab.diagnose.caller.mistakes.resize_code import cpp_code, python_code
 from trtlab.feed.geometry import ROUNDINGS, Geometry, Size
 
 _ID = "input-geometry"
@@ -158,17 +159,11 @@ class _Framing:
 
     def _correction(self) -> tuple[str, str]:
         """Returns the code that gives the right geometry, in Python and in C++."""
-        right = self.right
-        size = "(width, height)" if right.fit == "stretch" else "(round(w * scale), round(h * scale))"
-        lines = [f"size = {size}", f"image = {FILTERS[right.filter].call}"] if self.is_photo else []
-        if right.fit != "stretch":
-            share = f" / {right.share:.4g}" if right.share != 1 else ""
-            lines.insert(0, f"scale = {'min' if right.pads else 'max'}(width / w, height / h){share}")
-        how = right.words if right.pads else "resized"
         if self.is_photo:
-            how = f"{right.words} with {right.filter_words}"
-        remark = f"the image has to be {how}, as in training"
-        return "\n".join([*lines, f"# {remark}"]), f"// {remark}"
+            return python_code(self.right), cpp_code(self.right)
+        usual = replace(self.right, filter=_USUAL_FILTER)
+        remark = "the tensor does not show its filter: take the one that the model was trained with"
+        return f"# {remark}\n{python_code(usual)}", f"// {remark}\n{cpp_code(usual)}"
 
 
 def _resampled(which: str, names: list[str], parameters: np.ndarray) -> Mistake:
