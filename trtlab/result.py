@@ -47,16 +47,15 @@ class OwnWords:
 
 @dataclass(frozen=True)
 class Cause:
-    """Why an output differs, and how sure that is.
-
-    `summary` names operators but no tensor, node or file, so that a private page can show it.
-    """
+    """Why it happens. A private page shows `without_names`, or else `summary`, which then names only operators."""
 
     id: str
     proof: Proof
     summary: str
     # The one-line correction, by language.
     correction: dict[str, str] = field(default_factory=dict)
+    # Set only where `summary` names an input: the same with the input's number.
+    without_names: str = ""
 
 
 @dataclass

@@ -334,3 +334,22 @@ ALIKE_INPUTS = 0.9
 SAME_STATE = 0.005
 # Wrong values that equal the call before are a stale frame if this many differ from each other. Padding has few.
 STALE_VALUES = 5
+
+# ---- Final results: when a picture or a list of boxes that a program wrote is the model's ----
+
+# A replay that gives a picture is proof only if this many of its pixels were wrong, and are not of one class.
+TELLING_PIXELS = 24
+# A picture of values tells something only if it has this many levels.
+PICTURE_LEVELS = 16
+# A picture is a black and white mask if this share of it is nearly black or white.
+BLACK_AND_WHITE_SHARE = 0.8
+# What a resizing filter that was not tried may change: this share of the pixels at a mask's edges, and a map's values
+# by this share of their neighbours' range.
+RESIZED_EDGE_SHARE = 0.05
+RESIZED_VALUE_SHARE = 0.25
+# A box that a program wrote is the model's if it has the same class, overlaps it by this IoU, and scores this nearly
+# the same. That leaves room for half precision, and for another library's resizing of the photograph.
+SAME_BOX_IOU = 0.9
+SAME_BOX_SCORE = 0.05
+# A program that wrote this many boxes may have stopped at its limit.
+FULL_LIST_BOXES = 100

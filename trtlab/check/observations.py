@@ -40,7 +40,7 @@ def _compared(subject: Subject, chain: Chain, run: Run) -> Compared:
         if run.state != "match":
             rounding = rounding_cause(run, plain, subject.reference, subject.calibration, subject.model.quantized_as)
     plain_link = chain.links[plain.target.id] if plain else None
-    return Compared(chain.links[target.id], target.label, target.name, plain_link, rounding, doubt)
+    return Compared(chain.links[target.id], target.label, target.name, plain_link, rounding, doubt, target.is_final)
 
 
 def _gaps(subject: Subject, chain: Chain) -> Iterator[Note]:

@@ -68,6 +68,9 @@ def run_trial(
         recorded = target.read(sample, feeds, band)
     except EngineFailure as failure:
         return Trial(sample, feeds, band, failure=failure)
+    if recorded.comparisons is not None:
+        judgement = Judgement(recorded.comparisons)
+        return Trial(sample, feeds, band, recorded.outputs, judgement=judgement, notes=[*map(Note, recorded.notes)])
     judgement = band.judge(recorded.outputs, recorded.slack)
     notes = list(recorded.notes)
     if not judgement.inside and reading and (ordered := _in_order(recorded, band.expected, reading)):

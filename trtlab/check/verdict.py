@@ -34,6 +34,8 @@ class Compared:
     rounding: Cause | None = None
     # Why being inside the band says too little, and what would settle that.
     doubt: Note | None = None
+    # Whether only a picture or a list of boxes was seen, and not the outputs.
+    is_final: bool = False
 
     @property
     def is_examined(self) -> bool:
@@ -201,6 +203,9 @@ _RULES: tuple[Callable[[Observations], Ruling | None], ...] = (
 def _passed(worst: Compared, has_tolerance: bool) -> Ruling:
     link = worst.link
     who = _WHOSE_OUTPUTS.get(link.stage, f"{worst.name}'s outputs")
+    if worst.is_final:
+        summary = Note("Your recorded results are those that the reference gives, as far as such results show.")
+        return Ruling("match" if link.state == "match" else "rounding", (summary,), cause=worst.rounding)
     if link.state == "match":
         within = "your tolerance" if has_tolerance else "FP32 rounding"
         return Ruling("match", (Note(f"{who} equal the reference within {within}. {_effect(link)}"),))

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
 from trtlab.check.chain import Run
 from trtlab.diagnose.caller import (
     calling_code,
+    final_result,
+    ignored_input,
     slight_mistake,
     stale_buffer,
+    stretched_output,
+    torn_buffer,
     unexplained_outputs,
     unwritten_output,
     watched_input,
@@ -80,6 +85,9 @@ CAUSES = (
     Experiment(failure.explain, _FRESH),
     Experiment(kernel_choice.explain, _FRESH, Capability.REBUILD),
     Experiment(stale_buffer.explain, ["caller"]),
+    Experiment(torn_buffer.explain, ["caller"]),
+    Experiment(ignored_input.explain, _USERS),
+    Experiment(stretched_output.explain, ["caller"]),
     Experiment(calling_code.explain, ["caller"], unless=Capability.SHOW_CALLS),
     Experiment(bad_calibration.guess, _USERS),
     Experiment(stale_engine.explain, ["engine-file"]),
@@ -89,12 +97,14 @@ CAUSES = (
     Experiment(watched_rest.explain, ["caller"]),
     Experiment(unexplained_outputs.explain, ["caller"], unless=Capability.SHOW_CALLS),
 )
+# The others need the outputs' values, which a picture or a list of boxes has lost.
+_OF_FINAL_RESULTS = (Experiment(final_result.explain, ["caller"]), *(item for item in CAUSES if item.of_harm))
 
 
 def explain(evidence: Evidence) -> Diagnosis:
     """Returns the first cause that is proved, or else the first that is suspected, with all experiments made."""
     tried: list[Diagnosis] = []
-    for experiment in CAUSES:
+    for experiment in _OF_FINAL_RESULTS if evidence.target.is_final else CAUSES:
         if experiment.suits(evidence.run):
             tried.append(experiment.explain(evidence))
             if tried[-1].is_proven:
@@ -105,8 +115,21 @@ def explain(evidence: Evidence) -> Diagnosis:
     best = next(iter(proven + suspected), Diagnosis(Finding(evidence.run.stage, unknown)))
     return replace(
         best,
+        finding=best.finding and _with_input_names(best.finding, evidence),
         experiments=[line for item in tried for line in item.experiments],
         node_errors=[error for item in tried for error in item.node_errors],
         tensors={name: group for item in tried for name, group in item.tensors.items()},
         doubt=next((item.doubt for item in tried if item.doubt), None),
     )
+
+
+def _with_input_names(finding: Finding, evidence: Evidence) -> Finding:
+    """Returns the finding with "input 2" called by its name. The numbered summary is kept for a private page."""
+    names = {f"input {number}": f"input {name}" for number, name in enumerate(evidence.trial.feeds, 1)}
+    if evidence.case.private or len(names) < 2:
+        return finding
+    cause = finding.cause
+    summary = re.sub(r"(?<!the )\binput \d+\b", lambda found: names.get(found[0], found[0]), cause.summary)
+    if summary == cause.summary:
+        return finding
+    return replace(finding, cause=replace(cause, summary=summary, without_names=cause.summary))

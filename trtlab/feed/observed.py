@@ -13,6 +13,7 @@ from trtlab.errors import InputError
 from trtlab.feed import dumped, padded
 from trtlab.feed.records import IN_MEMORY, Entry, Files, gather, spellings
 from trtlab.formats.printed import slack_of_rounding
+from trtlab.result import Comparison
 
 # The types that raw bytes may be of, by how many bytes a value takes.
 _FLOATS = {2: "float16", 4: "float32", 8: "float64"}
@@ -26,6 +27,8 @@ class Recorded:
     outputs: Tensors = field(default_factory=dict)
     slack: Tensors = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    # For a final result, such as a picture, whose outputs are only inferred: how it compares with the reference.
+    comparisons: list[Comparison] | None = None
 
 
 class Observed:
@@ -33,6 +36,7 @@ class Observed:
 
     What they hold under the name of one of `inputs` is a dumped input. `formats` are trtexec's, by tensor.
     `files` are those of the input samples, after which the observed ones may be named.
+    `dynamic` are the outputs whose buffers may be sized for a larger shape.
     """
 
     def __init__(
@@ -43,7 +47,9 @@ class Observed:
         inputs: Collection[str] = (),
         formats: Mapping[str, str] | None = None,
         files: Files = (),
+        dynamic: Collection[str] = (),
     ) -> None:
+        self._dynamic = dynamic
         self._inputs = set(spellings(inputs))
         self._formats = formats
         buffers, outputs = dumped.split_off_inputs(case.observed, inputs)
@@ -63,7 +69,7 @@ class Observed:
         entries = self._samples[index].read()
         inputs = self._inputs - expected.keys()
         outputs = [entry for entry in entries if entry.loaded.name not in inputs]
-        return fit_outputs(outputs or entries, expected, dtypes, lists, self._formats)
+        return fit_outputs(outputs or entries, expected, dtypes, lists, self._formats, self._dynamic)
 
 
 def fit_outputs(
@@ -72,6 +78,7 @@ def fit_outputs(
     dtypes: dict[str, str | None],
     lists: Sequence[Spec] = (),
     formats: Mapping[str, str] | None = None,
+    dynamic: Collection[str] = (),
 ) -> Recorded:
     """Gives each entry its output's name, type and shape. Raises InputError where that is ambiguous."""
     if not expected:
@@ -88,14 +95,20 @@ def fit_outputs(
             # It may as well be a write that failed as a list that lost every detection.
             raise InputError(f"{entry.origin} is empty. Save it again; if {name} really is empty, use numpy.save.")
         like = _with_its_length(entry, expected[name], specs[name]) if name in specs else expected[name]
-        if found := padded.unpadded(entry.loaded, like, dtypes[name], (formats or {}).get(name, "")):
+        stated = (formats or {}).get(name, "")
+        readings = [padded.unpadded(entry.loaded, like, dtypes[name], stated)]
+        if name in dynamic and name not in specs:
+            readings.append(padded.front_of(entry.loaded, like, dtypes[name]))
+        found = padded.nearest(readings, like)
+        if found:
             array, remark = found
             recorded.notes.append(remark)
         else:
             array = _typed(entry, name, like, dtypes[name], recorded.notes)
         shape = _shape(entry, array, name, like)
         recorded.outputs[name] = array.reshape(shape)
-        if (slack := _slack(entry, array, expected[name])) is not None:
+        slack = _slack(entry, array, expected[name])
+        if slack is not None:
             recorded.slack[name] = cast(slack, np.float32).reshape(shape)
     return recorded
 
@@ -123,6 +136,8 @@ def _with_its_length(entry: Entry, expected: np.ndarray, spec: Spec) -> np.ndarr
 def _slack(entry: Entry, array: np.ndarray, expected: np.ndarray) -> np.ndarray | None:
     """Returns how far printing, or rounding to a few decimals before it, may have moved each value."""
     printed = entry.loaded.slack
+    if printed is not None:  # the array may be only the front of what was printed
+        printed = printed.reshape(-1)[: array.size].reshape(array.shape)
     if not is_float(expected):  # an integer loses digits only in a form like 1.5e+06
         return None if printed is None else np.floor(printed)
     if printed is not None:

@@ -1,4 +1,4 @@
-"""Raw dumps of an output that lay in a vectorised format."""
+"""Dumps of a buffer that is larger than its output: for a vectorised format, or for the largest shape."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from trtlab.result import Note
 
 _OPENING = "A raw dump was read as"
 _LOOKED_AT = 10_000
+# Values that are this near on average, by `_apart`, are the same output.
+_ALIKE = 0.1
 
 
 def unpadded(loaded: Loaded, expected: np.ndarray, dtype: str | None, stated: str) -> tuple[np.ndarray, str] | None:
@@ -51,8 +53,43 @@ def unpadded(loaded: Loaded, expected: np.ndarray, dtype: str | None, stated: st
     )
 
 
+def front_of(loaded: Loaded, expected: np.ndarray, dtype: str | None) -> tuple[np.ndarray, str] | None:
+    """Returns the output and a remark, if the dump is of a buffer for a larger shape. The output must be dynamic.
+
+    TensorRT packs an output at the front of its buffer, and leaves the rest alone.
+    """
+    array = loaded.array
+    if loaded.form == "image" or not expected.size or not expected.ndim:
+        return None
+    if loaded.form == "bytes":
+        own = np.dtype(dtype or expected.dtype)
+        if array.size % own.itemsize:
+            return None
+        array = array.view(own)
+    is_batch = array.shape[1:] == expected.shape[1:]
+    if array.size <= expected.size or not (is_batch or array.ndim == 1):
+        return None
+    front = array.reshape(-1)[: expected.size].reshape(expected.shape)
+    # A dump that is wrong even at its front is more likely another file, unless it is a whole number of batch rows.
+    if _apart(front, expected) > _ALIKE and array.size % expected[0].size:
+        return None
+    if loaded.form == "bytes" and array.size == 2 * expected.size:
+        wide = loaded.array.view(f"{'f' if is_float(expected) else 'i'}{min(2 * array.itemsize, 8)}")
+        if wide.size == expected.size and _apart(wide, expected) < _apart(front, expected):
+            return None
+    return front, (
+        f"{_OPENING} a buffer for a larger shape: only its first {expected.size:,} of {array.size:,} values are the "
+        "output. Your code must not read the rest."
+    )
+
+
+def nearest(readings: Iterable[tuple[np.ndarray, str] | None], expected: np.ndarray) -> tuple[np.ndarray, str] | None:
+    """Returns the reading of a dump that comes closest to `expected`, or None if there is none."""
+    return min(filter(None, readings), key=lambda reading: _apart(reading[0], expected), default=None)
+
+
 def remarks_among(notes: Iterable[Note]) -> list[Note]:
-    """Returns the remarks that `unpadded` made, for the summary: in plain order the same bytes are wrong."""
+    """Returns the remarks on how dumps were read, for the summary: read plainly, the same bytes are wrong."""
     return [note for note in dict.fromkeys(notes) if note.text.startswith(_OPENING)]
 
 

@@ -25,6 +25,18 @@ def read(path: Path) -> np.ndarray:
         return _classes(image, path)
 
 
+def read_picture(path: Path) -> np.ndarray:
+    """Returns a result that was saved as a picture: height x width of indices or greys, or the same x RGB."""
+    with opened(path) as image:
+        if image.mode == "P" or len(image.getbands()) == 1:
+            return _classes(image, path)
+        pixels = np.asarray(image.convert("RGBA"))
+    colours = pixels[..., :3]
+    if np.ptp(pixels[..., 3]):  # a cut-out, whose mask is its transparency
+        return pixels[..., 3]
+    return colours if np.any(colours != colours[..., :1]) else colours[..., 0]
+
+
 def _classes(image: Image.Image, path: Path) -> np.ndarray:
     if image.mode == "P":
         # An optimiser turns a grey image into a palette of the greys that occur.

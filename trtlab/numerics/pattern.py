@@ -55,14 +55,24 @@ def _confined(wrong: np.ndarray, axis: int) -> str | None:
         return f"{name} {hit[0]}"
     if axis == 0 and length > 2 and hit.tolist() == [*range(1, length)]:
         return "the batch rows after the first"
-    return None
+    # A few wrong values may lie anywhere by chance.
+    if hit[-1] - hit[0] >= len(hit) or len(hit) > length / 2:
+        return None
+    things = f"{name}s" if wrong.ndim in (4, 5) else f"positions of axis {axis}"
+    if hit[-1] == length - 1:
+        return f"the last {len(hit)} {things}"
+    return f"the first {len(hit)} {things}" if hit[0] == 0 else None
 
 
 def _edges(wrong: np.ndarray) -> str | None:
     """Returns words for the edges that hold all wrong values, or None."""
     if wrong.ndim < 3 or min(wrong.shape[2:]) < 3:
         return None
-    for inner, name in ((slice(-1), "the last row and column"), (slice(1, -1), "the border")):
+    borders = {"the last row and column": slice(-1), "the border": slice(1, -1)}
+    # Each further convolution carries a wrong padding further in.
+    for width in range(2, min(wrong.shape[2:]) // 4 + 1):
+        borders[f"a border {width} wide"] = slice(width, -width)
+    for name, inner in borders.items():
         if not wrong[(slice(None), slice(None), *[inner] * (wrong.ndim - 2))].any():
             return name
     return None

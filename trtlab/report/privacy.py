@@ -10,6 +10,7 @@ from trtlab.base.scrub import folders_in, without_folders
 from trtlab.report.reword import reworded
 from trtlab.result import (
     Answer,
+    Cause,
     Comparison,
     Culprit,
     DatasetScores,
@@ -56,13 +57,13 @@ def anonymous(result: Result) -> Result:
         name="Private model",
         verdict=result.verdict,
         stage=result.stage,
-        cause=result.cause,
+        cause=result.cause and _cause(result.cause),
         culprits=[_culprit(culprit) for culprit in result.culprits],
         fix=_fix(result.fix) if result.fix else None,
         summary=result.own_words.summary,
         caveats=list(result.own_words.caveats),
         own_words=result.own_words,
-        further=[Finding(item.stage, item.cause, [_culprit(c) for c in item.culprits]) for item in result.further],
+        further=[_finding(item) for item in result.further],
         links=[_link(link) for link in result.links],
         labels=result.labels,
         samples=[f"sample {index}" for index in range(len(result.samples))],
@@ -130,6 +131,14 @@ def _reworded(result: Result, change: Callable[[str], str]) -> Result:
 def _program(program: WatchedProgram) -> WatchedProgram:
     answers = [Answer(item.question, item.state, item.text) for item in program.answers]
     return WatchedProgram(program.calls, program.call, "", "", answers)
+
+
+def _cause(cause: Cause) -> Cause:
+    return Cause(cause.id, cause.proof, cause.without_names or cause.summary, cause.correction)
+
+
+def _finding(finding: Finding) -> Finding:
+    return Finding(finding.stage, _cause(finding.cause), [_culprit(culprit) for culprit in finding.culprits])
 
 
 def _culprit(culprit: Culprit) -> Culprit:

@@ -9,6 +9,7 @@ from trtlab.numerics.quantize.qdq import pairs_in
 from trtlab.subject.subject import Subject
 from trtlab.targets.build import Build
 from trtlab.targets.engine_file import EngineFile
+from trtlab.targets.final_results import FinalResults
 from trtlab.targets.fresh_engine import FreshEngine
 from trtlab.targets.ort import OnnxRuntime
 from trtlab.targets.saved_outputs import SavedOutputs
@@ -52,5 +53,5 @@ def targets_of(
     if isinstance(subject.samples, CallSamples):
         targets.append(WatchedCalls(subject.samples, reference.shipped))
     if case.observed:
-        targets.append(SavedOutputs(subject))
+        targets.append(FinalResults.of(subject) or SavedOutputs(subject))
     return targets

@@ -20,7 +20,8 @@ class SavedOutputs(Target):
         self._outputs = walk.output_specs(subject.model.graph)
         formats = subject.deployment.flags_for(subject.model.inputs, self._outputs).io_formats
         inputs = samples.first.keys()
-        self._files = Observed(subject.case, len(self._outputs), samples.given, inputs, formats, samples.files)
+        dynamic = [spec.name for spec in self._outputs if spec.is_dynamic and subject.model.is_dynamic]
+        self._files = Observed(subject.case, len(self._outputs), samples.given, inputs, formats, samples.files, dynamic)
 
     @property
     def name(self) -> str:

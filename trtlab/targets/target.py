@@ -55,6 +55,8 @@ class Target:
     counts_only_harm = False
     # How many of the samples it has outputs for, if not all.
     sample_count: int | None = None
+    # Whether it holds only what a program made of the outputs, such as a picture, so that the outputs are inferred.
+    is_final = False
 
     def __init__(self, id: str, stage: Stage, label: str, numerics: Numerics, build: Build | None = None) -> None:
         self.id = id

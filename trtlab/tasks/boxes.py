@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import math
 from collections import Counter
 from dataclasses import replace
 from typing import ClassVar
@@ -20,6 +22,8 @@ from trtlab.tasks.variation import tensor_harm
 
 # mAP also counts boxes far below any threshold.
 LOWEST_SCORE = 0.001
+# Stands in for a detector's outputs: one image's finished boxes, as rows of corners, score and class.
+FINAL_BOXES = "final:boxes"
 _MOST_CANDIDATES = 1000
 _MOST_BOXES = 300
 _LISTED_CHANGES = 40
@@ -36,9 +40,12 @@ class Boxes:
         self.outputs = layout.outputs
         self.classes = layout.classes
         self.words = layout.words
+        # Whether the model leaves suppression to its caller.
+        self.is_raw = layout.overlap is not None
         # The user's function has already chosen its boxes.
         usual = LOWEST_SCORE if self.outputs[0].startswith(PROCESSED) else layout.threshold
         self.threshold = usual if threshold is None else threshold
+        self._is_threshold_stated = threshold is not None
         numbers = np.concatenate([image.corners for image in self._split(expected)])
         # Whether corners are given as shares of the image's width and height, and not in pixels.
         self.in_shares = bool(np.abs(np.nan_to_num(numbers)).max(initial=0) <= LARGEST_SHARE)
@@ -51,6 +58,8 @@ class Boxes:
 
     def fits(self, values: Tensors, expected: Tensors) -> bool:
         """Returns whether `values` can be read as these boxes. A list may have any length if its outputs agree."""
+        if FINAL_BOXES in values:
+            return True
         if not values.keys() >= set(self.outputs):
             return False
         widths = self._layout.widths
@@ -69,7 +78,7 @@ class Boxes:
             sound = np.isfinite(image.corners).all(-1) & (image.labels >= 0) & (image.labels < 2**16)
             found = Detections.of(image.corners[sound], image.labels[sound], image.scores[sound])
             found = found.above(threshold)
-            overlap = self._layout.overlap
+            overlap = None if FINAL_BOXES in values else self._layout.overlap
             images.append(found if overlap is None else _suppressed(found[:_MOST_CANDIDATES], overlap))
         return images
 
@@ -86,9 +95,15 @@ class Boxes:
         """Returns what becomes of the boxes, which is the same for each of the detector's outputs."""
         if not self.fits(values, expected):
             return Effect(output, self.name, "The outputs cannot be read as the reference's boxes.", 1, 1)
-        found = self.box_changes(values, expected)
-        counts = self._counted(found, expected)
-        words = self.describe(counts)
+        task = self
+        if FINAL_BOXES in values and not self._is_threshold_stated:
+            # The program has a threshold of its own, below which no box counts as lost.
+            task = copy.copy(self)
+            lowest = values[FINAL_BOXES][:, 4].min(initial=thresholds.USUAL_BOX_CUT)
+            task.threshold = max(self.threshold, math.floor(100 * lowest) / 100)
+        found = task.box_changes(values, expected)
+        counts = task._counted(found, expected)
+        words = task.describe(counts)
         summary = f"{words[0].upper()}{words[1:]}."
         return Effect(output, self.name, summary, len(found), counts["total"], boxes=found[:_LISTED_CHANGES])
 
@@ -116,19 +131,19 @@ class Boxes:
     def _fates(self, values: Tensors, others: Tensors, expected: Tensors) -> Fates:
         """Returns what becomes of the boxes of `values` among `others`. One of the two is `expected`."""
         shown = self.predictions(values, self.threshold)
-        candidates = padded(self._candidates(others), len(shown))
-        listed = padded(self._candidates(expected), len(shown))
+        least = max(self.threshold - thresholds.HARM_BOX_SCORE, LOWEST_SCORE)
+        candidates = padded(self.candidates(others, least), len(shown))
+        listed = padded(self.candidates(expected, least), len(shown))
         fates = Fates()
         for boxes, theirs, reference in zip(shown, candidates, listed, strict=False):
             cut = cut_of(reference, self.threshold) if self._layout.widths else None
             fates.add(boxes[:_MOST_CANDIDATES], theirs, self.threshold, cut)
         return fates
 
-    def _candidates(self, values: Tensors) -> list[Detections]:
-        """Returns each image's boxes before suppression, once for each class that is near the threshold or above."""
+    def candidates(self, values: Tensors, least: float) -> list[Detections]:
+        """Returns each image's boxes before suppression, once for each class that scores `least` or more."""
         if self._layout.widths:
             return self.predictions(values)
-        least = max(self.threshold - thresholds.HARM_BOX_SCORE, LOWEST_SCORE)
         images = []
         for image in self._split(values):
             assert image.class_scores is not None
@@ -185,6 +200,9 @@ class Boxes:
         return cleaned
 
     def _split(self, values: Tensors) -> list[Candidates]:
+        if FINAL_BOXES in values:
+            table = values[FINAL_BOXES]
+            return [Candidates(table[:, :4], table[:, 4], table[:, 5])]
         # Wrong outputs may hold anything.
         with np.errstate(all="ignore"):
             return self._layout.split(values)

@@ -82,7 +82,10 @@ class Mask(OneOutputTask):
 
     def labels(self, array: np.ndarray, threshold: float | None = None) -> np.ndarray:
         """Returns each pixel's class, as batch x space."""
-        planes = self.planes(cast(array, np.float32))
+        return self.labels_of_planes(self.planes(cast(array, np.float32)), threshold)
+
+    def labels_of_planes(self, planes: np.ndarray, threshold: float | None = None) -> np.ndarray:
+        """Returns each pixel's class, from floats of batch x class x space."""
         if self.holds_labels:
             whole = np.clip(np.rint(np.nan_to_num(planes)), 0, _MOST_CLASSES).astype(np.int16)
             return whole[:, 0] if planes.shape[1] == 1 else whole

@@ -14,6 +14,8 @@ def may_be_doubted(evidence: Evidence) -> bool:
     """Returns whether any cause could give a `Diagnosis.doubt` for the run."""
     if evidence.run.stage != "caller" or evidence.run.harm:
         return False
+    if evidence.target.is_final:
+        return True
     samples = evidence.samples
     may_have_other_input = dumps_of(evidence) or not samples.exact or samples.from_images
     has_zeroed_output = not all(array.any() for array in evidence.trial.outputs.values())

@@ -19,6 +19,8 @@ _QUICK = ("input-scale", "channel-order")
 def explain(evidence: Evidence) -> Diagnosis:
     """Proves a known mistake if it comes far closer to the outputs than the reference or any emulated rounding does."""
     trial = evidence.trial
+    if evidence.target.is_final:
+        return Diagnosis()
     if trial.failure or trial.judgement.ratio > thresholds.SLIGHT_MISTAKE_RATIO or chance.is_coarse(trial.outputs):
         return Diagnosis()
     band = trial.band

@@ -2,11 +2,13 @@
 
 import numpy as np
 
-from trtlab.diagnose.caller import known_input, stale_buffer
+from trtlab.diagnose.caller import ignored_input, known_input, stale_buffer
 from trtlab.diagnose.caller.doubt import dumps_of
 from trtlab.diagnose.caller.mistakes.input_origin import picture_axis
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.formats import prepared
+from trtlab.numerics.measure import deviation
+from trtlab.numerics.pattern import pattern_of
 from trtlab.result import Cause, Finding
 
 _RUN_ENGINE = (
@@ -34,7 +36,7 @@ def explain(evidence: Evidence) -> Diagnosis:
         *["your preprocessing, since the dumped input is right"] * input_is_right,
         *["your own suspicion"] * bool(evidence.case.suspect),
     ]
-    summary = f"Nothing that was replayed gives your output. Ruled out: {'; '.join(ruled_out)}. "
+    summary = f"Nothing that was replayed gives your output. {_where(evidence)} Ruled out: {'; '.join(ruled_out)}. "
     if "engine-file" in right:
         summary += "Your engine file is right here, so the calling code is wrong. "
     elif "tensorrt" in right:
@@ -50,3 +52,20 @@ def explain(evidence: Evidence) -> Diagnosis:
     finding = Finding("caller" if "engine-file" in right else None, Cause("unknown", "suspected", summary))
     doubt = f"trtlab resized or decoded the image itself, and your code may get other pixels. {known_input.DUMP_IT}"
     return Diagnosis(finding, doubt=None if evidence.samples.exact or input_is_right else doubt)
+
+
+def _where(evidence: Evidence) -> str:
+    """Returns a sentence on where the values of the worst output differ."""
+    trial = evidence.trial
+    name = max(trial.judgement.comparisons, key=lambda item: item.ratio).output
+    values = trial.outputs[name]
+    expected = trial.band.expected[name]
+    allowed = trial.band.allowed()[name]
+    if values.shape != expected.shape:
+        return pattern_of(values, expected, allowed)
+    allowed = allowed + trial.slack.get(name, 0)
+    wrong = deviation(values, expected) > allowed
+    for padding in ignored_input.padded_positions(trial.feeds):
+        if wrong.shape[:2] == padding.shape and wrong.any() and not wrong[~padding].any():
+            return "Only the padded positions differ, which does no harm if your code leaves them out."
+    return pattern_of(values, expected, allowed)

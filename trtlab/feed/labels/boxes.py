@@ -30,7 +30,7 @@ def _from_yolo(source: Path, wanted: Wanted) -> Truth:
         places = list(wanted.places(list(map(str, files)), source))
     if missing := places.count(None):
         wanted.note(f"{missing:,} samples have no file of labels, so they count as images without objects.")
-    placement = Placement(wanted)
+    placement = Placement(wanted.samples)
 
     def truth(index: int) -> list[Detections]:
         if (place := places[index]) is None:
@@ -44,7 +44,7 @@ def _from_yolo(source: Path, wanted: Wanted) -> Truth:
 
 def _from_coco(path: Path, wanted: Wanted) -> dict[str, Truth]:
     file = coco.read(path)
-    placement = Placement(wanted)
+    placement = Placement(wanted.samples)
     names = list(file.boxes)
     chosen = [names[place] for place in wanted.places(names, path)]
     boxes = [file.boxes[name] for name in chosen]

@@ -27,7 +27,7 @@ class Masks:
         """`read` gives a sample's masks as they were saved, and what to call them in a message."""
         self._read = read
         self._wanted = wanted
-        self._placement = Placement(wanted)
+        self._placement = Placement(wanted.samples)
 
     @classmethod
     def load(cls, source: Path | np.ndarray, wanted: Wanted) -> Masks:

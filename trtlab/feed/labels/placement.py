@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from trtlab.base.tensors import Tensors, cast, finite
-from trtlab.feed.labels.source import Wanted
+from trtlab.feed.inputs import Samples
 from trtlab.formats import image
 
 # Width and height.
@@ -24,6 +24,8 @@ class Place(NamedTuple):
     shift: np.ndarray
 
 
+# The image fills the input.
+WHOLE = Place(np.ones(2), np.zeros(2))
 _STRETCHED = "stretched"
 # The other ways: which of the image's sides comes to fit the input's, and how much of the spare room lies before it.
 _WAYS: dict[str, tuple[Callable[[np.ndarray], float], float]] = {
@@ -43,21 +45,33 @@ def frame_of(feeds: Tensors) -> Size | None:
     return None if plane is None else (plane.shape[1], plane.shape[0])
 
 
+def places_of(size: Size, frame: Size) -> list[Place]:
+    """Returns where an image of that size lies in the input in each of the usual ways."""
+    return [_place(way, size, frame) for way in (_STRETCHED, *_WAYS)]
+
+
 class Placement:
     """Finds where images lie in their inputs, by laying some over them in each of the usual ways."""
 
-    def __init__(self, wanted: Wanted) -> None:
-        self._samples = wanted.samples
-        self._note = wanted.note
+    def __init__(self, samples: Samples, what: str = "labels") -> None:
+        """`what` is what the notes call the things that lie on the images."""
+        self._samples = samples
+        self._note = samples.note
+        self._what = what
 
     def of(self, index: int, size: Size | None = None) -> Place:
         """Returns where one sample's image lies. `size` is the image's, if the labels tell it."""
         if self._way == _STRETCHED:
-            return _place(_STRETCHED, (1, 1), (1, 1))
+            return WHOLE
         if size is None and (photo := self._photo(index)):
             size = photo.size
         frame = frame_of(self._samples[index]) or (1, 1)
         return _place(self._way, size or frame, frame)
+
+    def photo_size(self, index: int) -> Size | None:
+        """Returns the size of a sample's image file, or None if it has none."""
+        photo = self._photo(index)
+        return photo.size if photo else None
 
     @functools.cached_property
     def _way(self) -> str:
@@ -69,13 +83,13 @@ class Placement:
                 for way, found in fits.items():
                     found.append(_likeness(photo, plane, _place(way, photo.size, plane.shape[::-1])))
         if not fits[_STRETCHED]:
-            self._note("The labels were taken to cover the whole input, without padding or cropping.")
+            self._note(f"The {self._what} were taken to cover the whole input, without padding or cropping.")
             return _STRETCHED
         way = max(fits, key=lambda way: round(float(np.mean(fits[way])), 3))
         if np.mean(fits[way]) < _ALIKE:
-            self._note("The inputs are not their images stretched, padded or cropped, so the labels may not lie right.")
+            self._note(f"The inputs are not their images stretched, padded or cropped: the {self._what} may lie wrong.")
         elif way != _STRETCHED:
-            self._note(f"The images are {way} in the input, and so were their labels.")
+            self._note(f"The images are {way} in the input, and so were their {self._what}.")
         return way
 
     def _photo(self, index: int) -> Image.Image | None:
@@ -87,7 +101,7 @@ class Placement:
 
 def _place(way: str, size: Size, frame: tuple[float, ...]) -> Place:
     if way == _STRETCHED:
-        return Place(np.ones(2), np.zeros(2))
+        return WHOLE
     limit, before = _WAYS[way]
     sides = np.divide(size, frame)
     scale = sides / limit(sides)

@@ -19,7 +19,8 @@ Truth = Callable[[int], list[Any]]
 
 # What people add to an image's name to name its mask, and what Cityscapes and DRIVE add to either.
 _AFFIXES = re.compile(
-    r"(?<![a-z])(masks?|labels?|gt|seg(mentation)?|ann(otation)?|images?|img|leftimg8bit|gtfine_label(train)?ids)(?![a-z])"
+    r"(?<![a-z])(masks?|labels?|gt|seg(mentation)?|ann(otation)?|images?|img|leftimg8bit|gtfine_label(train)?ids"
+    r"|pred(iction)?|out(put)?|result|depth)(?![a-z])"
 )
 
 

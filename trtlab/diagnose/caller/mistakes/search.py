@@ -23,10 +23,9 @@ from trtlab.diagnose.caller.mistakes import (
 from trtlab.diagnose.caller.mistakes.mistake import CHANNELS, GEOMETRY, LAYOUT, READING, SCALE, Mistake, ObservedRun
 from trtlab.diagnose.caller.mistakes.replays import Combination, Replay, Replays, fed
 
-MISTAKES: tuple[Callable[[ObservedRun], Iterator[Mistake]], ...] = (
-    output_layout.mistakes,
-    output_dtype.mistakes,
-    output_activation.mistakes,
+_Kinds = tuple[Callable[[ObservedRun], Iterator[Mistake]], ...]
+_OF_OUTPUTS: _Kinds = (output_layout.mistakes, output_dtype.mistakes, output_activation.mistakes)
+_OF_INPUTS: _Kinds = (
     binding_order.mistakes,
     channel_order.mistakes,
     input_scale.mistakes,
@@ -35,6 +34,7 @@ MISTAKES: tuple[Callable[[ObservedRun], Iterator[Mistake]], ...] = (
     input_dtype.mistakes,
     input_geometry.mistakes,
 )
+MISTAKES = _OF_OUTPUTS + _OF_INPUTS
 # A replay that leaves less of the distance than this is worth going on from.
 _PROMISING, _VERY_PROMISING = 0.9, 0.6
 _TINY_OUTPUT, _LARGE_OUTPUT = 8, 500
@@ -48,6 +48,11 @@ def known_mistakes(run: ObservedRun) -> list[Mistake]:
     return [item for mistakes in MISTAKES for item in mistakes(run)]
 
 
+def input_mistakes(run: ObservedRun) -> list[Mistake]:
+    """Returns only the mistakes of the input."""
+    return [item for mistakes in _OF_INPUTS for item in mistakes(run)]
+
+
 def search(run: ObservedRun, mistakes: Sequence[Mistake], replays: Replays, most_runs: int) -> Replay | None:
     """Returns the replay that is proven, or None. Past `most_runs`, it goes on only from those that came close."""
     common = [item for item in mistakes if item.is_common]
@@ -57,7 +62,7 @@ def search(run: ObservedRun, mistakes: Sequence[Mistake], replays: Replays, most
     size = sum(array.size for array in run.observed.values())
     rounds: tuple[Callable[[], None], ...] = (
         lambda: _try_and_follow(((item,) for item in common), replays, most_runs),
-        lambda: _try_and_follow(_usual_together(common), replays, most_runs),
+        lambda: _try_and_follow(usual_together(common), replays, most_runs),
         lambda: _fit_normalisation(run, mistakes, replays) if size >= _LARGE_OUTPUT else None,
         lambda: replays.try_each(others, most_runs),
         lambda: _add_to_closest(common, replays, _PROMISING, 1),
@@ -68,7 +73,7 @@ def search(run: ObservedRun, mistakes: Sequence[Mistake], replays: Replays, most
         lambda: _add_to_closest(common, replays, _VERY_PROMISING, _MOST_ADDITIONS),
     )
     if size < _TINY_OUTPUT:  # something always comes close to it, and that leads nowhere
-        listed = itertools.chain(((item,) for item in common), others, _usual_together(common), rare, _in_pairs(common))
+        listed = itertools.chain(((item,) for item in common), others, usual_together(common), rare, _in_pairs(common))
         rounds = (lambda: replays.try_each(listed, most_runs),)
     for replay_some in rounds:
         replay_some()
@@ -83,7 +88,7 @@ def _try_and_follow(combinations: Iterable[Combination], replays: Replays, most_
     _follow_closest(replays)
 
 
-def _usual_together(common: list[Mistake]) -> Iterator[Combination]:
+def usual_together(common: list[Mistake]) -> Iterator[Combination]:
     """Yields mistakes that often come together: an image from OpenCV is BGR, 0 to 255 and HWC at once."""
     steps = _by_step(common)
     scales = steps[SCALE]
