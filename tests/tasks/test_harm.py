@@ -105,7 +105,9 @@ def test_the_top_class_may_change_only_at_a_near_tie():
 
 def test_a_stated_task_is_judged_by_its_answer_alone():
     for task, right in (("scores", SIGNALS["class scores"]), ("mask", SIGNALS["mask"])):
-        assert harm(2 * right, right) and harm(2 * right, right, task) is None
+        assert f"--task {task}" in harm(2 * right, right) and harm(2 * right, right, task) is None
+        name = {"scores": "logits", "mask": "masks"}[task]
+        assert harm({name: 2 * right}, {name: right}) is None and harm({name: -right}, {name: right})
 
 
 @pytest.mark.parametrize("form", [lambda m: m.astype(np.int64), lambda m: np.float32(20 * m - 10)[:, None]])

@@ -12,7 +12,10 @@ from trtlab.tasks.boxes import Boxes
 from trtlab.tasks.choose import tasks_of
 from trtlab.tasks.ranked_lists import is_same_list
 from trtlab.tasks.reading import PROCESSED, Reading
-from trtlab.tasks.task import Task
+from trtlab.tasks.task import Task, has_word
+
+# Words in an output's name that confirm the task which its shape suggests.
+_NAMED = {"scores": ("logit", "prob", "class"), "mask": ("mask", "seg")}
 
 
 def harm_of(outputs: Tensors, expected: Tensors, reading: Reading, goal: str | None) -> str | None:
@@ -46,7 +49,7 @@ def harm_of(outputs: Tensors, expected: Tensors, reading: Reading, goal: str | N
         # What the user's function makes of the outputs is the answer.
         tasks = [task for task in tasks if task.outputs[0].startswith(PROCESSED)]
     for task in tasks:
-        if harm := _harm_to(task, outputs, expected, task.name == reading.task):
+        if harm := _harm_to(task, outputs, expected, _is_certain(task, reading)):
             return harm
     return None
 
@@ -61,12 +64,23 @@ def _is_given(task: Task, outputs: Tensors) -> bool:
     return all(name in outputs for name in task.outputs)
 
 
-def _harm_to(task: Task, outputs: Tensors, expected: Tensors, is_stated: bool) -> str | None:
+def _is_certain(task: Task, reading: Reading) -> bool:
+    """Returns whether more than a shape says that this is the task: the user, or the output's name."""
+    if task.name == reading.task:
+        return True
+    return task.name in _NAMED and (bool(reading.names) or has_word(task.outputs[0], *_NAMED[task.name]))
+
+
+def _harm_to(task: Task, outputs: Tensors, expected: Tensors, is_certain: bool) -> str | None:
     if all(np.array_equal(outputs[name], expected[name]) for name in task.outputs):
         return None
-    harm = task.harm(outputs, expected, is_stated)
-    if harm and not isinstance(task, Boxes) and is_same_list(task.outputs[0], outputs, expected):
+    harm = task.harm(outputs, expected, is_certain)
+    if harm is None or isinstance(task, Boxes):
+        return harm
+    if is_same_list(task.outputs[0], outputs, expected):
         return None
+    if not is_certain and task.harm(outputs, expected, True) is None:
+        return f"{harm} Read as {task.words}, the answer stays: if that is right, add --task {task.name}."
     return harm
 
 

@@ -106,7 +106,10 @@ def _replays(evidence: Evidence, target: FinalResults, result: FinalResult) -> I
     trial = evidence.trial
     moved = [result.placed(place) for place in target.usual_places(trial.sample)]
     seen = {digest_of(trial.feeds)}
+    has_fit = False
     for mistakes in itertools.islice(_combinations(evidence), rerun.affordable(evidence)):
+        if has_fit and not (len(mistakes) == 1 and mistakes[0].look_alike):
+            continue  # only a rival is still of interest
         feeds = fed(mistakes, trial.feeds)
         digest = digest_of(feeds)
         if digest in seen:
@@ -118,6 +121,7 @@ def _replays(evidence: Evidence, target: FinalResults, result: FinalResult) -> I
         # A program that resizes in another way also maps its result back in that way.
         ways = [result, *moved] if mistakes[0].step == GEOMETRY else [result]
         misfits = [way.misfit(outputs) for way in ways]
+        has_fit = has_fit or min(misfits) == 0
         yield _Replay(mistakes, feeds, ways[misfits.index(min(misfits))], min(misfits))
 
 
