@@ -6,6 +6,7 @@ from graphs import graph, normal, saved, segmenter
 from planted import NoGpu, Plant, PlantedRunner, compute, found, investigate
 from torch_graphs import in_pytorch
 
+from trtlab.cpu.interpreter import Interpreter
 from trtlab.targets.ort import Session
 
 X = normal(1, 3, 16, 16)
@@ -23,13 +24,18 @@ def cancelling():
 def test_a_band_too_wide_to_tell_passes_no_recorded_output(tmp_path):
     path, x = saved(cancelling(), tmp_path), normal(8, 16, seed=1)
     result = investigate(path, x, NoGpu(), observed=normal(8, 16, seed=2, scale=0.3), precision="fp16")
+    assert result.verdict == "mismatch" and "changes the answer" in result.summary
+    # These outputs do no harm, but a fault could hide beside them.
+    nearly_right = Interpreter(cancelling()).run({"x": x})["y"] * np.float32(1.1)
+    result = investigate(path, x, NoGpu(), observed=nearly_right, precision="fp16")
     assert result.verdict == "incomplete" and "too wide" in result.summary
 
 
-@pytest.mark.parametrize(("plants", "verdict"), [([], "rounding"), ([Plant("MatMul", size=0.1)], "incomplete")])
-def test_a_run_in_plain_fp32_settles_a_wide_band_only_if_it_is_right(tmp_path, plants, verdict):
+@pytest.mark.parametrize(("plants", "proof"), [([], "cured"), ([Plant("MatMul", size=0.1)], "reproduced")])
+def test_plain_fp32_proves_lost_digits_only_if_it_is_right(tmp_path, plants, proof):
     path, x = saved(cancelling(), tmp_path), normal(8, 16, seed=1)
-    assert investigate(path, x, PlantedRunner(*plants), precision="fp16").verdict == verdict
+    result = investigate(path, x, PlantedRunner(*plants), precision="fp16")
+    assert (result.verdict, result.cause.id, result.cause.proof) == ("mismatch", "precision", proof)
 
 
 @pytest.mark.parametrize("bias", [-40, 40])

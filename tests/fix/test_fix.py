@@ -75,7 +75,7 @@ def test_a_target_is_met_with_some_nodes_left_narrow(tmp_path):
         big=np.float32(100.3),
     )
     result = investigate(saved(model, tmp_path), normal(64), precision="bf16", target="max-error=0.01", fix=True)
-    assert result.verdict == "rounding" and result.fix.verified and result.fix.fp32_nodes == ["Add_0", "Sub_1"]
+    assert result.cause.id == "precision" and result.fix.verified and result.fix.fp32_nodes == ["Add_0", "Sub_1"]
 
 
 def test_the_costliest_qdq_pair_is_found_and_removed(tmp_path):
