@@ -57,7 +57,7 @@ def found(result):
 
 @pytest.mark.parametrize(
     "inputs",
-    [FRAMES, FRAMES[::-1], [ZEROS, normal(1, 3, 16, 16), *FRAMES], FRAMES * 2, [np.concatenate(FRAMES)]],
+    [FRAMES, FRAMES[::-1], [ZEROS * np.nan, normal(1, 3, 16, 16), *FRAMES], FRAMES * 2, [np.concatenate(FRAMES)]],
     ids=["in order", "in another order", "after warming up", "twice", "as one batch"],
 )
 def test_a_healthy_program_passes(judge, inputs):

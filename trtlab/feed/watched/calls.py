@@ -80,7 +80,12 @@ class ModelCalls:
     def gaps(self) -> Iterator[Note]:
         """Yields each reason why the program cannot pass on these calls alone."""
         capture = self.capture
-        others = {call.engine.id for call in self._others()} - {call.engine.id for call in self.records}
+        others = {call.engine.id for call in self._others()}
+        if any(self.is_model_file(call.engine) for call in self.records):
+            others |= {
+                call.engine.id for call in capture.calls if call.engine.bytes and not self.is_model_file(call.engine)
+            }
+        others -= {call.engine.id for call in self.records}
         missed = [call for call in capture.calls if call.problem and call.engine.id not in others]
         for (failed, problem), count in Counter((call.failed, call.problem) for call in missed).items():
             first = next(call for call in missed if call.problem == problem)
@@ -107,6 +112,8 @@ class ModelCalls:
                     f"The program asked for {' and '.join(lost)}, but ONNX Runtime fell back to "
                     f"{engine.providers[0]}. Check that provider's installation."
                 )
+            if len(engine.providers) > 1:
+                yield f"ONNX Runtime gives any node that {engine.providers[0]} refuses to a later provider, silently."
 
     def _others(self) -> list[Call]:
         own = {call.id for call in self.records}

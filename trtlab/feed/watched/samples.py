@@ -162,10 +162,16 @@ class CallSamples(Samples):
         if self._has_results:
             return list(calls)
         distinct: dict[object, int] = {}
-        for call in calls:
+        for call in calls[self._warm_ups :]:
             meant = tuple(place.sample for place in self.places.get(call, ()))
             distinct.setdefault((digest_of(self.calls.inputs(call)), digest_of(self.calls.outputs(call)), meant), call)
         return list(distinct.values())
+
+    @property
+    def _warm_ups(self) -> int:
+        """How many calls come before those that got the user's samples. They may hold anything, such as NaN."""
+        first = min(self.places, default=0)
+        return first if first + len(self.places) == len(self.calls) and not self.sequence.pairs else 0
 
     def _label(self, sample: int) -> str:
         path = self.path(sample)
@@ -175,6 +181,8 @@ class CallSamples(Samples):
         """Yields which calls are left out, and what looks like a stale buffer but may be meant so."""
         if self._has_results and self.places and len(self.indices) < len(self.calls):
             yield f"Of the {len(self.calls)} calls, only those that go with your final results or labels were judged."
+        elif self._warm_ups:
+            yield f"The calls before call {self._warm_ups + 1} got none of your inputs, and were left out as warming up."
         for call, places in self.places.items():
             batch = max((len(array) for array in self.calls.inputs(call).values() if array.ndim > 1), default=0)
             filled = sum(place.rows.stop - place.rows.start for place in places if place.rows.stop)
