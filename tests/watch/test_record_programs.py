@@ -104,6 +104,16 @@ def test_a_crash_keeps_the_calls_before_it():
     np.testing.assert_equal(tensors_of(capture), [{"x": X, "y": -X, "z": 2 * X}])
 
 
+def test_ctrl_c_ends_only_the_program():
+    status, capture = watched("""
+        import os, signal
+        session.run(None, {"x": x})
+        os.kill(os.getppid(), signal.SIGINT)
+        os.kill(os.getpid(), signal.SIGINT)
+    """)
+    assert status != 0 and capture.exit.interrupted and len(capture.calls) == 1
+
+
 def test_a_call_that_raises_or_cannot_be_read_is_said():
     status, capture = watched("""
         import contextlib

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import planted
 import pytest
 from captures import call, write_capture
 from graphs import graph, normal, segmenter
@@ -14,6 +15,7 @@ from trtlab.errors import InputError
 from trtlab.formats.onnx_model import write_model
 from trtlab.report.console import describe
 from trtlab.report.privacy import shareable
+from trtlab.targets.runner import BuildOptions
 
 MODEL = segmenter(("N", 3, 16, 16))
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 16, 16, 3), np.uint8)
@@ -146,6 +148,24 @@ def test_the_first_wrong_call_of_a_wrong_engine_is_named_and_not_the_worst(judge
     result = judge(calls)
     assert found(result) == ("mismatch", "engine-file", "unknown", "suspected")
     assert answers(result) == ["right", "wrong", "unknown"] and result.program.call == 2
+
+
+def test_a_fresh_engine_explains_a_wrong_call_and_has_no_say_beside_right_ones(judge):
+    runner = planted.PlantedRunner(planted.Plant("Softsign"))
+    wrong = runner.build(MODEL, BuildOptions())
+
+    def beside_fresh_engine(compute):
+        capture = write_capture(Path("calls"), calls_on(FRAMES[:1], compute, engine=TENSORRT_LIKE))
+        return planted.investigate("m.onnx", None, runner, observed=capture)
+
+    result = beside_fresh_engine(lambda x: wrong.run({"x": x})["y"])
+    assert (result.stage, result.culprits[0].op, answers(result)[1]) == ("tensorrt", "Softsign", "wrong")
+    assert beside_fresh_engine(engine).verdict == "match"
+
+
+def test_a_deployed_graph_is_the_one_whose_calls_are_judged(judge):
+    write_model(MODEL, Path("deployed.onnx"))
+    assert judge(calls_on([FRAMES[0] * 255]), meant=FRAMES[:1], deployed="deployed.onnx").cause.id == "input-scale"
 
 
 def test_a_wrong_input_and_a_wrong_engine_are_told_apart(judge):

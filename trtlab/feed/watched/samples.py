@@ -182,7 +182,7 @@ class CallSamples(Samples):
         if self._has_results and self.places and len(self.indices) < len(self.calls):
             yield f"Of the {len(self.calls)} calls, only those that go with your final results or labels were judged."
         elif self._warm_ups:
-            yield f"The calls before call {self._warm_ups + 1} got none of your inputs, and were left out as warming up."
+            yield f"The calls before call {self._warm_ups + 1} got none of your inputs, and count as warming up."
         for call, places in self.places.items():
             batch = max((len(array) for array in self.calls.inputs(call).values() if array.ndim > 1), default=0)
             filled = sum(place.rows.stop - place.rows.start for place in places if place.rows.stop)
