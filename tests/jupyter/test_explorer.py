@@ -14,6 +14,7 @@ from planted import Plant, PlantedRunner, investigate
 
 from trtlab import show
 from trtlab.jupyter.lab import copy_workbook
+from trtlab.jupyter.settings import HEADER
 
 pytestmark = pytest.mark.browser
 
@@ -58,7 +59,7 @@ def lab(result, tmp_path, page):
     """JupyterLab, with the explorer's notebook run on the result."""
     copy_workbook(tmp_path / "work")
     notebook = nbformat.read(path := tmp_path / "work/notebooks/explore.ipynb", 4)
-    notebook.cells[1].source = f"stored = {str(result.folder)!r}"
+    notebook.cells[1].source = f"{HEADER}\nstored = {str(result.folder)!r}"
     nbformat.write(notebook, path)
     with serving(tmp_path, ["trtlab", "lab", tmp_path / "work"], "--jupyter-arg=") as address:
         page.set_default_timeout(180_000)
@@ -141,6 +142,11 @@ def test_every_control_in_jupyterlab(result, lab, tmp_path):
     opaque = redrawn("img.trtlab-panel >> nth=1", lambda: slide("Opacity", 1))
     centres = ((np.arange(16) + 0.5) * len(opaque) / 16).astype(int)
     np.testing.assert_array_equal((opaque[np.ix_(centres, centres)] == (230, 159, 0)).all(-1), wrong.argmax(0) == 2)
+    assert np.abs(redrawn("img.trtlab-panel >> nth=2", lambda: slide("Wipe", 0)) - opaque).mean() < 3
+    zoomed = redrawn("img.trtlab-panel >> nth=1", lambda: slide("Zoom", 4))
+    centres = ((np.arange(4) + 0.3) * len(zoomed) / 4).astype(int)
+    is_sand = wrong.argmax(0)[1:5, 9:13] == 2
+    np.testing.assert_array_equal((zoomed[np.ix_(centres, centres)] == (230, 159, 0)).all(-1), is_sand)
     choose("Left", label)
     expect(explorer.get_by_text("0 pixels differ").first).to_have_text(re.compile("^0 "))
     choose("Right", result.labels["ort"])
