@@ -1,7 +1,7 @@
-"""An engine is built with each --profile block of the user's command, and examined under each."""
+"""Engines are built as the user's trtexec command has it: with each --profile block, and as its release reads it."""
 
 import pytest
-from graphs import graph, normal, saved
+from graphs import graph, normal, overflowing, saved
 from planted import Plant, PlantedEngine, PlantedRunner, WeaklyTyped, compute, investigate
 
 import trtlab
@@ -91,3 +91,12 @@ def test_a_real_engine_has_each_profile_and_runs_under_each(model):
     result = trtlab.investigate(model, normal(6, 8), trtexec=PROFILES)
     assert result.verdict in ("match", "rounding") and [spans["x"] for spans in result.engine.profiles] == RANGES
     assert {trial.label[-1] for trial in result.shape_trials if trial.state in ("match", "rounding")} == set("012")
+
+
+def test_a_fix_gives_no_flag_that_trtexec_8_2_lacks(tmp_path):
+    runner = WeaklyTyped()
+    runner.traits = Traits("tensorrt", (8, 2, 1), ("weak",))
+    model = saved(overflowing("float"), tmp_path)
+    fix = investigate(model, normal(1, 3, 16, 16), runner, trtexec="--fp16", fix=True).fix
+    assert fix.verified and fix.fp32_nodes == ["Mul_2"]
+    assert fix.trtexec is None and "layer.precision" in fix.summary

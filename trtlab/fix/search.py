@@ -48,6 +48,10 @@ PROPOSERS: tuple[Callable[[Problem], Iterator[Candidate]], ...] = (
     export_again.propose,
     separate_nodes.by_outputs,
 )
+_BY_API = (
+    "This release's trtexec has no flag for that: build through the API, with OBEY_PRECISION_CONSTRAINTS, and with "
+    "layer.precision and layer.set_output_type on those layers."
+)
 
 
 @dataclass(frozen=True)
@@ -86,8 +90,13 @@ def _accepted(
         write_model(candidate.graph, folder / FIXED_MODEL)
     if candidate.cache:
         (folder / FIXED_CACHE).write_bytes(candidate.cache.encode())
+    summary = candidate.summary
+    trtexec = candidate.trtexec
+    if trtexec and candidate.fp32_nodes and not problem.build.traits.trtexec_sets_layers:
+        summary += f" {_BY_API}"
+        trtexec = None
     fix = Fix(
-        candidate.summary,
+        summary,
         passed.verified,
         file=FIXED_MODEL if candidate.graph else FIXED_CACHE if candidate.cache else None,
         settings=candidate.settings,
@@ -97,6 +106,6 @@ def _accepted(
         tried=problem.tried,
         latency_before_ms=before if passed.latency_ms else None,
         latency_after_ms=passed.latency_ms,
-        trtexec=candidate.trtexec,
+        trtexec=trtexec,
     )
     return FoundFix(fix, passed.outputs, passed.label)

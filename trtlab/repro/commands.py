@@ -46,7 +46,7 @@ class Commands:
         It is None where this release's trtexec has no flag for a setting that the engine was built with.
         """
         flags = self.piece.options.flags
-        if (flags.layer_precisions or flags.layer_output_types) and self._is_before(8, 4):
+        if (flags.layer_precisions or flags.layer_output_types) and not self.traits.trtexec_sets_layers:
             return None
         if flags.layer_devices and self._is_before(8, 6):
             return None

@@ -93,6 +93,11 @@ class Traits:
         return not (8,) <= self.release < (8, 6)
 
     @property
+    def trtexec_sets_layers(self) -> bool:
+        """Whether its trtexec has --layerPrecisions and --layerOutputTypes."""
+        return not (8,) <= self.release < (8, 4)
+
+    @property
     def is_rtx(self) -> bool:
         """Whether it is TensorRT-RTX."""
         return self.library == "tensorrt_rtx"

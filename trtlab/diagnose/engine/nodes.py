@@ -26,7 +26,7 @@ def explain(evidence: Evidence) -> Diagnosis:
     build = evidence.searched_build
     experiments = []
     runs = _repeated(evidence)
-    unsteady = _differ(trial, runs)
+    unsteady = bool(runs) and _differ(trial, runs)
     is_always_wrong = not any(trial.band.judge(outputs).inside for outputs in runs)
     if runs:
         gave = "other outputs" if unsteady else "the same wrong output"
