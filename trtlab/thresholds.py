@@ -169,6 +169,12 @@ FP32_RESIDUE = 1e-3
 # each has the second figure's share of them wrong.
 STALE_VALUES = 8
 STALE_SHARE = 0.6
+# A dumped input is right within FP16's last bit of each value, plus what another order of arithmetic loses of the peak.
+DUMP_OWN_SHARE = 2.0**-10
+DUMP_PEAK_SHARE = 1e-5
+# A tail of one value shows an unwritten buffer if it fills a row, or this share of the output. A shorter one is as
+# likely a fault at the border.
+UNWRITTEN_SHARE = 1 / 16
 # A single value is no tail that was left unwritten.
 UNWRITTEN_VALUES = 2
 # Nor is a value that the right output holds in more than this share of its places.

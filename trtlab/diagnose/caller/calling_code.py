@@ -54,9 +54,11 @@ def explain(evidence: Evidence) -> Diagnosis:
 
 def _replayed(evidence: Evidence, input_is_right: bool) -> Diagnosis:
     """Returns the diagnosis from replaying the known mistakes. With `input_is_right`, preprocessing is left out."""
-    trial, run = evidence.trial, rerun.observed_run(evidence)
+    trial = evidence.trial
+    run = rerun.observed_run(evidence)
     mistakes = [item for item in known_mistakes(run) if not (input_is_right and item.id in _PREPROCESSING)]
-    of_input, misreadings = [item for item in mistakes if item.feed], [item for item in mistakes if item.undo]
+    of_input = [item for item in mistakes if item.feed]
+    misreadings = [item for item in mistakes if item.undo]
     watched = evidence.chain.find(WATCHED)
     if watched and watched.is_right:  # then the mistake comes after the engine
         of_input = []
@@ -74,7 +76,8 @@ def _replayed(evidence: Evidence, input_is_right: bool) -> Diagnosis:
         if not proven:
             return _unproven(evidence, replays, misreadings)
         fits = [proven]
-    tries, freedom = len(misreadings) + len(replays.made), sum(item.freedom for item in fits[0].input_mistakes)
+    tries = len(misreadings) + len(replays.made)
+    freedom = sum(item.freedom for item in fits[0].input_mistakes)
     if fits[0].fits_anything or chance.could_be_chance(trial.band, trial.outputs, tries, trial.slack, freedom):
         summary = (
             "Your output has too few telling values to single out a cause. Among other things, it results if "
@@ -104,7 +107,8 @@ def _replayed(evidence: Evidence, input_is_right: bool) -> Diagnosis:
 def _undone(evidence: Evidence, mistake: Mistake) -> Reading:
     """Returns the user's outputs with that misreading undone."""
     assert mistake.undo is not None
-    outputs, slack = mistake.undo(evidence.trial.outputs), replay.slack_anywhere(evidence.trial.slack)
+    outputs = mistake.undo(evidence.trial.outputs)
+    slack = replay.slack_anywhere(evidence.trial.slack)
     # Outputs that are found to be halves gain a slack of their own.
     for name, array in outputs.items():
         if is_half_array(array):
@@ -115,7 +119,9 @@ def _undone(evidence: Evidence, mistake: Mistake) -> Reading:
 
 def _misread(evidence: Evidence, misreadings: Sequence[Mistake]) -> list[Replay]:
     """Returns the misreadings that explain the outputs. They need no run of the model."""
-    band, expected, fits = evidence.trial.band, evidence.trial.band.expected, []
+    band = evidence.trial.band
+    expected = band.expected
+    fits = []
     gap = replay.distance(evidence.trial.outputs, expected)
     for reading in (_undone(evidence, item) for item in misreadings):
         distance = replay.distance(reading.outputs, expected)
@@ -130,10 +136,13 @@ def _rivals(fit: Replay, of_input: Sequence[Mistake], replays: Replays, coarse: 
     Each replay runs the model, so unless the outputs are `coarse`, only the likely look-alikes are tried.
     """
     alike = [item for item in of_input if item.id != fit.id and (coarse or item.look_alike) and not item.is_imitation]
-    for item in alike if coarse else alike[:_MOST_RIVALS]:
+    if not coarse:
+        alike = alike[:_MOST_RIVALS]
+    for item in alike:
         replays.make((item,), misread_too=False)
     others = [item for item in replays.made if item.id != fit.id and len(item.mistakes) == 1 and not item.is_imitation]
-    near = sorted((i for i in others if replay.fits_as_well(i.distance, fit.distance)), key=lambda item: item.distance)
+    near = [item for item in others if replay.fits_as_well(item.distance, fit.distance)]
+    near.sort(key=lambda item: item.distance)
     return [item for item in near[:3] if replays.confirms(item)]
 
 
@@ -148,7 +157,8 @@ def _in_engine(evidence: Evidence, fit: Replay) -> str | None:
     """Returns words for a fault of the engine that gives the same output as `fit`, or None."""
     if len(fit.mistakes) > 1:
         return None
-    trial, mistake = evidence.trial, fit.mistakes[0]
+    trial = evidence.trial
+    mistake = fit.mistakes[0]
     if mistake.freedom and replay.is_rescaled(trial.outputs, trial.band.expected, fit.distance):
         return "something inside the engine scales and shifts the output"
     return mistake.rival
@@ -177,7 +187,12 @@ def _unproven(evidence: Evidence, replays: Replays, misreadings: Sequence[Mistak
     )
     if not alone or alone.id != "input-geometry" or not (alone.is_imitation or alone.left < thresholds.REPLAY_CLOSER):
         return Diagnosis(experiments=experiments)
-    best, share = alone, replay.share_explained(alone.left)
+    return _suspected_geometry(evidence, alone, experiments)
+
+
+def _suspected_geometry(evidence: Evidence, best: Replay, experiments: list[str]) -> Diagnosis:
+    """Returns the diagnosis for a resizing or cropping that comes close to the user's output without giving it."""
+    share = replay.share_explained(best.left)
     doubt = rerun.doubt_of(best.words, best.mistakes)
     if doubt:
         return Diagnosis(Finding(None, Cause(best.id, "suspected", doubt)), experiments, doubt=doubt)
@@ -194,8 +209,11 @@ def _unproven(evidence: Evidence, replays: Replays, misreadings: Sequence[Mistak
 def _has_nan(evidence: Evidence, made: Replay) -> bool:
     """Returns whether both the user's outputs and the replay's hold NaN."""
     replayed = rerun.plain(evidence, fed(made.input_mistakes, evidence.trial.feeds)) or {}
-    sides = (evidence.trial.outputs, replayed)
-    return all(any(np.isnan(cast(array, np.float32)).any() for array in side.values()) for side in sides)
+
+    def has_nan(outputs: Tensors) -> bool:
+        return any(np.isnan(cast(array, np.float32)).any() for array in outputs.values())
+
+    return has_nan(evidence.trial.outputs) and has_nan(replayed)
 
 
 def _experiments(fits: list[Replay]) -> list[str]:

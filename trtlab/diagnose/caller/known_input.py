@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from trtlab import thresholds
 from trtlab.base.tensors import Tensors, cast, digest_of, finite, is_float
 from trtlab.diagnose.caller import rerun
 from trtlab.diagnose.caller.doubt import dumps_of
@@ -34,7 +35,7 @@ _NO_INPUTS = (
 
 @dataclass(frozen=True)
 class Known:
-    """What came of the dump and of the guess."""
+    """The diagnosis from the user's dump and their guess."""
 
     diagnosis: Diagnosis
     # Every input was dumped, and each is as it should be.
@@ -42,17 +43,22 @@ class Known:
 
 
 def is_right(evidence: Evidence, dumps: Mapping[str, Loaded]) -> bool:
-    """Whether the dumps hold the right values, however they are stored."""
-    feeds = evidence.trial.feeds
-    return bool(dumps) and all(_is_same(_as_meant(item, feeds[n]), feeds[n], item) for n, item in dumps.items())
+    """Returns whether there are dumps, and they hold the right values, however those are stored."""
+    for name, dump in dumps.items():
+        right = evidence.trial.feeds[name]
+        if not _is_same(_as_meant(dump, right), right, dump):
+            return False
+    return bool(dumps)
 
 
 def examine(evidence: Evidence) -> Known:
     """Tests the user's guess and their dump. The dump's finding counts, unless the guess is proven."""
     guess = _suspected(evidence) if evidence.case.suspect else Diagnosis()
-    if not (dumps := dumps_of(evidence)):
+    dumps = dumps_of(evidence)
+    if not dumps:
         return Known(guess)
-    dump, is_sound = _dumped(evidence, dumps), is_right(evidence, dumps)
+    dump = _dumped(evidence, dumps)
+    is_sound = is_right(evidence, dumps)
     is_settled = guess.finding is not None and guess.finding.cause.proof == "reproduced"
     best = guess if is_settled or not dump.finding else dump
     whole = dumps.keys() == evidence.trial.feeds.keys()
@@ -88,12 +94,14 @@ def _dumped(evidence: Evidence, dumps: dict[str, Loaded]) -> Diagnosis:
 def _suspected(evidence: Evidence) -> Diagnosis:
     """Tests whether the input that the user's --suspect function makes gives their output."""
     trial = evidence.trial
-    if not (named := _made_by_suspect(evidence)):
+    named = _made_by_suspect(evidence)
+    if not named:
         return Diagnosis(experiments=["Your --suspect function gives no input of the model for this sample."])
     ways = list(_ways(named, trial.feeds))
-    if (seen := next((feeds for feeds in ways if _gives(evidence, feeds)), None)) is None:
-        expected, results = trial.band.expected, filter(None, (rerun.plain(evidence, feeds) for feeds in ways))
-        gap = replay.distance(trial.outputs, expected)
+    seen = next((feeds for feeds in ways if _gives(evidence, feeds)), None)
+    if seen is None:
+        results = filter(None, (rerun.plain(evidence, feeds) for feeds in ways))
+        gap = replay.distance(trial.outputs, trial.band.expected)
         left = min((replay.distance(trial.outputs, outputs) for outputs in results), default=gap) / (gap or 1)
         why = "gives the right input" if not ways else "does not give your output"
         share = f", though it accounts for {replay.share_explained(left)}" if left < 0.7 else ""
@@ -110,10 +118,12 @@ def _suspected(evidence: Evidence) -> Diagnosis:
 
 
 def _made_by_suspect(evidence: Evidence) -> dict[str, Loaded]:
-    """By the names of the model's inputs. Empty if the function fails, or gives something that is no input."""
-    case, names = evidence.case, evidence.trial.feeds.keys()
+    """Returns what the --suspect function makes, by the model's input names. Empty if it fails, or makes no input."""
+    case = evidence.case
+    names = evidence.trial.feeds.keys()
     assert case.suspect is not None
-    if not (path := evidence.samples.path(evidence.trial.sample)):
+    path = evidence.samples.path(evidence.trial.sample)
+    if not path:
         return {}
     try:
         items = returned(load_function(case.suspect, SUSPECT, case.timeout), path, SUSPECT)
@@ -135,19 +145,21 @@ def _gives(evidence: Evidence, feeds: Tensors) -> bool:
 
 
 def _ways(items: Mapping[str, Loaded], right: Tensors) -> Iterator[Tensors]:
-    """The wrong inputs that the arrays can have become: by their values, by their bytes, or at their own size."""
+    """Yields the wrong inputs that the arrays can have become: by their values, their bytes, or at their own size."""
     seen = {digest_of(right)}
     for way in (_as_meant, _as_bytes, _at_own_size):
         feeds = right | {name: way(item, right[name]) for name, item in items.items()}
-        if (digest := digest_of(feeds)) not in seen:
+        digest = digest_of(feeds)
+        if digest not in seen:
             seen.add(digest)
             yield feeds
 
 
 def _as_meant(item: Loaded, right: np.ndarray) -> np.ndarray:
-    """Its values, in the type and shape of the right input."""
+    """Returns the array's values in the type and shape of the right input."""
     array = item.array
-    if found := padded.unpadded(item, right, None, ""):
+    found = padded.unpadded(item, right, None, "")
+    if found:
         array = found[0]
     elif item.form == "bytes":
         types = [kind for kind in _TYPES[is_float(right)] if np.dtype(kind).itemsize * right.size == array.size]
@@ -156,28 +168,28 @@ def _as_meant(item: Loaded, right: np.ndarray) -> np.ndarray:
 
 
 def _as_bytes(item: Loaded, right: np.ndarray) -> np.ndarray:
-    """Its bytes as they lie in memory, copied into the input's buffer."""
+    """Returns the input's buffer with the array's bytes copied into it, as they lie in memory."""
     return _as_meant(item, right) if item.form == "text" else into_buffer(item.array.ravel("K"), right)
 
 
 def _at_own_size(item: Loaded, right: np.ndarray) -> np.ndarray:
-    """Its values in its own shape, which a dynamic model takes."""
+    """Returns the array's values in its own shape, which a dynamic model takes."""
     array = item.array[None] if item.array.ndim == right.ndim - 1 > 0 else item.array
     is_shaped = item.form == "typed" and array.ndim == right.ndim
     return np.ascontiguousarray(cast(array, right.dtype)) if is_shaped else _as_meant(item, right)
 
 
 def _is_same(got: np.ndarray, right: np.ndarray, item: Loaded) -> bool:
-    """Equal apart from the last digits, which change with the order of the arithmetic, in printing and in FP16."""
+    """Returns whether the values are equal, but for digits lost to another order of arithmetic, printing or FP16."""
     if not is_float(right):
         return np.array_equal(got, right)
     size = finite(np.abs(cast(right, np.float32)))
     printed = 0 if item.slack is None else np.max(item.slack)
-    tolerance = 2.0**-10 * size + 1e-5 * size.max(initial=0) + printed
+    tolerance = thresholds.DUMP_OWN_SHARE * size + thresholds.DUMP_PEAK_SHARE * size.max(initial=0) + printed
     return bool(np.all(deviation(got, right) <= tolerance))
 
 
 def _looks_random(array: np.ndarray) -> bool:
-    """trtexec draws each float evenly from -1 to 1."""
+    """Returns whether the values look like trtexec's random input, which is drawn evenly from -1 to 1."""
     values = cast(array, np.float64).reshape(-1)
     return bool(np.abs(values).max() <= 1 and abs(values.std() - 3**-0.5) < 0.1 and np.diff(values).std() > 0.65)

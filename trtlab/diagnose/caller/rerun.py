@@ -17,17 +17,21 @@ from trtlab.result import Cause, Finding
 from trtlab.targets.runner import EngineFailure
 
 # Replays that nothing has led to are limited by the model's size and not by the clock, so that results repeat.
-_FEWEST_RUNS, _MOST_RUNS = 80, 400
+_FEWEST_RUNS = 80
+_MOST_RUNS = 400
 # In values that pass through a node. Calling a node costs about as much as this many do.
-_WORK, _NODE_COST = 4e9, 50_000
+_WORK = 4e9
+_NODE_COST = 50_000
 # Making a wrong input costs about as much as this many nodes do.
 _PREPARING = 30
 
 
 def observed_run(evidence: Evidence) -> ObservedRun:
-    """The wrong run as the mistakes need it, with the sample's photograph if it is one."""
-    trial, photo = evidence.trial, None
-    if (path := evidence.samples.path(trial.sample)) and path.suffix.lower() in image.SUFFIXES:
+    """Returns the wrong run as the mistakes need it, with the sample's photograph if it is one."""
+    trial = evidence.trial
+    path = evidence.samples.path(trial.sample)
+    photo = None
+    if path and path.suffix.lower() in image.SUFFIXES:
         with suppress(InputError):  # the user's function may read what Pillow cannot
             photo = image.read(path)[0][0].array
     wrong = {item.output for item in trial.judgement.comparisons if item.level == "outside"}
@@ -36,16 +40,17 @@ def observed_run(evidence: Evidence) -> ObservedRun:
 
 
 def affordable(evidence: Evidence) -> int:
-    """How many replays to make while none has come close. A larger model gets fewer."""
+    """Returns how many replays to make while none has come close. A larger model gets fewer."""
     values = sum(array.size for array in evidence.trial.feeds.values())
     work = (len(evidence.model.graph.graph) + _PREPARING) * (values + _NODE_COST) + 10 * evidence.model.parameters
     return int(np.clip(_WORK / work, _FEWEST_RUNS, _MOST_RUNS))
 
 
 def plain(evidence: Evidence, feeds: Tensors) -> Tensors | None:
-    """The model's outputs on `feeds`, from one run with no band. None if it fails on them."""
+    """Returns the model's outputs on `feeds`, from one run with no band, or None if it fails on them."""
     numerics = evidence.trial.band.numerics
-    facts, quick = evidence.reference.facts(numerics), next(iter(evidence.chain.at("onnxruntime")), None)
+    facts = evidence.reference.facts(numerics)
+    quick = next(iter(evidence.chain.at("onnxruntime")), None)
     # The optimised session is several times faster than the reference, and only screens. Its fusions lose NaN.
     is_usable = quick and quick.is_right and evidence.model.native.format == "fp32"
     if quick and is_usable and all(np.isfinite(array).all() for array in feeds.values()):
@@ -64,15 +69,16 @@ def plain(evidence: Evidence, feeds: Tensors) -> Tensors | None:
 
 
 def gives(evidence: Evidence, feeds: Tensors, outputs: Tensors, slack: Tensors) -> bool:
-    """Whether the outputs lie within the band of that input, and are far more like its result than the right one."""
+    """Returns whether `outputs` are within the band of `feeds`, and far more like their result than the right one."""
     band = evidence.trial.band
     other = evidence.reference.band_of(evidence.reference.facts(band.numerics), feeds, band.numerics)
     return replay.recreates(other, outputs, band.expected, slack)
 
 
 def doubt_of(words: str, mistakes: Sequence[Mistake]) -> str | None:
-    """Why the mistakes may be none: where trtlab had to guess how to prepare an image, the user may be right."""
-    if not (flags := [item.flags for item in mistakes if item.flags]):
+    """Returns a doubt where trtlab only guessed how to prepare an image, so that the user may be right, or None."""
+    flags = [item.flags for item in mistakes if item.flags]
+    if not flags:
         return None
     return (
         f"Your code prepares the image in a way that trtlab was not told of: {words}. If the model was trained so, "
@@ -81,7 +87,7 @@ def doubt_of(words: str, mistakes: Sequence[Mistake]) -> str | None:
 
 
 def correction_of(mistakes: Sequence[Mistake]) -> dict[str, str]:
-    """The code that mends the mistakes, by language."""
+    """Returns the code that fixes the mistakes, by language."""
     lines = {"Python": [item.python for item in mistakes], "C++": [item.cpp for item in mistakes]}
     return {language: "\n".join(dict.fromkeys(code)) for language, code in lines.items() if code}
 
@@ -89,9 +95,10 @@ def correction_of(mistakes: Sequence[Mistake]) -> dict[str, str]:
 def proven(
     evidence: Evidence, kind: str, words: str, mistakes: Sequence[Mistake], seen: Tensors | None, experiments: list[str]
 ) -> Diagnosis:
-    """The diagnosis for mistakes that recreate the output. `seen` is the wrong input, if they give one."""
+    """Returns the diagnosis for mistakes that recreate the output. `seen` is the wrong input, if they give one."""
     tensors = {} if seen is None else {"seen": seen}
-    if doubt := doubt_of(words, mistakes):
+    doubt = doubt_of(words, mistakes)
+    if doubt:
         return Diagnosis(Finding(None, Cause(kind, "reproduced", doubt)), experiments, tensors=tensors, doubt=doubt)
     engines = evidence.chain.at("tensorrt", "engine-file")
     engine_ran = any(run.is_right and not run.advisory for run in engines)

@@ -27,7 +27,8 @@ _NEIGHBOURS = (-1, -2, 1)
 
 def explain(evidence: Evidence) -> Diagnosis:
     """Holds the output against the results of the neighbouring, first and last samples."""
-    samples, trial = evidence.samples, evidence.trial
+    samples = evidence.samples
+    trial = evidence.trial
     near = dict.fromkeys([*(trial.sample + step for step in _NEIGHBOURS), 0, samples.given - 1])
     others = {index: samples[index] for index in near if 0 <= index < samples.given and index != trial.sample}
     index = result_of_which(trial, others, evidence.reference)
@@ -57,7 +58,7 @@ def result_of_which(trial: Trial, others: Mapping[int, Tensors], reference: Refe
 
 
 def _changed_places(evidence: Evidence, index: int, feeds: Tensors) -> bool:
-    """Whether the other sample's output is this one's result too. Of just two, that may be a lag in a loop."""
+    """Returns whether the other sample's output is this one's result too. With two samples, that may be a lag."""
     if evidence.samples.given < 3:
         return False
     other = run_trial(evidence.target, evidence.reference, feeds, index)
@@ -66,11 +67,13 @@ def _changed_places(evidence: Evidence, index: int, feeds: Tensors) -> bool:
 
 def _stale_rows(evidence: Evidence, earlier: dict[int, Tensors], tries: int) -> Diagnosis:
     """Replays a batch in which some rows are this sample's, and the others are left from earlier ones."""
-    trial, sources = evidence.trial, _sources_of_rows(evidence, earlier)
+    trial = evidence.trial
+    sources = _sources_of_rows(evidence, earlier)
     stale = [row for row, index in enumerate(sources) if index != trial.sample]
     if not 0 < len(stale) < len(sources):
         return Diagnosis()
-    batches, mixed = {**earlier, trial.sample: trial.feeds}, dict(trial.feeds)
+    batches = {**earlier, trial.sample: trial.feeds}
+    mixed = dict(trial.feeds)
     for name, array in trial.feeds.items():
         if array.shape[:1] == (len(sources),):
             mixed[name] = np.stack([batches[index][name][row] for row, index in enumerate(sources)])
@@ -84,23 +87,28 @@ def _stale_rows(evidence: Evidence, earlier: dict[int, Tensors], tries: int) -> 
 
 
 def suspect_rows(evidence: Evidence) -> Diagnosis | None:
-    """A suspicion, if a batch's first rows are right and the rest look like another input's result.
+    """Returns a suspected cause if a batch's first rows are right and the rest look like another input's result.
 
     It is for a single sample, where there is no earlier one to prove it by.
     """
-    trial, fresh = evidence.trial, set()
-    allowed, batches = trial.band.allowed(), {array.shape[:1] for array in trial.feeds.values()}
+    trial = evidence.trial
+    allowed = trial.band.allowed()
+    batches = {array.shape[:1] for array in trial.feeds.values()}
+    # For each wrong output: how many of its first rows are right, and how many it has.
+    fresh = set()
     for name in [item.output for item in trial.judgement.comparisons if item.level == "outside"]:
-        values, right = trial.outputs[name], trial.band.expected[name]
+        values = trial.outputs[name]
+        right = trial.band.expected[name]
         if values.shape != right.shape or values.ndim < 2 or values.shape[:1] not in batches or not is_float(values):
             return None
         outside = deviation(values, right) > allowed[name] + trial.slack.get(name, 0)
         shares = outside.reshape(len(values), -1).mean(1)
         count = int((shares > 0).argmax())
-        ours, theirs = (cast(side[count:], np.float64).reshape(-1) for side in (right, values))
+        wanted = cast(right[count:], np.float64)
+        got = cast(values[count:], np.float64)
         if not np.isfinite([ours, theirs]).all():
             return None
-        is_alike = ours.size >= thresholds.STALE_VALUES and ours.std() / 2 < theirs.std() < ours.std() * 2
+        is_alike = wanted.size >= thresholds.STALE_VALUES and wanted.std() / 2 < got.std() < wanted.std() * 2
         if not (count and shares[count:].min() > thresholds.STALE_SHARE and is_alike):
             return None
         fresh.add((count, len(values)))
@@ -114,21 +122,26 @@ def suspect_rows(evidence: Evidence) -> Diagnosis | None:
 
 
 def _sources_of_rows(evidence: Evidence, earlier: dict[int, Tensors]) -> list[int]:
-    """For each row of the batch, the sample whose result it is most like."""
+    """Returns for each row of the batch the sample whose result it is most like, or nothing if there is no batch."""
     trial = evidence.trial
     counts = {array.shape[:1] for array in trial.outputs.values()}
     if len(counts) != 1 or counts <= {(), (1,)} or not any(a.shape[:1] in counts for a in trial.feeds.values()):
         return []
-    alike = {i: feeds for i, feeds in earlier.items() if all(a.shape == trial.feeds[n].shape for n, a in feeds.items())}
     results = {trial.sample: trial.band.expected}
-    results |= {index: outputs for index, feeds in alike.items() if (outputs := rerun.plain(evidence, feeds))}
+    for index, feeds in earlier.items():
+        has_same_shapes = all(array.shape == trial.feeds[name].shape for name, array in feeds.items())
+        outputs = rerun.plain(evidence, feeds) if has_same_shapes else None
+        if outputs:
+            results[index] = outputs
+    if len(results) == 1:
+        return []
 
     def row_of(outputs: Tensors, row: int) -> Tensors:
         return {name: np.atleast_1d(outputs[name])[row : row + 1] for name in trial.outputs}
 
     return [
         min(results, key=lambda index: replay.distance(row_of(trial.outputs, row), row_of(results[index], row)))
-        for row in range(counts.pop()[0] if len(results) > 1 else 0)
+        for row in range(counts.pop()[0])
     ]
 
 

@@ -19,12 +19,14 @@ _GIVE_ENGINE = "Give the engine file as --engine, where it can run: that tells w
 
 
 def explain(evidence: Evidence) -> Diagnosis:
-    """Always a finding, and never more than suspected."""
-    trial, right = evidence.trial, {run.stage for run in evidence.chain.engines if run.is_right}
+    """Returns a suspected finding, whatever the outputs are, since this is the last cause to be tried."""
+    trial = evidence.trial
+    right = {run.stage for run in evidence.chain.engines if run.is_right}
     if any(np.array_equal(output, feed) for output in trial.outputs.values() for feed in trial.feeds.values()):
         summary = "Your output equals the input. Check which file you gave, and which buffer your code copies back."
         return Diagnosis(Finding("caller", Cause("unknown", "suspected", summary)))
-    if rows := stale_buffer.suspect_rows(evidence):
+    rows = stale_buffer.suspect_rows(evidence)
+    if rows:
         return rows
     has_picture = any(picture_axis(array) is not None for array in trial.feeds.values())
     mistakes = "layout, type, channel order, normalisation and resizing" if has_picture else "layout, type and scale"
@@ -33,9 +35,11 @@ def explain(evidence: Evidence) -> Diagnosis:
         f"the usual mistakes in the input's {mistakes}",
         "the usual misreadings of the output",
         "the known faults of operators",
-        *["your preprocessing, since the dumped input is right"] * input_is_right,
-        *["your own suspicion"] * bool(evidence.case.suspect),
     ]
+    if input_is_right:
+        ruled_out.append("your preprocessing, since the dumped input is right")
+    if evidence.case.suspect:
+        ruled_out.append("your own suspicion")
     summary = f"Nothing that was replayed gives your output. {_where(evidence)} Ruled out: {'; '.join(ruled_out)}. "
     if "engine-file" in right:
         summary += "Your engine file is right here, so the calling code is wrong. "

@@ -42,15 +42,16 @@ class _Gap(NamedTuple):
 
 def explain(evidence: Evidence) -> Diagnosis:
     """Looks for filler at the outputs' end. It is proof if the rest is right and the model would not give it."""
-    trial, gaps = evidence.trial, {}
+    trial = evidence.trial
+    gaps = {}
     for name in [item.output for item in trial.judgement.comparisons if item.level == "outside"]:
         has_shape = trial.outputs[name].shape == trial.band.expected[name].shape
         gap = _filler(trial, name) if has_shape else _missing_rows(trial, name)
         if gap is None:
             return Diagnosis()
         gaps[name] = gap
-    mended = trial.outputs | {name: gap.filled for name, gap in gaps.items()}
-    if not gaps or not trial.band.judge(mended, replay.slack_anywhere(trial.slack)).inside:
+    filled_in = trial.outputs | {name: gap.filled for name, gap in gaps.items()}
+    if not gaps or not trial.band.judge(filled_in, replay.slack_anywhere(trial.slack)).inside:
         return Diagnosis()
     start, words, *_ = next(iter(gaps.values()))
     natural = any(gap.is_natural for gap in gaps.values())
@@ -66,7 +67,8 @@ def explain(evidence: Evidence) -> Diagnosis:
 
 def _missing_rows(trial: Trial, name: str) -> _Gap | None:
     """Returns the gap in an output that has the right shape but for its count of batch rows, or None."""
-    values, right = trial.outputs[name], trial.band.expected[name]
+    values = trial.outputs[name]
+    right = trial.band.expected[name]
     has_rows = values.ndim == right.ndim > 1 and values.shape[1:] == right.shape[1:] and len(values)
     if not (has_rows and _is_batch(trial, right)):
         return None
@@ -77,7 +79,9 @@ def _missing_rows(trial: Trial, name: str) -> _Gap | None:
 
 def _filler(trial: Trial, name: str) -> _Gap | None:
     """Returns the gap in an output that ends in one value or one row, repeated, or None."""
-    values, right, allowed = trial.outputs[name], trial.band.expected[name], trial.band.allowed()[name]
+    values = trial.outputs[name]
+    right = trial.band.expected[name]
+    allowed = trial.band.allowed()[name]
     wrong = (deviation(values, right) > allowed + trial.slack.get(name, 0)).reshape(-1)
     if not wrong.any():
         return None
@@ -125,8 +129,10 @@ def _unwritten_tail(values: np.ndarray, first_wrong: int, is_batch: bool) -> tup
     filler = (flat == flat[-1]) | (np.isnan(flat) & np.isnan(flat[-1]))
     start = 0 if filler.all() else flat.size - int(filler[::-1].argmin())
     row = flat.size // len(values) if values.ndim else flat.size
-    # A short run of one value at the end is as likely a fault at the border.
-    if start <= first_wrong and (start > 0 or flat[-1] == 0) and flat.size - start >= min(row, max(2, flat.size // 16)):
+    is_long = flat.size - start >= min(
+        row, max(thresholds.UNWRITTEN_VALUES, int(thresholds.UNWRITTEN_SHARE * flat.size))
+    )
+    if is_long and start <= first_wrong and (start > 0 or flat[-1] == 0):
         if start == 0:
             return 0, "the output buffer is all zeros: it was never written, or was read before the engine finished"
         if is_batch and start % row == 0:

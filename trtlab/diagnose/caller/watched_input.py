@@ -41,7 +41,8 @@ def explain(evidence: Evidence) -> Diagnosis:
         experiments.append(f"Run on what call {call} got, the reference gives its output within the band.")
     opening = "The engine is right and its input is wrong" if is_engine_right else "The input is wrong"
 
-    if words := _left_from_before(samples, sample):
+    words = _left_from_before(samples, sample)
+    if words:
         cause = Cause("stale-buffer", "reproduced", f"{opening}: {words}.", _ONE_STREAM)
         return Diagnosis(Finding("caller", cause), experiments, tensors={"seen": got})
     if not any(np.any(got[name]) for name in samples.wrong_inputs(sample)):
@@ -95,7 +96,8 @@ def _left_from_before(samples: CallSamples, sample: int) -> str | None:
     """Returns words for an input whose wrong values are all those of the frame before, or None."""
     index = samples.indices[sample]
     name = samples.wrong_inputs(sample)[0]
-    got, right = samples.got(sample)[name], samples[sample][name]
+    got = samples.got(sample)[name]
+    right = samples[sample][name]
     following = index + 1
     is_late = bool(samples.places.get(following)) and is_same(samples.calls.inputs(following)[name], right)
     if is_late and not is_same(samples.right_inputs(following)[name], right):
