@@ -22,11 +22,11 @@ def plant_in(model, seed, kinds):
         while True:
             node = nodes[random.integers(len(nodes))]
             producer = node.inputs[0].producer()
-            guilty = [producer.name, node.name] if kind == "fusion" and producer else [node.name]
-            if not taken & set(guilty) and (kind != "fusion" or producer):
+            culprits = [producer.name, node.name] if kind == "fusion" and producer else [node.name]
+            if not taken & set(culprits) and (kind != "fusion" or producer):
                 break
-        taken |= set(guilty)
-        plants.append((Plant(node.name, after=guilty[0]) if kind == "fusion" else Plant(node.name, kind), guilty))
+        taken |= set(culprits)
+        plants.append((Plant(node.name, after=culprits[0]) if kind == "fusion" else Plant(node.name, kind), culprits))
     return zip(*plants, strict=True)
 
 
@@ -49,16 +49,16 @@ def names(faults):
 def test_one_or_two_planted_faults_are_named(seed):
     random, model = np.random.default_rng(seed), branching(seed)
     kinds = random.choice(["wrong", "wrong", "fusion", "fusion", "crash", "hang", "unsupported"], random.integers(1, 3))
-    plants, guilty = plant_in(model, seed, kinds)
-    assert names(search(model, PlantedRunner(*plants))) == sorted(guilty)
+    plants, culprits = plant_in(model, seed, kinds)
+    assert names(search(model, PlantedRunner(*plants))) == sorted(culprits)
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_faults_are_named_in_a_graph_of_many_parts(seed, monkeypatch):
+def test_faults_are_named_in_a_graph_of_many_segments(seed, monkeypatch):
     monkeypatch.setattr(local_error, "_SEGMENT_NODES", 3)
     random, model = np.random.default_rng(seed), branching(seed)
-    plants, guilty = plant_in(model, seed, random.choice(["wrong", "wrong", "fusion"], 1 + seed % 4))
-    assert names(search(model, PlantedRunner(*plants))) == sorted(guilty)
+    plants, culprits = plant_in(model, seed, random.choice(["wrong", "wrong", "fusion"], 1 + seed % 4))
+    assert names(search(model, PlantedRunner(*plants))) == sorted(culprits)
 
 
 def test_an_early_fault_is_found_without_measuring_the_later_nodes(monkeypatch):
@@ -80,16 +80,16 @@ def test_first_of_finds_the_first_or_none(count):
 @pytest.mark.parametrize("kind", ["crash", "hang"])
 def test_a_crash_or_a_hang_is_narrowed_to_its_node(kind):
     model = branching(3, length=8)
-    plants, guilty = plant_in(model, 3, [kind])
+    plants, culprits = plant_in(model, 3, [kind])
     faults = search(model, PlantedRunner(*plants))
-    assert (names(faults), faults[0].outcome.symptom) == (list(guilty), kind)
+    assert (names(faults), faults[0].outcome.symptom) == (list(culprits), kind)
 
 
 def test_a_spent_budget_leaves_the_narrowest_region_so_far():
     model = branching(1, length=40)
-    plants, (guilty,) = plant_in(model, 5, ["fusion"])
+    plants, (culprits,) = plant_in(model, 5, ["fusion"])
     (fault,) = search(model, PlantedRunner(*plants), budget=5)
-    assert not fault.minimal and set(guilty) <= {node.name for node in fault.nodes} and len(fault.nodes) < 41
+    assert not fault.minimal and set(culprits) <= {node.name for node in fault.nodes} and len(fault.nodes) < 41
 
 
 def test_minimize_keeps_exactly_what_is_needed():
