@@ -106,7 +106,7 @@ def suspect_rows(evidence: Evidence) -> Diagnosis | None:
         count = int((shares > 0).argmax())
         wanted = cast(right[count:], np.float64)
         got = cast(values[count:], np.float64)
-        if not np.isfinite([ours, theirs]).all():
+        if not np.isfinite([wanted, got]).all():
             return None
         is_alike = wanted.size >= thresholds.STALE_VALUES and wanted.std() / 2 < got.std() < wanted.std() * 2
         if not (count and shares[count:].min() > thresholds.STALE_SHARE and is_alike):
