@@ -155,7 +155,8 @@ class Dataset:
 
     def _check_names(self) -> None:
         """Raises InputError unless each class has a name. Without the background's, all would be off by one."""
-        names, classes = self.reading.names, self.task.classes
+        names = self.reading.names
+        classes = self.task.classes
         if names and classes and max(names) + 1 != classes:
             raise InputError(
                 f"The class names run from {min(names)} to {max(names)}, but the model's classes from 0 to "

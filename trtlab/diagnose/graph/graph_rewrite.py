@@ -124,7 +124,8 @@ def _culprits(evidence: Evidence, change: Change, divergence: Divergence, patter
     changed = [evidence.culprit(node, cause=change.cause, pattern=pattern) for node in change.nodes[:_NAMED]]
     origins = {node.op_type: node for node in [*divergence.source[::-1], *change.lost[::-1]]}
     for culprit in changed:
-        if origin := origins.get(culprit.op):
+        origin = origins.get(culprit.op)
+        if origin:
             culprit.module = provenance.module_of(origin) or culprit.module
             culprit.source = provenance.source_of(origin) or culprit.source
     lost = [node for node in change.lost if change.is_dropped or all(node.op_type != item.op for item in changed)]

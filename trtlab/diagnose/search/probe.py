@@ -142,7 +142,8 @@ class Prober:
 
     def _with_helpers(self, nodes: Sequence[ir.Node]) -> list[ir.Node]:
         """Returns `nodes` with the producers that must stay with them: dequantised weights, and shape arithmetic."""
-        members, pending = set(nodes), list(nodes)
+        members = set(nodes)
+        pending = list(nodes)
         while pending:
             for value in walk.reads(pending.pop()):
                 producer = value.producer()

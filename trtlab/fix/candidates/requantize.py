@@ -27,7 +27,8 @@ def propose(problem: Problem) -> Iterator[Candidate]:
     words = (
         f"Requantise: set the scales of {len(ranges)} of {len(pairs.units)} Q/DQ pairs from these inputs, by min-max."
     )
-    in_float, goal = pairs.evaluator.reference.run, problem.evidence.case.target
+    in_float = pairs.evaluator.reference.run
+    goal = problem.evidence.case.target
     is_harmed = any(harm_of(run(feeds), in_float(feeds), problem.dataset.reading, goal) for feeds in samples)
     if is_harmed or not pairs.evaluator.reaches(run):
         problem.tried.append(f"{words} Rejected: in emulation it still changes the answer.")
@@ -38,13 +39,15 @@ def propose(problem: Problem) -> Iterator[Candidate]:
 def _ranges(pairs: ByPairs, samples: list[Tensors]) -> dict[str, tuple[float, float]]:
     """Returns the lowest and highest value that each activation's pair is given in float, by the pair's name."""
     activations = walk.data_dependent(pairs.graph.graph)
-    tensors = {
-        name: walk.name_of(value)
-        for name, quantizer in qdq.pairs_in(pairs.graph).items()
-        if (value := quantizer.inputs[0]) and value.name in activations and qdq.can_rescale(quantizer)
-    }
+    tensors = {}
+    for name, quantizer in qdq.pairs_in(pairs.graph).items():
+        value = quantizer.inputs[0]
+        if value and value.name in activations and qdq.can_rescale(quantizer):
+            tensors[name] = walk.name_of(value)
+    if not tensors:
+        return {}
     ranges = dict.fromkeys(tensors, (0.0, 0.0))
-    for feeds in samples if tensors else ():
+    for feeds in samples:
         values = pairs.evaluator.reference.run(feeds, list(dict.fromkeys(tensors.values())))
         for name, (low, high) in ranges.items():
             array = finite(values[tensors[name]])
