@@ -83,9 +83,9 @@ class Band:
 
     def under(self, numerics: Numerics) -> Band:
         """Returns the band for numerics that differ only in TF32 or INT8. The two bands share their draws."""
-        twin = copy.copy(self)
-        twin.numerics = numerics
-        return twin
+        other = copy.copy(self)
+        other.numerics = numerics
+        return other
 
     @property
     def expected(self) -> Tensors:

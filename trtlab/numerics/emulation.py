@@ -161,9 +161,9 @@ class GraphEmulation:
         def record(node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
             results = compute(arguments)
             self._node_bytes.append(sum(getattr(array, "nbytes", 0) for array in [*arguments, *results]))
-            if twin := deciding.get(node.name):
-                self._choices[twin] = decisions.choice_of(node, arguments, results)
-                scores.update(zip(decisions.score_names(twin), arguments, strict=False))
+            if counterpart := deciding.get(node.name):
+                self._choices[counterpart] = decisions.choice_of(node, arguments, results)
+                scores.update(zip(decisions.score_names(counterpart), arguments, strict=False))
             return results
 
         interpreter = self.facts.engine if self._fault else self.facts.reference
@@ -226,8 +226,8 @@ class GraphEmulation:
         known: Tensors = {}
 
         def record(node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
-            if twin := readers.get((node.name, node.op_type, len(node.inputs))):
-                operands = zip(twin.inputs, arguments, strict=False)
+            if counterpart := readers.get((node.name, node.op_type, len(node.inputs))):
+                operands = zip(counterpart.inputs, arguments, strict=False)
                 known.update({walk.name_of(v): array for v, array in operands if v is not None and v not in made})
             return compute(arguments)
 
