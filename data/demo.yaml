@@ -47,3 +47,12 @@ cases:
     precision: int8
     calibration: shapes/dark.cache
     observed: recorded/int8-dark
+
+  # A forecast needs no GPU and no recording: the engine is emulated.
+  - name: encoder-forecast
+    model: models.py:growing_encoder
+    shapes: tokens:1x12x32
+    precision: fp16
+    task: tensor
+    forecast: true
+    fix: true

@@ -79,3 +79,41 @@ class EdgeAttention(nn.Module):
 
 def edge_attention() -> nn.Module:
     return seeded(EdgeAttention())
+
+
+class Block(nn.Module):
+    """Attention and a feed-forward layer, each after a norm that is written out as in T5 and LLaMA."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.attention_norm, self.feed_norm = RootMeanSquareNorm(), RootMeanSquareNorm()
+        self.qkv, self.out = nn.Linear(width, 3 * width, bias=False), nn.Linear(width, width, bias=False)
+        self.up, self.down = nn.Linear(width, 2 * width, bias=False), nn.Linear(2 * width, width, bias=False)
+
+    def forward(self, stream: torch.Tensor) -> torch.Tensor:
+        queries, keys, values = self.qkv(self.attention_norm(stream)).chunk(3, -1)
+        weights = (queries @ keys.mT / keys.shape[-1] ** 0.5).softmax(-1)
+        stream = stream + self.out(weights @ values)
+        return stream + self.down(self.up(self.feed_norm(stream)).relu())
+
+
+class RootMeanSquareNorm(nn.Module):
+    def forward(self, stream: torch.Tensor) -> torch.Tensor:
+        return stream * torch.rsqrt(stream.pow(2).mean(-1, keepdim=True) + 1e-6)
+
+
+class Encoder(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.blocks, self.norm = nn.Sequential(*(Block(32) for _ in range(6))), RootMeanSquareNorm()
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        return self.norm(self.blocks(tokens))
+
+
+def growing_encoder(growth: float = 8.0) -> nn.Module:
+    """Each block adds `growth` times as much to the residual stream as the one before."""
+    model = seeded(Encoder())
+    for index, block in enumerate(model.blocks):
+        block.down.weight.data *= growth**index
+    return model

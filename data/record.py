@@ -13,7 +13,7 @@ import trtlab
 
 for folder in sorted(path.parent for path in Path(sys.argv[1]).glob("*/result.json")):
     result, target = trtlab.load(folder), Path(__file__).with_name("recorded") / folder.name
-    if "observed" in result.case:  # it was judged from a recording, and no engine ran
+    if result.case.keys() & {"observed", "forecast"}:  # no engine ran
         continue
     target.mkdir(parents=True, exist_ok=True)
     for index, label in enumerate(result.samples):

@@ -47,6 +47,7 @@ def test_demo_batch_and_lab_run_from_an_installed_copy(tmp_path, source, without
     assert rows.pop("watched-program").cause == "input-layout"
     assert rows.pop("int8-dark").cause == "calibration"
     assert rows.pop("scatter-kit").culprit == "ScatterND"
+    assert rows.pop("encoder-forecast").cause == "range"
     assert (rows.pop("unet-faulty").culprit, {row.verdict for row in rows.values()}) == (
         "GroupNormalization",
         {"rounding"},
@@ -54,5 +55,6 @@ def test_demo_batch_and_lab_run_from_an_installed_copy(tmp_path, source, without
     for page in (tmp_path / "demo").glob("*/report.html"):
         origins = {"scatter-kit": "recorded by the kit", "watched-program": "CPUExecutionProvider"}
         origins["int8-dark"] = "your outputs (recorded)"
+        origins["encoder-forecast"] = "This is a forecast"
         says_recorded = origins.get(page.parent.name, "recorded on an H100")
         assert page.stat().st_size < 3e6 and says_recorded in page.read_text(encoding="utf-8")

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from trtlab.report import sections as show
     from trtlab.result import Result
     from trtlab.storage.store import load
-    from trtlab.workflow.api import compare_saved, investigate
+    from trtlab.workflow.api import compare_saved, forecast, investigate
     from trtlab.workflow.investigation import Investigation
 
 __all__ = [
@@ -30,6 +30,7 @@ __all__ = [
     "case_form",
     "compare_saved",
     "explore",
+    "forecast",
     "investigate",
     "load",
     "show",
@@ -46,6 +47,7 @@ _HOMES = {
     "case_form": "jupyter.form",
     "compare_saved": "workflow.api",
     "explore": "jupyter.explorer",
+    "forecast": "workflow.api",
     "investigate": "workflow.api",
     "load": "storage.store",
     "start": "jupyter.start",

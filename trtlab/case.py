@@ -124,6 +124,8 @@ class Case:
     )
     image_multiple: int | None = _setting(parse.number(1, 4096, whole=True), "make open sides multiples of this")
 
+    forecast: bool = _setting(parse.boolean, "judge an engine that is emulated on the CPU, with no TensorRT", False)
+
     # Not a setting: the names of those that the user gave, since a value may be given at its default.
     stated: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
 
@@ -242,6 +244,9 @@ class Case:
             raise InputError(f"{self.model.__name__} is a class. Give an instance: {self.model.__name__}().eval().")
         if self.model_file and self.model_file.suffix.lower() in (".yaml", ".yml"):
             raise InputError(f"{self.model} is a file of cases. Run it with `trtlab batch`.")
+        real = [name for name in ("observed", "engine", "via") if getattr(self, name)]
+        if self.forecast and real:
+            raise InputError(f"A forecast runs no real engine, so {real[0]} would not be used. Use `trtlab run`.")
         if self.labels and not self.inputs:
             raise InputError("labels are for your samples, and none was given. Add --input FOLDER.")
         if self.model_args and not self.factory:

@@ -13,14 +13,16 @@ from trtlab.base.tensors import Spec, Tensors
 FORMAT = 1
 
 Verdict = Literal["match", "rounding", "mismatch", "failure", "incomplete"]
-Stage = Literal["pytorch", "export", "onnxruntime", "tensorrt", "engine-file", "caller", "conversion"]
+Stage = Literal["pytorch", "export", "onnxruntime", "tensorrt", "engine-file", "caller", "conversion", "forecast"]
 Proof = Literal["reproduced", "cured", "suspected"]
 Level = Literal["match", "rounding", "tie", "outside"]
 State = Literal["match", "rounding", "tie", "outside", "failed", "skipped"]
+# The fixed engine, the one that it replaces, the model in FP32, or a fix that is right too but slower.
+Role = Literal["fix", "before", "fp32", "slower"]
 
 # The stages of what the graph was made from, and of an engine's outputs.
 SOURCE_STAGES: tuple[Stage, ...] = ("export", "conversion")
-ENGINE_STAGES: tuple[Stage, ...] = ("tensorrt", "engine-file", "caller")
+ENGINE_STAGES: tuple[Stage, ...] = ("tensorrt", "forecast", "engine-file", "caller")
 LEVELS: tuple[Level, ...] = ("match", "rounding", "tie", "outside")
 EXIT_STATUS: dict[str, int] = {"match": 0, "rounding": 0, "mismatch": 1, "failure": 1, "incomplete": 3}
 _UNFINISHED = "The investigation did not finish."
@@ -76,6 +78,9 @@ class Culprit:
     computed: str | None = None
     before: list[str] = field(default_factory=list)
     after: list[str] = field(default_factory=list)
+    # In half precision: the usual kind of loss that this is, and where it happens too, as in "in blocks 2 to 7".
+    kind: str | None = None
+    repeats: str | None = None
 
 
 @dataclass
@@ -85,6 +90,16 @@ class Finding:
     stage: Stage | None
     cause: Cause
     culprits: list[Culprit] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Timing:
+    """One engine's median latency, and its relative error on the same input."""
+
+    role: Role
+    label: str
+    latency_ms: float
+    error: float
 
 
 @dataclass
@@ -103,6 +118,7 @@ class Fix:
     latency_after_ms: float | None = None
     # Flags to add to the user's trtexec command.
     trtexec: str | None = None
+    timings: list[Timing] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -399,6 +415,15 @@ class QuantizationLoss:
     in_points: bool = True
 
 
+@dataclass(frozen=True)
+class Peaks:
+    """The largest magnitude in the right result of each node that computes in `format`, in the order of the graph."""
+
+    format: str
+    nodes: list[str]
+    values: list[float]
+
+
 @dataclass
 class Reproducer:
     """What repro.zip holds."""
@@ -505,6 +530,7 @@ class Result(Displayable):
     installations: list[Installation] = field(default_factory=list)
     dataset: DatasetScores | None = None
     class_names: dict[int, str] = field(default_factory=dict)
+    peaks: Peaks | None = None
     graph: list[GraphNode] = field(default_factory=list, repr=False)
     program: WatchedProgram | None = None
 

@@ -256,6 +256,14 @@ BAD_SCALES_METRIC_LOSS = 0.01
 BAD_SCALES_ERROR = 0.1
 # Unknown scales are suspected if ranges that are too narrow or too wide leave at most this share of the distance.
 SUSPECT_SCALES_LEFT = 0.7
+# A fix keeps FP32's range wherever a tensor would overflow at this many times its size, since other inputs give more.
+RANGE_HEADROOM = 4.0
+# For the same reason, a fix must do no harm even if its error were this many times as large.
+FIX_MARGIN = 3.0
+# An engine is faster than FP32 if it saves this share of the time. Timings of small engines vary by less.
+LEAST_GAIN = 0.1
+# A fix that keeps this share of what half precision gains over FP32 ends the search for a faster one.
+KEPT_GAIN = 0.8
 # An input's calibrated range fits if it is within this factor of the input's peak.
 INPUT_RANGE_FITS = 1.6
 # Stored integers were made from float weights that lie within this many steps of them: half a step, and rounding.

@@ -12,7 +12,7 @@ PUBLIC = {
     "Answer": {"text"},
     "Cause": {"id", "summary", "correction"},
     "Comparison": {"problem"},
-    "Culprit": {"op", "attributes", "cause", "pattern", "computed"},
+    "Culprit": {"op", "attributes", "cause", "pattern", "computed", "kind"},
     "DatasetScores": {"metric", "values", "words", "intervals", "losses"},
     "Effect": {"task", "summary"},
     "Fix": {"summary", "file", "settings", "checks", "tried"},
@@ -24,6 +24,7 @@ PUBLIC = {
     "QuantizationLoss": {"metric", "values"},
     "Reproducer": {"addressee", "discloses", "commands", "ticket"},
     "Result": {"labels", "experiments", "environment", "seconds"},
+    "Timing": {"label"},
 }
 
 

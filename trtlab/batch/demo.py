@@ -49,7 +49,7 @@ def _for_this_machine(jobs: Sequence[Job]) -> list[Job]:
         if runner.can_run:
             return list(jobs)
     say("engines cannot run here, so the demo judges outputs that were recorded on an H100")
-    return [job if "observed" in job.values else _with_recording(job) for job in jobs]
+    return [job if job.values.keys() & {"observed", "forecast"} else _with_recording(job) for job in jobs]
 
 
 def _with_recording(job: Job) -> Job:

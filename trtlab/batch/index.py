@@ -34,9 +34,9 @@ def index_page(batch: Batch, title: str, folders: Sequence[str]) -> str:
 
 
 def junit_xml(batch: Batch, title: str, folders: Sequence[str]) -> str:
-    """Returns the batch as JUnit XML, for a CI server. A case without a verdict counts as skipped."""
+    """Returns the batch as JUnit XML, for a CI server. A case that is excused, or has no verdict, counts as skipped."""
+    tags = [_junit_tag(batch, row) for row in batch.rows]
     batch = reworded(batch, lambda text: without_folders(text, folders))
-    tags = [_JUNIT_TAGS.get(row.verdict) for row in batch.rows]
     counts = {
         "tests": len(tags),
         "failures": tags.count("failure"),
@@ -55,6 +55,11 @@ def junit_xml(batch: Batch, title: str, folders: Sequence[str]) -> str:
             problem = ElementTree.SubElement(case, tag, message=_xml(row.summary), type=row.cause or row.verdict)
             problem.text = "\n".join(map(_xml, row.reason))
     return ElementTree.tostring(suites, "unicode") + "\n"
+
+
+def _junit_tag(batch: Batch, row: Row) -> str | None:
+    tag = _JUNIT_TAGS.get(row.verdict)
+    return "skipped" if tag and batch.is_excused(row) else tag
 
 
 def thumbnail(result: Result) -> bytes | None:

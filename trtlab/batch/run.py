@@ -32,6 +32,7 @@ def run_batch(
     baseline: Path | None = None,
     scheduler: str | None = None,
     report: bool = True,
+    only_regressions: bool = False,
 ) -> Batch:
     """Runs the cases into `out`, and returns the batch. The index is written again as each case finishes.
 
@@ -42,6 +43,7 @@ def run_batch(
         baseline: The folder of an earlier batch to compare with.
         scheduler: The address of a Dask scheduler, to run the cases on its cluster.
         report: Whether each case gets a page.
+        only_regressions: Whether to excuse the cases that are as they were in the baseline.
     """
     jobs = read_jobs(cases) if isinstance(cases, Path) else cases
     title = "trtlab"
@@ -51,6 +53,8 @@ def run_batch(
         raise InputError(f"--jobs cannot be {parallel}. Give 1 or more.")
     if not _holds_a_batch(out):
         refuse_clash(out, (_INDEX, _JUNIT, SUMMARY))
+    if only_regressions and not baseline:
+        raise InputError("--only-regressions needs an earlier batch to compare with. Add --baseline DIR.")
     if baseline and baseline.resolve() == out.resolve():
         raise InputError("The batch would replace its own baseline. Choose another --out.")
     earlier = with_aliases(read_batch(baseline), baseline, jobs) if baseline else None
@@ -59,13 +63,15 @@ def run_batch(
     folders = folders_in({job.name: [job.values, str(job.base.absolute() / "cases")] for job in jobs})
     with locked(out):
         remove_leftovers(out)
-        batch = _write(rows, earlier, title, folders, out)
+        batch = Batch(list(rows.values()), only_regressions=only_regressions)
+        _write(batch, earlier, title, folders, out)
         finished = _on_cluster(jobs, out, report, scheduler) if scheduler else _on_threads(jobs, out, report, parallel)
         for count, row in enumerate(finished, 1):
             job = by_name[row.name]
             rows[row.name] = without_error_text(row) if job.is_private else row
             say(f"[{count}/{len(jobs)}] {_progress_line(job, row)}")
-            batch = _write(rows, earlier, title, folders, out)
+            batch.rows = list(rows.values())
+            _write(batch, earlier, title, folders, out)
     for change in batch.changes or []:
         print(f"{change.kind}: {change.name}: {change.before or '-'} -> {change.after or '-'}")
     print(out / _INDEX)
@@ -90,15 +96,13 @@ def _holds_a_batch(out: Path) -> bool:
         return False
 
 
-def _write(rows: dict[str, Row], earlier: Batch | None, title: str, folders: list[str], out: Path) -> Batch:
-    batch = Batch(list(rows.values()))
+def _write(batch: Batch, earlier: Batch | None, title: str, folders: list[str], out: Path) -> None:
     if earlier:
         batch.changes = changes_since(earlier, batch)
         batch.baseline_tensorrt = earlier.tensorrt
     index = index_page(batch, title, folders)
     junit = junit_xml(batch, title, folders)
     write_listed(out, {SUMMARY: dumps(batch), _INDEX: index, _JUNIT: junit})
-    return batch
 
 
 def _on_threads(jobs: list[Job], out: Path, report: bool, parallel: int | None) -> Iterator[Row]:

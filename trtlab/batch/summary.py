@@ -80,6 +80,12 @@ class Batch:
     changes: list[Change] | None = None
     baseline_tensorrt: str | None = None
     format: int = FORMAT
+    # Whether a case counts against the batch only if the baseline did not have it in the same state.
+    only_regressions: bool = False
+
+    def is_excused(self, row: Row) -> bool:
+        """Returns whether the case does not count, since it is as it was in the baseline."""
+        return self.only_regressions and all(change.name != row.name for change in self.changes or [])
 
     @property
     def tensorrt(self) -> str | None:
@@ -90,7 +96,7 @@ class Batch:
     @property
     def exit_status(self) -> int:
         """1 if any case has a fault, else 2 if one could not run, else 3 if one has no verdict, else 0."""
-        verdicts = {row.verdict for row in self.rows}
+        verdicts = {row.verdict for row in self.rows if not self.is_excused(row)}
         if verdicts & {"mismatch", "failure"}:
             return 1
         if "error" in verdicts:

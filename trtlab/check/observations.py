@@ -36,7 +36,8 @@ def _compared(subject: Subject, chain: Chain, run: Run) -> Compared:
     plain = chain.plain_fp32_of(target.build) if run.stage == "tensorrt" else None
     rounding = doubt = None
     if run.stage in ENGINE_STAGES and run.is_right and not run.advisory and not chain.broken:
-        doubt = wide_band.doubt_of(chain, run)
+        if run.stage != "forecast":  # an emulation has no fault that a wide band could hide
+            doubt = wide_band.doubt_of(chain, run)
         if run.state != "match":
             rounding = rounding_cause(run, plain, subject.reference, subject.calibration, subject.model.quantized_as)
     plain_link = chain.links[plain.target.id] if plain else None

@@ -43,6 +43,8 @@ def rounding_cause(
     summary = f"{how}. Emulating that on the CPU gives errors of this size.{confirmed}"
     if run.target.numerics.int8:
         summary += " INT8 left no trace: the builder may keep every layer in float."
+    if run.stage == "forecast":
+        return Cause(narrowest, "reproduced", f"{how}. A real engine rounds in another order, and errs about as much.")
     return Cause(narrowest, "cured" if is_gone_in_fp32 else "suspected", summary)
 
 

@@ -71,8 +71,14 @@ class Observations:
 
     @property
     def examined(self) -> list[Compared]:
-        """The engines whose outputs were compared."""
-        return [item for item in self.compared if item.link.stage in ENGINE_STAGES and item.is_examined]
+        """The engines whose outputs were compared. A forecast counts only where no real engine was asked for."""
+        stages = [stage for stage in ENGINE_STAGES if stage != "forecast" or not self.fresh]
+        return [item for item in self.compared if item.link.stage in stages and item.is_examined]
+
+    @property
+    def forecast(self) -> Compared | None:
+        """The emulated engine."""
+        return next((item for item in self.compared if item.link.stage == "forecast"), None)
 
 
 @dataclass(frozen=True)
@@ -105,6 +111,8 @@ def decide(seen: Observations) -> Ruling:
     """Returns the ruling of the first rule that applies."""
     ruling = next(filter(None, (rule(seen) for rule in _RULES)))
     remarks = [note for note, verdicts in seen.remarks if ruling.verdict in verdicts]
+    if ruling.stage == "forecast" or (seen.forecast and ruling.verdict in ("match", "rounding") and not seen.fresh):
+        remarks.append(Note("This is a forecast: no real engine was run."))
     return replace(ruling, summary=(*ruling.summary, *remarks))
 
 
@@ -136,10 +144,10 @@ def _harmed(seen: Observations, first: Compared, link: Link) -> Ruling:
         return Ruling(
             "mismatch", (Note(f"{step} the graph changes the answer ({_error(link)}). {link.harm}"),), link.stage
         )
-    whose = _WHOSE_OUTPUTS.get(link.stage, f"{first.label if len(seen.fresh) > 1 else first.name}'s outputs")
+    whose = _WHOSE_OUTPUTS.get(link.stage, f"{_called(seen, first)}'s outputs")
     summary = f"{whose} differ only by rounding ({_error(link)}), but that changes the answer. {link.harm}"
     cause = Cause("precision", "suspected", "The engine's number format keeps too few digits for this model.")
-    return Ruling("mismatch", (Note(summary),), "tensorrt", cause)
+    return Ruling("mismatch", (Note(summary),), "forecast" if link.stage == "forecast" else "tensorrt", cause)
 
 
 def _source_not_run(seen: Observations) -> Ruling | None:
@@ -182,8 +190,13 @@ def _sound_conversion(seen: Observations) -> Ruling | None:
 def _of_engines(seen: Observations) -> Ruling:
     """With nothing broken, the verdict is a pass only if an engine was examined and nothing was left out."""
     gaps = [*seen.gaps, *(item.doubt for item in seen.compared if item.doubt)]
+    forecast = seen.forecast
+    if not seen.examined and forecast and not seen.fresh:
+        return Ruling("incomplete", (Note("No forecast could be made.", forecast.link.note or ""), *gaps))
     if not seen.examined:
         opening = Note("Nothing wrong was seen, but no TensorRT output was examined.")
+        if forecast and forecast.is_examined:
+            opening = Note(f"{opening} {forecast.name} is right ({_error(forecast.link)}).")
         return Ruling("incomplete", (opening, *(gaps or _why_no_engine_ran(seen))))
     if gaps:
         return Ruling("incomplete", (Note("Nothing wrong was seen, but not everything could be checked."), *gaps))
@@ -234,7 +247,7 @@ def _beside(other: Compared) -> Note:
 
 
 def _broken_summary(seen: Observations, first: Compared, link: Link) -> str:
-    engine = first.label if len(seen.fresh) > 1 else first.name
+    engine = _called(seen, first)
     if link.state == "failed":
         return f"{'Your engine file' if link.stage == 'engine-file' else engine} failed to give an output."
     if not link.comparisons:
@@ -246,6 +259,11 @@ def _broken_summary(seen: Observations, first: Compared, link: Link) -> str:
         return f"{who} a wrong result: an output {problems[0]}. {_effect(link) if is_readable else ''}".strip()
     beyond = "your tolerance" if seen.has_tolerance else "what rounding explains"
     return f"{who} a wrong result ({_error(link)}), beyond {beyond}. {_effect(link)}"
+
+
+def _called(seen: Observations, item: Compared) -> str:
+    """Several releases are told apart by their versions."""
+    return item.label if len(seen.fresh) > 1 and item.link.stage == "tensorrt" else item.name
 
 
 def _error(link: Link) -> str:

@@ -102,7 +102,13 @@ def _batch(options: argparse.Namespace) -> int:
     from trtlab.batch.run import run_batch
 
     return run_batch(
-        options.cases, options.out, options.jobs, options.baseline, options.scheduler, not options.no_report
+        options.cases,
+        options.out,
+        options.jobs,
+        options.baseline,
+        options.scheduler,
+        not options.no_report,
+        options.only_regressions,
     ).exit_status
 
 
@@ -138,6 +144,7 @@ _COMMANDS = {
     "run": _run,
     "watch": _watch,
     "recorder": _recorder,
+    "forecast": _run,
     "kit": _kit,
     "batch": _batch,
     "render": _render,

@@ -20,6 +20,7 @@ GROUPS: dict[str, dict[str, str]] = {
     },
     "which TensorRT": {
         "via": "COMMAND",
+        "forecast": "",
         "library": "NAME",
         "plugins": "FILE",
         "gpu_memory": "KIND",

@@ -86,6 +86,12 @@ def _parser() -> argparse.ArgumentParser:
     run.epilog = _EXIT_STATUS
     _add_output_flags(add_case_flags(run))
 
+    forecast = command("forecast", "say whether a precision will hold, with no GPU and no TensorRT")
+    forecast.epilog = _EXIT_STATUS
+    _add_output_flags(add_case_flags(forecast))
+    forecast.usage = "%(prog)s MODEL --precision FORMAT [--input PATH] [more flags]"
+    forecast.set_defaults(forecast=True)
+
     watch = command("watch", "run your program unedited, and judge the calls that it makes")
     watch.epilog = f"--observed names the final results that the program writes. {_EXIT_STATUS}"
     _add_output_flags(add_case_flags(watch))
@@ -107,6 +113,7 @@ def _parser() -> argparse.ArgumentParser:
     batch.add_argument("--out", type=Path, required=True, metavar="DIR")
     batch.add_argument("--jobs", type=int, help="cases at a time; default: one for each GPU, or half the cores")
     batch.add_argument("--baseline", type=Path, metavar="DIR", help="an earlier batch to compare with")
+    batch.add_argument("--only-regressions", action="store_true", help="excuse what was as bad in the baseline")
     batch.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster, which shares the storage")
     batch.add_argument("--no-report", action="store_true", help="write no page for each case and start no kernel")
 

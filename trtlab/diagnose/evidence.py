@@ -13,7 +13,7 @@ from trtlab.check.chain import Chain, Run
 from trtlab.diagnose.search.narrowing import Fault, OnFault
 from trtlab.diagnose.search.probe import Prober
 from trtlab.graph import provenance, walk
-from trtlab.result import Culprit, Finding, NodeError
+from trtlab.result import Culprit, Finding, NodeError, Stage
 from trtlab.subject.subject import Subject
 from trtlab.targets.build import Build
 from trtlab.targets.target import Capability
@@ -54,6 +54,11 @@ class Evidence:
     def plain_fp32(self) -> Run | None:
         """The run of the same build in plain FP32, if one was made."""
         return self.chain.plain_fp32_of(self.build)
+
+    @property
+    def engine_stage(self) -> Stage:
+        """The stage of a fault that any engine with these settings would have."""
+        return "forecast" if self.run.stage == "forecast" else "tensorrt"
 
     @property
     def searched_build(self) -> Build:
@@ -97,6 +102,8 @@ class Diagnosis:
     # The optimiser passes to blame, or the PyTorch call that was lowered wrongly.
     passes: Sequence[str] = ()
     call: Call | None = None
+    # The nodes that were found to need FP32's digits.
+    fp32_nodes: Sequence[str] = ()
     # Why the difference may be no fault at all, and what would settle that.
     doubt: str | None = None
     # The run only repeats an earlier one's fault.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import onnx_ir as ir
@@ -50,6 +50,8 @@ class Candidate:
     cache: str | None = None
     # Emulates the changed INT8 engine on the CPU.
     emulation: Callable[[Tensors], Tensors] | None = None
+    # What the figure of error against latency calls it.
+    label: str = "fixed"
 
 
 @dataclass
@@ -103,6 +105,25 @@ class Problem:
         """Whether a candidate can be tried in a real engine."""
         return self.build.runner.can_run and self._is_own_kind and not self.is_elsewhere
 
+    @property
+    def is_of_format(self) -> bool:
+        """Whether half precision itself is the trouble, so that the CPU can emulate both it and its fix."""
+        is_half = self.build.facts.precision != "fp32" and not self.build.numerics.int8
+        return is_half and self.cause in ("range", "precision", "rounding") and self.stage != "pytorch"
+
+    @functools.cached_property
+    def in_fp32(self) -> Build | None:
+        """The build that a user would fall back on, which a fix of half precision has to be faster than."""
+        build = self.build
+        if not (self.live and self.is_of_format):
+            return None
+        if not build.numerics.tf32:
+            return build.plain
+        wide = Build(build.settings, build.runner, replace(build.numerics, format="fp32"))
+        wide.options = replace(build.options.plain(), numerics=wide.numerics)
+        wide.plain = build.plain
+        return wide
+
     @functools.cached_property
     def misses_goal(self) -> bool:
         """Whether the user has set a goal, and the unchanged run is not seen to reach it."""
@@ -120,7 +141,7 @@ class Problem:
     @property
     def goal(self) -> str | None:
         """The user's goal, if that decides what is a fix. One that the faulty engine meets too cannot."""
-        is_fault = self.evidence.run.broken and self.cause != "calibration"
+        is_fault = self.evidence.run.broken and self.cause not in ("calibration", "precision")
         return None if is_fault and not self.misses_goal else self.evidence.case.target
 
     @functools.cached_property

@@ -1,21 +1,22 @@
-"""Tries each kind of fix in turn, and keeps the first that passes."""
+"""Tries each kind of fix in turn, and keeps the first that passes and is fast enough."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from trtlab.base.progress import say
 from trtlab.base.tensors import Tensors
 from trtlab.diagnose.search.probe import BudgetSpent
+from trtlab.fix import speed
 from trtlab.fix.candidates import (
     builder_settings,
     dequantize,
     export_again,
     export_settings,
     from_source,
+    half_precision,
     mixed_precision,
     ort_pass,
     recalibrate,
@@ -28,8 +29,7 @@ from trtlab.fix.candidates import (
 from trtlab.fix.problem import FIXED_CACHE, FIXED_MODEL, Candidate, Problem
 from trtlab.fix.verify import Rejected, Verification, verify
 from trtlab.formats.onnx_model import write_model
-from trtlab.result import Fix
-from trtlab.targets.runner import EngineFailure
+from trtlab.result import Fix, Timing
 
 # The less intrusive first. Each yields candidates, or nothing where it does not apply.
 PROPOSERS: tuple[Callable[[Problem], Iterator[Candidate]], ...] = (
@@ -40,6 +40,8 @@ PROPOSERS: tuple[Callable[[Problem], Iterator[Candidate]], ...] = (
     tf32_off.propose,
     requantize.propose,
     dequantize.propose,
+    half_precision.propose,
+    half_precision.all_but_products,
     mixed_precision.propose,
     rewrite_culprits.propose,
     separate_nodes.by_barriers,
@@ -64,48 +66,73 @@ class FoundFix:
     label: str = ""
 
 
+@dataclass(frozen=True)
+class _Passed:
+    candidate: Candidate
+    verification: Verification
+
+
 def search(problem: Problem, folder: Path) -> FoundFix:
-    """Returns the first candidate that passes its checks, and writes its graph or cache into `folder`."""
-    before = None
-    if problem.live and not problem.evidence.trial.failure:
-        with suppress(EngineFailure):
-            before = problem.build.engine.latency_ms(problem.feeds)
+    """Returns the best candidate of the first kind that has one, and writes its graph or cache into `folder`."""
+    if problem.in_fp32 and not problem.build.traits.times_kernels:
+        problem.in_fp32.start()  # while the CPU searches
     try:
         for propose in PROPOSERS:
-            for candidate in propose(problem):
-                say(f"trying: {candidate.summary}")
-                try:
-                    return _accepted(problem, candidate, verify(problem, candidate), folder, before)
-                except Rejected as reason:
-                    problem.tried.append(f"{candidate.summary} Rejected: {reason}.")
+            if passed := _passing(problem, propose(problem)):
+                return _accepted(problem, passed, folder)
     except BudgetSpent:
         return FoundFix(Fix("The budget ran out before a fix was found. Raise --budget.", False, tried=problem.tried))
     return FoundFix(Fix("No fix was found.", False, tried=problem.tried))
 
 
-def _accepted(
-    problem: Problem, candidate: Candidate, passed: Verification, folder: Path, before: float | None
-) -> FoundFix:
-    if candidate.graph:
-        write_model(candidate.graph, folder / FIXED_MODEL)
+def _passing(problem: Problem, candidates: Iterable[Candidate]) -> list[_Passed]:
+    """Returns the candidates that pass their checks, up to the first that is fast enough."""
+    passed: list[_Passed] = []
+    for candidate in candidates:
+        say(f"trying: {candidate.summary}")
+        try:
+            verification = verify(problem, candidate)
+        except Rejected as reason:
+            problem.tried.append(f"{candidate.summary} Rejected: {reason}.")
+        else:
+            passed.append(_Passed(candidate, verification))
+        if passed and (speed.is_fast_enough(passed[-1].verification.timings) or not problem.has_builds_beyond(0)):
+            break
+    return passed
+
+
+def _accepted(problem: Problem, passed: list[_Passed], folder: Path) -> FoundFix:
+    best, *slower = sorted(passed, key=lambda item: -(speed.kept_gain(item.verification.timings) or 0))
+    candidate = best.candidate
+    verification = best.verification
+    timings: list[Timing] = list(verification.timings)
+    for other in slower:
+        problem.tried.append(f"{other.candidate.summary} It is right too, but slower.")
+        timings += [replace(item, role="slower") for item in other.verification.timings if item.role == "fix"]
+    file = None
     if candidate.cache:
         (folder / FIXED_CACHE).write_bytes(candidate.cache.encode())
-    summary = candidate.summary
+        file = FIXED_CACHE
+    if candidate.graph:
+        write_model(candidate.graph, folder / FIXED_MODEL)
+        file = FIXED_MODEL
+    sentences = [candidate.summary]
     trtexec = candidate.trtexec
     if trtexec and candidate.fp32_nodes and not problem.build.traits.trtexec_sets_layers:
-        summary += f" {_BY_API}"
+        sentences.append(_BY_API)
         trtexec = None
     fix = Fix(
-        summary,
-        passed.verified,
-        file=FIXED_MODEL if candidate.graph else FIXED_CACHE if candidate.cache else None,
+        " ".join([*sentences, speed.against_fp32(timings)]).strip(),
+        verification.verified,
+        file=file,
         settings=candidate.settings,
         pytorch=candidate.pytorch,
         fp32_nodes=candidate.fp32_nodes,
-        checks=passed.checks,
+        checks=verification.checks,
         tried=problem.tried,
-        latency_before_ms=before if passed.latency_ms else None,
-        latency_after_ms=passed.latency_ms,
+        latency_before_ms=speed.latency_of(timings, "before"),
+        latency_after_ms=speed.latency_of(timings, "fix"),
         trtexec=trtexec,
+        timings=timings,
     )
-    return FoundFix(fix, passed.outputs, passed.label)
+    return FoundFix(fix, verification.outputs, verification.label)

@@ -15,11 +15,14 @@ from trtlab.check.trial import is_right_on, run_trials
 from trtlab.cpu.interpreter import Interpreter
 from trtlab.errors import InputError, NoReference
 from trtlab.feed.synthetic import relatives
+from trtlab.fix import speed
 from trtlab.fix.problem import Candidate, Problem
 from trtlab.numerics.band import Band
 from trtlab.numerics.emulation import GraphEmulation, GraphFacts
+from trtlab.result import Timing
 from trtlab.subject.dataset import Run
 from trtlab.subject.model import converted
+from trtlab.targets.emulated import Emulator
 from trtlab.targets.ort import Session
 from trtlab.targets.runner import BuildOptions, Engine, EngineFailure
 from trtlab.targets.target import Function
@@ -46,7 +49,7 @@ class Verification:
     # What the candidate gives on the input that the report shows, and where that ran.
     outputs: Tensors = field(default_factory=dict)
     label: str = ""
-    latency_ms: float | None = None
+    timings: list[Timing] = field(default_factory=list)
     # False where a check that is needed could not be made.
     verified: bool = True
 
@@ -78,11 +81,13 @@ def _check(problem: Problem, candidate: Candidate, inputs: _Inputs) -> Verificat
     elif candidate.emulation and problem.quantization:
         check = f"Emulated on the CPU, {problem.quantization.evaluator.describe(candidate.emulation)}."
         on_cpu = Verification([check], candidate.emulation(problem.feeds), "fixed, emulated on the CPU")
+    elif problem.is_of_format:
+        on_cpu = _check_emulated(problem, graph, options, inputs)
     elif candidate.graph and not candidate.reference:
         on_cpu = _check_equal(problem, graph, inputs)
     if not problem.live:
         return on_cpu
-    on_gpu = _check_engine(problem, graph, reference, options, inputs)
+    on_gpu = _check_engine(problem, candidate, graph, reference, inputs)
     return replace(on_gpu, checks=on_cpu.checks + on_gpu.checks)
 
 
@@ -147,20 +152,40 @@ def _check_equal(problem: Problem, graph: ir.Model, inputs: _Inputs) -> Verifica
     return Verification([check], changed.run(problem.feeds), "fixed graph, on the CPU")
 
 
+def _check_emulated(problem: Problem, graph: ir.Model, options: BuildOptions, inputs: _Inputs) -> Verification:
+    """Where a real engine follows, this only saves building one that cannot be right."""
+    engine = Emulator().build(graph, options)
+    facts = problem.reference.facts(options.numerics)
+    with suppress(EngineFailure):
+        if holds(problem, facts, engine.run, [problem.feeds] if problem.live else inputs):
+            checks = [] if problem.live else [f"Emulated on the CPU, the changed model is right on {inputs.words}."]
+            return Verification(checks, {} if problem.live else engine.run(problem.feeds), "fixed, emulated on the CPU")
+    raise Rejected("in emulation the result is still not right")
+
+
 def _check_engine(
-    problem: Problem, graph: ir.Model, reference: ir.Model, options: BuildOptions, inputs: _Inputs
+    problem: Problem, candidate: Candidate, graph: ir.Model, reference: ir.Model, inputs: _Inputs
 ) -> Verification:
-    goal, facts = problem.goal, GraphFacts.of(graph, options.numerics, reference)
+    goal = problem.goal
+    options = candidate.options or problem.build.options
+    # The format's own band does not depend on the candidate, so a wrong change cannot widen it.
+    if problem.is_of_format:
+        facts = problem.reference.facts(options.numerics)
+    else:
+        facts = GraphFacts.of(graph, options.numerics, reference)
     where = "the given samples" if goal and problem.dataset.has_metric_goal else inputs.words
     with closing(problem.engine_of(graph, options)) as engine:
         if not holds(problem, facts, engine.run, inputs):
             raise Rejected("the engine misses the target" if goal else "the engine is still wrong")
-        outputs, latency = engine.run(problem.feeds), engine.latency_ms(problem.feeds)
+        outputs = engine.run(problem.feeds)
+        timings = speed.timings(problem, engine, candidate.label)
         checks = [f"The rebuilt engine {f'meets {goal}' if goal else 'is inside the band'} on {where}."]
         checks += _describe_int8(problem, engine)
+        if facts.precision != "fp32" or problem.quantization:  # a builder that ignores the narrow format fixes anything
+            checks += speed.formats_in(engine)
     checks += _check_without_rounding(problem, graph, facts, options)
     checks += _check_rebuilds(problem, graph, facts, options)
-    return Verification(checks, outputs, f"{problem.build.label}, fixed", latency)
+    return Verification(checks, outputs, f"{problem.build.label}, fixed", timings)
 
 
 def _check_without_rounding(problem: Problem, graph: ir.Model, facts: GraphFacts, options: BuildOptions) -> list[str]:
@@ -196,12 +221,9 @@ def _check_rebuilds(problem: Problem, graph: ir.Model, facts: GraphFacts, option
 
 
 def _describe_int8(problem: Problem, engine: Engine) -> list[str]:
-    """Its score, and how much of it is in INT8: the builder may have kept it in float, which would fix anything."""
     if problem.quantization is None:
         return []
-    formats = [layer.precision for layer in engine.summary.layers if layer.precision]
-    kept = [f"{formats.count('INT8')} of its {len(formats)} layers write INT8."] if formats else []
-    return [f"In the rebuilt engine, {problem.quantization.evaluator.describe(engine.run)}.", *kept]
+    return [f"In the rebuilt engine, {problem.quantization.evaluator.describe(engine.run)}."]
 
 
 def holds(problem: Problem, facts: GraphFacts, run: Run, inputs: Iterable[Tensors]) -> bool:
@@ -213,6 +235,8 @@ def holds(problem: Problem, facts: GraphFacts, run: Run, inputs: Iterable[Tensor
         return dataset.reaches(run)
 
     def band_for(feeds: Tensors) -> Band:
+        if facts is problem.build.facts:  # the draws of the latest input are shared
+            return problem.reference.band(feeds, numerics)
         return problem.reference.band_of(facts, feeds, numerics)
 
     changed = Function(run, numerics, band_for=band_for)

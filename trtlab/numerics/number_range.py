@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import onnx_ir as ir
 
 from trtlab import thresholds
-from trtlab.base.number_formats import FP16, FP32, from_numpy
+from trtlab.base.number_formats import FP16, FP32, NumberFormat, from_onnx
 from trtlab.base.numerics import Numerics
-from trtlab.base.tensors import Tensors, cast, is_float
+from trtlab.base.tensors import Tensors, cast, finite, is_float
 from trtlab.cpu.interpreter import Compute
 from trtlab.errors import InputError
 from trtlab.graph import walk
@@ -28,62 +28,121 @@ _SUMMING = {"ReduceMean", "GlobalAveragePool", "AveragePool", "Mean"}
 _EXPONENTIATING = {"ReduceLogSumExp", "LogSoftmax", "Softplus", "Mish"}
 
 
+Loss = Literal["overflow", "whole numbers", "underflow"]
+
+
 @dataclass(frozen=True)
 class Excursion:
     """A node whose result its format cannot hold."""
 
     node: ir.Node
+    loss: Loss
     words: str
-    # Overflow and lost whole numbers are rare and suspicious; underflow is everywhere and mostly harmless.
-    grave: bool
+    # The largest magnitude in its result.
+    peak: float
+    # The earlier nodes at which the values that it reads left the range. A node with none is an origin.
+    origins: frozenset[ir.Node] = frozenset()
+    # Whether all that overflows is about the same negative number, as in a mask.
+    is_fill: bool = False
+
+    @property
+    def grave(self) -> bool:
+        """Overflow and lost whole numbers are rare and suspicious. Underflow is everywhere, and mostly harmless."""
+        return self.loss != "underflow"
 
 
-def excursions(facts: GraphFacts, feeds: Tensors) -> list[Excursion]:
-    """In the order of the graph."""
+def excursions(facts: GraphFacts, feeds: Tensors, headroom: float = 1.0) -> list[Excursion]:
+    """Returns the nodes whose right results do not fit their format, in the order of the graph.
+
+    With `headroom`, a result overflows if it would at so many times its size.
+    """
     found: dict[ir.Node, Excursion] = {}
+    # For each tensor that is too large, the nodes at which that began. It passes through nodes in FP32 too.
+    began: dict[ir.Value, frozenset[ir.Node]] = {}
 
     def watch(node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
         results = compute(arguments)
-        if is_half(node) and is_float(results[0]) and results[0].size and (item := _excursion(node, results[0])):
+        if not is_float(results[0]) or not results[0].size:
+            return results
+        origins = frozenset(origin for value in walk.reads(node) for origin in began.get(value, ()))
+        item = _excursion(node, results[0], origins, headroom) if is_half(node) else None
+        if item:
             found.setdefault(node, item)
+        if item and item.grave:
+            began[node.outputs[0]] = origins or frozenset([node])
+        elif origins and not is_half(node):
+            began[node.outputs[0]] = origins
         return results
 
     facts.engine.run(feeds, hook=watch)
     return list(found.values())
 
 
-def band_with(facts: GraphFacts, feeds: Tensors, nodes: Collection[ir.Node]) -> Band:
-    """The band of an engine in which `nodes` really lose what their format cannot hold."""
+def narrowed(array: np.ndarray, value: ir.Value, headroom: float = 1.0) -> np.ndarray:
+    """Returns an FP32 array as the type of `value` holds it: rounded, and infinite where it is too large."""
+    number = format_of(value)
+    held = cast(cast(array, (value.dtype or ir.DataType.FLOAT).numpy()), np.float32)
+    if headroom == 1:
+        return held
+    return np.where(np.abs(held) > number.largest / headroom, np.copysign(np.float32(np.inf), held), held)
+
+
+def band_with(facts: GraphFacts, feeds: Tensors, nodes: Collection[ir.Node], headroom: float = 1.0) -> Band:
+    """Returns the band of an engine in which `nodes` really lose what their format cannot hold."""
+    losing = set(nodes)
 
     def clip(node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
         results = compute(arguments)
-        if node in nodes:
-            results = [cast(cast(results[0], _dtype(node)), np.float32), *results[1:]]
+        if node in losing:
+            results = [narrowed(results[0], node.outputs[0], headroom), *results[1:]]
         return results
 
     return Band(GraphEmulation(facts, feeds, clip), Numerics(facts.precision))
 
 
-def matters(facts: GraphFacts, band: Band, feeds: Tensors, nodes: Collection[ir.Node]) -> bool:
-    """Whether the loss at `nodes` takes the outputs out of the band."""
+def matters(facts: GraphFacts, band: Band, feeds: Tensors, nodes: Collection[ir.Node], headroom: float = 1.0) -> bool:
+    """Returns whether the loss at `nodes` takes the outputs out of the band."""
     try:
-        return not band.judge(band_with(facts, feeds, nodes).expected).inside
+        return not band.judge(band_with(facts, feeds, nodes, headroom).expected).inside
     except InputError:  # an index went past the end
         return True
 
 
 def region(facts: GraphFacts, sources: Collection[ir.Node], found: list[Excursion]) -> list[str]:
-    """The nodes to compute in FP32 so that nothing from `sources` is narrowed before it is back in range."""
-    outside = {item.node for item in found}
+    """Returns the nodes to compute in FP32 so that nothing from `sources` is narrowed before it is back in range."""
+    outside = {item.node for item in found if item.grave or item.node in sources}
     members = set(sources)
+    # The members whose results are still out of range.
+    carriers = members & outside
     for node in facts.engine.model.graph:
-        if any(value.producer() in members and value.producer() in outside for value in walk.reads(node)):
+        if any(value.producer() in carriers for value in walk.reads(node)) and node.op_type not in ("Shape", "Size"):
             members.add(node)
+            if node in outside or node.op_type == "Cast":
+                carriers.add(node)
     return [walk.name_of(node) for node in facts.engine.model.graph if node in members]
 
 
+def peaks(facts: GraphFacts, feeds: Tensors) -> dict[ir.Node, float]:
+    """Returns the largest finite magnitude in the right result of each node that gives half precision."""
+    found: dict[ir.Node, float] = {}
+
+    def watch(node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
+        results = compute(arguments)
+        if is_half(node) and is_float(results[0]):
+            found[node] = max(found.get(node, 0.0), float(finite(np.abs(results[0])).max(initial=0)))
+        return results
+
+    facts.engine.run(feeds, hook=watch)
+    return found
+
+
+def format_of(value: ir.Value) -> NumberFormat:
+    """Returns the format of a float tensor."""
+    return from_onnx(value.dtype.name if value.dtype else None) or FP32
+
+
 def hidden_overflow(node: ir.Node, operand: np.ndarray, result_size: int) -> str | None:
-    """Why a node that is wrong in FP16 may have left the range inside, although its result fits."""
+    """Returns why a node that is wrong in FP16 may have left the range inside, although its result fits."""
     if not any(value.dtype == ir.DataType.FLOAT16 for value in node.outputs) or not is_float(operand):
         return None
     size = np.abs(cast(operand, np.float64))
@@ -99,28 +158,21 @@ def hidden_overflow(node: ir.Node, operand: np.ndarray, result_size: int) -> str
     )
 
 
-def _dtype(node: ir.Node) -> np.dtype:
-    return (node.outputs[0].dtype or ir.DataType.FLOAT).numpy()
-
-
-def _excursion(node: ir.Node, result: np.ndarray) -> Excursion | None:
-    dtype = _dtype(node)
-    number = from_numpy(dtype.name) or FP32
+def _excursion(node: ir.Node, result: np.ndarray, origins: frozenset[ir.Node], headroom: float) -> Excursion | None:
+    number = format_of(node.outputs[0])
     name = number.label
-    size = np.abs(result[np.isfinite(result)])
-    if not size.size:
-        return None
-    if size.max() > number.largest:
-        return Excursion(node, f"Its result reaches {size.max():.3g}, and {name} ends at {number.largest:.5g}.", True)
-    if is_whole(result) and not np.array_equal(cast(cast(result, dtype), np.float32), result):
-        limit = 2 ** (number.bits + 1)
-        return Excursion(
-            node, f"It holds whole numbers up to {size.max():.0f}, and {name} is exact only to {limit}.", True
-        )
-    tiny = size[(size > 0) & (size < number.smallest_normal / thresholds.UNDERFLOW_FACTOR)]
-    if tiny.size:
-        smallest = number.smallest_normal
-        return Excursion(
-            node, f"Its result falls to {tiny.min():.3g}, and {name} loses digits below {smallest:.3g}.", False
-        )
+    size = finite(np.abs(result))
+    peak = float(size.max())
+    if peak > number.largest / headroom:
+        beyond = result[size > number.largest / headroom]
+        words = f"Its result reaches {peak:.3g}, and {name} ends at {number.largest:.5g}."
+        return Excursion(node, "overflow", words, peak, origins, is_fill=bool(beyond.max() < -0.99 * peak))
+    exact = 2 ** (number.bits + 1)
+    if peak > exact and is_whole(result) and not np.array_equal(narrowed(result, node.outputs[0]), result):
+        words = f"It holds whole numbers up to {peak:.0f}, and {name} is exact only to {exact}."
+        return Excursion(node, "whole numbers", words, peak, origins)
+    least = size.min(where=size > 0, initial=np.inf)
+    if least < number.smallest_normal / thresholds.UNDERFLOW_FACTOR:
+        words = f"Its result falls to {least:.3g}, and {name} loses digits below {number.smallest_normal:.3g}."
+        return Excursion(node, "underflow", words, peak)
     return None

@@ -98,7 +98,7 @@ def error_along_graph(axes: Any, errors: Sequence[NodeError], culprits: set[str]
     _band_axis(axes)
     axes.xaxis.get_major_locator().set_params(integer=True)
     axes.set_xlabel("node, in the order of the graph")
-    _legend(axes)
+    legend(axes)
 
 
 @plot(8.4, 2.9)
@@ -115,7 +115,7 @@ def over_samples(axes: Any, series: Mapping[str, Sequence[float]], scores: bool 
         _band_axis(axes)
     axes.set_xlabel("sample")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    _legend(axes)
+    legend(axes)
 
 
 @plot(6.4, 4.2, has_photo=True)
@@ -145,7 +145,7 @@ def keypoints(axes: Any, view: OutputView, backends: Sequence[str]) -> None:
     for label, point in enumerate(right[: len(view.class_names), columns]):
         axes.annotate(view.class_name(label), point, (4, 4), textcoords="offset points", fontsize=7)
     axes.set(xlabel=f"column {columns[0]}, taken as x", ylabel=f"column {columns[1]}, taken as y")
-    _legend(axes)
+    legend(axes)
 
 
 @plot(8.4, 2.9)
@@ -164,7 +164,7 @@ def class_scores(axes: Any, view: OutputView, backends: Sequence[str]) -> None:
     if axes.figure.get_figwidth() == NARROW_WIDTH:
         axes.tick_params("x", labelrotation=90)
     axes.set_ylabel(f"score in row {row}")
-    _legend(axes)
+    legend(axes)
 
 
 @plot(8.4, 2.9)
@@ -178,7 +178,7 @@ def error_by_value(axes: Any, view: OutputView, backends: Sequence[str]) -> None
         axes.plot(values, errors, marker, color=colour, markersize=3, alpha=0.6, label=view.label(key))
     _band_axis(axes)
     axes.set_xlabel("the right value")
-    _legend(axes)
+    legend(axes)
 
 
 def of_output(view: OutputView, backends: Sequence[str]) -> Plot:
@@ -200,7 +200,8 @@ def _band_axis(axes: Any) -> None:
     axes.set_ylabel("error ÷ band")
 
 
-def _legend(axes: Any) -> None:
+def legend(axes: Any) -> None:
+    """Puts the legend above the plot, in as many columns as fit."""
     handles, labels = axes.get_legend_handles_labels()
     room, marker = int(axes.figure.get_figwidth() * _CHARACTERS_PER_INCH), 7
     columns = room // (max(map(len, labels), default=0) + marker)

@@ -31,6 +31,7 @@ _BY_STAGE = {
     "conversion": Origin("the deployed graph", "whoever converts the graph"),
     "onnxruntime": Origin("ONNX Runtime", "ONNX Runtime", "https://github.com/microsoft/onnxruntime/issues"),
     "tensorrt": TENSORRT,
+    "forecast": Origin("the choice of precision", "whoever chooses the engine's precision"),
     "engine-file": Origin("your engine file", "whoever builds the engine"),
     "caller": Origin("your calling code", "whoever maintains the calling code"),
     None: Origin("your deployment", "whoever maintains the deployment"),

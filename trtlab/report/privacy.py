@@ -40,6 +40,7 @@ PUBLIC_SETTINGS = (
     "atol",
     "rtol",
     "private",
+    "forecast",
 )
 
 
@@ -149,6 +150,7 @@ def _culprit(culprit: Culprit) -> Culprit:
         cause=culprit.cause,
         pattern=culprit.pattern,
         computed=culprit.computed,
+        kind=culprit.kind,
     )
 
 
@@ -162,6 +164,7 @@ def _fix(fix: Fix) -> Fix:
         tried=fix.tried,
         latency_before_ms=fix.latency_before_ms,
         latency_after_ms=fix.latency_after_ms,
+        timings=fix.timings,
     )
 
 

@@ -6,6 +6,7 @@ import importlib
 from typing import Any
 
 from trtlab.base.background import in_background
+from trtlab.base.number_formats import FORMATS
 from trtlab.report import pictures, sides, strips
 from trtlab.report.gallery import gallery
 from trtlab.report.headline import split_summary
@@ -109,6 +110,20 @@ def diagnosis(result: Result) -> Section:
     return section("diagnosis", result=result, **drawn, is_hidden=is_hidden, seen=changed_inputs(result))
 
 
+def ranges(result: Result) -> Section:
+    """Shows each tensor's largest magnitude along the graph, against the limits of half precision."""
+    result = shareable(result)
+    if not (result.peaks and any(result.peaks.values)):
+        return Section(why_empty="This applies only to a forecast of half precision, or to a fault of that format.")
+    values = result.peaks.values
+    number = FORMATS[result.peaks.format]
+    beyond = sum(value > number.largest for value in values)
+    plot = _half_figures().peaks_along_graph(result.peaks, result.culprits)
+    return section(
+        "ranges", result=result, format=number, count=len(values), beyond=beyond, peak=max(values), plot=plot
+    )
+
+
 def quantization(result: Result) -> Section:
     """Shows what INT8 costs, the tensors whose scales do not fit, and the costliest layers."""
     result = shareable(result)
@@ -126,7 +141,9 @@ def cure(result: Result) -> Section:
     view = next((view for view in views_of(result) if "fixed" in view.backends), None)
     masks = strips.worst(view) if view else None
     figure = _figures().of_output(view, view.principals) if view and not masks else None
-    return section("fix", result=result, masks=masks, figure=figure)
+    timings = result.fix.timings
+    speed = _half_figures().error_against_latency(timings) if len(timings) > 2 else None
+    return section("fix", result=result, masks=masks, figure=figure, speed=speed)
 
 
 def ticket(result: Result) -> Section:
@@ -153,6 +170,10 @@ def saved_study(study: SavedStudy) -> Section:
 def _figures() -> Any:
     """Imports the module of plots when it is first needed, since matplotlib is slow to load."""
     return importlib.import_module("trtlab.report.figures")
+
+
+def _half_figures() -> Any:
+    return importlib.import_module("trtlab.report.half_precision")
 
 
 def _pictured(view: OutputView, first: bool) -> dict[str, Any]:

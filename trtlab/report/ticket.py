@@ -17,6 +17,7 @@ from trtlab.result import Culprit, Result
 _SYMPTOMS = {
     "fusion": "wrong result when fused",
     "range": "values out of range",
+    "precision": "too few digits",
     "dynamic-shape": "wrong result with dynamic shapes",
     "nondeterminism": "results vary from run to run",
     "crash": "crash",

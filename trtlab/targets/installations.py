@@ -19,6 +19,8 @@ from trtlab.targets.tensorrt.recording import Recording
 
 def builds_for(subject: Subject, runners: Sequence[Runner]) -> list[Build]:
     """Returns a build for each runner. A release that lacks the user's typing builds with the one that it has."""
+    if not runners:
+        return []
     settings = BuildSettings(subject)
     shipped = subject.reference.shipped
     if subject.calibration and subject.reference.lack:  # nothing could be said of outputs that cannot be emulated

@@ -8,6 +8,7 @@ from trtlab.feed.watched.samples import CallSamples
 from trtlab.numerics.quantize.qdq import pairs_in
 from trtlab.subject.subject import Subject
 from trtlab.targets.build import Build
+from trtlab.targets.emulated import Forecast, emulated_build
 from trtlab.targets.engine_file import EngineFile
 from trtlab.targets.final_results import FinalResults
 from trtlab.targets.fresh_engine import FreshEngine
@@ -21,7 +22,7 @@ from trtlab.targets.watched.target import WatchedCalls
 def targets_of(
     subject: Subject, builds: Sequence[Build], onnxruntime: OnnxRuntime | None = None, more: Sequence[Target] = ()
 ) -> list[Target]:
-    """Returns the case's targets.
+    """Returns the case's targets. Where no engine in half precision can run, a forecast follows the fresh engines.
 
     Args:
         subject: The model and its samples.
@@ -39,11 +40,10 @@ def targets_of(
         engine.advisory = bool(case.observed) and build.is_substitute
     targets: list[Target] = []
     if not reference.is_torch:
-        model = subject.model
-        targets += sources_of(model)
-        if pairs_in(model.graph) and not model.adds_quantizer:
-            targets.append(WithoutPairs(model))
-        targets.append(onnxruntime or OnnxRuntime(model))
+        targets += [*_sources(subject), onnxruntime or OnnxRuntime(subject.model)]
+        has_real_outputs = case.observed or any(build.runner.can_run or build.runner.kit for build in builds)
+        if not has_real_outputs and reference.shipped.format != "fp32" and not reference.shipped.int8:
+            engines.append(Forecast(emulated_build(subject)))
     targets += [*engines, *more]
     if case.engine:
         engine_file = EngineFile(case.engine, subject.model, reference.shipped, builds)
@@ -55,3 +55,17 @@ def targets_of(
     if case.observed:
         targets.append(FinalResults.of(subject) or SavedOutputs(subject))
     return targets
+
+
+def forecast_targets(subject: Subject, build: Build, more: Sequence[Target] = ()) -> list[Target]:
+    """Returns the targets of a forecast: what the graph was made from, and its emulated engine."""
+    has_reference = not (subject.reference.is_all_random or subject.reference.lack)
+    return [*(_sources(subject) if has_reference else ()), Forecast(build), *more]
+
+
+def _sources(subject: Subject) -> list[Target]:
+    model = subject.model
+    sources: list[Target] = list(sources_of(model))
+    if pairs_in(model.graph) and not model.adds_quantizer:
+        sources.append(WithoutPairs(model))
+    return sources

@@ -37,6 +37,14 @@ def investigate(
     return result
 
 
+def forecast(model: Any, inputs: Any = None, **settings: Any) -> Result:
+    """Says whether a `precision` will hold, from an engine that is emulated on the CPU.
+
+    It takes the arguments of `investigate`, and needs no GPU and no TensorRT.
+    """
+    return investigate(model, inputs, forecast=True, **settings)
+
+
 def compare_saved(model: Any, inputs: Any = None, *, infer: Infer | None = None, **settings: Any) -> SavedStudy:
     """Runs a sequence of samples through the engine as built, saved and loaded, rerun and rebuilt.
 

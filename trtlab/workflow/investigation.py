@@ -73,8 +73,10 @@ def _step(after: str | None) -> Callable[[Callable[[Investigation], None]], Call
 
 
 def _runners_for(deployment: Deployment) -> list[Runner]:
-    """Returns the case's TensorRTs. One that has no GPU is left idle where recorded outputs give the verdict."""
+    """Returns the TensorRTs that the case needs. One with no GPU is idle where recorded outputs give the verdict."""
     case = deployment.case
+    if case.forecast:
+        return []
     runners = runners_for(deployment)
     capture = deployment.capture
     # A fresh engine has nothing to say of a program that does not use TensorRT.
@@ -147,7 +149,7 @@ class Investigation:
         `unless_idle` leaves out an engine that has no GPU to run on, where recorded outputs give the verdict.
         """
         self._build()
-        if not unless_idle and isinstance(self._runners[0], Idle):
+        if not unless_idle and any(isinstance(runner, Idle) for runner in self._runners):
             self._build_idle()
         return self.result
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -23,6 +23,7 @@ from trtlab.result import (
     Installation,
     Link,
     Note,
+    Peaks,
     QuantizationLoss,
     Reproducer,
     Result,
@@ -36,6 +37,8 @@ from trtlab.targets.tensorrt.agent import describe_machine
 from trtlab.targets.tensorrt.idle import Idle
 
 if TYPE_CHECKING:
+    import onnx_ir as ir
+
     from trtlab.fix.search import FoundFix
 
 
@@ -157,6 +160,12 @@ def program(result: Result, found: WatchedProgram | None) -> None:
 def quantization(result: Result, found: QuantizationLoss) -> None:
     """Records what quantising costs, and where."""
     result.quantization = found
+
+
+def peaks(result: Result, number_format: str, found: Mapping[ir.Node, float]) -> None:
+    """Records each half-precision node's largest magnitude."""
+    values = [float(f"{value:.3g}") for value in found.values()]
+    result.peaks = Peaks(number_format, [node.name or "" for node in found], values)
 
 
 def reproducer(result: Result, found: Reproducer) -> None:

@@ -19,14 +19,16 @@ from trtlab.check.program import answer_questions
 from trtlab.diagnose.caller.doubt import may_be_doubted
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.formats.onnx_model import write_model
+from trtlab.numerics import number_range
 from trtlab.report.console import headline
 from trtlab.repro.writer import ReproducerWriter, pack
 from trtlab.result import Finding, Link, Note, Reproducer, Result
 from trtlab.subject.quantization import Quantization, quantization_of
 from trtlab.subject.subject import Subject
 from trtlab.targets.build import Build
+from trtlab.targets.emulated import emulated_build
 from trtlab.targets.installations import builds_for, departures
-from trtlab.targets.lineup import targets_of
+from trtlab.targets.lineup import forecast_targets, targets_of
 from trtlab.targets.ort import OnnxRuntime
 from trtlab.targets.runner import Runner
 from trtlab.targets.target import Target
@@ -72,8 +74,8 @@ class Steps:
 
     @property
     def builds(self) -> list[Build]:
-        """A build for each installation."""
-        self._builds = self._builds or builds_for(self.subject, self._runners)
+        """A build for each installation or, with none, the emulated one of a forecast."""
+        self._builds = self._builds or builds_for(self.subject, self._runners) or [emulated_build(self.subject)]
         return self._builds
 
     @functools.cached_property
@@ -93,6 +95,8 @@ class Steps:
 
     def build(self) -> None:
         """Builds the engines. Meanwhile this process prepares the reference."""
+        if not self._runners:
+            return
         first = self.builds[0]
         if not isinstance(first.runner, Idle):
             say("building the engine")
@@ -125,7 +129,7 @@ class Steps:
         can_check = not subject.reference.is_missing and any(build.runner.can_run for build in self.builds)
         if shapes.has_profile(subject.case, subject.model) and can_check and not self._result.shape_trials:
             self.sweep_shapes()
-        self._chain = examine(subject, targets_of(subject, self.builds, self._onnxruntime, self._more_targets))
+        self._chain = examine(subject, self._targets())
         self._look_for_slight_mistakes()
         if subject.model.torch:
             subject.model.torch.model.code.check()
@@ -133,6 +137,11 @@ class Steps:
         self._ruling = verdict.decide(observe(subject, self._chain, self._quantization))
         record.chain(self._result, subject, self._chain)
         record.ruling(self._result, self._ruling)
+
+    def _targets(self) -> list[Target]:
+        if not self._runners:
+            return forecast_targets(self.subject, self.builds[0], self._more_targets)
+        return targets_of(self.subject, self.builds, self._onnxruntime, self._more_targets)
 
     def _look_for_slight_mistakes(self) -> None:
         """Looks for a mistake beneath the rounding of recorded outputs, which no run in plain FP32 can show."""
@@ -158,6 +167,16 @@ class Steps:
         record.program(self._result, answer_questions(self._chain, self.subject.reference, is_doubted))
         if self._quantization:
             self._weigh_quantization(self._quantization)
+        self._measure_peaks()
+
+    def _measure_peaks(self) -> None:
+        """Records how near each tensor comes to the format's limits, for a forecast or a fault of half precision."""
+        is_of_format = self._ruling.cause is not None and self._ruling.cause.id in ("range", "precision")
+        runs = self._chain.broken if is_of_format else self._chain.at("forecast")
+        reference = self.subject.reference
+        facts = reference.facts(reference.shipped)
+        if runs and facts.precision != "fp32" and not reference.lack:
+            record.peaks(self._result, facts.precision, number_range.peaks(facts, runs[0].trial.feeds))
 
     def _explain_broken(self) -> None:
         first, *later = self._chain.broken
@@ -187,7 +206,7 @@ class Steps:
 
         self._keep(record.unfinished(self._result, self._ruling))
         what = "search for a fix"
-        evidence = self._evidence([*self._chain.broken, *self._chain.at("tensorrt")][0])
+        evidence = self._evidence([*self._chain.broken, *self._chain.at("tensorrt", "forecast")][0])
         known = self.subject, evidence, self._diagnosis, self._ruling, self._folder, self._quantization
         found = self._time_budget.attempt(what, lambda: find_fix(*known))
         if found is None:

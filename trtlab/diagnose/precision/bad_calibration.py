@@ -50,7 +50,7 @@ def explain(evidence: Evidence) -> Diagnosis:
     why = hint(cache.scales, calibration.histograms, inputs)
     if _is_the_method(calibration, cache):
         why = f"The {cache.method} method suits this model badly, and {calibration.fresh[0].method} does well."
-    return _found(calibration, cache, f"{opening} {why}", "reproduced" if fitting else "suspected")
+    return _found(evidence, calibration, cache, f"{opening} {why}", "reproduced" if fitting else "suspected")
 
 
 def guess(evidence: Evidence) -> Diagnosis:
@@ -70,7 +70,7 @@ def guess(evidence: Evidence) -> Diagnosis:
         if not calibration.is_sound(cache) and _recreates(evidence, calibration, cache):
             lucky = chance.could_be_chance(trial.band, trial.outputs, len(guesses), trial.slack)
             summary = f"Your output is what INT8 gives {words}."
-            return _found(calibration, cache, summary, "suspected" if lucky else "reproduced")
+            return _found(evidence, calibration, cache, summary, "suspected" if lucky else "reproduced")
     if calibration.given:
         return Diagnosis()
     experiment = f"None of {len(guesses)} common mistakes in calibrating recreates your output."
@@ -108,7 +108,7 @@ def _is_the_method(calibration: Calibration, cache: Cache) -> bool:
     return any(calibration.error_of(other) > calibration.error_of(cache) / 2 for other in alike)
 
 
-def _found(calibration: Calibration, cache: Cache, summary: str, proof: Proof) -> Diagnosis:
+def _found(evidence: Evidence, calibration: Calibration, cache: Cache, summary: str, proof: Proof) -> Diagnosis:
     """Returns the diagnosis that blames `cache`, with what calibrating again would gain."""
     best = calibration.fresh[0]
     before = calibration.evaluator.score(calibration.emulated(cache)).value
@@ -119,7 +119,8 @@ def _found(calibration: Calibration, cache: Cache, summary: str, proof: Proof) -
         + (", and recreate the wrong output." if proof == "reproduced" else "."),
         f"Scales from these inputs, by {best.method}, give {calibration.error_of(best):.2g}.",
     ]
-    return Diagnosis(Finding("tensorrt", Cause("calibration", proof, f"{summary.strip()} {gain}")), experiments)
+    cause = Cause("calibration", proof, f"{summary.strip()} {gain}")
+    return Diagnosis(Finding(evidence.engine_stage, cause), experiments)
 
 
 def _guesses(evidence: Evidence, calibration: Calibration) -> Iterator[tuple[str, Cache]]:

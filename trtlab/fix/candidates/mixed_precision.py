@@ -1,34 +1,37 @@
-"""Finds a small set of nodes to keep in FP32, so that a half-precision model is right or meets a target."""
+"""Keeps nodes in FP32 where only real engines can tell which, as for a kernel that is wrong in half precision."""
 
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 
 import onnx_ir as ir
 
-from trtlab.base.tensors import Tensors
+from trtlab.diagnose.precision.widening import mixed
 from trtlab.diagnose.search.minimize import minimize
 from trtlab.errors import InputError
 from trtlab.fix.problem import Candidate, Problem
 from trtlab.fix.verify import holds
 from trtlab.graph import provenance, walk
-from trtlab.graph.retype import is_half, retype
+from trtlab.graph.retype import is_half
 from trtlab.numerics import number_range
 from trtlab.numerics.emulation import GraphFacts
-from trtlab.numerics.noise import Arithmetic
+from trtlab.numerics.noise import PRODUCTS
 from trtlab.targets.precision import keeping_in_fp32
 from trtlab.targets.runner import BuildOptions, EngineFailure
 
 # Builds that are held back from the search, to verify with.
 _RESERVE = 8
+_NAMED_OPERATORS = 6
+_NAMED_MODULES = 4
+_BY_CHANCE = "They are not the culprits, so they may help only by changing what the builder fuses."
 
 
 def propose(problem: Problem) -> Iterator[Candidate]:
-    """The smallest set that works, and then wider ones."""
-    if not _may_help(problem):
+    """Yields the smallest set that gives a right engine, and then wider ones."""
+    if not (problem.live and can_mix(problem)):
         return
     build = problem.build
     computed = build.facts.engine.model
@@ -44,31 +47,57 @@ def propose(problem: Problem) -> Iterator[Candidate]:
         # The smallest set for one input may be too tight for the next, so wider ones follow.
         by_size = {len(names): names for names in (small, _with_neighbours(computed, small, seed), seed)}
         for names in by_size.values():
-            yield _candidate(problem, names)
+            candidate = in_fp32(problem, names)
+            if problem.culprits and set(names).isdisjoint(problem.culprits):
+                candidate = replace(candidate, summary=f"{candidate.summary} {_BY_CHANCE}")
+            yield candidate
 
 
-def _may_help(problem: Problem) -> bool:
-    build, plain = problem.build, problem.evidence.plain_fp32
-    is_of_engine = problem.stage == "tensorrt" or (problem.stage, problem.cause) == ("conversion", "range")
+def can_mix(problem: Problem) -> bool:
+    """Returns whether keeping some nodes in FP32 is possible, and could help."""
+    build = problem.build
+    plain = problem.evidence.plain_fp32
+    is_of_engine = problem.stage == "tensorrt" or problem.is_of_format
     if not is_of_engine or build.facts.precision == "fp32" or problem.reference.is_torch:
         return False
     if build.numerics.int8 and build.numerics.typing == "strong":  # converting the model anew would drop its pairs
-        return False
-    if problem.cause == "operator" and not problem.live:  # the emulation does not have the operator's fault
         return False
     # An operator that is wrong in FP32 too needs a rewrite, and no choice of precision helps.
     return not (plain and plain.state in ("outside", "failed"))
 
 
+def in_fp32(
+    problem: Problem, names: Sequence[str], source: ir.Model | None = None, said: Sequence[str] = ()
+) -> Candidate:
+    """Returns the candidate that keeps the named nodes in FP32: by Casts, or under weak typing by constraints.
+
+    `source` is a changed copy of the model to start from, and `said` are the sentences that tell those changes.
+    """
+    source = source or problem.model.graph
+    nodes = [node for node in source.graph if node.name in names]
+    kept = [walk.name_of(node) for node in nodes]
+    graph, options = _to_build(problem, source, kept)
+    flags = _flags(options)
+    sentences = list(said)
+    if nodes:
+        sentences.append(f"{_count(source, nodes)}{', by precision constraints' if flags else ''}.")
+    summary = " ".join(sentences)
+    pytorch = _in_pytorch(nodes) if nodes else None
+    if flags:
+        return Candidate(summary, options=options, pytorch=pytorch, fp32_nodes=kept, trtexec=flags, label="mixed")
+    return Candidate(summary, graph, pytorch=pytorch, fp32_nodes=kept, label="mixed")
+
+
 def with_range_cured(problem: Problem, candidate: Candidate) -> Candidate:
-    """Where the model also overflows, `candidate` with the nodes that do so kept in FP32."""
+    """Returns `candidate`, with the nodes that overflow kept in FP32 if the model has that fault too."""
     finding = problem.diagnosis.finding
     if not finding or not any(culprit.cause == "range" for culprit in finding.culprits):
         return candidate
-    graph, options = candidate.graph or problem.build.graph, problem.build.options
-    if not (names := _range_region(problem, GraphFacts.of(graph, options.numerics))):
+    graph = candidate.graph or problem.build.graph
+    names = _range_region(problem, GraphFacts.of(graph, problem.build.numerics))
+    if not names:
         return candidate
-    graph, options = keeping_in_fp32(graph, options, names)
+    graph, options = keeping_in_fp32(graph, problem.build.options, names)
     summary = f"{candidate.summary} Keep {len(names)} nodes in FP32."
     return replace(candidate, summary=summary, graph=graph, options=options, fp32_nodes=names, trtexec=_flags(options))
 
@@ -78,47 +107,27 @@ def _flags(options: BuildOptions) -> str | None:
 
 
 def _range_region(problem: Problem, facts: GraphFacts) -> list[str]:
-    """The half-precision culprits, and the nodes whose values leave the format's range."""
+    """Returns the half-precision culprits, and the nodes that their results reach while out of range."""
     found = number_range.excursions(facts, problem.feeds)
     sources = [node for node in facts.engine.model.graph if node.name in problem.culprits and is_half(node)]
     return number_range.region(facts, sources, found)
 
 
-def _mixed(problem: Problem, names: list[str]) -> ir.Model:
-    """The graph that computes as the engine then should."""
-    if problem.model.native.format != "fp32":
-        return retype(problem.build.graph, "fp32", names)
-    # Converted from the FP32 model, so that the kept nodes keep their FP32 weights too.
-    others = {walk.name_of(node) for node in problem.model.graph.graph} - set(names)
-    return retype(problem.model.graph, problem.build.numerics.format, others)
-
-
-def _to_build(problem: Problem, names: list[str]) -> tuple[ir.Model, BuildOptions]:
+def _to_build(problem: Problem, source: ir.Model, names: list[str]) -> tuple[ir.Model, BuildOptions]:
     build = problem.build
     if build.numerics.typing == "weak":
         return keeping_in_fp32(build.graph, build.options, names)
-    return _mixed(problem, names), build.options
+    return mixed(source, build.numerics.format, names), build.options
 
 
 def _works(problem: Problem, names: list[str]) -> bool:
-    """Whether the searched input comes out right with those nodes in FP32: in an engine, or else in emulation."""
+    """Returns whether the searched input comes out right in an engine with those nodes in FP32."""
     with suppress(EngineFailure, InputError):
-        if not problem.live:
-            facts = GraphFacts(_mixed(problem, names), problem.model.graph)
-            return holds(problem, facts, lambda feeds: _emulated(facts, feeds), [problem.feeds])
-        graph, options = _to_build(problem, names)
+        graph, options = _to_build(problem, problem.model.graph, names)
         facts = GraphFacts.of(graph, options.numerics, problem.model.graph)
         with closing(problem.engine_of(graph, options)) as engine:
             return holds(problem, facts, engine.run, [problem.feeds])
     return False
-
-
-def _emulated(facts: GraphFacts, feeds: Tensors) -> Tensors:
-    narrow = [item.node for item in number_range.excursions(facts, feeds)]
-    outputs = number_range.band_with(facts, feeds, narrow).emulation.draw(Arithmetic(halves=True), 0)
-    if not outputs:
-        raise InputError("The emulated engine fails.")
-    return outputs
 
 
 def _with_neighbours(graph: ir.Model, names: list[str], among: list[str]) -> list[str]:
@@ -127,14 +136,20 @@ def _with_neighbours(graph: ir.Model, names: list[str], among: list[str]) -> lis
     return [name for name in among if name in near or name in names]
 
 
-def _candidate(problem: Problem, names: list[str]) -> Candidate:
-    nodes = [node for node in problem.model.graph.graph if node.name in names]
-    ops = ", ".join(list(dict.fromkeys(node.op_type for node in nodes))[:6])
-    modules = list(dict.fromkeys(filter(None, map(provenance.module_of, nodes))))
-    where = f"  # in {', '.join(modules[:4])}" if modules else ""
-    graph, options = _to_build(problem, names)
-    kept = [walk.name_of(node) for node in nodes]
-    summary = f"Keep {len(nodes)} of {len(problem.model.graph.graph)} nodes in FP32 ({ops})"
-    if flags := _flags(options):
-        return Candidate(f"{summary}, by precision constraints.", options=options, fp32_nodes=kept, trtexec=flags)
-    return Candidate(f"{summary}.", graph, pytorch=f"y = step(x.float()).to(x.dtype){where}", fp32_nodes=kept)
+def _count(source: ir.Model, nodes: Sequence[ir.Node]) -> str:
+    operators = list(dict.fromkeys(node.op_type for node in nodes))[:_NAMED_OPERATORS]
+    words = f"Keep {len(nodes)} of {len(source.graph)} nodes in FP32 ({', '.join(operators)})"
+    products = sum(node.op_type in PRODUCTS for node in source.graph)
+    wide = sum(node.op_type in PRODUCTS for node in nodes)
+    return f"{words}, with {wide or 'none'} of the {products} products among them" if products > 1 else words
+
+
+def _in_pytorch(nodes: Sequence[ir.Node]) -> str:
+    """Names each module once, with a star for the number of a repeated block."""
+    by_role: dict[str, list[str]] = {}
+    for module in dict.fromkeys(filter(None, map(provenance.module_of, nodes))):
+        role = ".".join("*" if part.isdigit() else part for part in module.split("."))
+        by_role.setdefault(role, []).append(module)
+    modules = [role if len(group) > 1 else group[0] for role, group in by_role.items()]
+    where = f"  # in {', '.join(modules[:_NAMED_MODULES])}" if modules else ""
+    return f"y = step(x.float()).to(x.dtype){where}"

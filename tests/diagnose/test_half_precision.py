@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+from graphs import saved
+from half_models import (
+    PADDED,
+    POSITIONED,
+    TOKENS,
+    attention,
+    long_sum,
+    rotary,
+    small_epsilon,
+    tiny_weights,
+    transformer,
+)
+from planted import PlantedRunner, WeaklyTyped, found, investigate
+
+import trtlab
+
+
+def forecast(model, inputs, folder, **settings):
+    return trtlab.forecast(saved(model, folder), inputs, **{"precision": "fp16", **settings})
+
+
+@pytest.mark.parametrize(
+    ("model", "inputs", "cause", "op", "kind"),
+    [
+        (transformer((1, 1e5, 1, 1)), TOKENS, "range", "MatMul", "a residual stream that grows"),
+        (transformer((1, 500, 1, 1)), TOKENS, "range", "Pow", "squares in a norm"),
+        (attention(100, -1e4), PADDED, "range", "MatMul", "attention logits"),
+        (attention(), PADDED, "range", "Mul", "a mask's constant"),
+        (small_epsilon(), TOKENS, "range", "Add", "an epsilon that becomes zero"),
+        (long_sum(), TOKENS, "range", "ReduceSum", "a long sum"),
+        (rotary(), POSITIONED, "precision", "Mul", "positions or time steps"),
+        (tiny_weights(), TOKENS, "precision", "MatMul", "tiny weights"),
+    ],
+)
+def test_each_kind_is_named_at_its_origin_and_fixed(tmp_path, model, inputs, cause, op, kind):
+    result = forecast(model, inputs, tmp_path, fix=True, out=tmp_path / "out", report=False)
+    assert (*found(result), result.cause.proof) == ("mismatch", "forecast", cause, "reproduced")
+    assert (result.culprits[0].op, result.culprits[0].kind) == (op, kind)
+    assert not result.fix.verified and "Emulated on the CPU" in result.fix.checks[0]
+    fixed = trtlab.forecast(str(tmp_path / "out/fixed.onnx"), inputs)
+    right = result.tensors[0, "reference"]["y"]
+    assert fixed.exit_status == 0
+    assert np.linalg.norm(fixed.tensors[0, "forecast"]["y"] - right) < 0.01 * np.linalg.norm(right)
+
+
+def test_later_norms_are_only_victims_of_the_residual_stream(tmp_path):
+    (culprit,) = forecast(transformer((1, 1e5, 1, 1)), TOKENS, tmp_path).culprits
+    assert (culprit.module, culprit.repeats) == ("blocks.1.down", None)
+
+
+def test_repeated_blocks_are_told_once(tmp_path):
+    result = forecast(transformer((1, 500, 1, 1)), TOKENS, tmp_path)
+    assert [(item.module, item.repeats) for item in result.culprits] == [("blocks.2.square", "in blocks 2 to 4")]
+    assert "in blocks 2 to 4" in result.cause.summary
+
+
+def test_a_mask_that_overflows_harmlessly_is_no_fault_and_no_culprit(tmp_path):
+    assert forecast(attention(arithmetic_mask=False), PADDED, tmp_path).verdict == "rounding"
+    result = forecast(attention(100, arithmetic_mask=False), PADDED, tmp_path)
+    assert [culprit.kind for culprit in result.culprits] == ["attention logits"]
+
+
+@pytest.mark.parametrize("runner", [PlantedRunner, WeaklyTyped])
+def test_a_live_range_fault_takes_no_build_to_diagnose(tmp_path, runner):
+    runner = runner()
+    result = investigate(saved(transformer((1, 500, 1e5, 1)), tmp_path), TOKENS, runner, precision="fp16")
+    assert found(result) == ("mismatch", "tensorrt", "range")
+    assert [culprit.module for culprit in result.culprits] == ["blocks.2.square", "blocks.2.down"]
+    assert runner.builds == 2  # the engine, and the same in plain FP32
+
+
+def test_the_peaks_show_where_the_range_is_left(tmp_path):
+    result = forecast(transformer((1, 1e5, 1, 1)), TOKENS, tmp_path)
+    first = next(node for node, peak in zip(result.peaks.nodes, result.peaks.values, strict=True) if peak > 65504)
+    assert first == result.culprits[0].node
+    assert "too large for FP16" in trtlab.show.ranges(result).html
+    assert "Every tensor fits" in trtlab.show.ranges(forecast(transformer(), TOKENS, tmp_path)).html
