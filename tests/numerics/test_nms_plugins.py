@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from graphs import graph, normal, saved
-from nvidia_models import OUTPUTS, detector, detector_head, plugin_alone
+from nvidia_models import OUTPUTS, detector, detector_head, nvidia_graph, plugin_alone, plugin_call
 from planted import NoGpu, investigate
 
 from trtlab import InputError
@@ -112,7 +112,7 @@ def in_half(op, x, dtype, rescaled=False, **attributes):
         ("EfficientNMS_TRT", {"max_output_boxes": 100}, False),
         ("EfficientNMS_TRT", {"max_output_boxes": 100, "class_agnostic": 1}, False),
         ("BatchedNMSDynamic_TRT", {"isNormalized": 0, "topK": 20}, False),
-        ("EfficientNMS_TRT", {}, True),
+        ("EfficientNMS_TRT", {"max_output_boxes": 100}, True),
     ],
 )
 def test_near_ties_in_half_precision_are_no_alarm(op, attributes, rescaled):
@@ -173,6 +173,24 @@ def test_a_list_that_the_plugin_cannot_have_made_is_outside(half_band, damage):
     assert not half_band.judge(outputs).inside
 
 
+def test_rows_that_are_joined_after_a_topk_and_the_plugin_may_tie():
+    model = nvidia_graph(
+        f"""(float[1,3,4] p, float[1,3,1] l, int64[1] k, int64[1] last) => (float[1,20,6] y) {{
+            t = Tanh(l)  s, i = TopK<axis=1>(t, k)  b = GatherND<batch_dims=1>(p, i)
+            {plugin_call("EfficientNMS_TRT", "b, s")}
+            u = Unsqueeze(scores, last)  c = Unsqueeze(classes, last)  f = Cast<to=1>(c)
+            y = Concat<axis=2>(boxes, u, f) }}""",
+        k=[3],
+        last=[2],
+    )
+    logits = np.float32([[[0.5], [0.5], [0.7]]])
+    band = Band.of(model, {"p": BOXES, "l": logits}, Numerics())
+    other = run(model, p=BOXES[:, [1, 0, 2]], l=logits)
+    assert band.judge(other).level == "tie"
+    other["y"][0, 1, 2] += 1
+    assert not band.judge(other).inside
+
+
 def test_equal_scores_may_come_in_any_order():
     feeds = {"b": BOXES, "s": np.float32([[[0.5], [0.5], [0.5]]])}
     other = run(plugin_alone(), b=BOXES[:, ::-1], s=feeds["s"])
@@ -192,7 +210,7 @@ def test_the_other_box_coding_is_named(tmp_path, coding):
 
 def test_a_quantiser_without_a_zero_point_is_signed_in_tensorrt(tmp_path):
     text = "(float[8,64] x, float s) => (float[8,64] y) { q = QuantizeLinear(x, s)  y = DequantizeLinear(q, s) }"
-    x, scale = normal(8, 64), np.float32(0.04)
+    x, scale = 2 + normal(8, 64, scale=0.8), np.float32(0.04)
     model = saved(graph(text, s=scale), tmp_path)
     result = investigate(model, x, NoGpu(), observed=np.rint(x / scale) * scale)
     assert result.verdict == "mismatch" and "INT8 in place of ONNX's default of UINT8" in result.cause.summary

@@ -141,7 +141,7 @@ def boxes_of(corners: np.ndarray, picks: np.ndarray, classes: int) -> np.ndarray
     return corners[picks // classes, picks % classes % corners.shape[1]]
 
 
-def shown(node: ir.Node, corners: np.ndarray) -> np.ndarray:
+def _shown(node: ir.Node, corners: np.ndarray) -> np.ndarray:
     """Returns the corners as the plugin writes them. BatchedNMS clips them even if they are in pixels."""
     return np.clip(corners, 0, 1) if is_on(node, "clipBoxes") else corners
 
@@ -151,20 +151,24 @@ def select(node: ir.Node, arguments: list[Any], iou_factor: float = 1.0) -> list
     rules = Rules.of(node)
     rules = replace(rules, iou_threshold=rules.iou_threshold * iou_factor)
     corners, scores = decoded(node, arguments)
-    return [_kept(rules, *image) for image in zip(corners, scores, strict=True)]
+    return [kept_picks(rules, *image) for image in zip(corners, scores, strict=True)]
 
 
 def results_for(node: ir.Node, arguments: list[Any], picks: list[np.ndarray]) -> list[np.ndarray]:
     """Returns the plugin's counts, boxes, scores and classes if it keeps these picks for each image."""
+    return written(node, *decoded(node, arguments), picks)
+
+
+def written(node: ir.Node, corners: np.ndarray, scores: np.ndarray, picks: list[np.ndarray]) -> list[np.ndarray]:
+    """Returns the same as `results_for`, from operands that are `decoded` already."""
     rules = Rules.of(node)
-    corners, scores = decoded(node, arguments)
     images, _, classes = scores.shape
     counts = np.array([len(kept) for kept in picks], np.int32)
     kept_boxes = np.zeros((images, rules.places, 4), np.float32)
     kept_scores = np.zeros((images, rules.places), np.float32)
-    kept_classes = np.full((images, rules.places), padding_class(node))
+    kept_classes = np.full((images, rules.places), _padding_class(node))
     for image, kept in enumerate(picks):
-        kept_boxes[image, : len(kept)] = shown(node, boxes_of(corners[image], kept, classes))
+        kept_boxes[image, : len(kept)] = _shown(node, boxes_of(corners[image], kept, classes))
         kept_scores[image, : len(kept)] = scores[image].reshape(-1)[kept]
         kept_classes[image, : len(kept)] = kept % classes
     if node.op_type != nms_plugins.BATCHED:
@@ -174,12 +178,13 @@ def results_for(node: ir.Node, arguments: list[Any], picks: list[np.ndarray]) ->
     return [_as_declared(result, value) for result, value in zip(results, node.outputs, strict=False)]
 
 
-def padding_class(node: ir.Node) -> np.generic:
+def _padding_class(node: ir.Node) -> np.generic:
     """Returns the class that the plugin writes in unused places, whose boxes and scores are zero."""
     return np.int32(0) if node.op_type == nms_plugins.EFFICIENT else np.float32(-1)
 
 
-def _kept(rules: Rules, corners: np.ndarray, scores: np.ndarray) -> np.ndarray:
+def kept_picks(rules: Rules, corners: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Returns the picks that these rules keep of one image's `decoded` corners and scores, the best first."""
     classes = scores.shape[1]
     waiting = np.flatnonzero(rules.passes(scores))
     waiting = waiting[np.argsort(-scores.reshape(-1)[waiting], kind="stable")]

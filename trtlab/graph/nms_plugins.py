@@ -10,8 +10,6 @@ EFFICIENT = "EfficientNMS_TRT"
 BATCHED = "BatchedNMS_TRT"
 BATCHED_DYNAMIC = "BatchedNMSDynamic_TRT"
 OPERATORS = (EFFICIENT, BATCHED, BATCHED_DYNAMIC)
-# The positions of their results.
-COUNTS, BOXES, SCORES, CLASSES = range(4)
 
 # The attributes that are either on or off, with the value that each has where it is left out.
 SWITCHES = {

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from trtlab.graph import walk
+from trtlab.graph.nms_plugins import is_nms_plugin
 from trtlab.numerics import decisions
 
 LISTS = {"TopK", "NonMaxSuppression", "NonZero"}
@@ -89,11 +90,15 @@ class Dependence:
         return False
 
 
+def _makes_list(node: ir.Node) -> bool:
+    return node.op_type in LISTS or is_nms_plugin(node)
+
+
 def lister_of(graph: ir.Graph, choices: Collection[ir.Node], output: str) -> ir.Node | None:
     """Returns the last node on the way to the output that makes a list or, failing that, takes the best."""
     nodes = walk.ancestors(graph, [output])
     chosen = walk.downstream(graph, choices.__contains__)
     # NonZero of a mask is no choice itself, but lists what a threshold chose.
-    lists = [node for node in nodes if node.op_type in LISTS and walk.writes(node)[0].name in chosen]
+    lists = [node for node in nodes if _makes_list(node) and walk.writes(node)[0].name in chosen]
     best = [node for node in nodes if node in choices and node.op_type in decisions.RANKINGS]
     return next(reversed(lists or best), None)

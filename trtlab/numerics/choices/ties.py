@@ -16,7 +16,7 @@ from trtlab.numerics import decisions, measure
 from trtlab.numerics.choices.branches import Branches, Table
 from trtlab.numerics.choices.dependence import Dependence, lister_of
 from trtlab.numerics.choices.lists import match_list, scaled_error
-from trtlab.numerics.choices.plugin_lists import PluginLists, plugin_result
+from trtlab.numerics.choices.plugin_lists import PluginLists
 from trtlab.numerics.choices.rivals import Unclear
 from trtlab.numerics.emulation import GraphEmulation
 from trtlab.numerics.noise import Arithmetic
@@ -46,53 +46,39 @@ class Ties:
         separable = [name for name in facts.dtypes if name in facts.decided and name not in facts.blended]
         self._listers = {name: lister_of(self._graph, facts.choices, name) for name in separable}
         self._branches: dict[tuple[str, ...], Branches | None] = {}
-        results = {walk.name_of(value): plugin_result(value) for value in self._graph.outputs}
-        self._plugin_results = {name: result for name, result in results.items() if result and name in separable}
-        self._plugin_lists: dict[ir.Node, PluginLists] = {}
+        self._plugin_lists: dict[tuple[str, ...], PluginLists] = {}
 
     def judge(self, name: str, observed: Tensors, slack: Tensors) -> dict[str, Tie]:
         """Returns the ties of an output and of those that go with it, where they can be settled choice by choice."""
+        if name not in self._listers:
+            return {}
+        lister = self._listers[name]
+        names = [n for n, node in self._listers.items() if n == name or (lister and node is lister and n in observed)]
         try:
-            if name in self._plugin_results:
-                ties = self._judge_plugin(name, observed, slack)
-                is_complete = True
+            if lister and nms_plugins.is_nms_plugin(lister):
+                ties, is_complete = self._judge_plugin(lister, names, observed, slack)
             else:
-                ties, is_complete = self._judge_branches(name, observed, slack)
-        except Unclear:
+                ties, is_complete = self._judge_branches(names, observed, slack)
+        except _NO_ANSWER:
             return {}
         # Quantising steps too seldom for a few draws to show how far each score can move.
         is_quantized = any(map(quantizers.is_quantize, walk.ancestors(self._graph, ties)))
         is_refused = any(tie.ratio > 1 for tie in ties.values())
         return {} if is_refused and (is_quantized or not is_complete) else ties
 
-    def _judge_plugin(self, name: str, observed: Tensors, slack: Tensors) -> dict[str, Tie]:
-        """Returns the ties of the observed outputs of the NMS plugin that gives `name`. Raises Unclear."""
-        node = self._plugin_results[name].producer()
-        assert node is not None
-        names = {
-            node.outputs.index(result): output
-            for output, result in self._plugin_results.items()
-            if result.producer() is node and output in observed
-        }
-        follows_choice = any(value.name in self._emulation.facts.decided for value in walk.reads(node))
-        if follows_choice or names.keys().isdisjoint((nms_plugins.BOXES, nms_plugins.SCORES)):
-            raise Unclear
-        if node not in self._plugin_lists:
-            self._plugin_lists[node] = PluginLists(self._emulation, self._arithmetic, node)
-        lists = self._plugin_lists[node]
-        return {
-            output: Tie(ratio, lists.relative_band) for output, ratio in lists.ratios(names, observed, slack).items()
-        }
+    def _judge_plugin(
+        self, node: ir.Node, names: list[str], observed: Tensors, slack: Tensors
+    ) -> tuple[dict[str, Tie], bool]:
+        """Returns the ties of an NMS plugin's outputs, and whether every outcome was tried. Raises Unclear."""
+        key = tuple(names)
+        if key not in self._plugin_lists:
+            self._plugin_lists[key] = PluginLists(self._emulation, self._arithmetic, node, names)
+        lists = self._plugin_lists[key]
+        ratios = lists.ratios(observed, slack)
+        return {output: Tie(ratio, lists.relative_band) for output, ratio in ratios.items()}, lists.is_complete
 
-    def _judge_branches(self, name: str, observed: Tensors, slack: Tensors) -> tuple[dict[str, Tie], bool]:
-        """Returns the ties of the outputs that list the same choice as `name`, and whether every outcome was tried.
-
-        Raises Unclear.
-        """
-        if name not in self._listers:
-            raise Unclear
-        lister = self._listers[name]
-        names = [n for n, node in self._listers.items() if n == name or (lister and node is lister and n in observed)]
+    def _judge_branches(self, names: list[str], observed: Tensors, slack: Tensors) -> tuple[dict[str, Tie], bool]:
+        """Returns the ties of outputs with the same lister, and whether every outcome was tried. Raises Unclear."""
         branches = self._branches_of(names)
         if branches is None:
             raise Unclear
