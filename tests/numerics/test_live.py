@@ -1,13 +1,14 @@
 """The CPU's reference and band for quantisers and NMS plugins, against live engines.
 
-The plugins need TensorRT 8.6, in the Python that TRTLAB_TEST_VIA names, with the flags in TRTLAB_TEST_TRTEXEC.
+Plugins and Q/DQ convolutions need TensorRT 8.6, in the Python that TRTLAB_TEST_VIA names,
+with the flags in TRTLAB_TEST_TRTEXEC.
 """
 
 import os
 from contextlib import closing
 
 import pytest
-from graphs import normal
+from graphs import graph, normal
 from int8_models import images, network
 from nvidia_models import detector, quantized_product
 
@@ -53,13 +54,31 @@ def test_modelopts_pairs(runner, kind):
     assert_inside(runner, quantized_product(kind), Numerics(), [{"x": normal(8, 64, seed=seed)} for seed in range(5)])
 
 
+def paired(model, samples):
+    scales = calibrated(histograms_of(Interpreter(model), samples), MIN_MAX).scales
+    return with_pairs(model, layers_of(model), scales)
+
+
+def perceptron():
+    return graph(
+        """(float[32,64] x, float[64,64] u, float[64,64] v, float[64,32] w) => (float[32,32] y) {
+            a = MatMul(x, u)  r = Relu(a)  b = MatMul(r, v)  t = Tanh(b)  y = MatMul(t, w) }""",
+        u=normal(64, 64, seed=1, scale=0.15),
+        v=normal(64, 64, seed=2, scale=0.15),
+        w=normal(64, 32, seed=3, scale=0.15),
+    )
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_qdq_convolutions(runner, precision):
-    model = network()
-    scales = calibrated(histograms_of(Interpreter(model), images(8, 100)), MIN_MAX).scales
-    paired = retype(with_pairs(model, layers_of(model), scales), precision)
-    assert_inside(runner, paired, Numerics(precision), images(5))
+def test_qdq_products(runner, precision):
+    samples = [{"x": normal(32, 64, seed=seed)} for seed in range(10, 20)]
+    assert_inside(runner, retype(paired(perceptron(), samples[5:]), precision), Numerics(precision), samples[:5])
+
+
+@pytest.mark.skipif(not VIA, reason="needs TRTLAB_TEST_VIA")
+def test_qdq_convolutions(tensorrt8):
+    assert_inside(tensorrt8, paired(network(), images(8, 100)), Numerics(typing="weak"), images(5), FLAGS)
 
 
 @pytest.mark.skipif(not VIA, reason="needs TRTLAB_TEST_VIA")
