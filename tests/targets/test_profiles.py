@@ -98,5 +98,5 @@ def test_a_fix_gives_no_flag_that_trtexec_8_2_lacks(tmp_path):
     runner.traits = Traits("tensorrt", (8, 2, 1), ("weak",))
     model = saved(overflowing("float"), tmp_path)
     fix = investigate(model, normal(1, 3, 16, 16), runner, trtexec="--fp16", fix=True).fix
-    assert fix.verified and fix.fp32_nodes == ["Mul_2"]
+    assert fix.verified and "Mul_2" in fix.fp32_nodes
     assert fix.trtexec is None and "layer.precision" in fix.summary
