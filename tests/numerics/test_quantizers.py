@@ -15,6 +15,7 @@ from trtlab.cpu import quantizers as kernels
 from trtlab.cpu.interpreter import Interpreter
 from trtlab.errors import NoReference
 from trtlab.graph import quantizers
+from trtlab.numerics import conversion
 from trtlab.numerics.band import Band
 from trtlab.numerics.quantize import qdq
 
@@ -126,6 +127,11 @@ def test_recorded_outputs_of_a_modelopt_graph_get_a_verdict(tmp_path):
     right = by_the_manual("fp8") @ model.graph.initializers["w"].const_value.numpy()
     result = investigate(saved(model, tmp_path), X, NoGpu(), observed=right)
     assert result.verdict in ("match", "rounding")
+
+
+def test_an_fp8_pair_stands_for_no_dropped_clip():
+    (quantizer,) = qdq.pairs_in(pair("FLOAT8E4M3FN", reach=448 / 16)).values()
+    assert np.array_equal(conversion.activated(quantizer, X), X)
 
 
 def test_blocks_of_zeros_stay_zero():

@@ -10,6 +10,7 @@ from typing import Any
 from trtlab.base.builder_flags import BuilderFlags, by_input
 from trtlab.base.environment import describe_environment
 from trtlab.base.files import is_file
+from trtlab.base.number_formats import FORMATS
 from trtlab.base.tensors import Spec
 from trtlab.case import Case, parse_settings
 from trtlab.errors import InputError
@@ -26,7 +27,7 @@ KIT_SETTINGS = (
     *("shapes", "seed", "image_scale", "image_mean", "image_std", "image_order"),
     *("image_fit", "image_pad", "image_crop", "image_resize", "image_multiple"),
 )
-_TYPE_NAMES = {"float32": "fp32", "float64": "fp32", "float16": "fp16", "bfloat16": "bf16"}
+_TYPE_NAMES = {"float64": "fp32"} | {row.numpy: row.trtexec for row in FORMATS.values() if row.trtexec}
 
 
 @dataclass(frozen=True)

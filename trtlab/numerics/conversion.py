@@ -8,28 +8,31 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from trtlab import thresholds
+from trtlab.base.number_formats import HALVES
 from trtlab.base.tensors import Tensors, cast, finite, is_float
 from trtlab.cpu.interpreter import Compute
 from trtlab.graph import quantizers, walk
 from trtlab.numerics.emulation import GraphEmulation
 from trtlab.numerics.noise import Arithmetic
 
-_HALF_STEPS = {ir.DataType.FLOAT16: 2.0**-10, ir.DataType.BFLOAT16: 2.0**-7}
-# A calibration serves many samples, so its steps may be this much coarser than one sample needs.
-_HEADROOM = 2.0
+_HALF_STEPS = {ir.DataType[row.onnx]: row.epsilon for row in HALVES}
 _RELU6 = 6
 _ON_INTEGERS = ("QLinear", "QGemm", "MatMulInteger", "ConvInteger")
 
 
 def is_quantized(model: ir.Model) -> bool:
-    """Whether the graph holds a quantiser's work."""
+    """Returns whether the graph has Q/DQ nodes, or operators that compute on quantised integers."""
     return any(
         quantizers.is_dequantize(node) or node.op_type.startswith(_ON_INTEGERS) for node in model.graph.all_nodes()
     )
 
 
 def levels_of(value: ir.Value | None) -> tuple[int, int]:
-    """The least and the greatest whole number of a quantised tensor's type. FP8 is about as fine as five bits."""
+    """Returns the least and the greatest whole number of a quantised tensor's type.
+
+    FP8 is about as fine as five bits.
+    """
     dtype = value.dtype if value is not None and value.dtype else ir.DataType.INT8
     if not dtype.is_integer():
         return (-16, 15) if dtype.bitwidth == 8 else (-4, 3)
@@ -37,9 +40,13 @@ def levels_of(value: ir.Value | None) -> tuple[int, int]:
 
 
 def activated(quantizer: ir.Node, values: np.ndarray) -> np.ndarray:
-    """A range that ends at zero or a small whole number does the work of a ReLU or a Clip that was taken out for it."""
-    scale, zero = (walk.constant(walk.operand(quantizer, position)) for position in (1, 2))
-    if scale is None or scale.size != 1:
+    """Returns a quantiser's operand after the ReLU or Clip that was dropped for it.
+
+    A range that ends at zero or at a small whole number does that node's work.
+    """
+    scale = walk.constant(walk.operand(quantizer, 1))
+    zero = walk.constant(walk.operand(quantizer, 2))
+    if scale is None or scale.size != 1 or not quantizers.quantized_type(quantizer).is_integer():
         return values
     shift = 0.0 if zero is None else float(zero.item())
     ends = [(level - shift) * float(scale.item()) for level in levels_of(quantizer.outputs[0])]
@@ -49,13 +56,14 @@ def activated(quantizer: ir.Node, values: np.ndarray) -> np.ndarray:
 
 
 class Dither:
-    """A hook. Each Q/DQ pair gives way to the noise of a sound calibration, so clipping and starving are not excused.
+    """A hook that puts a sound calibration's noise in each Q/DQ pair's place, so that bad scales are not excused.
 
     Draw 0 has no noise: it is what the other draws are measured from.
     """
 
     def __init__(self, draw: int) -> None:
-        self._random, self._gain = np.random.default_rng(draw), np.float32(draw > 0)
+        self._random = np.random.default_rng(draw)
+        self._gain = np.float32(draw > 0)
         # What each quantiser was given, once for each node that is still to read its result.
         self._given: dict[ir.Value | None, list[np.ndarray]] = {}
 
@@ -80,13 +88,16 @@ class Dither:
         return np.asarray(self._gain * (self._random.random(shape, np.float32) - np.float32(0.5)))
 
     def _rerounded(self, value: ir.Value | None, array: Any) -> Any:
+        """Returns a half-precision constant as if it had been rounded another way, and anything else as it is."""
         if value is None or value.dtype not in _HALF_STEPS or not is_float(array) or walk.constant(value) is None:
             return array
         moved = array * (1 + _HALF_STEPS[value.dtype] * self._noise(array.shape))
         return cast(np.where(array == np.rint(array), array, moved), array.dtype)
 
     def _requantized(self, node: ir.Node, result: np.ndarray, scale: np.ndarray) -> np.ndarray:
-        quantized, size = node.inputs[0], finite(np.abs(result))
+        """Returns a dequantiser's result with the noise of steps that fit its values."""
+        quantized = node.inputs[0]
+        size = finite(np.abs(result))
         low, high = levels_of(quantized)
         producer = quantized.producer() if quantized is not None else None
         stored = walk.constant(producer.inputs[0] if producer and producer.inputs else quantized) is not None
@@ -97,11 +108,12 @@ class Dither:
         else:
             reach = size.max(initial=0)
         needed = 2 * reach / (high - low)
-        step = np.clip(float(np.max(scale)), needed, _HEADROOM * needed)
+        step = np.clip(float(np.max(scale)), needed, thresholds.CALIBRATION_HEADROOM * needed)
         # Zero is exact in every quantiser, and a ReLU gives many.
         return cast(result + step * self._noise(result.shape) * (result != 0), result.dtype)
 
     def _stepped(self, array: Any) -> Any:
+        """Returns 8-bit integers with some of them moved by one step, and anything else as it is."""
         if not isinstance(array, np.ndarray) or array.dtype.name not in ("int8", "uint8") or array.ndim < 2:
             return array
         limits = np.iinfo(array.dtype)

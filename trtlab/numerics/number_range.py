@@ -146,7 +146,8 @@ def hidden_overflow(node: ir.Node, operand: np.ndarray, result_size: int) -> str
     if not any(value.dtype == ir.DataType.FLOAT16 for value in node.outputs) or not is_float(operand):
         return None
     size = np.abs(cast(operand, np.float64))
-    terms, inner = max(1, size.size // max(1, result_size)), 0.0
+    terms = max(1, size.size // max(1, result_size))
+    inner = 0.0
     if node.op_type in _SQUARING:
         inner = max(size.max() ** 2, float(np.mean(size**2)) * max(terms, size.shape[-1]))
     elif node.op_type in _SUMMING:

@@ -11,7 +11,6 @@ from trtlab.base.tensors import Tensors, cast, finite, is_float
 from trtlab.errors import InputError, NoReference
 from trtlab.numerics.band import Band
 
-CLOSER = thresholds.REPLAY_CLOSER
 # How many values of a tensor are compared, and how many its typical size is taken from.
 _LOOKED_AT = 50_000
 _FOR_SIZE = 4000

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from trtlab import thresholds
 from trtlab.base.tensors import is_float
 from trtlab.diagnose.caller import rerun
 from trtlab.diagnose.evidence import Diagnosis, Evidence
@@ -22,7 +23,7 @@ def explain(evidence: Evidence) -> Diagnosis:
     if len(trial.feeds) < 2 or not trial.outputs:
         return Diagnosis()
     expected = trial.band.expected
-    close = replay.CLOSER * replay.distance(trial.outputs, expected)
+    close = thresholds.REPLAY_CLOSER * replay.distance(trial.outputs, expected)
     tried = [
         (number, trial.feeds | {name: default}, words)
         for number, (name, array) in enumerate(trial.feeds.items(), 1)
