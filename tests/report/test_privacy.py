@@ -10,7 +10,8 @@ from trtlab.storage.store import stored_form
 # Text that trtlab writes itself, from operators, numbers and versions. To add a field here is to publish it.
 PUBLIC = {
     "Answer": {"text"},
-    "Cause": {"id", "summary", "correction"},
+    # Where `without_names` is empty, `summary` takes its place.
+    "Cause": {"id", "without_names", "correction"},
     "Comparison": {"problem"},
     "Culprit": {"op", "attributes", "cause", "pattern", "computed", "kind"},
     "DatasetScores": {"metric", "values", "words", "intervals", "losses"},
@@ -18,7 +19,7 @@ PUBLIC = {
     "Fix": {"summary", "file", "settings", "checks", "tried"},
     "Installation": {"backend", "environment"},
     "LayerCost": {"op"},
-    "Link": {"backend", "overall"},
+    "Link": {"backend", "overall", "harm"},
     "Numerics": {"format"},
     "OwnWords": {"summary", "caveats"},
     "QuantizationLoss": {"metric", "values"},
