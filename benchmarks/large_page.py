@@ -34,18 +34,23 @@ def main(folder: Path) -> None:
     model, runner = deep_model(NODES, SIZE), PlantedRunner(Plant("/stages.3/blocks.7/norm/Softsign"))
     result = investigate(saved(model, folder), image, runner, folder / "out", budget=60)
     page = report_stored(result.folder).with_suffix(".html")
-    seconds = []
+    seconds, processor = [], []
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         for _ in range(OPENINGS):
             tab = browser.new_page()
+            session = tab.context.new_cdp_session(tab)
+            session.send("Performance.enable")
             started = time.perf_counter()
             tab.goto(page.as_uri())
             tab.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
             seconds.append(time.perf_counter() - started)
+            metrics = {item["name"]: item["value"] for item in session.send("Performance.getMetrics")["metrics"]}
+            processor.append(metrics["ProcessTime"])
             tab.close()
     print(f"{sum(result.model.operators.values()):,} nodes, of which {len(result.node_errors):,} were measured")
     print(f"{page.stat().st_size / 1e6:.2f} MB, painted in {statistics.median(seconds):.2f} s (median of {OPENINGS})")
+    print(f"The tab used {statistics.median(processor):.2f} s of processor time, which other load changes less.")
 
 
 if __name__ == "__main__":

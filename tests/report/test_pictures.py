@@ -97,6 +97,12 @@ def test_one_pixel_is_spoken_of_in_the_singular():
     assert "(1.00%) changes class;" in task.effect("y", *sides, {}).summary
 
 
+def test_where_no_pixel_changes_class_the_verdict_shows_the_scores_error():
+    right = normal(1, 4, 16, 16)
+    html = show.verdict(result_of(normal(1, 3, 16, 16), right, 2 * right)).html
+    assert "No pixel changes class" in html and len(np.unique(images_in(html)[-1])) > 5
+
+
 def test_a_tensor_of_other_proportions_than_the_input_is_no_image():
     tokens = normal(1, 197, 64)
     assert not isinstance(views_of(result_of(normal(1, 3, 64, 64), tokens, -tokens, task="tensor"))[0], ImageView)

@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+import torch
 from graphs import normal, saved, segmenter
 from PIL import Image
 from planted import investigate
@@ -43,6 +44,18 @@ def test_a_wrong_graph_is_blamed_and_its_source_is_not(converted):
     assert "(reference)" not in page and "in the reference" not in page
     explorer = trtlab.explore(result)
     assert (explorer.left.label, explorer.right.label) == ("the source graph (correct)", "the deployed graph")
+
+
+def test_a_wrong_export_is_blamed_and_pytorch_is_not():
+    class Forgetful(torch.nn.Module):
+        def forward(self, x):
+            return -x if torch.compiler.is_exporting() or torch.jit.is_tracing() else x
+
+    result = investigate(Forgetful().eval(), np.abs(normal(1, 1, 16, 16)) - 0.1)
+    rows = rows_of(show.chain(result))
+    assert result.decisive.stage == "export" and rows[1] == "PyTorch your source, which is the right side"
+    assert rows[2].startswith("the exported graph, against PyTorch wrong")
+    assert result.decisive.effects[0].blobs[0].kind == "missing"
 
 
 def test_against_labels_it_is_the_graph_that_loses(converted, tmp_path):

@@ -79,8 +79,11 @@ def _row(view: PictureView, plane: int, region: Region, with_labels: bool) -> di
     row, *depth = np.unravel_index(plane, view.planes)
     if with_labels and is_mask and (truth := view.truth(int(row))) is not None:
         layers.insert(0, (_LABELS, pictures.mask_layer(region.cut(truth[tuple(depth)]))))
+    # Two equal masks would show nothing of a fault in their scores.
+    shows_heat = is_mask and can_differ and not view.changed(view.wrong, plane, view.right).any()
     return {
         "region": region,
+        "heat": view.heat(view.wrong, plane, view.right) if shows_heat else None,
         "photo": view.photo(plane, region) if is_mask else None,
         "ratio": region.width / region.height,
         "layers": layers,
