@@ -1,4 +1,5 @@
 import html
+import re
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,8 @@ from planted import Plant, PlantedRunner, investigate
 import trtlab
 from trtlab import show
 from trtlab.base.scrub import scrub
+from trtlab.batch.index import index_page
+from trtlab.batch.summary import Batch, Row
 from trtlab.graph import walk
 from trtlab.workflow.execute import report_stored
 
@@ -138,6 +141,12 @@ def test_the_form_saves_a_case_that_a_batch_reads(tmp_path, monkeypatch):
 def test_the_verdict_says_that_a_kits_outputs_were_recorded():
     result = trtlab.start({}, demo="scatter-kit").finish()
     assert "H100 80GB HBM3, TensorRT 8.6.0 (recorded by the kit)" in show.verdict(result).html
+
+
+def test_a_batchs_index_puts_failures_first():
+    verdicts = {"fine": "match", "unsure": "incomplete", "broken": "mismatch", "lost": "error"}
+    rows = [Row(f"case-{name}", name, {}, name, verdict) for name, verdict in verdicts.items()]
+    assert re.findall(r">case-(\w+)", index_page(Batch(rows), "title", [])) == ["broken", "lost", "unsure", "fine"]
 
 
 def test_home_folders_of_any_system_are_scrubbed():
