@@ -1,6 +1,6 @@
-"""Five trained models, each with a small real input. Needs timm, transformers and scikit-image, and no GPU.
+"""Seven trained models, each with a small real input. Needs timm, transformers and scikit-image, and no GPU.
 
-    python benchmarks/trained_models.py FOLDER [NAME...]
+    python benchmarks/trained_models.py FOLDER [NAME...] [--dynamic]
 
 Writes FOLDER/NAME/model.onnx and inputs.npz for `trtlab run`. The weights come from Hugging Face.
 """
@@ -78,16 +78,30 @@ def flan_t5():
     return Named(model, "input_ids", "last_hidden_state"), {"input_ids": ids}
 
 
+def gpt2():
+    ids = transformers.AutoTokenizer.from_pretrained("openai-community/gpt2")(TEXT, return_tensors="np").input_ids
+    model = transformers.GPT2Model.from_pretrained("openai-community/gpt2", use_cache=False)
+    return Named(model, "input_ids", "last_hidden_state"), {"input_ids": ids}
+
+
+def minilm():
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    ids = transformers.AutoTokenizer.from_pretrained(name)(TEXT, return_tensors="np").input_ids
+    return Named(transformers.AutoModel.from_pretrained(name), "input_ids", "last_hidden_state"), {"input_ids": ids}
+
+
 MODELS = {
     "resnet18": resnet18,
     "dinov2-small": dinov2,
     "detr-resnet50": detr,
     "whisper-tiny-encoder": whisper,
     "flan-t5-small-encoder": flan_t5,
+    "gpt2": gpt2,
+    "minilm": minilm,
 }
 
 
-def export(name, folder):
+def export(name, folder, is_dynamic):
     model, inputs = MODELS[name]()
     model = model.float().eval()
     tensors = tuple(torch.tensor(array) for array in inputs.values())
@@ -95,6 +109,8 @@ def export(name, folder):
         outputs = list(model(*tensors))
     folder.mkdir(parents=True, exist_ok=True)
     names = {"input_names": list(inputs), "output_names": outputs}
+    if is_dynamic:
+        names["dynamic_axes"] = {key: {0: "batch"} for key in [*inputs, *outputs]}
     torch.onnx.export(model, tensors, folder / "model.onnx", opset_version=17, dynamo=False, **names)
     np.savez(folder / "inputs.npz", **inputs)
 
@@ -103,9 +119,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("models", nargs="*", default=list(MODELS))
+    parser.add_argument("--dynamic", action="store_true", help="leave the batch open")
     options = parser.parse_args()
     for name in options.models:
-        export(name, options.folder / name)
+        export(name, options.folder / name, options.dynamic)
         print(options.folder / name)
 
 

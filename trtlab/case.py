@@ -45,7 +45,7 @@ class Case:
     observed: tuple[Source, ...] = _setting(parse.sources, "[NAME=]FILE with outputs from your deployment", (), True)
     engine: str | None = _setting(parse.text, "your saved engine, to compare with a fresh build")
     precision: str | None = _setting(
-        parse.choice("fp32", "fp16", "bf16", "int8"), "fp32, fp16, bf16 or int8; default: the model's"
+        parse.choice("fp32", "fp16", "bf16", "int8", "fp8"), "fp32, fp16, bf16, int8 or fp8; default: the model's"
     )
     fix: bool = _setting(parse.boolean, "search for a verified workaround", False)
     target: str | None = _setting(parse.target, "what a fix must reach: iou=0.99, top1=1, map=0.37, max-error=0.01")

@@ -1,12 +1,14 @@
 from xml.etree import ElementTree
 
 import numpy as np
+import onnx_ir as ir
 import pytest
 from graphs import graph, normal, saved, segmenter
 from half_models import TOKENS, transformer
 from planted import NoGpu, compute, found, investigate
 
 import trtlab
+from trtlab.base.tensors import dtype_named
 
 GROWING = transformer((1, 1e5, 1, 1))
 
@@ -84,3 +86,32 @@ def test_a_batch_of_forecasts_can_fail_on_regressions_alone(main, tmp_path):
     saved(GROWING, tmp_path, "own.onnx")
     assert batch(*gate) == (1, [["skipped"], ["failure"]])
     assert "--baseline" in main("batch", "cases.yaml", "--out", "out", "--only-regressions").stderr
+
+
+def test_fp8_is_forecast_for_a_float_model_and_its_pairs_are_ranked(tmp_path):
+    result = trtlab.forecast(saved(transformer(), tmp_path), TOKENS, precision="fp8")
+    assert found(result) == ("rounding", None, "fp8") and result.labels["forecast"] == "emulated FP8 engine"
+    assert 0.005 < result.quantization.own < 0.1 and result.quantization.layers[0].op.startswith(
+        ("MatMul", "Relu", "Div")
+    )
+
+
+@pytest.mark.parametrize(("dtype", "largest"), [("float8_e4m3fn", 448), ("int4", 7)])
+def test_the_costliest_pair_comes_first_in_any_format(tmp_path, dtype, largest):
+    weights = normal(16, 16, seed=1, scale=0.25)
+    fitting = np.abs(weights).max() / largest
+    zero = np.zeros((), dtype_named(dtype))
+    model = graph(
+        f"""(float[8,16] x, float[16,16] w, float fitting, float clipping, {ir.tensor(zero).dtype.name.lower()} zero)
+            => (float[8,16] y) {{
+            q1 = QuantizeLinear(w, fitting, zero)  d1 = DequantizeLinear(q1, fitting, zero)  h = MatMul(x, d1)
+            q2 = QuantizeLinear(w, clipping, zero)  d2 = DequantizeLinear(q2, clipping, zero)  y = MatMul(h, d2) }}""",
+        21,
+        w=weights,
+        fitting=np.float32(fitting),
+        clipping=np.float32(fitting / 10),
+        zero=zero,
+    )
+    result = trtlab.forecast(saved(model, tmp_path), TOKENS)
+    assert result.verdict == "mismatch"
+    assert list(result.quantization.pairs) == ["DequantizeLinear_4", "DequantizeLinear_1"]

@@ -62,6 +62,6 @@ def _shipped(deployment: Deployment, model: Model) -> Numerics:
     command = deployment.command
     wants_int8 = case.precision == "int8" or bool(case.calibration) or (command.quantizes and case.precision != "fp32")
     calibrates = wants_int8 and not has_qdq(model.graph)
-    stated = command.settings.get("precision") if case.precision == "int8" else case.precision
+    stated = command.settings.get("precision") if case.precision in ("int8", "fp8") else case.precision
     typing = case.typing or ("weak" if calibrates else "strong")
     return Numerics(stated or model.native.format, case.tf32, typing, calibrates)

@@ -131,12 +131,13 @@ class Investigation:
         for runner in self._runners:
             runner.warm_up()
         say("reading the model" if self.case.is_onnx else "exporting the model")
+        from trtlab.subject.fp8 import in_fp8
         from trtlab.subject.load import load_subject
         from trtlab.workflow import record
         from trtlab.workflow.steps import Steps
 
         try:
-            subject = load_subject(self._deployment, self._export_opset)
+            subject = in_fp8(load_subject(self._deployment, self._export_opset))
         except ExportError as error:
             record.failed_export(self.result, str(error))
         else:

@@ -11,7 +11,8 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from trtlab import thresholds
-from trtlab.base.tensors import is_float
+from trtlab.base.number_formats import INT8, NumberFormat
+from trtlab.base.tensors import dtype_named, is_float
 from trtlab.cpu.interpreter import Compute, Hook
 from trtlab.cpu.quantizers import compute as compute_qdq
 from trtlab.cpu.quantizers import limits_of, step_sizes
@@ -22,7 +23,7 @@ from trtlab.graph.prepare import infer_types, prepare
 from trtlab.numerics.quantize.layers import PRODUCTS, Layer, Scales, weight_scales
 
 # The first with a scale for each channel.
-_OPSET = 13
+_OPSETS = {"int8": 13, "fp8": 19}
 
 
 def has_qdq(model: ir.Model) -> bool:
@@ -157,9 +158,9 @@ def _with_float_biases(model: ir.Model) -> None:
             node.outputs[0].replace_all_uses_with(NodeEdit(model, node).weight(bias.astype(dtype)))
 
 
-def with_pairs(model: ir.Model, layers: Mapping[str, Layer], scales: Scales) -> ir.Model:
+def with_pairs(model: ir.Model, layers: Mapping[str, Layer], scales: Scales, number: NumberFormat = INT8) -> ir.Model:
     """Returns a copy with a pair before each operand of the products in `layers`, for a builder with no calibrator."""
-    copy = _at_opset(model)
+    copy = _at_opset(model, number)
     paired = dict[tuple[ir.Value, int | None], ir.Value]()
     for node in list(copy.graph):
         layer = layers.get(walk.name_of(node))
@@ -170,12 +171,13 @@ def with_pairs(model: ir.Model, layers: Mapping[str, Layer], scales: Scales) -> 
             weights = walk.constant(node.inputs[1])
             if weights is None:
                 continue
-            operands[1] = weight_scales(weights, layer.channel_axis).reshape(-1), layer.channel_axis % weights.ndim
+            by_channel = weight_scales(weights, layer.channel_axis).reshape(-1) * (INT8.largest / number.largest)
+            operands[1] = by_channel, layer.channel_axis % weights.ndim
         edit = NodeEdit(copy, node)
         for place, (scale, axis) in operands.items():
             key = edit.input(place), axis
             if key not in paired:
-                paired[key] = _pair(edit, *key, scale)
+                paired[key] = _pair(edit, *key, scale, number)
             node.replace_input_with(place, paired[key])
         copy.graph.insert_before(node, edit.nodes)
     return infer_types(copy)
@@ -217,25 +219,27 @@ def _bypass(edit: NodeEdit, quantizer: ir.Node) -> ir.Value:
     return edit.op("Clip", value, *(edit.weight(np.array(end, dtype.numpy())) for end in ends))
 
 
-def _pair(edit: NodeEdit, value: ir.Value, axis: int | None, scale: Any) -> ir.Value:
+def _pair(edit: NodeEdit, value: ir.Value, axis: int | None, scale: Any, number: NumberFormat) -> ir.Value:
     """Adds a pair after `value` and returns its result. It works in FP32, since only later opsets take other types."""
-    operands = edit.weight(np.asarray(scale, np.float32)), edit.weight(np.zeros(np.shape(scale), np.int8))
+    zero_point = np.zeros(np.shape(scale), dtype_named(number.numpy))
+    operands = edit.weight(np.asarray(scale, np.float32)), edit.weight(zero_point)
     is_narrow = value.dtype not in (None, ir.DataType.FLOAT)
     wide = edit.op("Cast", value, to=ir.DataType.FLOAT) if is_narrow else value
     result = edit.op("DequantizeLinear", edit.op("QuantizeLinear", wide, *operands, axis=axis), *operands, axis=axis)
     return edit.op("Cast", result, to=value.dtype) if is_narrow else result
 
 
-def _at_opset(model: ir.Model) -> ir.Model:
+def _at_opset(model: ir.Model, number: NumberFormat) -> ir.Model:
     """Returns a copy at an opset that has a scale for each channel. Raises InputError if it cannot be converted."""
-    if walk.opset(model) >= _OPSET:
+    opset = _OPSETS[number.name]
+    if walk.opset(model) >= opset:
         return model.clone()
     try:
-        return prepare(ir.from_proto(onnx.version_converter.convert_version(ir.to_proto(model), _OPSET)))
+        return prepare(ir.from_proto(onnx.version_converter.convert_version(ir.to_proto(model), opset)))
     except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
         raise InputError(
-            f"This TensorRT takes INT8 only as Q/DQ nodes, and the model does not convert to their opset "
-            f"({first_line(error)}). Export it at opset {_OPSET} or later."
+            f"This TensorRT takes {number.label} only as Q/DQ nodes, and the model does not convert to their opset "
+            f"({first_line(error)}). Export it at opset {opset} or later."
         ) from None
 
 
