@@ -225,3 +225,36 @@ def test_a_high_threshold_of_boxes_is_asked_about(tmp_path):
 def test_the_boxes_of_the_frame_before_are_a_stale_buffer(tmp_path):
     boxes = detections(1) + [box | {"image_id": 2} for box in detections(1)]
     assert found(examined(detector(), tmp_path, as_json(tmp_path, boxes), (1, 2)))[2] == "stale-buffer"
+
+
+@pytest.mark.parametrize(
+    ("channels", "declared", "last", "program", "name"),
+    [
+        (4, "int64[1,24,24]", "ArgMax<axis=1, keepdims=0>(c)", lambda y: np.uint8(y[0]).repeat(2, 0).repeat(2, 1), ""),
+        (4, "float[1,24,24,4]", "Transpose<perm=[0,2,3,1]>(c)", lambda y: COLOURS[y[0].argmax(-1)], ""),
+        (2, "float[1,2,24,24]", "Identity(c)", lambda y: np.uint8(y[0].argmax(0) * 255), ".jpg"),
+        (1, "float[1,1,24,24]", "Sigmoid(c)", lambda y: np.uint8(y[0, 0] * 255), ""),
+        (1, "float[1,24,24]", "ReduceMax<keepdims=0>(c, one)", lambda y: np.dstack([stretched(y[0])] * 3), ""),
+        (3, "float[1,3,24,24]", "Sigmoid(c)", lambda y: np.uint8(y[0].transpose(1, 2, 0) * 255), ""),
+    ],
+    ids=["argmax in the graph", "channels last", "JPEG", "matte", "depth without channels", "image"],
+)
+def test_other_outputs_are_judged_from_their_pictures(tmp_path, channels, declared, last, program, name):
+    text = f"""(float[1,3,{SIDE},{SIDE}] x, float[{channels},3,5,5] w, int64[1] one) => ({declared} y) {{
+        c = Conv<pads=[2,2,2,2], strides=[2,2]>(x, w)  y = {last} }}"""
+    weights = dense(channels).graph.initializers["w"].const_value.numpy()
+    model = graph(text, w=weights - 0.5 * weights.mean(1, keepdims=True), one=np.array([1]))
+    for seed, verdicts in ((1, PASSES), (2, ("mismatch",))):
+        observed = picture(tmp_path, program(outputs_of(model, seed)), name=f"result{name or '.png'}")
+        assert examined(model, tmp_path, observed).verdict in verdicts
+
+
+def test_a_model_that_ends_in_its_own_list_of_boxes_is_judged_from_json(tmp_path):
+    rows = np.float32([[[4, 10, 20, 30, 0.9, 1], [24, 12, 40, 36, 0.8, 0], [0, 0, 0, 0, 0, 0]]])
+    text = f"""(float[1,3,{SIDE},{SIDE}] x, float[1,3,6] rows, float zero) => (float[1,3,6] y) {{
+        mean = ReduceMean<keepdims=0>(x)  none = Mul(mean, zero)  y = Add(rows, none) }}"""
+    model = graph(text, rows=rows, zero=np.float32(0))
+    boxes = [{"category_id": 1, "bbox": [8, 4, 32, 40], "score": 0.9}, {"category_id": 0, "bbox": [48, 8, 32, 48]}]
+    assert examined(model, tmp_path, as_json(tmp_path, boxes)).verdict == "match"
+    for fewer in (boxes[:1], []):
+        assert examined(model, tmp_path, as_json(tmp_path, fewer)).verdict != "match"
