@@ -177,7 +177,8 @@ def test_an_engine_that_may_be_fp16_is_not_blamed(judge):
     calls = calls_on(FRAMES, lambda x: engine(x) * (1 + normal(1, 3, 16, 16, scale=1e-3)), engine=TENSORRT_LIKE)
     result = judge(calls, tf32=False)
     assert result.verdict == "incomplete" and "--precision fp16" in result.summary
-    assert judge(calls, precision="fp16").verdict == "rounding"
+    result = judge(calls, precision="fp16")
+    assert result.verdict == "rounding" and [link.backend for link in result.links] == ["ort", "tensorrt", "watched"]
 
 
 def test_the_final_result_is_the_third_answer(judge):

@@ -39,10 +39,9 @@ def set_fresh_engines_aside(chain: Chain) -> Chain:
     run = chain.find(WATCHED)
     if not (run and isinstance(run.target, WatchedCalls)):
         return chain
-    if run.broken and run.target.uses_tensorrt and not run.target.samples.wrong_inputs(run.trial.sample):
-        return chain
+    is_engine_wrong = run.broken and run.target.uses_tensorrt and not run.target.samples.wrong_inputs(run.trial.sample)
     for other in chain.runs:
-        if other.stage == "tensorrt":
+        if other.stage == "tensorrt" and (other.state == "failed" or not is_engine_wrong):
             chain = chain.updated(replace(other, advisory=True))
     return chain
 

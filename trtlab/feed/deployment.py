@@ -84,8 +84,11 @@ class Deployment:
         ]
 
     def environment(self) -> dict[str, str]:
-        """For a page about recorded outputs: what their log says, and of this machine only the packages."""
+        """For a page about recorded outputs: what their log or capture says, and of this machine only the packages."""
         packages = {name: version for name, version in describe_environment().items() if name != "cuDNN"}
+        for call in self.capture.calls if self.capture else ():
+            if call.engine.library.startswith("TensorRT"):
+                packages["TensorRT"] = f"{call.engine.library} {call.engine.version}"
         return self.run.environment | packages
 
     def flags_for(self, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> BuilderFlags:

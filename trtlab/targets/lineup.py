@@ -35,13 +35,14 @@ def targets_of(
     engines: list[Target] = [FreshEngine(build) for build in builds]
     if reference.is_all_random or reference.is_missing:  # an engine can still be seen to fail
         return engines
+    has_users_outputs = bool(case.observed or subject.deployment.capture)
     for engine, build in zip(engines, builds, strict=True):
         # Beside the user's own outputs, an engine that is not built as theirs is has no say.
-        engine.advisory = bool(case.observed) and build.is_substitute
+        engine.advisory = has_users_outputs and build.is_substitute
     targets: list[Target] = []
     if not reference.is_torch:
         targets += [*_sources(subject), onnxruntime or OnnxRuntime(subject.model)]
-        has_real_outputs = case.observed or any(build.runner.can_run or build.runner.kit for build in builds)
+        has_real_outputs = has_users_outputs or any(build.runner.can_run or build.runner.kit for build in builds)
         if not has_real_outputs and reference.shipped.format != "fp32" and not reference.shipped.int8:
             engines.append(Forecast(emulated_build(subject)))
     targets += [*engines, *more]
