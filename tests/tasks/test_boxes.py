@@ -139,6 +139,11 @@ def test_yolos_polygons_oriented_boxes_and_poses_give_their_boxes(tmp_path, plac
     assert found.labels.tolist() == [3] and found.corners[0] == pytest.approx([0.2, 0.2, 0.6, 0.8])
 
 
+def test_constant_columns_do_not_make_a_table_of_boxes():
+    rows = np.dstack([np.tile([0.0, 0, 1, 1, 1, 1], (1, 9, 1)), normal(1, 9, 10)])
+    assert tasks_of({"y": rows})["y"].name == "tensor"
+
+
 def test_each_fate_of_a_box_is_told_in_any_order():
     want = Detections.of([*CORNERS, (0, 0, 20, 20)], [*LABELS, 0], [*SCORES, 0.55])
     corners = [(0, 0, 20, 20), (0, 80, 9, 99), CORNERS[2], CORNERS[1] + (4, 0, 4, 0), CORNERS[0]]

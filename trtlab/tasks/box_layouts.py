@@ -264,6 +264,8 @@ def _ranked_table(name: str, expected: Tensors, classes: int | None) -> Layout |
     scores = cast(array[..., _ULTRALYTICS.score], np.float32)
     if not are_probabilities(scores) or np.any(np.diff(scores) > 0):
         return None
+    if scores.size > 1 and scores.min() == scores.max() > 0:  # a constant column is no ranking
+        return None
     rows = _floats(array, width, 1)[0]
     if not _ULTRALYTICS.fit(rows) or rows[:, _ULTRALYTICS.label].min() < 0:
         return None
