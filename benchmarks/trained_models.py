@@ -30,6 +30,14 @@ class Named(torch.nn.Module):
         return {name: outputs[name] for name in self.output_names}
 
 
+class Unpadded(Named):
+    """Without a mask, GPT-2 looks for packed sequences with an operator that the exporter lacks."""
+
+    def forward(self, tensor):
+        outputs = self.model(input_ids=tensor, attention_mask=torch.ones_like(tensor))
+        return {name: outputs[name] for name in self.output_names}
+
+
 class Classifier(torch.nn.Module):
     def __init__(self, model):
         super().__init__()
@@ -81,7 +89,7 @@ def flan_t5():
 def gpt2():
     ids = transformers.AutoTokenizer.from_pretrained("openai-community/gpt2")(TEXT, return_tensors="np").input_ids
     model = transformers.GPT2Model.from_pretrained("openai-community/gpt2", use_cache=False)
-    return Named(model, "input_ids", "last_hidden_state"), {"input_ids": ids}
+    return Unpadded(model, "input_ids", "last_hidden_state"), {"input_ids": ids}
 
 
 def minilm():

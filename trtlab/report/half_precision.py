@@ -40,9 +40,9 @@ def peaks_along_graph(axes: Any, peaks: Peaks, culprits: Sequence[Culprit]) -> N
         point = (place, values[place])
         axes.plot(*point, "o", color="black", markersize=10, fillstyle="none")
         axes.annotate(culprit.op, point, (-7, 7), textcoords="offset points", ha="right", weight="bold")
-    axes.set(yscale="log", xlabel="node, in the order of the graph", ylabel="largest magnitude")
+    axes.set_xlabel("node, in the order of the graph")
     axes.xaxis.get_major_locator().set_params(integer=True)
-    axes.minorticks_off()
+    _log_axis(axes, "largest magnitude")
     legend(axes)
 
 
@@ -56,8 +56,13 @@ def error_against_latency(axes: Any, timings: Sequence[Timing]) -> None:
         label = f"the fix ({item.label})" if item.role == "fix" else item.label
         label += ": NaN or far off" if is_ruined else ""
         axes.plot(item.latency_ms, error, marker, color=colour, markersize=8, label=label)
-    axes.set(yscale="log", xlabel="latency in ms", ylabel="relative error")
-    axes.set_xlim(0, 1.1 * max(item.latency_ms for item in timings))
+    axes.set(xlabel="latency in ms", xlim=(0, 1.1 * max(item.latency_ms for item in timings)))
+    _log_axis(axes, "relative error")
     axes.margins(y=0.15)
-    axes.minorticks_off()
     legend(axes)
+
+
+def _log_axis(axes: Any, label: str) -> None:
+    axes.set(yscale="log", ylabel=label)
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.minorticks_off()

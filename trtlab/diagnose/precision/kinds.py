@@ -53,7 +53,8 @@ def kind_of(node: ir.Node, data: Container[str], excursion: Excursion | None = N
         return _SQUARES if any(map(_is_square, node.predecessors())) else _LONG_SUM
     if _leads_to(node, _is_attention):
         return _LOGITS
-    if loss == "overflow" and _leads_to(node, lambda later: _is_skip_connection(later, data)):
+    is_linear = node.op_type in PRODUCTS or node.op_type in _PASSING
+    if loss == "overflow" and is_linear and _leads_to(node, lambda later: _is_skip_connection(later, data)):
         return _RESIDUAL
     return None
 

@@ -35,7 +35,8 @@ class Origin:
         if len(self.nodes) == 1:
             return None
         indices = [_NUMBER.findall(provenance.module_of(node) or "") for node in self.nodes]
-        varying = [column for column in zip(*indices, strict=True) if len(set(column)) > 1]
+        columns = zip(*filter(None, indices), strict=False)
+        varying = [column for column in columns if len(set(column)) > 1]
         if not varying:
             return f"at {len(self.nodes)} such nodes"
         blocks = sorted(set(map(int, varying[0])))
@@ -70,7 +71,8 @@ def origins_of_range(graph: ir.Model, found: Sequence[Excursion]) -> list[Origin
         node = _own_node(item.node, own)
         if node is None:
             continue
-        key = (role_of(node), item.loss, kind_of(node, data, item))
+        kind = kind_of(node, data, item)
+        key = (_likeness(node, kind), item.loss, kind)
         groups.setdefault(key, {})[item.node] = node
     origins = []
     for (_, _, kind), members in groups.items():
@@ -91,8 +93,14 @@ def origins_of_digits(graph: ir.Model, names: Iterable[str]) -> list[Origin]:
             continuing.add(node)
         elif node.op_type not in _MOVING or node is nodes[-1]:
             continuing.add(node)
-            groups.setdefault((role_of(node), kind_of(node, data)), []).append(node)
+            kind = kind_of(node, data)
+            groups.setdefault((_likeness(node, kind), kind), []).append(node)
     return [Origin(members, kind) for (_, kind), members in groups.items()]
+
+
+def _likeness(node: ir.Node, kind: str | None) -> tuple[str, str]:
+    """Nodes of a known kind are alike whatever their modules are called, as a block's two norms are."""
+    return (node.op_type, "") if kind else role_of(node)
 
 
 def _own_node(node: ir.Node, own: dict[str | None, ir.Node]) -> ir.Node | None:
