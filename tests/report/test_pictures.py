@@ -14,7 +14,7 @@ from scipy.special import expit, softmax
 import trtlab
 from trtlab import show
 from trtlab.base.bundled import DATA
-from trtlab.report import pictures
+from trtlab.report import figures, pictures
 from trtlab.report.regions import Region, worst_regions
 from trtlab.report.seen import changed_inputs
 from trtlab.report.view import ImageView, MaskView, views_of
@@ -101,6 +101,20 @@ def test_where_no_pixel_changes_class_the_verdict_shows_the_scores_error():
     right = normal(1, 4, 16, 16)
     html = show.verdict(result_of(normal(1, 3, 16, 16), right, 2 * right)).html
     assert "No pixel changes class" in html and len(np.unique(images_in(html)[-1])) > 5
+
+
+@pytest.mark.parametrize("values", [(1e-4, 1e9), (0.02, 0.05)])
+def test_a_logarithmic_axis_has_plain_numbers(values):
+    drawn = []
+
+    @figures.plot(4, 3)
+    def curve(axes):
+        drawn.append(axes)
+        axes.semilogy(values)
+
+    assert curve().wide
+    ticks = [label.get_text() for label in drawn[0].get_yticklabels(which="both")]
+    assert any(ticks) and not any("$" in tick for tick in ticks)
 
 
 def test_a_tensor_of_other_proportions_than_the_input_is_no_image():

@@ -13,8 +13,9 @@ from typing import Any
 
 import matplotlib
 import numpy as np
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import FuncFormatter, LogFormatter, LogFormatterMathtext, MaxNLocator
 
 from trtlab.base.tensors import cast, finite
 from trtlab.report import pictures
@@ -65,8 +66,17 @@ class Plot:
             warnings.simplefilter("ignore")
             figure = Figure(size, dpi=dpi, layout="constrained")
             self.draw(figure)
+            for axes in figure.axes:
+                _plain_log_ticks(axes.yaxis)
             figure.savefig(buffer, format="png", metadata={"Software": None})
         return buffer.getvalue()
+
+
+def _plain_log_ticks(axis: Axis) -> None:
+    """matplotlib writes a logarithmic axis's numbers as mathematics, which is turned off here."""
+    if isinstance(axis.get_major_formatter(), LogFormatterMathtext):
+        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        axis.set_minor_formatter(LogFormatter())
 
 
 def plot(width: float, height: float, has_photo: bool = False) -> Callable[[Callable[..., None]], Callable[..., Plot]]:
@@ -195,7 +205,6 @@ def _band_axis(axes: Any) -> None:
     axes.set_yscale("log")
     axes.set_ylim(_LOWEST / 2, max(5, axes.get_ylim()[1] * 3))
     axes.axhspan(_LOWEST / 2, 1, color="#e8eef2", zorder=0, label="inside the band")
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axes.minorticks_off()  # drawing them takes longer than all the rest
     axes.set_ylabel("error ÷ band")
 

@@ -35,6 +35,8 @@ class PlainTensor(OneOutputTask):
         if is_float(expected) and changed:
             largest = np.abs(finite(cast(expected, np.float32))).max()
             summary = f"Values of up to {largest:.3g} move by at most {error.max():.3g}."
+            if lost := np.count_nonzero(np.isinf(error)):
+                summary = f"NaN or infinity stands on one side only in {lost:,} of {error.size:,} values."
         else:
             summary = f"{changed:,} of {error.size:,} values differ."
         if (threshold := self.stated_threshold) is not None and changed:
