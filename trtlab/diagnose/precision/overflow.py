@@ -60,9 +60,9 @@ def explain(evidence: Evidence) -> Diagnosis:
     if not evidence.target.can(Capability.REBUILD):
         return Diagnosis(experiments=experiments)
     region = number_range.region(facts, _nodes(harmful), found)
-    is_cured = _is_right_in_fp32(evidence, region)
-    experiments.append(f"With those {len(region)} nodes in FP32, the engine is {'right' if is_cured else 'not right'}.")
-    return Diagnosis(_finding(evidence, harmful, "cured", assumed) if is_cured else None, experiments)
+    is_right = _is_right_in_fp32(evidence, region)
+    experiments.append(f"With those {len(region)} nodes in FP32, the engine is {'right' if is_right else 'not right'}.")
+    return Diagnosis(_finding(evidence, harmful, "cured", assumed) if is_right else None, experiments)
 
 
 def harmful_origins(

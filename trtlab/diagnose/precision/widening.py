@@ -22,7 +22,7 @@ from trtlab.tasks.harm import harm_of
 
 # Says whether a function from inputs to outputs is good enough.
 Test = Callable[[Callable[[Tensors], Tensors]], bool]
-# More nodes than this are tried only together with their twins in the other blocks.
+# More nodes than this are tried only together with their counterparts in the other blocks.
 _TRIED_ALONE = 32
 
 

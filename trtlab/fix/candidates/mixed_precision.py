@@ -88,7 +88,7 @@ def in_fp32(
     return Candidate(summary, graph, pytorch=pytorch, fp32_nodes=kept, label="mixed")
 
 
-def with_range_cured(problem: Problem, candidate: Candidate) -> Candidate:
+def with_range_fixed(problem: Problem, candidate: Candidate) -> Candidate:
     """Returns `candidate`, with the nodes that overflow kept in FP32 if the model has that fault too."""
     finding = problem.diagnosis.finding
     if not finding or not any(culprit.cause == "range" for culprit in finding.culprits):

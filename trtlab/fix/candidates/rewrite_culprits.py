@@ -10,7 +10,7 @@ from trtlab.base.tensors import Shapes
 from trtlab.cpu.trace import Trace
 from trtlab.diagnose.search.probe import Piece
 from trtlab.errors import InputError, NoReference
-from trtlab.fix.candidates.mixed_precision import with_range_cured
+from trtlab.fix.candidates.mixed_precision import with_range_fixed
 from trtlab.fix.problem import Candidate, Problem
 from trtlab.fix.rewrites import barrier, in_fp32
 from trtlab.fix.rewrites.catalogue import REWRITES
@@ -49,7 +49,7 @@ def propose(problem: Problem) -> Iterator[Candidate]:
             return
         # A fault that has run out of rewrites keeps its last.
         applications = [new or old for new, old in zip(following, applications, strict=True)]
-        yield with_range_cured(
+        yield with_range_fixed(
             problem, _candidate(problem, [application for application in applications if application], shapes)
         )
 
