@@ -3,8 +3,8 @@
     python benchmarks/trained_models.py FOLDER --dynamic    # downloads and exports the models; needs no GPU
     python benchmarks/half_precision.py FOLDER [NAME...] [--autocast]
 
-FP16 breaks T5 by its nature. A name that ends in "+" has a scale planted in it, which makes one channel of the residual
-stream overflow from the middle block on. Without a GPU, only the forecast and its fix are measured.
+FP16 breaks T5 by its nature. A name that ends in "+" has a scale planted in it, which makes the residual stream
+overflow from the middle block on. Without a GPU, only the forecast and its fix are measured.
 
 The fix is found on one input. A model with a dynamic batch is then timed at a batch that keeps the GPU busy.
 `--autocast` puts NVIDIA ModelOpt's AutoCast beside it: pip install "nvidia-modelopt[onnx]".
@@ -51,13 +51,12 @@ PLANTED_PEAK = 2e5
 
 
 def with_planted_scale(model, feeds):
-    """Scales one output channel of the middle feed-forward layer's second product."""
+    """Scales the weights of the middle feed-forward layer's second product."""
     weights = {node: walk.constant(node.inputs[1]) for node in model.graph if node.op_type == "MatMul"}
     narrowing = [node for node, array in weights.items() if array is not None and array.shape[0] > array.shape[1]]
     node = narrowing[len(narrowing) // 2]
     (result,) = Interpreter(model).run(feeds, [node.outputs[0].name]).values()
-    scaled = weights[node].copy()
-    scaled[:, 0] *= PLANTED_PEAK / np.abs(result[..., 0]).max()
+    scaled = weights[node] * np.float32(PLANTED_PEAK / np.abs(result).max())
     node.inputs[1].const_value = ir.tensor(scaled, name=node.inputs[1].name)
     return model
 

@@ -74,12 +74,11 @@ def harmful_origins(
         return bool(some) and number_range.matters(facts, band, feeds, _nodes(some), headroom)
 
     grave = [origin for origin in origins if origin.excursions[0].grave]
-    harmful = [origin for origin in grave[:_TRIED_ALONE] if matter([origin])]
-    rest = [origin for origin in origins if origin not in harmful]
-    while len(harmful) < _TRIED_ALONE and matter(rest):
-        harmful += minimize(rest, matter)
-        rest = [origin for origin in rest if origin not in harmful]
-    return [origin for origin in origins if origin in harmful]
+    if harmful := [origin for origin in grave[:_TRIED_ALONE] if matter([origin])]:
+        return harmful
+    # Nearly every tensor underflows somewhere, so that is suspected last.
+    suspects = next(filter(matter, (grave, origins)), None)
+    return minimize(suspects, matter) if suspects else []
 
 
 def _nodes(origins: Sequence[Origin]) -> list[ir.Node]:

@@ -15,6 +15,7 @@ from trtlab.diagnose.search.minimize import minimize
 from trtlab.errors import InputError
 from trtlab.graph import walk
 from trtlab.graph.retype import is_half, precision_of, retype
+from trtlab.numerics.band import Band
 from trtlab.numerics.half_arithmetic import HalfArithmetic
 from trtlab.numerics.noise import PRODUCTS
 from trtlab.tasks import goals
@@ -34,10 +35,14 @@ def mixed(graph: ir.Model, number_format: str, wide: Collection[str]) -> ir.Mode
     return retype(narrow, "fp32", wide)
 
 
-def with_margin(evidence: Evidence) -> Test:
-    """Returns the test that outputs are inside the run's band, and so far from harm that other inputs should be too."""
+def with_margin(evidence: Evidence, band: Band | None = None) -> Test:
+    """Returns the test that outputs are inside the band, and so far from harm that other inputs should be too.
+
+    The band is the run's own, unless one of another format is given.
+    """
     trial = evidence.trial
-    expected = trial.band.expected
+    band = band or trial.band
+    expected = band.expected
     goal = evidence.case.target
     if goal and not goals.is_for_each_sample(goal):
         goal = None
@@ -46,12 +51,12 @@ def with_margin(evidence: Evidence) -> Test:
         outputs = run(trial.feeds)
         magnified = {name: outputs[name] for name in expected}
         for name, right in expected.items():
-            is_smooth = is_float(right) and name not in trial.band.facts.decided
+            is_smooth = is_float(right) and name not in band.facts.decided
             if is_smooth and not goal and outputs[name].shape == right.shape:
                 magnified[name] = _magnified(outputs[name], right)
         if harm_of(magnified, expected, evidence.chain.reading, goal):
             return False
-        return trial.band.judge(outputs).inside
+        return band.judge(outputs).inside
 
     return is_good
 

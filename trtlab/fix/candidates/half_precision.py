@@ -6,8 +6,6 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-import onnx_ir as ir
-
 from trtlab import thresholds
 from trtlab.base.number_formats import FORMATS
 from trtlab.diagnose.precision.kinds import MASK
@@ -21,6 +19,7 @@ from trtlab.fix.verify import holds
 from trtlab.graph import walk
 from trtlab.graph.retype import is_half
 from trtlab.numerics import number_range
+from trtlab.numerics.band import Band
 from trtlab.numerics.emulation import GraphFacts
 from trtlab.numerics.noise import PRODUCTS
 from trtlab.numerics.number_range import Excursion
@@ -67,9 +66,9 @@ def all_but_products(problem: Problem) -> Iterator[Candidate]:
         yield in_fp32(problem, names)
 
 
-def _test(problem: Problem) -> Test:
+def _test(problem: Problem, band: Band | None = None) -> Test:
     if not problem.goal:
-        return with_margin(problem.evidence)
+        return with_margin(problem.evidence, band)
     return lambda run: holds(problem, problem.build.facts, run, [problem.feeds])
 
 
@@ -128,10 +127,13 @@ def _in_bf16(problem: Problem) -> Iterator[Candidate]:
     if problem.cause != "range" or build.numerics.format != "fp16" or build.numerics.typing != "strong":
         return
     numerics = replace(build.numerics, format="bf16")
-    graph: ir.Model = problem.model.graph_for(numerics)
+    test = _test(problem, problem.reference.band(problem.feeds, numerics))
+    if not Widening(problem.model.graph, numerics.format, test).suffices(()):
+        problem.tried.append("Build in BF16. Rejected: in emulation it keeps too few digits.")
+        return
     yield Candidate(
         "Build in BF16, which has the range of FP32. It needs an Ampere GPU or a later one.",
-        graph,
+        problem.model.graph_for(numerics),
         replace(build.options, numerics=numerics),
         settings={"precision": "bf16"},
         pytorch="model.to(torch.bfloat16)",
