@@ -6,11 +6,13 @@ from half_models import (
     POSITIONED,
     TOKENS,
     attention,
+    cancelling_product,
     long_sum,
     rotary,
     small_epsilon,
     tiny_weights,
     transformer,
+    unit_length,
 )
 from planted import PlantedRunner, WeaklyTyped, found, investigate
 
@@ -30,6 +32,8 @@ def forecast(model, inputs, folder, **settings):
         (attention(), PADDED, "range", "Mul", "a mask's constant"),
         (small_epsilon(), TOKENS, "range", "Add", "an epsilon that becomes zero"),
         (long_sum(), TOKENS, "range", "ReduceSum", "a long sum"),
+        (unit_length(), TOKENS, "range", "LpNormalization", "squares in a norm"),
+        (cancelling_product(), TOKENS, "range", "MatMul", None),
         (rotary(), POSITIONED, "precision", "Mul", "positions or time steps"),
         (tiny_weights(), TOKENS, "precision", "MatMul", "tiny weights"),
     ],

@@ -104,3 +104,22 @@ def tiny_weights():
         w=normal(WIDTH, WIDTH, scale=5e-8),
         gain=np.float32(4000),
     )
+
+
+def unit_length():
+    return graph(
+        "(float[8,16] x, float gain) => (float[8,16] y) { big = Mul(x, gain)  y = LpNormalization(big) }",
+        gain=np.float32(500),
+    )
+
+
+def cancelling_product():
+    """The second half of each sum takes back nearly all of the first."""
+    signs = np.repeat([1, -1], 32)[:, None] * np.ones((64, 4), np.float32)
+    return graph(
+        """(float[8,16] x, float[16,64] spread, float offset, float[64,4] signs) => (float[8,4] y) {
+            wide = MatMul(x, spread)  shifted = Add(wide, offset)  y = MatMul(shifted, signs) }""",
+        spread=normal(WIDTH, 64, seed=1, scale=100),
+        offset=np.float32(3000),
+        signs=signs.astype(np.float32),
+    )

@@ -15,12 +15,14 @@ from trtlab.cpu.interpreter import Compute, Interpreter
 from trtlab.graph import walk
 from trtlab.graph.retype import is_half
 from trtlab.numerics.noise import EXACT, PRODUCTS
-from trtlab.numerics.number_range import narrowed
+from trtlab.numerics.number_range import as_stored, narrowed
 from trtlab.numerics.rounding import round_mantissa
 
 
 class HalfArithmetic:
-    """Each node works in FP32 inside, as sums, products, norms and Softmax do, and its result takes its own type.
+    """Each node works in FP32 inside, but for `inner_overflow`, and its result takes its own type.
+
+    TensorRT-RTX does the same within a fused kernel: a square that overflows there is lost, as it is here.
 
     Args:
         model: A graph whose types say which nodes are in half precision.
@@ -44,8 +46,9 @@ class HalfArithmetic:
         results = compute(arguments)
         if node.op_type in EXACT:
             return results
-        pairs = zip(results, node.outputs, strict=False)
-        return [narrowed(result, value) if is_float(result) else result for result, value in pairs]
+        first = as_stored(node, arguments, results[0]) if is_float(results[0]) else results[0]
+        others = zip(results[1:], node.outputs[1:], strict=False)
+        return [first, *(narrowed(result, value) if is_float(result) else result for result, value in others)]
 
 
 def _in_tf32(operand: Any) -> Any:

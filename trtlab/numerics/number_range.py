@@ -19,6 +19,7 @@ from trtlab.graph import walk
 from trtlab.graph.retype import is_half
 from trtlab.numerics.band import Band
 from trtlab.numerics.emulation import GraphEmulation, GraphFacts
+from trtlab.numerics.inner_overflow import inner_overflow
 from trtlab.numerics.noise import is_whole
 
 # They square or sum their operand inside, where no tensor shows the overflow.
@@ -65,7 +66,7 @@ def excursions(facts: GraphFacts, feeds: Tensors, headroom: float = 1.0) -> list
         if not is_float(results[0]) or not results[0].size:
             return results
         origins = frozenset(origin for value in walk.reads(node) for origin in began.get(value, ()))
-        item = _excursion(node, results[0], origins, headroom) if is_half(node) else None
+        item = _excursion(node, arguments, results[0], origins, headroom) if is_half(node) else None
         if item:
             found.setdefault(node, item)
         if item and item.grave:
@@ -87,6 +88,12 @@ def narrowed(array: np.ndarray, value: ir.Value, headroom: float = 1.0) -> np.nd
     return np.where(np.abs(held) > number.largest / headroom, np.copysign(np.float32(np.inf), held), held)
 
 
+def as_stored(node: ir.Node, arguments: list[Any], result: np.ndarray, headroom: float = 1.0) -> np.ndarray:
+    """Returns a half-precision node's first result as its kernel stores it, from the right one."""
+    inner = inner_overflow(node, arguments, result, headroom)
+    return narrowed(inner.result if inner else result, node.outputs[0], headroom)
+
+
 def band_with(facts: GraphFacts, feeds: Tensors, nodes: Collection[ir.Node], headroom: float = 1.0) -> Band:
     """Returns the band of an engine in which `nodes` really lose what their format cannot hold."""
     losing = set(nodes)
@@ -94,7 +101,7 @@ def band_with(facts: GraphFacts, feeds: Tensors, nodes: Collection[ir.Node], hea
     def clip(node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
         results = compute(arguments)
         if node in losing:
-            results = [narrowed(results[0], node.outputs[0], headroom), *results[1:]]
+            results = [as_stored(node, arguments, results[0], headroom), *results[1:]]
         return results
 
     return Band(GraphEmulation(facts, feeds, clip), Numerics(facts.precision))
@@ -159,7 +166,9 @@ def hidden_overflow(node: ir.Node, operand: np.ndarray, result_size: int) -> str
     )
 
 
-def _excursion(node: ir.Node, result: np.ndarray, origins: frozenset[ir.Node], headroom: float) -> Excursion | None:
+def _excursion(
+    node: ir.Node, arguments: list[Any], result: np.ndarray, origins: frozenset[ir.Node], headroom: float
+) -> Excursion | None:
     number = format_of(node.outputs[0])
     name = number.label
     size = finite(np.abs(result))
@@ -168,6 +177,9 @@ def _excursion(node: ir.Node, result: np.ndarray, origins: frozenset[ir.Node], h
         beyond = result[size > number.largest / headroom]
         words = f"Its result reaches {peak:.3g}, and {name} ends at {number.largest:.5g}."
         return Excursion(node, "overflow", words, peak, origins, is_fill=bool(beyond.max() < -0.99 * peak))
+    if inner := inner_overflow(node, arguments, result, headroom):
+        words = f"Its sums reach {inner.peak:.3g} on the way, and {name} ends at {number.largest:.5g}."
+        return Excursion(node, "overflow", words, inner.peak, origins)
     exact = 2 ** (number.bits + 1)
     if peak > exact and is_whole(result) and not np.array_equal(narrowed(result, node.outputs[0]), result):
         words = f"It holds whole numbers up to {peak:.0f}, and {name} is exact only to {exact}."

@@ -49,6 +49,8 @@ def kind_of(node: ir.Node, data: Container[str], excursion: Excursion | None = N
         return _POSITIONS
     if _is_square(node) and (node.op_type == "ReduceSumSquare" or _leads_to(node, lambda n: n.op_type in _SUMS)):
         return _SQUARES
+    if node.op_type == "LpNormalization":
+        return _SQUARES
     if node.op_type in _SUMS:
         return _SQUARES if any(map(_is_square, node.predecessors())) else _LONG_SUM
     if _leads_to(node, _is_attention):
