@@ -42,6 +42,10 @@ PEERS_SHORTFALL = 2.0
 # may err by this many times the largest spread among values of its kind.
 TIPPED_SHARE = 0.002
 TIPPED_FACTOR = 2
+# A deep model in half precision has a few positions that magnify rounding, each run in its own direction: 19 of the
+# 576,000 outputs of Whisper-tiny's encoder lay 2.7 times outside. This share of a tensor may lie so many times outside.
+OUTLIER_SHARE = 1e-4
+OUTLIER_FACTOR = 4.0
 # A quantised graph is judged as a whole against its float source, since a sound calibration may clip single values.
 # It may differ by this many times the noise of sound steps, and by what FP32 itself loses.
 QUANTIZER_FACTOR = 3.0

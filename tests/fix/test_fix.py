@@ -79,11 +79,12 @@ def test_a_target_is_met_with_some_nodes_left_narrow(tmp_path):
 
 
 def test_the_costliest_qdq_pair_is_found_and_removed(tmp_path):
+    """The second pair holds values near 50, so no scale is fine enough for it."""
     model = graph(
-        """(float[256] x, float fine, float coarse, int8 zero) => (float[256] y) {
-            q1 = QuantizeLinear(x, fine, zero)  d1 = DequantizeLinear(q1, fine, zero)  t = Tanh(d1)
-            q2 = QuantizeLinear(t, coarse, zero)  d2 = DequantizeLinear(q2, coarse, zero)  y = Neg(d2) }""",
-        fine=np.float32(0.03), coarse=np.float32(0.4), zero=np.int8(0),
+        """(float[256] x, float fine, float coarse, int8 zero, float offset) => (float[256] y) {
+            q1 = QuantizeLinear(x, fine, zero)  d1 = DequantizeLinear(q1, fine, zero)  t = Add(d1, offset)
+            q2 = QuantizeLinear(t, coarse, zero)  d2 = DequantizeLinear(q2, coarse, zero)  y = Sub(d2, offset) }""",
+        fine=np.float32(0.03), coarse=np.float32(0.45), zero=np.int8(0), offset=np.float32(50),
     )  # fmt: skip
     result = investigate(saved(model, tmp_path), normal(256), target="max-error=0.05", fix=True)
     assert result.quantization.own > 0.1 > 1e-3 > result.quantization.engine

@@ -273,3 +273,17 @@ def test_blocks_rounded_side_by_side_equal_the_whole(monkeypatch, settings):
     monkeypatch.setattr(rounding, "_BLOCK", 64)
     monkeypatch.setattr(rounding, "_THREADS", 4)
     np.testing.assert_array_equal(rounding.round_mantissa(values, 10, **settings), whole)
+
+
+def test_very_few_values_of_a_half_engine_may_lie_a_little_outside():
+    model = graph("(float[256,256] x, float[256,256] w) => (float[256,256] y) { y = MatMul(x, w) }", w=normal(256, 256))
+    band = Band.of(retype(model, "fp16"), {"x": normal(256, 256, seed=1)}, Numerics("fp16"), model)
+
+    def is_inside(count, times):
+        moved = band.expected["y"].copy()
+        places = np.diag_indices(count)
+        moved[places] += times * band.allowed()["y"][places]
+        return band.judge({"y": moved}).inside
+
+    assert not is_inside(40, 3)  # this makes every draw, so the band has settled for what follows
+    assert is_inside(5, 3) and not is_inside(5, 5) and not is_inside(40, 1.5)

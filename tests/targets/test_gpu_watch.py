@@ -20,6 +20,7 @@ import pytest
 from graphs import graph, normal
 
 import trtlab
+from trtlab.base.numerics import Numerics
 from trtlab.formats.capture import read_capture
 from trtlab.formats.onnx_model import write_model
 from trtlab.formats.trtexec_flags import read_command
@@ -68,7 +69,9 @@ def plan(tmp_path_factory):
 @pytest.fixture(scope="module")
 def plan_of_8(tmp_path_factory):
     flags = read_command(f"--onnx=m.onnx {os.environ.get('TRTLAB_TEST_TRTEXEC', '')}").flags
-    return saved_plan(tmp_path_factory, TensorRT(via=VIA), BuildOptions(optimization_level=1, flags=flags))
+    return saved_plan(
+        tmp_path_factory, TensorRT(via=VIA), BuildOptions(Numerics(typing="weak"), optimization_level=1, flags=flags)
+    )
 
 
 def watched(*command, packages=None, model="m.onnx", **settings):

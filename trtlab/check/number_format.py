@@ -21,11 +21,12 @@ PRINTED = "printed-digits"
 def identify_formats(chain: Chain, reference: Reference, sample_count: int) -> Chain:
     """Sets `rounded_by` for each run of the user's own engine that was not rounded as the case states."""
     for run in chain.runs:
-        if not run.trial.outputs.keys() <= run.trial.band.expected.keys():
-            continue  # a list of boxes that a program wrote has no values to hold against another band
-        if run.is_users and run.state == "match" and run.trial.slack:
+        # A list of boxes that a program wrote has no values to hold against another band.
+        if not (run.is_users and run.trial.outputs.keys() <= run.trial.band.facts.dtypes.keys()):
+            continue
+        if run.state == "match" and run.trial.slack:
             chain = _of_exact_digits(chain, run)
-        elif run.is_users and run.state in ("rounding", "outside"):
+        elif run.state in ("rounding", "outside"):
             chain = _identify(chain, run, reference, sample_count)
     return chain
 

@@ -317,10 +317,14 @@ class _Envelope:
         return ratio
 
     def _telling(self, name: str, error: np.ndarray) -> np.ndarray:
-        """Returns the error without the few saturated values that quantising may have tipped."""
-        if not self._arithmetic.steps or name not in self._peaks:
+        """Returns the error without the few values that quantising may have tipped, or half precision magnified."""
+        if name not in self._peaks:
             return error
-        return measure.without_rare(error, self.spread(name), self._emulation.expected[name])
+        if self._arithmetic.steps:
+            return measure.without_rare(error, self.spread(name), self._emulation.expected[name])
+        if self._arithmetic.halves:
+            return measure.with_outliers_damped(error, self.spread(name))
+        return error
 
     def _is_beyond_doubt(self, name: str, error: np.ndarray, ratio: float) -> bool:
         """Returns whether the error is so far outside that no further draw will excuse it."""

@@ -112,6 +112,14 @@ def without_rare(error: np.ndarray, spread: np.ndarray, expected: np.ndarray) ->
     )
 
 
+def with_outliers_damped(error: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """Returns the error with the values beyond their band scaled down, if they are very few."""
+    is_beyond = error > np.float32(thresholds.ELEMENT_FACTOR) * spread
+    if not 0 < np.count_nonzero(is_beyond) <= thresholds.OUTLIER_SHARE * error.size:
+        return error
+    return np.where(is_beyond, error / np.float32(thresholds.OUTLIER_FACTOR), error)
+
+
 def relative_norm(error: np.ndarray, expected: np.ndarray) -> float:
     """Returns the norm of the error over that of the expected values or, for integers, the share that differ.
 

@@ -173,6 +173,8 @@ def with_pairs(model: ir.Model, layers: Mapping[str, Layer], scales: Scales, num
                 continue
             by_channel = weight_scales(weights, layer.channel_axis).reshape(-1) * (INT8.largest / number.largest)
             operands[1] = by_channel, layer.channel_axis % weights.ndim
+            if node.op_type in ("Conv", "ConvTranspose"):  # TensorRT 8 cannot read it from dequantised weights
+                node.attributes.add(ir.AttrInt64s("kernel_shape", weights.shape[2:]))
         edit = NodeEdit(copy, node)
         for place, (scale, axis) in operands.items():
             key = edit.input(place), axis
