@@ -5,9 +5,12 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import scale
 import torch
 from PIL import Image
 from torch import nn
+
+from trtlab.formats.onnx_model import write_model
 
 PHOTOGRAPH = Path(__file__).parent.parent / "data" / "images" / "coins.png"
 
@@ -94,3 +97,10 @@ def detector(folder):
     for row, words in enumerate(["Right in PyTorch", "wrong in TensorRT", "24 old coins"]):
         pen.text((20, 40 + 90 * row), words, "white", font_size=30, stroke_width=3, stroke_fill="black")
     np.savez(folder / "inputs.npz", x=(np.asarray(page, np.float32) / 127.5 - 1).transpose(2, 0, 1)[None].copy())
+
+
+def deep(folder):
+    """2,002 small nodes."""
+    model, shape = scale.network((1, 3, 32, 32), 500, 3)
+    write_model(model, folder / "model.onnx")
+    np.savez(folder / "inputs.npz", x=np.random.default_rng(0).random(shape, np.float32))

@@ -1,7 +1,7 @@
 """Times trtlab and Polygraphy on the same models, in turns, with trtlab's cache and CUDA's empty each time.
 
 python benchmarks/versus_polygraphy.py deeplab unet    # needs a GPU, and torchvision
-python benchmarks/versus_polygraphy.py detector        # pip install --no-deps rapidocr-onnxruntime
+python benchmarks/versus_polygraphy.py detector deep   # pip install --no-deps rapidocr-onnxruntime
 """
 
 import argparse
@@ -78,16 +78,25 @@ def deeplab(home, rounds):
 
 
 def detector(home, rounds):
-    folder = made(home / "detector", timed_models.detector)
+    recorded("detector", made(home / "detector", timed_models.detector), rounds)
+
+
+def deep(home, rounds):
+    recorded("2,002 nodes", made(home / "deep", timed_models.deep), rounds)
+
+
+def recorded(name, folder, rounds):
+    """Times right outputs, and outputs with a patch of noise in their middle."""
     right = onnxruntime.InferenceSession(folder / "model.onnx").run(None, dict(np.load(folder / "inputs.npz")))[0]
     odd = right.copy()
-    odd[..., 100:200, 50:150] = np.random.default_rng(0).random((100, 100))
+    third = right.shape[-1] // 3
+    odd[..., third : 2 * third, third : 2 * third] = np.random.default_rng(0).random((third, third))
     np.save(folder / "right.npy", right)
     np.save(folder / "odd.npy", odd)
     runs = {
         "polygraphy run --onnxrt": (RUN, folder),
-        "detector, right outputs": ([*TRTLAB, "--no-report", "--observed", "right.npy"], folder),
-        "detector, outputs that nothing explains": ([*TRTLAB, "--no-report", "--observed", "odd.npy"], folder, 1),
+        f"{name}, right outputs": ([*TRTLAB, "--no-report", "--observed", "right.npy"], folder),
+        f"{name}, outputs that nothing explains": ([*TRTLAB, "--no-report", "--observed", "odd.npy"], folder, 1),
     }
     in_turns(rounds, runs)
     show_finding(folder)
@@ -110,7 +119,7 @@ def unet(home, rounds):
 
 
 def main():
-    benchmarks = {function.__name__: function for function in (deeplab, detector, unet)}
+    benchmarks = {function.__name__: function for function in (deeplab, detector, deep, unet)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="+", choices=benchmarks)
     parser.add_argument("--rounds", type=int, default=3)

@@ -148,8 +148,8 @@ TELLING_VALUES = 32
 ALIKE_CORRELATION = 0.3
 # That correlation must also be this many times what chance gives.
 CORRELATION_BEYOND_CHANCE = 3.0
-# BF16 rounds 8 times as coarsely as FP16, so an error this far outside FP16's band is not worth emulating it for.
-BEYOND_BF16_RATIO = 200.0
+# Further draws seldom widen a band this many times, so outputs so far outside get no hint that they may be of its format.
+HINTED_FORMAT_RATIO = 4.0
 # An error within this factor of the band's edge is settled by a run in plain FP32, whichever way that points.
 PLAIN_FP32_MARGIN = 3.0
 # Past this relative width, the page warns that a small fault could hide in the band.

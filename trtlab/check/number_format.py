@@ -51,25 +51,38 @@ def _identify(chain: Chain, run: Run, reference: Reference, sample_count: int) -
         # BF16 first, since most of its numbers are FP16's too.
         narrow = next((row.name for row in reversed(HALVES) if _was_stored_in(trial, row.name)), None)
         return chain.updated(replace(run, rounded_by=narrow))
-    for precision in [row.name for row in HALVES]:
-        band = reference.band(trial.feeds, replace(run.target.numerics, format=precision))
-        judgement = band.judge(trial.outputs, trial.slack)
-        if thresholds.BEYOND_BF16_RATIO < judgement.ratio < math.inf and not band.facts.decided:
-            break
-        if not judgement.inside:
+    # The last digit that would explain the error, going by the formats that were tried.
+    needed_digit = 0.0
+    for row in HALVES:
+        precision = row.name
+        is_stored = _was_stored_in(trial, precision)
+        if not is_stored and thresholds.HINTED_FORMAT_RATIO < needed_digit / 2.0**-row.bits < math.inf:
             continue
-        name = precision.upper()
-        if sample_count == 1 and _was_stored_in(trial, precision):
+        band = reference.band(trial.feeds, replace(run.target.numerics, format=precision))
+        judgement = _judged(band, trial, is_stored)
+        if not judgement.inside:
+            needed_digit = 0.0 if band.facts.decided else judgement.ratio * 2.0**-row.bits
+            continue
+        name = row.label
+        if sample_count == 1 and is_stored:
             judged = replace(run, trial=replace(trial, band=band, judgement=judgement), rounded_by=precision)
             return chain.updated(judged).noted(f"Every value of {label} fits in {name}, so they were judged as {name}.")
         # BF16's band is so wide that most small faults fit in it, so fitting says nothing by itself.
-        if precision == "bf16" and not (_was_stored_in(trial, precision) or _errs_alike(band, trial.outputs)):
+        if precision == "bf16" and not (is_stored or _errs_alike(band, trial.outputs)):
             continue
         return chain.noted(
             f"The error of {label} is no larger than {name} rounding. "
             f"If that engine was built in {name}, run again with --precision {precision}."
         )
     return chain
+
+
+def _judged(band: Band, trial: Trial, is_stored: bool) -> Judgement:
+    """Judges the outputs. Values that the format cannot hold earn a hint at most, which is not worth many draws."""
+    first = band.judge(trial.outputs, trial.slack, slight=math.inf)
+    if first.inside or (not is_stored and first.ratio > thresholds.HINTED_FORMAT_RATIO):
+        return first
+    return band.judge(trial.outputs, trial.slack)
 
 
 def _was_stored_in(trial: Trial, precision: str) -> bool:

@@ -145,7 +145,7 @@ def _harmed(seen: Observations, first: Compared, link: Link) -> Ruling:
             "mismatch", (Note(f"{step} the graph changes the answer ({_error(link)}). {link.harm}"),), link.stage
         )
     whose = _WHOSE_OUTPUTS.get(link.stage, f"{_called(seen, first)}'s outputs")
-    summary = f"{whose} differ only by rounding ({_error(link)}), but that changes the answer. {link.harm}"
+    summary = f"{whose} differ no more than rounding can ({_error(link)}), but that changes the answer. {link.harm}"
     cause = Cause("precision", "suspected", "The engine's number format keeps too few digits for this model.")
     return Ruling("mismatch", (Note(summary),), "forecast" if link.stage == "forecast" else "tensorrt", cause)
 

@@ -87,6 +87,8 @@ def ancestors(graph: ir.Graph, wanted: Iterable[str], known: Container[str] = ()
     needed = {name for name in wanted if name not in known}
     nodes = []
     for node in reversed(graph):
+        if not needed:
+            break
         if any(value.name in needed for value in node.outputs):
             nodes.append(node)
             needed.update(name_of(value) for value in reads(node) if value.name not in known)
