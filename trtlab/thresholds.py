@@ -124,6 +124,9 @@ DISTINCT_ROW_COLUMNS = 3
 
 # A replay may leave this share of the distance to the wrong output. A wide band alone would let any guess pass.
 REPLAY_CLOSER = 0.35
+# A value at the very end of the range overflows in one engine and not in the next, as one of T5's 1,408 tokens did.
+# So an emulated overflow that leaves this share, about one value in 70, need not fit in the band as well.
+OVERFLOW_CLOSER = 0.2
 # A rival explanation is ruled out if it is this many times as far from the wrong output, and more than noise away.
 CLEARLY_CLOSER = 2.0
 SAME_DISTANCE = 1e-6
@@ -148,7 +151,7 @@ TELLING_VALUES = 32
 ALIKE_CORRELATION = 0.3
 # That correlation must also be this many times what chance gives.
 CORRELATION_BEYOND_CHANCE = 3.0
-# Further draws seldom widen a band this many times, so outputs so far outside get no hint that they may be of its format.
+# Further draws seldom widen a band this many times, so outputs so far outside get no hint at its format.
 HINTED_FORMAT_RATIO = 4.0
 # An error within this factor of the band's edge is settled by a run in plain FP32, whichever way that points.
 PLAIN_FP32_MARGIN = 3.0

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from graphs import saved
+from graphs import graph, normal, saved
 from half_models import (
     PADDED,
     POSITIONED,
@@ -81,3 +81,22 @@ def test_the_peaks_show_where_the_range_is_left(tmp_path):
     assert first == result.culprits[0].node
     assert "too large for FP16" in trtlab.show.ranges(result).html
     assert "Every tensor fits" in trtlab.show.ranges(forecast(transformer(), TOKENS, tmp_path)).html
+
+
+@pytest.mark.parametrize(("spared", "cause"), [(1, "range"), (60, "unknown")])
+def test_a_row_at_the_very_end_of_the_range_may_overflow_or_not(tmp_path, spared, cause):
+    """The squares of rows 0 to 199 overflow, which makes those rows zero. The engine spares the first few."""
+    model = graph(
+        """(float[256,16] x) => (float[256,16] y) {
+            s = Mul(x, x)  m = ReduceMean<axes=[-1]>(s)  r = Sqrt(m)  y = Div(x, r) }""",
+        17,
+    )
+    rows = np.clip(normal(256, 16, scale=60), -200, 200)
+    rows[:200, 0] = 400
+    rows[0, 0] = 256
+    outputs = rows / np.sqrt(np.mean(rows**2, -1, keepdims=True))
+    outputs[spared:200] = 0
+    np.save(tmp_path / "y.npy", outputs.astype(np.float16).astype(np.float32))
+    result = trtlab.investigate(saved(model, tmp_path), rows, precision="fp16", observed=str(tmp_path / "y.npy"))
+    assert (result.verdict, result.cause.id) == ("mismatch", cause)
+    assert (result.cause.proof == "reproduced") == (cause == "range")

@@ -287,3 +287,15 @@ def test_very_few_values_of_a_half_engine_may_lie_a_little_outside():
 
     assert not is_inside(40, 3)  # this makes every draw, so the band has settled for what follows
     assert is_inside(5, 3) and not is_inside(5, 5) and not is_inside(40, 1.5)
+
+
+def test_rounding_to_fp16_equals_numpys_cast():
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
+    anything = np.random.default_rng(0).integers(0, 2**32, 300_000, np.uint32).view(np.float32)
+    with np.errstate(all="ignore"):
+        ties = (halves[:-1] + halves[1:]) / 2
+        values = np.concatenate([halves, ties, np.nextafter(ties, 0), anything, np.float32([65519.99, 65520, -65520])])
+        expected = values.astype(np.float16).astype(np.float32)
+    for rounded in (rounding.round_to_fp16(values), rounding.round_to_fp16(values[::-1])[::-1]):
+        np.testing.assert_array_equal(rounded, expected)
+        assert (np.signbit(rounded) == np.signbit(expected))[~np.isnan(expected)].all()

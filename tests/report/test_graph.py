@@ -44,7 +44,7 @@ def test_the_graph_shows_the_culprit_its_errors_its_module_and_its_layer(result,
 
     order = ["/stages.0/blocks.3/Add", f"{BLOCK}/norm/Softsign", f"{BLOCK}/mlp/Mul", f"{BLOCK}/mlp/Sin"]
     assert all(boxes[a]["y"] + boxes[a]["height"] < boxes[b]["y"] for a, b in itertools.pairwise(order))
-    outline = page.locator(".graph .layer rect").bounding_box()
+    outline = page.locator(".graph .layer .inside").bounding_box()
     assert [name for name, box in boxes.items() if holds(outline, box)] == order[1:3]
     assert all(holds(node.locator("rect").bounding_box(), node.bounding_box()) for node in nodes)
     assert "TensorRT's layer __myl_<Sosi>." in page.inner_text("body")

@@ -56,12 +56,12 @@ def _identify(chain: Chain, run: Run, reference: Reference, sample_count: int) -
     for row in HALVES:
         precision = row.name
         is_stored = _was_stored_in(trial, precision)
-        if not is_stored and thresholds.HINTED_FORMAT_RATIO < needed_digit / 2.0**-row.bits < math.inf:
+        if not is_stored and thresholds.HINTED_FORMAT_RATIO < needed_digit / row.epsilon < math.inf:
             continue
         band = reference.band(trial.feeds, replace(run.target.numerics, format=precision))
         judgement = _judged(band, trial, is_stored)
         if not judgement.inside:
-            needed_digit = 0.0 if band.facts.decided else judgement.ratio * 2.0**-row.bits
+            needed_digit = 0.0 if band.facts.decided else judgement.ratio * row.epsilon
             continue
         name = row.label
         if sample_count == 1 and is_stored:

@@ -21,6 +21,7 @@ from trtlab.numerics.band import Band
 from trtlab.numerics.emulation import GraphEmulation, GraphFacts
 from trtlab.numerics.inner_overflow import inner_overflow
 from trtlab.numerics.noise import is_whole
+from trtlab.numerics.rounding import round_to_fp16
 
 # They square or sum their operand inside, where no tensor shows the overflow.
 _SQUARING = {"ReduceL2", "LpNormalization", "MeanVarianceNormalization", "RMSNormalization", "LayerNormalization"}
@@ -82,7 +83,10 @@ def excursions(facts: GraphFacts, feeds: Tensors, headroom: float = 1.0) -> list
 def narrowed(array: np.ndarray, value: ir.Value, headroom: float = 1.0) -> np.ndarray:
     """Returns an FP32 array as the type of `value` holds it: rounded, and infinite where it is too large."""
     number = format_of(value)
-    held = cast(cast(array, (value.dtype or ir.DataType.FLOAT).numpy()), np.float32)
+    if number is FP16:
+        held = round_to_fp16(cast(array, np.float32))
+    else:
+        held = cast(cast(array, (value.dtype or ir.DataType.FLOAT).numpy()), np.float32)
     if headroom == 1:
         return held
     return np.where(np.abs(held) > number.largest / headroom, np.copysign(np.float32(np.inf), held), held)

@@ -1,19 +1,17 @@
-"""The part of the graph around the culprits, laid out by Graphviz for graph.html.
-
-Graphviz gets only numbered boxes. The template draws them, so that names stay text and the colours follow the theme.
-"""
+"""Chooses the part of the graph around the culprits, which graph.html draws."""
 
 from __future__ import annotations
 
-import json
 from collections import defaultdict
+from dataclasses import asdict
 from typing import Any
 
+from trtlab.report.layout import Box, Layout, lay_out
 from trtlab.result import GraphNode, Layer, Result
 
 _CULPRITS, _STEPS, _MOST_NODES = 4, 2, 18
-# In pixels, which Graphviz takes for points.
-_WIDTH, _LINE, _PADDING, _LAYER_MARGIN = 184, 15, 10, 20
+# In pixels.
+_WIDTH, _LINE, _PADDING, _LAYER_MARGIN = 184, 15, 10, 8
 _CHARACTERS = 25
 
 
@@ -28,15 +26,23 @@ def neighbourhood(result: Result) -> dict[str, Any] | None:
     layers = _layers_of_culprits(result)
     shown = _nearest(graph, culprits[:_CULPRITS], {name for layer in layers for name in layer.nodes})
     errors = {item.node: item for item in result.node_errors}
-    boxes = {}
+    nodes = {}
+    sizes = {}
     for index in shown:
         node = graph[index]
         error = None if node.is_terminal else errors.get(node.name)
         lines = 1 if node.is_terminal else 2 + (error is not None)
         words = f"{node.op}: {node.name}" if node.is_terminal else node.module or node.name
-        box = {"node": node, "words": _shortened(words), "error": error, "is_culprit": index in culprits}
-        boxes[index] = box | {"width": _WIDTH, "height": lines * _LINE + _PADDING}
-    return _laid_out(graph, boxes, _members(graph, shown, layers))
+        nodes[index] = {"node": node, "words": _shortened(words), "error": error, "is_culprit": index in culprits}
+        sizes[index] = (_WIDTH, lines * _LINE + _PADDING)
+    layout = lay_out(sizes, [(source, index) for index in shown for source in graph[index].reads if source in sizes])
+    return {
+        "width": layout.width,
+        "height": layout.height,
+        "boxes": [nodes[index] | asdict(layout.boxes[index]) for index in shown],
+        "arrows": list(layout.arrows.values()),
+        "layers": [_outline(layer, members, layout) for layer, members in _members(graph, shown, layers)],
+    }
 
 
 def _layers_of_culprits(result: Result) -> list[Layer]:
@@ -73,44 +79,16 @@ def _members(graph: list[GraphNode], shown: list[int], layers: list[Layer]) -> l
     return members
 
 
-def _laid_out(
-    graph: list[GraphNode], boxes: dict[int, dict[str, Any]], members: list[tuple[Layer, list[int]]]
-) -> dict[str, Any]:
-    import pygraphviz
-
-    dot = pygraphviz.AGraph(directed=True, ranksep=0.3, nodesep=0.2)
-    dot.node_attr.update(shape="box", fixedsize=True, label="")
-    for index, box in boxes.items():
-        dot.add_node(index, width=box["width"] / 72, height=box["height"] / 72)
-    dot.add_edges_from((source, index) for index in boxes for source in graph[index].reads if source in boxes)
-    for number, (_, own) in enumerate(members):
-        dot.add_subgraph(own, name=f"cluster{number}", margin=_LAYER_MARGIN)
-    layout = json.loads(dot.draw(format="json0", prog="dot"))
-    placed = {item["name"]: item for item in layout["objects"]}
-    *_, width, height = _numbers(layout["bb"])
-
-    # Graphviz counts upward from the bottom.
-    for index, box in boxes.items():
-        x, y = _numbers(placed[str(index)]["pos"])
-        box |= {"left": x - box["width"] / 2, "top": height - y - box["height"] / 2}
-    outlines = []
-    for number, (layer, own) in enumerate(members):
-        left, bottom, right, top = _numbers(placed[f"cluster{number}"]["bb"])
-        place = {"left": left, "top": height - top, "width": right - left, "height": top - bottom}
-        outlines.append(place | {"layer": layer, "left_out": len(layer.nodes) - len(own)})
-    arrows = [_path(edge["pos"], height) for edge in layout.get("edges", [])]
-    return {"width": width, "height": height, "boxes": list(boxes.values()), "layers": outlines, "arrows": arrows}
-
-
-def _path(spline: str, height: float) -> str:
-    """Returns an SVG path for Graphviz's `e,TIP START CONTROL CONTROL END ...`."""
-    points = (_numbers(point) for point in spline.removeprefix("e,").split())
-    tip, start, *curve = (f"{x:g},{height - y:.1f}" for x, y in points)
-    return f"M{start} C{' '.join(curve)} L{tip}"
-
-
-def _numbers(text: str) -> list[float]:
-    return [float(part) for part in text.split(",")]
+def _outline(layer: Layer, members: list[int], layout: Layout) -> dict[str, Any]:
+    """Returns the shapes that a layer covers: a margin around each of its nodes, and the arrows between them."""
+    boxes = []
+    for index in members:
+        box = layout.boxes[index]
+        above = _LAYER_MARGIN if boxes else _LAYER_MARGIN + _LINE  # the first holds the caption
+        width = box.width + 2 * _LAYER_MARGIN
+        boxes.append(Box(box.left - _LAYER_MARGIN, box.top - above, width, above + box.height + _LAYER_MARGIN))
+    arrows = [path for ends, path in layout.arrows.items() if set(ends) <= set(members)]
+    return {"layer": layer, "left_out": len(layer.nodes) - len(members), "boxes": boxes, "arrows": arrows}
 
 
 def _shortened(name: str) -> str:

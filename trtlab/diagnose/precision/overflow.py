@@ -7,11 +7,14 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
+from trtlab import thresholds
 from trtlab.base.tensors import Tensors
+from trtlab.check.trial import Trial
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.diagnose.precision.origins import Origin, origins_of_range
 from trtlab.diagnose.search.minimize import minimize
-from trtlab.numerics import number_range, replay
+from trtlab.errors import InputError
+from trtlab.numerics import chance, number_range, replay
 from trtlab.numerics.band import Band
 from trtlab.numerics.emulation import GraphFacts
 from trtlab.result import Cause, Finding, Proof, Stage
@@ -36,7 +39,8 @@ def explain(evidence: Evidence) -> Diagnosis:
         return Diagnosis()
     facts = evidence.reference.facts(replace(numerics, format="fp16") if assumed else numerics)
     found = number_range.excursions(facts, trial.feeds)
-    if not found or not number_range.matters(facts, trial.band, trial.feeds, [item.node for item in found]):
+    everywhere = [item.node for item in found]
+    if not found or not number_range.matters(facts, trial.band, trial.feeds, everywhere):
         return Diagnosis()
     origins = origins_of_range(evidence.model.graph, found)
     harmful = harmful_origins(facts, trial.band, trial.feeds, origins)
@@ -46,16 +50,18 @@ def explain(evidence: Evidence) -> Diagnosis:
         experiment = "The format's limits at the culprits alone take the emulated engine out of the band."
         return Diagnosis(_finding(evidence, harmful, "reproduced", assumed), [experiment])
 
-    def recreates(some: Sequence[Origin]) -> bool:
-        band = number_range.band_with(facts, trial.feeds, _nodes(some))
+    def recreates(nodes: list[ir.Node]) -> bool:
+        band = number_range.band_with(facts, trial.feeds, nodes)
+        if not assumed and _nearly_recreates(band, trial):
+            return True
         return replay.recreates(band, trial.outputs, trial.band.expected, trial.slack)
 
     # A fused kernel may work in FP32 inside, so any of the losses may not happen.
-    guess = next(filter(recreates, [origins, *([origin] for origin in harmful)]), None)
-    gives = "recreates the wrong output" if guess else "gives another wrong output than this one"
+    guesses = [(harmful, everywhere), *(([origin], _nodes([origin])) for origin in harmful)]
+    named = next((some for some, nodes in guesses if recreates(nodes)), None)
+    gives = "recreates the wrong output" if named else "gives another wrong output than this one"
     experiments = [f"Emulating the format's range on the CPU {gives}."]
-    if guess:
-        named = [origin for origin in harmful if origin in guess]
+    if named:
         return Diagnosis(_finding(evidence, named, "reproduced", assumed), experiments)
     if not evidence.target.can(Capability.REBUILD):
         return Diagnosis(experiments=experiments)
@@ -79,6 +85,17 @@ def harmful_origins(
     # Nearly every tensor underflows somewhere, so that is suspected last.
     suspects = next(filter(matter, (grave, origins)), None)
     return minimize(suspects, matter) if suspects else []
+
+
+def _nearly_recreates(band: Band, trial: Trial) -> bool:
+    """Returns whether the emulation gives the wrong output but for a few values, which lay at the range's very end."""
+    if chance.is_coarse(trial.outputs):  # many faults give zeros or NaN throughout
+        return False
+    try:
+        left = replay.distance(trial.outputs, band.expected)
+    except InputError:  # an index went past the end
+        return False
+    return left <= thresholds.OVERFLOW_CLOSER * replay.distance(trial.outputs, trial.band.expected)
 
 
 def _nodes(origins: Sequence[Origin]) -> list[ir.Node]:
