@@ -140,6 +140,11 @@ def test_a_node_that_is_wrong_differently_in_every_run_is_the_operator(tmp_path)
     assert [(culprit.op, culprit.cause) for culprit in result.culprits] == [("Softsign", "operator")]
 
 
+def test_a_fusion_that_is_wrong_differently_in_every_run_is_the_fusion(tmp_path):
+    result = investigate(saved(segmenter(), tmp_path), X, PlantedRunner(Plant("Softsign", "random", after="Relu")))
+    assert found(result) == ("mismatch", "tensorrt", "fusion") and "from run to run" in result.cause.summary
+
+
 def test_a_node_that_is_right_in_some_runs_is_nondeterminism(tmp_path):
     class EveryOtherRun(PlantedEngine):
         runs = 0

@@ -124,6 +124,7 @@ def test_three_things_from_postprocess_are_boxes_only_if_they_look_it(made, name
 def test_a_depth_map_is_no_mask_unless_the_user_says_so():
     depth = 20 + normal(1, 1, 16, 16)
     assert tasks_of({"y": depth})["y"].name == tasks_of({"depth": depth / 40})["depth"].name == "tensor"
+    assert tasks_of({"y": depth / 30})["y"].name == "tensor" and tasks_of({"y": depth / 40})["y"].name == "mask"
     for outputs, reading in [(depth, Reading("mask")), (depth, Reading(threshold=20)), (-depth, Reading())]:
         assert tasks_of({"y": outputs}, reading)["y"].name == "mask"
 

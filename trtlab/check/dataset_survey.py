@@ -117,7 +117,7 @@ class Survey:
             measured = f"{found.words} {change}, {found.judgement(backend, is_source)}"
         if self._samples == 1:
             return f"On it, {measured}."
-        return f"Over all {self._samples:,} samples, {measured}; {self._dataset.task.describe(changes)}."
+        return f"Over the {self._samples:,} samples, {measured}; {self._dataset.task.describe(changes)}."
 
 
 def _loss_interval(score: Score, reference: Score) -> tuple[float, float] | None:

@@ -41,7 +41,7 @@ def lay_out(sizes: Mapping[int, Point], edges: Iterable[tuple[int, int]]) -> Lay
     for node, vertex in vertices.items():
         vertex.view = VertexViewer(*sizes[node])
     links = [Edge(vertices[source], vertices[reader]) for source, reader in dict.fromkeys(edges)]
-    boxes = {}
+    boxes: dict[int, Box] = {}
     arrows = {}
     right = 0.0
     bottom = 0.0

@@ -81,7 +81,7 @@ def _members(graph: list[GraphNode], shown: list[int], layers: list[Layer]) -> l
 
 def _outline(layer: Layer, members: list[int], layout: Layout) -> dict[str, Any]:
     """Returns the shapes that a layer covers: a margin around each of its nodes, and the arrows between them."""
-    boxes = []
+    boxes: list[Box] = []
     for index in members:
         box = layout.boxes[index]
         above = _LAYER_MARGIN if boxes else _LAYER_MARGIN + _LINE  # the first holds the caption

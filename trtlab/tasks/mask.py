@@ -15,6 +15,7 @@ from trtlab.tasks.reading import Reading
 from trtlab.tasks.task import OneOutputTask, are_probabilities, cut_for, has_word, is_whole
 from trtlab.tasks.variation import tensor_harm, tie_margin, variation_of
 
+_SURE = 0.95
 _SMALLEST_SIDE = 8
 _MOST_CLASSES = 256
 # The least correlation between two channels of a photograph.
@@ -138,7 +139,8 @@ class Mask(OneOutputTask):
         if near and tensor_harm(values, expected):
             near = None  # beside ruined scores, it is chance which pixels were near-ties
         if near is not None:
-            ties = ", all of them on near-ties" if near == changed else f", {near:,} of them on near-ties"
+            share = {changed: "all", 0: "none"}.get(near, f"{near:,}")
+            ties = f", {share} of them on near-ties"
         verb = "change"
         if changed == 1:
             verb = "changes"
@@ -167,12 +169,14 @@ class Mask(OneOutputTask):
         return tensor_harm(values, expected, thresholds.LEAST_PROBABILITY_VARIATION * self.holds_probabilities)
 
     def _is_depth(self, expected: np.ndarray) -> bool:
-        """Returns whether it is one channel of distances: named so, or never negative and yet no probabilities."""
+        """Returns whether it is one channel of distances: named so, or positive values that would make no mask."""
         if self.channels > 1 or not is_float(expected):
             return False
         if has_word(self.outputs[0], "depth", "disp"):
             return True
-        return not (self.holds_labels or self.holds_probabilities or np.any(expected < 0))
+        if self.holds_probabilities:  # as a mask, it would cover everything without being sure of anything
+            return self.stated_threshold is None and bool(np.all((expected > self.threshold) & (expected < _SURE)))
+        return not (self.holds_labels or np.any(expected < 0))
 
     def _is_photograph(self, expected: np.ndarray) -> bool:
         """Returns whether it is red, green and blue: mid-tones in a picture's range, which rise and fall together.

@@ -46,7 +46,8 @@ class Scores(OneOutputTask):
         changed = int(np.sum(_top_classes(got) != _top_classes(want)))
         moved = deviation(values, expected).max()
         how = f"scores move by at most {moved:.3g}" if np.isfinite(moved) else "some scores are NaN or infinite"
-        summary = f"The top class changes in {changed} of {len(want)} rows; {how}."
+        where = f"changes in {changed:,} of {len(want):,} rows" if len(want) > 1 else "changes"
+        summary = f"The top class {where if changed else 'stays the same'}; {how}."
         if self.stated_threshold is not None and self.width > 1:
             summary += f" {np.sum((got > self.threshold) != (want > self.threshold)):,} cross the threshold."
         return Effect(self.outputs[0], self.name, summary, changed, len(want))
@@ -66,7 +67,7 @@ class Scores(OneOutputTask):
             leads = want.max(1) - taken
         if clear := np.count_nonzero(leads > margin):
             return (
-                f"The top class changes in {clear:,} of {len(want):,} rows, where it led by up to "
+                f"A clear top class changes in {clear:,} of {len(want):,} rows. It led by up to "
                 f"{np.nanmax(leads):.2g}; only a lead of {margin:.2g} or less is a near-tie."
             )
         if self.stated_threshold is not None:

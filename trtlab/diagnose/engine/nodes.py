@@ -53,7 +53,7 @@ def explain(evidence: Evidence) -> Diagnosis:
     experiments.append(f"The search took {builds}.{rest if search.rest_is_right else ''}")
     finding = blame(evidence, prober, faults)
     culprits = finding.culprits if finding else []
-    if unsteady and is_always_wrong and finding and finding.cause.id == "operator":
+    if unsteady and is_always_wrong and finding and finding.cause.id in ("operator", "fusion"):
         summary = f"{finding.cause.summary} It is wrong in every run, and its error changes from run to run."
         finding = replace(finding, cause=replace(finding.cause, summary=summary))
     elif unsteady:

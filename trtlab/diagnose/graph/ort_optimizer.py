@@ -43,7 +43,7 @@ def explain(evidence: Evidence) -> Diagnosis:
 
     if right(disabled=PASSES):
         passes = minimize(PASSES, lambda some: right(disabled=some))
-        blamed = f"ONNX Runtime's {' and '.join(passes)} pass"
+        blamed = f"ONNX Runtime's optimiser, with {' and '.join(passes)},"
         python = f"ort.InferenceSession(path, disabled_optimizers={passes})"
     elif level := next(filter(right, LEVELS), None):
         passes = [level]
