@@ -123,6 +123,7 @@ def test_what_a_decoder_loses_between_steps(judge, change, cause, words):
     result = judge(DECODER, generate(change))
     assert (result.verdict, result.cause.id, result.program.call) == ("mismatch", cause, 3)
     assert words in result.cause.summary
+    assert "as the network got it" in trtlab.show.diagnosis(result)._repr_html_()
 
 
 def rows_reversed(number, feeds, before):

@@ -12,6 +12,8 @@ from trtlab.report.regions import Region
 from trtlab.result import Result
 
 _SHOWN = 2
+# An input that is no picture is shown by this many values around its first difference.
+_VALUES = 6
 
 
 def changed_inputs(result: Result) -> list[dict[str, Any]]:
@@ -28,6 +30,10 @@ def _compared(name: str, meant: np.ndarray, got: np.ndarray) -> dict[str, Any]:
     # One scale for both. Each on its own would hide a missing division by 255.
     span = pictures.range_of(right) if right is not None else None
     sides = [_side("as you meant it", meant, right, span), _side("as the network got it", got, wrong, span)]
+    first = max(0, int(np.argmax(error.reshape(-1) > 0)) - _VALUES // 2)
+    for side, array in zip(sides, (meant, got), strict=True):
+        side["listed"] = array.flat[first : first + _VALUES].tolist()
+        side["is_cut"] = (first > 0, first + _VALUES < array.size)
     heat = None
     if apart is not None:
         heat = pictures.share_map(Region.whole(apart.shape).cut(apart.max(-1), keep_peaks=True), float(error.max()))
@@ -41,7 +47,5 @@ def _side(words: str, array: np.ndarray, values: np.ndarray | None, span: tuple[
     return {
         "words": words,
         "image": image,
-        "low": np.fmin.reduce(array, None),
-        "high": np.fmax.reduce(array, None),
-        "head": array.flat[:6],
+        "ends": (np.fmin.reduce(array, None), np.fmax.reduce(array, None)) if array.size else None,
     }

@@ -71,6 +71,8 @@ class Evaluator:
 
     def change(self, before: float, after: float) -> str:
         """Returns how the metric changes, as part of a sentence."""
+        if self._shown(before) == self._shown(after):
+            return f"the {self.metric} stays at {self._shown(after)}"
         return f"the {self.metric} goes from {self._shown(before)} to {self._shown(after)}"
 
     def describe(self, run: Run) -> str:
