@@ -116,7 +116,7 @@ class Survey:
             change = f"{'falls' if after < before else 'rises'} from {found.shown(before)} to {found.shown(after)}"
             measured = f"{found.words} {change}, {found.judgement(backend, is_source)}"
         if self._samples == 1:
-            return f"On it, {measured}."
+            return f"On this input, {measured}."
         return f"Over the {self._samples:,} samples, {measured}; {self._dataset.task.describe(changes)}."
 
 
