@@ -100,3 +100,23 @@ def test_a_row_at_the_very_end_of_the_range_may_overflow_or_not(tmp_path, spared
     result = trtlab.investigate(saved(model, tmp_path), rows, precision="fp16", observed=str(tmp_path / "y.npy"))
     assert (result.verdict, result.cause.id) == ("mismatch", cause)
     assert (result.cause.proof == "reproduced") == (cause == "range")
+
+
+def test_a_converted_model_is_fixed_through_its_own_casts(tmp_path):
+    """A converter leaves Casts in the residual stream, and a wide value must pass them."""
+    model = graph(
+        """(float16[8,16] x, float16 gain) => (float16[8,16] y) {
+            big = Mul(x, gain)  twice = Add(big, big)  wide = Cast<to=1>(twice)  back = Cast<to=10>(wide)
+            size = Abs(back)  top = ReduceMax<axes=[-1]>(size)  y = Div(back, top) }""",
+        17,
+        gain=np.float16(4e4),
+    )
+    result = forecast(model, TOKENS.astype(np.float16), tmp_path, fix=True, out=tmp_path / "out", report=False)
+    assert result.cause.id == "range" and result.fix.file
+    assert trtlab.forecast(str(tmp_path / "out/fixed.onnx"), TOKENS.astype(np.float16)).exit_status == 0
+
+
+def test_the_page_says_that_a_pass_rests_on_a_clamped_mask(tmp_path):
+    result = forecast(attention(fill=-1e9), PADDED, tmp_path)
+    words = trtlab.show.ranges(result)._repr_html_()
+    assert result.verdict == "rounding" and "it clamps one" in words and "6.55e+04" not in words.split("<svg")[0]

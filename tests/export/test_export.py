@@ -219,3 +219,17 @@ def test_weights_may_be_those_of_a_parallel_or_compiled_module(tmp_path, prefix)
     torch.save({prefix + name: weight for name, weight in trained.state_dict().items()}, tmp_path / "weights.pt")
     case = trtlab.Case.of({"model": nn.Linear(2, 2), "weights": tmp_path / "weights.pt"})
     assert torch.equal(load_module(case, UserCode()).weight, trained.weight)
+
+
+def test_a_scalar_that_fp16_cannot_hold_is_no_fault_of_the_optimiser(tmp_path):
+    model = Function(lambda x: (x + (x < 0).to(x.dtype) * -1e9).softmax(-1)).eval()
+    inputs = X.astype(np.float16)
+    result = trtlab.forecast(model, inputs, fix=True, out=tmp_path / "out", report=False)
+    assert found(result) == ("mismatch", "export", "range") and "Clamp" in result.fix.summary
+    assert trtlab.forecast(str(tmp_path / "out/fixed.onnx"), inputs).exit_status == 0
+
+
+def test_inputs_of_other_shapes_than_the_exports_get_the_advice_to_make_axes_dynamic():
+    model = Function(lambda x: x + torch.arange(x.shape[1])).eval()
+    with pytest.raises(InputError, match="--dynamic-axes"):
+        trtlab.forecast(model, [normal(1, 5), normal(1, 9)], precision="fp16")

@@ -13,8 +13,13 @@ from trtlab.feed.watched.samples import CallSamples
 from trtlab.result import ENGINE_STAGES, Note, Verdict
 from trtlab.subject.quantization import ByPairs, Quantization
 from trtlab.subject.subject import Subject
+from trtlab.targets.watched.target import WatchedCalls
 
 _PASSES: tuple[Verdict, ...] = ("match", "rounding")
+_HALVES_ON_CPU = Note(
+    "The program ran on the CPU, where ONNX Runtime computes most half-precision nodes in FP32. "
+    "Whether they hold on a GPU is a question for trtlab forecast."
+)
 
 
 def observe(subject: Subject, chain: Chain, quantization: Quantization | None = None) -> Observations:
@@ -65,8 +70,10 @@ def _gaps(subject: Subject, chain: Chain) -> Iterator[Note]:
     recorded = chain.at("caller")
     for run in recorded:
         missing = len(facts.dtypes) - len(run.trial.judgement.comparisons)
+        if run.trial.failure:
+            yield Note("Your final result could not be compared with the outputs.", run.trial.failure.message)
         # A watched program is judged on the outputs that it asks for.
-        if missing and not (subject.deployment.capture and run.trial.judgement.comparisons):
+        elif missing and not (subject.deployment.capture and run.trial.judgement.comparisons):
             yield Note(f"Your recorded outputs lack {missing} of the model's {len(facts.dtypes)}; record them all.")
     for run in chain.at("engine-file"):
         if run.trial.failure and not recorded:
@@ -85,6 +92,9 @@ def _remarks(chain: Chain, quantization: Quantization | None) -> Iterator[tuple[
     """Yields further sentences for the summary, each with the verdicts that it is meant for."""
     for note in padded.remarks_among(chain.notes):
         yield note, _PASSES
+    for run in chain.at("caller"):
+        if isinstance(run.target, WatchedCalls) and run.target.is_on_cpu and run.trial.band.arithmetic.halves:
+            yield _HALVES_ON_CPU, _PASSES
     if isinstance(quantization, ByPairs):
         if not any(run.harm for run in chain.at("conversion")) and (cost := quantization.cost):
             yield cost, (*_PASSES, "incomplete", "mismatch", "failure")

@@ -47,8 +47,8 @@ def set_fresh_engines_aside(chain: Chain) -> Chain:
 
 
 def fits_fp16(target: WatchedCalls, trial: Trial, reference: Reference) -> bool:
-    """Returns whether outputs that are wrong for FP32 are what a TensorRT engine in FP16 may give."""
-    if not target.uses_tensorrt or trial.band.facts.precision != "fp32" or reference.tolerance:
+    """Returns whether outputs that are wrong for FP32 are what the program's engine may give in FP16."""
+    if not target.may_be_half or trial.band.facts.precision != "fp32" or reference.tolerance:
         return False
     return reference.band(trial.feeds, replace(target.numerics, format="fp16")).judge(trial.outputs).inside
 
@@ -145,6 +145,8 @@ def _of_result(judge: _OwnInputs, chain: Chain, engine: Trial | InputError | Non
     run = chain.find("observed")
     if run is None:
         return Answer("result", "unknown", "Give what the program writes as --observed to check it.")
+    if run.trial.failure:
+        return Answer("result", "unknown", "It is not in a form that can be compared with the outputs.")
     wrong = judge.first_wrong(run)
     if engine is None and wrong is None:
         return Answer("result", "right", "It is what the engine's outputs give.")

@@ -117,8 +117,8 @@ def decide(seen: Observations) -> Ruling:
 
 
 def withheld(link: Link, doubt: str) -> Ruling:
-    """Returns the ruling for recorded outputs that may differ only because their input did."""
-    summary = f"Your recorded outputs differ from the reference ({_error(link)}), but their input may too. {doubt}"
+    """Returns the ruling for recorded outputs that may differ only because their input or their precision did."""
+    summary = f"Your recorded outputs differ from the reference ({_error(link)}), but that may be no fault. {doubt}"
     return Ruling("incomplete", (Note(summary),))
 
 

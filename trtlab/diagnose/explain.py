@@ -32,7 +32,7 @@ from trtlab.diagnose.engine import (
     training_graph,
 )
 from trtlab.diagnose.evidence import Diagnosis, Evidence
-from trtlab.diagnose.export import exporter_lowering, exporter_optimizer, pytorch_itself, train_mode
+from trtlab.diagnose.export import exporter_lowering, exporter_optimizer, narrowed_constant, pytorch_itself, train_mode
 from trtlab.diagnose.graph import baked_trace, graph_rewrite, ort_optimizer
 from trtlab.diagnose.precision import bad_calibration, int8_layers, lost_digits, overflow, qdq_scales
 from trtlab.result import ENGINE_STAGES, SOURCE_STAGES, Cause, Finding, Stage
@@ -68,6 +68,7 @@ CAUSES = (
     Experiment(pytorch_itself.explain, ["pytorch", *SOURCE_STAGES]),
     Experiment(baked_trace.explain, SOURCE_STAGES),
     Experiment(graph_rewrite.explain, ["conversion"]),
+    Experiment(narrowed_constant.explain, ["export"]),
     Experiment(exporter_optimizer.explain, ["export"]),
     Experiment(exporter_lowering.explain, ["export"]),
     Experiment(ort_optimizer.explain, ["onnxruntime"], Capability.RUN_CUT_GRAPH),

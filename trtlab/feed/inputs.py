@@ -143,12 +143,15 @@ class Samples:
         known = spellings(self._specs)
         assigned: dict[str, Entry] = {}
         nameless = []
+        has_all = self._specs.keys() <= {known.get(entry.loaded.name or "") for entry in entries}
         for entry in entries:
             name = known.get(entry.loaded.name or "")
             if name in assigned:
                 raise InputError(f"{name} was given twice. For several samples, give a folder.")
             if name:
                 assigned[name] = entry
+            elif has_all and entry.loaded.name and not entry.named:  # a tokeniser gives more than many models take
+                self.note("An input file holds tensors that the model does not take; they were left out.")
             elif entry.loaded.name is None or (self._loose_names and not entry.named):
                 nameless.append(entry)
             else:

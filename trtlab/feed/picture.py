@@ -60,8 +60,11 @@ def in_channels(rgba: np.ndarray, channels: int, order: str) -> np.ndarray:
 
 
 def advised(error: InputError, case: Case) -> InputError:
-    """Returns the error with advice added, if the model seems to need sides that halve evenly several times."""
+    """Returns the error with advice added, if the model does not take an input's shape."""
     message = str(error)
+    if message.startswith("The model cannot run on this input") and not (case.is_onnx or case.dynamic_axes):
+        advice = "If your inputs differ in shape, export those axes as dynamic, as in --dynamic-axes NAME:0,1."
+        return error if advice in message else InputError(f"{message} {advice}")
     if not (case.inputs and _SIZES_CLASH.search(message)) or "--image-multiple" in message:
         return error
     return InputError(

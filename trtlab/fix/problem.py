@@ -109,7 +109,8 @@ class Problem:
     def is_of_format(self) -> bool:
         """Whether half precision itself is the trouble, so that the CPU can emulate both it and its fix."""
         is_half = self.build.facts.precision != "fp32" and not self.build.numerics.int8
-        return is_half and self.cause in ("range", "precision", "rounding") and self.stage != "pytorch"
+        is_of_engine = self.stage not in ("pytorch", "export")
+        return is_half and is_of_engine and self.cause in ("range", "precision", "rounding")
 
     @functools.cached_property
     def in_fp32(self) -> Build | None:

@@ -17,6 +17,7 @@ from trtlab.errors import InputError, NoReference
 from trtlab.feed.synthetic import relatives
 from trtlab.fix import speed
 from trtlab.fix.problem import Candidate, Problem
+from trtlab.numerics import number_range
 from trtlab.numerics.band import Band
 from trtlab.numerics.emulation import GraphEmulation, GraphFacts
 from trtlab.result import Timing
@@ -140,6 +141,10 @@ def _check_export(problem: Problem, graph: ir.Model, inputs: _Inputs) -> Verific
     pytorch = Function(model.run, ON_CPU, band_for=lambda feeds: Band(GraphEmulation(facts, feeds), ON_CPU))
     if facts.random or not is_right_on(pytorch, problem.reference, inputs):
         raise Rejected("the export still differs from PyTorch")
+    if facts.precision != "fp32":
+        found = [item.node for item in number_range.excursions(facts, problem.feeds) if item.grave]
+        if found and number_range.matters(facts, pytorch.band(problem.reference, problem.feeds), problem.feeds, found):
+            raise Rejected("its values still leave the range of half precision")
     check = f"The new export equals PyTorch on {inputs.words}."
     return Verification([check], facts.engine.run(problem.feeds), "fixed graph, on the CPU")
 

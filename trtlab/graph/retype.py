@@ -66,7 +66,9 @@ class _Retyper:
 
     def visit(self, node: ir.Node, chosen: bool) -> None:
         inputs, outputs = self._flexible(node) if chosen else ((), ())
-        for position, value in enumerate(node.inputs):
+        # Narrowing a widened value again for these would only lose it.
+        takes_any_type = self.target == ir.DataType.FLOAT and node.op_type in ("Cast", "Shape", "Size")
+        for position, value in enumerate(() if takes_any_type else node.inputs):
             if value is not None and (was := self.declared[value]) in _FLOATS and was is not None:
                 node.replace_input_with(position, self._as(value, self.target if position in inputs else was, node))
         inner = {user for body in walk.subgraphs(node) for user in body.all_nodes()}

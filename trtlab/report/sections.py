@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import math
 from typing import Any
 
 from trtlab.base.background import in_background
@@ -119,9 +120,9 @@ def ranges(result: Result) -> Section:
     number = FORMATS[result.peaks.format]
     beyond = sum(value > number.largest for value in values)
     plot = _half_figures().peaks_along_graph(result.peaks, result.culprits)
-    return section(
-        "ranges", result=result, format=number, count=len(values), beyond=beyond, peak=max(values), plot=plot
-    )
+    others = [value for value in values if not math.isclose(value, number.largest, rel_tol=2e-3)]
+    counts = {"count": len(values), "beyond": beyond, "clamped": len(values) - len(others)}
+    return section("ranges", result=result, format=number, peak=max(others, default=0), plot=plot, **counts)
 
 
 def quantization(result: Result) -> Section:

@@ -37,13 +37,19 @@ def explain(evidence: Evidence) -> Diagnosis:
     assumed = numerics.format == "fp32"
     if trial.failure or evidence.reference.is_torch or (assumed and not evidence.run.is_users):
         return Diagnosis()
-    facts = evidence.reference.facts(replace(numerics, format="fp16") if assumed else numerics)
+    if assumed:
+        numerics = replace(numerics, format="fp16")
+    facts = evidence.reference.facts(numerics)
     found = number_range.excursions(facts, trial.feeds)
+    if not found:
+        return Diagnosis()
+    # FP16's rounding alone leaves FP32's band, and is no loss of range.
+    in_half = evidence.reference.band(trial.feeds, numerics) if assumed else trial.band
     everywhere = [item.node for item in found]
-    if not found or not number_range.matters(facts, trial.band, trial.feeds, everywhere):
+    if not number_range.matters(facts, in_half, trial.feeds, everywhere):
         return Diagnosis()
     origins = origins_of_range(evidence.model.graph, found)
-    harmful = harmful_origins(facts, trial.band, trial.feeds, origins)
+    harmful = harmful_origins(facts, in_half, trial.feeds, origins)
     if not harmful:
         return Diagnosis()
     if evidence.run.stage == "forecast":

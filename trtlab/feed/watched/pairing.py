@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from trtlab import thresholds
 from trtlab.base.tensors import Tensors, cast, digest_of, finite, is_float
+from trtlab.feed.watched import padding
 
 # How many values of a tensor its likeness to another is measured on.
 _LOOKED_AT = 4096
@@ -62,11 +64,13 @@ def find_places(
         inputs = inputs_of(call)
         for rows in _rows_of(inputs, meant[0]):
             slots.append((call, rows))
-            got.append({name: _part(inputs[name], rows) for name in names if name in inputs})
+            kept = [name for name in [*names, *padding.masks_in(inputs)] if name in inputs]
+            got.append(rows_in({name: inputs[name] for name in kept}, rows))
     likeness = _likeness(meant, got)
     equal = np.zeros(likeness.shape, bool)
     for sample, slot in np.argwhere(likeness > 1 - _FOR_ORDER):
-        equal[sample, slot] = all(is_same(array, meant[sample][name]) for name, array in got[slot].items())
+        right = padding.padded_like(meant[sample], got[slot])
+        equal[sample, slot] = all(is_same(array, right[name]) for name, array in got[slot].items() if name in right)
 
     is_whole = equal.any(axis=1).all()
     filled = np.flatnonzero(equal.any(axis=0))
@@ -77,9 +81,18 @@ def find_places(
     has_choice = is_limited or len({digest_of(tensors) for tensors in got}) != len(meant)
     places = []
     for sample, slot in _assigned(likeness, equal):
+        _, rows = slots[slot]
+        if rows.stop and not _has_room(got[slot], meant[sample]):
+            continue
         is_certain = not has_choice or likeness[sample, slot] > thresholds.ALIKE_INPUTS
         places.append(Place(sample, *slots[slot], bool(is_certain)))
     return places
+
+
+def _has_room(got: Tensors, meant: Tensors) -> bool:
+    """Returns whether some rows of a batch could hold the sample."""
+    right = padding.padded_like(meant, got)
+    return all(array.shape == right[name].shape for name, array in got.items() if name in right)
 
 
 def _assigned(likeness: np.ndarray, equal: np.ndarray) -> list[tuple[int, int]]:
@@ -101,8 +114,9 @@ def _assigned(likeness: np.ndarray, equal: np.ndarray) -> list[tuple[int, int]]:
 def _rows_of(got: Tensors, meant: Tensors) -> list[slice]:
     """Returns the parts of a call's batch that are each as large as a sample, or else one part for all of it."""
     sizes = set()
+    fixed = slice(2 if padding.masks_in(got) else 1, None)  # beside a mask, sequences may be of any length
     for name in meant.keys() & got.keys():
-        if meant[name].ndim < 2 or meant[name].shape[1:] != got[name].shape[1:]:
+        if meant[name].ndim < 2 or meant[name].shape[fixed] != got[name].shape[fixed]:
             return [slice(None)]
         sizes.add((len(meant[name]), len(got[name])))
     step, batch = sizes.pop() if len(sizes) == 1 else (0, 0)
@@ -111,22 +125,32 @@ def _rows_of(got: Tensors, meant: Tensors) -> list[slice]:
     return [slice(start, start + step) for start in range(0, batch - step + 1, step)]
 
 
-def _part(array: np.ndarray, rows: slice) -> np.ndarray:
-    return array[rows] if array.ndim else array
+def rows_in(tensors: Tensors, rows: slice) -> Tensors:
+    """Returns those rows of a call's inputs."""
+    return {name: array[rows] if array.ndim else array for name, array in tensors.items()}
 
 
 def _likeness(meant: Sequence[Tensors], got: Sequence[Tensors]) -> np.ndarray:
     """Returns, from 0 to 1, how alike each sample is to each slot whatever their scale and layout."""
-    ours = [_Sketch(tensors) for tensors in meant]
-    theirs = [_Sketch(tensors) for tensors in got]
-    return np.array([[sample.likeness(slot) for slot in theirs] for sample in ours])
+    names = list(meant[0])
+    ours = [_Sketch(tensors, names) for tensors in meant]
+    theirs = [_Sketch(tensors, names) for tensors in got]
+    likeness = np.zeros((len(meant), len(got)))
+    for sample, slot in np.ndindex(likeness.shape):
+        columns = padding.columns_of(meant[sample], got[slot])
+        sketch = theirs[slot] if columns is None else _Sketch(padding.unpadded(got[slot], columns), names)
+        likeness[sample, slot] = ours[sample].likeness(sketch)
+    return likeness
 
 
 class _Sketch:
     """Some values of a sample's largest tensor, in each order that a mistake of layout or channels gives them."""
 
-    def __init__(self, tensors: Tensors) -> None:
-        array = max(tensors.values(), key=np.size, default=np.zeros(0))
+    def __init__(self, tensors: Tensors, names: Sequence[str]) -> None:
+        masks = padding.masks_in(tensors)
+        # Of equally large ones the first is taken, and masks are all alike.
+        given = sorted((name for name in names if name in tensors), key=masks.__contains__)
+        array = max((tensors[name] for name in given), key=np.size, default=np.zeros(0))
         layouts = [array]
         if array.ndim > 2:
             layouts += [np.moveaxis(array, -3, -1), np.moveaxis(array, -1, -3)]
@@ -140,7 +164,9 @@ class _Sketch:
             return 0.0
         if not (theirs.any() or self._values[0].any()):  # both are constant
             return 1.0
-        return max(abs(float(values @ theirs)) for values in self._values)
+        correlation = max(abs(float(values @ theirs)) for values in self._values)
+        by_chance = min(1 - _FOR_ORDER, thresholds.CORRELATION_BEYOND_CHANCE / math.sqrt(theirs.size))
+        return correlation if correlation > by_chance else 0.0
 
 
 def _standardised(values: np.ndarray) -> np.ndarray:

@@ -17,7 +17,8 @@ from trtlab.errors import InputError
 from trtlab.feed.deployment import Deployment
 from trtlab.feed.inputs import Samples
 from trtlab.feed.watched.calls import Interface, ModelCalls
-from trtlab.feed.watched.pairing import Place, find_places, is_same
+from trtlab.feed.watched.padding import padded_like
+from trtlab.feed.watched.pairing import Place, find_places, is_same, rows_in
 from trtlab.feed.watched.sequence import Break, CallSequence
 from trtlab.feed.watched.state import Step
 from trtlab.result import Note
@@ -123,7 +124,7 @@ class CallSamples(Samples):
         found = self.sequence.breaks.get(call)
         right = got | (found.right if found else {})
         for place in self.places.get(call, ()):
-            for name, array in self._meant(place.sample).items():
+            for name, array in padded_like(self._meant(place.sample), rows_in(got, place.rows)).items():
                 if name in got:
                     right[name] = _with_rows(right[name] if place.rows.stop else got[name], place.rows, array)
         return right

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from trtlab import thresholds
 from trtlab.errors import ExportError, InputError
+from trtlab.fix.half_edits import with_masks_clamped
 from trtlab.fix.problem import Candidate, Problem
 from trtlab.graph import walk
 
@@ -24,10 +26,13 @@ def propose(problem: Problem) -> Iterator[Candidate]:
         yield Candidate("Put the model in eval mode before exporting.", pytorch.exported.model, pytorch="model.eval()")
     if problem.stage == "pytorch":
         return
-    if pytorch.exported.unoptimized and problem.cause != "exporter-lowering":
+    unoptimized = pytorch.exported.unoptimized
+    if unoptimized and problem.cause == "range" and (clamped := with_masks_clamped(unoptimized)):
+        yield Candidate(f"Clamp the mask's constant to {thresholds.FILL_VALUE:g}.", clamped)
+    if unoptimized and problem.cause != "exporter-lowering":
         yield Candidate(
             "Export with the exporter's optimiser off.",
-            pytorch.exported.unoptimized,
+            unoptimized,
             settings={"exporter_optimizer": False},
             pytorch="torch.onnx.export(..., dynamo=True, optimize=False)",
         )

@@ -27,11 +27,13 @@ class WatchedCalls(Target):
     def __init__(self, samples: CallSamples, shipped: Numerics) -> None:
         engines = [call.engine for call in samples.calls.records]
         described = " and ".join(dict.fromkeys(map(_described, engines)))
-        on_cpu = all(engine.providers == _ON_CPU for engine in engines)
-        numerics = shipped.without_tf32() if on_cpu else shipped
+        self.is_on_cpu = all(engine.providers == _ON_CPU for engine in engines)
+        numerics = shipped.without_tf32() if self.is_on_cpu else shipped
         super().__init__(WATCHED, "caller", f"your program ({described})", numerics)
         self.samples = samples
         self.uses_tensorrt = any(engine.uses_tensorrt for engine in engines)
+        # Another file than the model's may be a converted copy of it.
+        self.may_be_half = self.uses_tensorrt or not all(map(samples.calls.is_model_file, engines))
 
     @property
     def capabilities(self) -> Capability:

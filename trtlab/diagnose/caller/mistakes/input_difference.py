@@ -12,6 +12,7 @@ from trtlab.diagnose.caller.mistakes.input_origin import picture_axis, pictures_
 from trtlab.diagnose.caller.mistakes.mistake import ObservedRun
 from trtlab.diagnose.caller.mistakes.replays import Combination, Reading, Replays
 from trtlab.diagnose.caller.mistakes.search import known_mistakes, search
+from trtlab.feed.watched.padding import masks_in
 from trtlab.numerics import replay
 
 _MOST_TRIES = 300
@@ -34,6 +35,9 @@ def difference_of(run: ObservedRun, got: Tensors) -> Difference:
         if got[name].shape != right[name].shape:
             sizes = f"{shape_text(got[name].shape)}, and not {shape_text(right[name].shape)}"
             return Difference("input-geometry", f"the input had the shape {sizes}")
+    changed = [name for name in right if not np.array_equal(got[name], right[name])]
+    if changed and set(changed) <= set(masks_in(right)) and (words := _of_mask(got[changed[0]], right[changed[0]])):
+        return Difference("attention-mask", words)
     gap = replay.distance(got, right)
 
     def is_same(feeds: Tensors, reading: Reading) -> bool:
@@ -51,6 +55,15 @@ def difference_of(run: ObservedRun, got: Tensors) -> Difference:
         return Difference(found.id, f"it is nearly as if {found.words}", found.input_mistakes)
     name = max(right, key=lambda name: replay.distance({name: got[name]}, right))
     return _described(finite(cast(got[name], np.float32)), finite(cast(right[name], np.float32)))
+
+
+def _of_mask(got: np.ndarray, right: np.ndarray) -> str | None:
+    """Returns words for an attention mask that is wrong in a usual way, or None."""
+    if np.array_equal(got != 0, right == 0):
+        return "the attention mask was inverted: it has to be 1 for tokens and 0 for padding"
+    if np.all(got == 1):
+        return "the attention mask was all ones, so the padding was taken for tokens"
+    return None
 
 
 def _described(got: np.ndarray, right: np.ndarray) -> Difference:
