@@ -12,7 +12,7 @@ from trtlab.base.tensors import Tensors, cast
 from trtlab.check.chain import Chain, Run
 from trtlab.check.trial import Trial, run_trial
 from trtlab.graph import cut
-from trtlab.numerics import decisions
+from trtlab.numerics import decisions, number_range
 from trtlab.numerics.band import Band, Judgement
 from trtlab.numerics.emulation import GraphFacts
 from trtlab.result import Level
@@ -87,7 +87,8 @@ def _only_ties(trial: Trial, build: Build) -> bool:
     facts = GraphFacts(build.graph)
     entering = [name for node in facts.decisions for name in decisions.score_names(node)]
     scores = [name for name in entering if name not in facts.decided and name not in facts.folded | trial.feeds.keys()]
-    if not scores:
+    # An index that the format cannot hold was no close call.
+    if not scores or any(item.loss == "whole numbers" for item in number_range.excursions(facts, trial.feeds)):
         return False
     exposed = cut.with_outputs(build.graph, scores)
     try:
