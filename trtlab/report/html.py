@@ -91,6 +91,7 @@ def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("trtlab.report"),
         autoescape=True,
+        bytecode_cache=jinja2.FileSystemBytecodeCache(),  # or each process would compile every template
         trim_blocks=True,
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
