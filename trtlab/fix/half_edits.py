@@ -13,6 +13,7 @@ from trtlab.base.tensors import cast, is_float
 from trtlab.graph import provenance, walk
 from trtlab.graph.edit import NodeEdit, replace_nodes
 
+CLAMP_MASKS = f"Clamp the mask's constant to {thresholds.FILL_VALUE:g}."
 # The products that can be rescaled, each with the places of its weights and of its bias.
 _SCALED_OPERANDS = {"MatMul": (1,), "Gemm": (1, 2), "Conv": (1, 2), "ConvTranspose": (1, 2), "Einsum": (0,)}
 # FP16 holds no larger power of two.

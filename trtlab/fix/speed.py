@@ -81,9 +81,9 @@ def formats_in(engine: Engine) -> list[str]:
     counts = Counter(layer.precision for layer in layers)
     if not counts:
         return []
-    parts = [f"{count} {'writes' if count == 1 else 'write'} {name}" for name, count in counts.most_common()]
     if len(layers) == 1:
         return [f"The inspector shows the format of one layer, which writes {layers[0].precision}."]
+    parts = [f"{count} {'writes' if count == 1 else 'write'} {name}" for name, count in counts.most_common()]
     return [f"Of the {len(layers)} layers whose format the inspector shows, {' and '.join(parts)}."]
 
 

@@ -29,18 +29,20 @@ def _compared(name: str, meant: np.ndarray, got: np.ndarray) -> dict[str, Any]:
     right, wrong, apart = (pictures.picture_in({name: array}, row) for array in (meant, got, error))
     # One scale for both. Each on its own would hide a missing division by 255.
     span = pictures.range_of(right) if right is not None else None
-    sides = [_side("as you meant it", meant, right, span), _side("as the network got it", got, wrong, span)]
     first = max(0, int(np.argmax(error.reshape(-1) > 0)) - _VALUES // 2)
-    for side, array in zip(sides, (meant, got), strict=True):
-        side["listed"] = array.flat[first : first + _VALUES].tolist()
-        side["is_cut"] = (first > 0, first + _VALUES < array.size)
+    sides = [
+        _side("as you meant it", meant, right, span, first),
+        _side("as the network got it", got, wrong, span, first),
+    ]
     heat = None
     if apart is not None:
         heat = pictures.share_map(Region.whole(apart.shape).cut(apart.max(-1), keep_peaks=True), float(error.max()))
     return {"name": name, "sides": sides, "heat": heat, "largest": float(error.max())}
 
 
-def _side(words: str, array: np.ndarray, values: np.ndarray | None, span: tuple[float, float] | None) -> dict[str, Any]:
+def _side(
+    words: str, array: np.ndarray, values: np.ndarray | None, span: tuple[float, float] | None, first: int
+) -> dict[str, Any]:
     image = None
     if values is not None and span is not None:
         image = pictures.photo(Region.whole(values.shape).cut(values), span)
@@ -48,4 +50,6 @@ def _side(words: str, array: np.ndarray, values: np.ndarray | None, span: tuple[
         "words": words,
         "image": image,
         "ends": (np.fmin.reduce(array, None), np.fmax.reduce(array, None)) if array.size else None,
+        "listed": array.flat[first : first + _VALUES].tolist(),
+        "is_cut": (first > 0, first + _VALUES < array.size),
     }

@@ -15,6 +15,7 @@ from trtlab.tasks.reading import Reading
 from trtlab.tasks.task import OneOutputTask, are_probabilities, cut_for, has_word, is_whole
 from trtlab.tasks.variation import tensor_harm, tie_margin, variation_of
 
+# A trained mask reaches this probability somewhere in what it covers.
 _SURE = 0.95
 _SMALLEST_SIDE = 8
 _MOST_CLASSES = 256

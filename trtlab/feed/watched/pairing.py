@@ -62,10 +62,10 @@ def find_places(
     got: list[Tensors] = []
     for call in range(calls):
         inputs = inputs_of(call)
+        kept = {name: inputs[name] for name in [*names, *padding.masks_in(inputs)] if name in inputs}
         for rows in _rows_of(inputs, meant[0]):
             slots.append((call, rows))
-            kept = [name for name in [*names, *padding.masks_in(inputs)] if name in inputs]
-            got.append(rows_in({name: inputs[name] for name in kept}, rows))
+            got.append(rows_in(kept, rows))
     likeness = _likeness(meant, got)
     equal = np.zeros(likeness.shape, bool)
     for sample, slot in np.argwhere(likeness > 1 - _FOR_ORDER):
@@ -134,12 +134,14 @@ def _likeness(meant: Sequence[Tensors], got: Sequence[Tensors]) -> np.ndarray:
     """Returns, from 0 to 1, how alike each sample is to each slot whatever their scale and layout."""
     names = list(meant[0])
     ours = [_Sketch(tensors, names) for tensors in meant]
-    theirs = [_Sketch(tensors, names) for tensors in got]
     likeness = np.zeros((len(meant), len(got)))
-    for sample, slot in np.ndindex(likeness.shape):
-        columns = padding.columns_of(meant[sample], got[slot])
-        sketch = theirs[slot] if columns is None else _Sketch(padding.unpadded(got[slot], columns), names)
-        likeness[sample, slot] = ours[sample].likeness(sketch)
+    for slot, tensors in enumerate(got):
+        whole = _Sketch(tensors, names)
+        may_be_padded = bool(padding.masks_in(tensors))
+        for sample, sketch in enumerate(ours):
+            columns = padding.columns_of(meant[sample], tensors) if may_be_padded else None
+            theirs = whole if columns is None else _Sketch(padding.unpadded(tensors, columns), names)
+            likeness[sample, slot] = sketch.likeness(theirs)
     return likeness
 
 

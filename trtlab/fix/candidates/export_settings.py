@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from trtlab import thresholds
 from trtlab.errors import ExportError, InputError
-from trtlab.fix.half_edits import with_masks_clamped
+from trtlab.fix.half_edits import CLAMP_MASKS, with_masks_clamped
 from trtlab.fix.problem import Candidate, Problem
 from trtlab.graph import walk
 
@@ -28,7 +27,7 @@ def propose(problem: Problem) -> Iterator[Candidate]:
         return
     unoptimized = pytorch.exported.unoptimized
     if unoptimized and problem.cause == "range" and (clamped := with_masks_clamped(unoptimized)):
-        yield Candidate(f"Clamp the mask's constant to {thresholds.FILL_VALUE:g}.", clamped)
+        yield Candidate(CLAMP_MASKS, clamped)
     if unoptimized and problem.cause != "exporter-lowering":
         yield Candidate(
             "Export with the exporter's optimiser off.",

@@ -13,7 +13,7 @@ from trtlab.diagnose.precision.origins import origins_of_range
 from trtlab.diagnose.precision.overflow import harmful_origins
 from trtlab.diagnose.precision.widening import Test, Widening, mixed, with_margin
 from trtlab.fix.candidates.mixed_precision import can_mix, in_fp32
-from trtlab.fix.half_edits import with_masks_clamped, with_products_rescaled
+from trtlab.fix.half_edits import CLAMP_MASKS, with_masks_clamped, with_products_rescaled
 from trtlab.fix.problem import Candidate, Problem
 from trtlab.fix.verify import holds
 from trtlab.graph import walk
@@ -37,7 +37,7 @@ def propose(problem: Problem) -> Iterator[Candidate]:
     said: list[str] = []
     if may_edit and _has_mask_culprit(problem) and (clamped := with_masks_clamped(graph)):
         graph = clamped
-        said.append(f"Clamp the mask's constant to {thresholds.FILL_VALUE:g}.")
+        said.append(CLAMP_MASKS)
     widening = Widening(graph, problem.build.numerics.format, _test(problem))
     out_of_range, origins = _out_of_range(problem, widening)
     names = widening.fewest([*out_of_range, *problem.diagnosis.fp32_nodes])
