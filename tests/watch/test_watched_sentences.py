@@ -114,3 +114,11 @@ def test_a_result_that_is_no_output_leaves_the_other_answers(judge, files):
     result = judge(alone(), results=["results"])
     assert (result.verdict, states(result)) == ("incomplete", ["right", "right", "unknown"])
     assert "could not be compared" in result.summary
+
+
+@pytest.mark.parametrize(("spoil", "verdict"), [(np.copy, "match"), (np.ones_like, "mismatch")])
+def test_padding_has_to_be_masked_although_only_the_tokens_are_given(judge, spoil, verdict):
+    for number, sentence in enumerate(SENTENCES):
+        np.savez(f"meant/{number}.npz", input_ids=sentence[None])
+    result = judge([feeds | {"attention_mask": spoil(feeds["attention_mask"])} for feeds in in_threes()])
+    assert result.verdict == verdict

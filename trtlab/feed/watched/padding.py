@@ -39,8 +39,10 @@ def padded_like(meant: Tensors, got: Tensors) -> Tensors:
     if columns is None:
         return meant
     masks = masks_in(got)
-    padded = dict(meant)
-    for name in [name for name in meant if name in got and meant[name].ndim > 1]:
+    # A mask that the user left out still has to hide the padding.
+    given = unpadded({name: got[name] for name in masks}, columns) | meant
+    padded = dict(given)
+    for name in [name for name in given if name in got and given[name].ndim > 1]:
         padded[name] = np.zeros_like(got[name]) if name in masks else got[name].copy()
-        padded[name][:, columns] = meant[name]
+        padded[name][:, columns] = given[name]
     return padded
