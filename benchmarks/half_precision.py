@@ -7,7 +7,7 @@ FP16 breaks T5 by its nature. A name that ends in "+" has a scale planted in it,
 overflow from the middle block on. Without a GPU, only the forecast and its fix are measured.
 
 The fix is found on one input. A model with a dynamic batch is then timed at a batch that keeps the GPU busy.
-`--autocast` puts NVIDIA ModelOpt's AutoCast beside it: pip install "nvidia-modelopt[onnx]".
+`--autocast` puts NVIDIA ModelOpt's AutoCast beside each fix: pip install "nvidia-modelopt[onnx]".
 """
 
 import argparse
@@ -73,8 +73,9 @@ def finding(result):
 
 
 def by_autocast(path, inputs, folder):
-    from modelopt.onnx.autocast import convert_to_mixed_precision
+    from modelopt.onnx.autocast import configure_logging, convert_to_mixed_precision
 
+    configure_logging("ERROR")
     converted = convert_to_mixed_precision(str(path), "fp16", keep_io_types=True, calibration_data=str(inputs))
     onnx.save(converted, folder / "autocast.onnx")
     return read_graph(folder / "autocast.onnx")
@@ -122,7 +123,7 @@ def benchmark(runner, home, name, folder, has_peer):
     if result.fix and result.fix.file:
         print(f"  {result.fix.summary}", flush=True)
         graphs["fix"] = read_graph(folder / "out" / result.fix.file)
-    if has_peer:
+    if has_peer and result.verdict == "mismatch":
         graphs["AutoCast"], seconds = timed(by_autocast, path, inputs, folder)
         print(f"  AutoCast took {seconds:.0f} s")
     batch = MODELS[name] if any(spec.is_dynamic for spec in walk.input_specs(model)) else 1

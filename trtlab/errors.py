@@ -9,6 +9,10 @@ class CodeStopped(InputError):
     """The user's own code exited, or did not finish in time."""
 
 
+class GraphCannotRun(InputError):
+    """A node of the graph fails on an input, as it does on a shape that the export froze."""
+
+
 class TimeUp(Exception):
     """The time that the user allowed for the steps after the verdict is spent."""
 

@@ -68,6 +68,19 @@ def test_a_fix_leaves_headroom_for_larger_inputs(tmp_path):
     assert trtlab.forecast(str(tmp_path / "out/fixed.onnx"), TOKENS * 1.9).verdict == "rounding"
 
 
+@pytest.mark.parametrize("runner", [PlantedRunner, WeaklyTyped])
+def test_an_overflow_that_begins_in_two_blocks_is_provided_for_in_all(tmp_path, runner):
+    fix = fix_of(transformer((1, 1, 1e5, 1e6), hidden_products=4), TOKENS, tmp_path, runner())
+    assert fix.verified and {f"/blocks.{index}/out/Add" for index in range(4)} <= set(fix.fp32_nodes)
+    expected = "4 of the 24 products" if runner is WeaklyTyped else "Compute 4 products"
+    assert expected in fix.summary and "blocks.*.root and " in fix.pytorch
+
+
+def test_an_overflow_in_one_block_leaves_the_blocks_before_it_alone(tmp_path):
+    fix = fix_of(transformer((1, 1, 1e5, 1), hidden_products=4), TOKENS, tmp_path)
+    assert fix.verified and "Compute one product" in fix.summary and "/blocks.1/out/Add" not in fix.fp32_nodes
+
+
 def test_a_slow_fix_gives_way_to_a_faster_one(tmp_path, monkeypatch):
     def latency_of(model):
         is_mixed = any(node.op_type == "Pow" and node.outputs[0].dtype.name == "FLOAT" for node in model.graph)

@@ -49,7 +49,7 @@ def excuse_onnxruntime_overflow(chain: Chain, facts: GraphFacts) -> Chain:
             continue
         trial = run.trial
         nodes = [item.node for item in number_range.excursions(facts, trial.feeds)]
-        if nodes and number_range.matters(facts, trial.band, trial.feeds, nodes):
+        if nodes and number_range.Losses(facts, trial.feeds).matter(nodes, trial.band):
             note = "Values leave the range of half precision, which also spoils ONNX Runtime's output."
             chain = chain.updated(replace(run, advisory=True)).noted(note)
     return chain

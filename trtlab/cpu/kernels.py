@@ -17,7 +17,7 @@ from trtlab.base.background import CORES
 from trtlab.base.number_formats import HALVES
 from trtlab.base.tensors import widen
 from trtlab.cpu import nms_plugins, quantizers
-from trtlab.errors import InputError, NoReference, first_line
+from trtlab.errors import GraphCannotRun, InputError, NoReference, first_line
 from trtlab.graph import walk
 from trtlab.graph.nms_plugins import is_nms_plugin
 from trtlab.graph.quantizers import is_qdq
@@ -123,8 +123,8 @@ def _own_kernel(node: ir.Node) -> Callable[[ir.Node, list[Any]], list[Any]] | No
     return nms_plugins.compute if is_nms_plugin(node) else None
 
 
-def _cannot_run(node: ir.Node, reason: str) -> InputError:
-    return InputError(
+def _cannot_run(node: ir.Node, reason: str) -> GraphCannotRun:
+    return GraphCannotRun(
         f"The model cannot run on this input: {node.op_type} node {node.name} fails with '{reason}'. "
         "Check the inputs' shapes and values."
     )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,8 +13,6 @@ from trtlab.errors import InputError
 from trtlab.feed.geometry import Geometry, Size
 
 _LOSSY = (".jpg", ".jpeg")
-# How ONNX Runtime and PyTorch report feature maps whose sizes do not meet.
-_SIZES_CLASH = re.compile(r"(?i)broadcast|mismatched dimensions|must match|sizes of tensors|Concat node")
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
@@ -57,20 +54,6 @@ def in_channels(rgba: np.ndarray, channels: int, order: str) -> np.ndarray:
     """Returns the picture with one, three or four channels, in `rgb` or `bgr` order."""
     places = [2, 1, 0, 3] if order == "bgr" else [0, 1, 2, 3]
     return _grey(rgba) if channels == 1 else rgba[..., places[:channels]]
-
-
-def advised(error: InputError, case: Case) -> InputError:
-    """Returns the error with advice added, if the model does not take an input's shape."""
-    message = str(error)
-    if message.startswith("The model cannot run on this input") and not (case.is_onnx or case.dynamic_axes):
-        advice = "If your inputs differ in shape, export those axes as dynamic, as in --dynamic-axes NAME:0,1."
-        return error if advice in message else InputError(f"{message} {advice}")
-    if not (case.inputs and _SIZES_CLASH.search(message)) or "--image-multiple" in message:
-        return error
-    return InputError(
-        f"{message} Models that shrink and enlarge an image often need its sides in multiples of 32 or 64. For image "
-        "files, add --image-multiple 32, or give the size with --shapes."
-    )
 
 
 def _sized(

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from trtlab import thresholds
 from trtlab.base.tensors import cast, is_float
-from trtlab.graph import provenance, walk
+from trtlab.graph import blocks, walk
 from trtlab.graph.edit import NodeEdit, replace_nodes
 
 CLAMP_MASKS = f"Clamp the mask's constant to {thresholds.FILL_VALUE:g}."
@@ -37,7 +37,6 @@ def with_products_rescaled(model: ir.Model, exponents: Mapping[str, int]) -> Res
     """Divides an operand of each named product by that power of two. Returns None if none of the names is a product."""
     used: dict[str, int] = {}
     restoring: list[str] = []
-    lines: list[str] = []
 
     def rule(edit: NodeEdit) -> list[ir.Value] | None:
         node = edit.node
@@ -51,13 +50,10 @@ def with_products_rescaled(model: ir.Model, exponents: Mapping[str, int]) -> Res
         restored = edit.op("Mul", edit.again(operands)[0], edit.floats(2.0**exponent))
         used[walk.name_of(node)] = exponent
         restoring.append(walk.name_of(edit.nodes[-1]))
-        module = provenance.module_of(node)
-        where = f" in {module}" if module else ""
-        lines.append(f"y = product(x).float() * {2**exponent}  #{where} with its weights divided by {2**exponent}")
         return [restored]
 
     graph = replace_nodes(model, exponents, rule)
-    return Rescaling(graph, used, restoring, "\n".join(lines[:4])) if graph else None
+    return Rescaling(graph, used, restoring, _in_pytorch(model, used)) if graph else None
 
 
 def with_masks_clamped(model: ir.Model) -> ir.Model | None:
@@ -76,6 +72,16 @@ def with_masks_clamped(model: ir.Model) -> ir.Model | None:
                 node.outputs[0].const_value = tensor
             is_changed = True
     return copy if is_changed else None
+
+
+def _in_pytorch(model: ir.Model, exponents: Mapping[str, int]) -> str:
+    """Returns a line for each scale that products were given."""
+    lines = []
+    for exponent in sorted(set(exponents.values())):
+        modules = blocks.modules_of(node for node in model.graph if exponents.get(walk.name_of(node)) == exponent)
+        where = f" in {', '.join(modules)}" if modules else ""
+        lines.append(f"y = product(x).float() * {2**exponent}  #{where} with its weights divided by {2**exponent}")
+    return "\n".join(lines)
 
 
 def _scaled(edit: NodeEdit, value: ir.Value, factor: float) -> ir.Value:

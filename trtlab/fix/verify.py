@@ -143,7 +143,8 @@ def _check_export(problem: Problem, graph: ir.Model, inputs: _Inputs) -> Verific
         raise Rejected("the export still differs from PyTorch")
     if facts.precision != "fp32":
         found = [item.node for item in number_range.excursions(facts, problem.feeds) if item.grave]
-        if found and number_range.matters(facts, pytorch.band(problem.reference, problem.feeds), problem.feeds, found):
+        losses = number_range.Losses(facts, problem.feeds)
+        if found and losses.matter(found, pytorch.band(problem.reference, problem.feeds)):
             raise Rejected("its values still leave the range of half precision")
     check = f"The new export equals PyTorch on {inputs.words}."
     return Verification([check], facts.engine.run(problem.feeds), "fixed graph, on the CPU")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -28,7 +29,8 @@ _SQUARING = {"ReduceL2", "LpNormalization", "MeanVarianceNormalization", "RMSNor
 _SQUARING |= {"InstanceNormalization", "GroupNormalization", "LpPool", "GlobalLpPool", "LRN"}
 _SUMMING = {"ReduceMean", "GlobalAveragePool", "AveragePool", "Mean"}
 _EXPONENTIATING = {"ReduceLogSumExp", "LogSoftmax", "Softplus", "Mish"}
-
+# Each holds a copy of the outputs.
+_KEPT_BANDS = 6
 
 Loss = Literal["overflow", "whole numbers", "underflow"]
 
@@ -98,25 +100,37 @@ def as_stored(node: ir.Node, arguments: list[Any], result: np.ndarray, headroom:
     return narrowed(inner.result if inner else result, node.outputs[0], headroom)
 
 
-def band_with(facts: GraphFacts, feeds: Tensors, nodes: Collection[ir.Node], headroom: float = 1.0) -> Band:
-    """Returns the band of an engine in which `nodes` really lose what their format cannot hold."""
-    losing = set(nodes)
+class Losses:
+    """Emulates, on one input, engines in which some nodes really lose what their format cannot hold.
 
-    def clip(node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
-        results = compute(arguments)
-        if node in losing:
-            results = [as_stored(node, arguments, results[0], headroom), *results[1:]]
-        return results
+    With `headroom`, a result is lost if it would be at so many times its size.
+    """
 
-    return Band(GraphEmulation(facts, feeds, clip), Numerics(facts.precision))
+    def __init__(self, facts: GraphFacts, feeds: Tensors, headroom: float = 1.0) -> None:
+        self._facts = facts
+        self._feeds = feeds
+        self._headroom = headroom
+        self._bands = functools.lru_cache(_KEPT_BANDS)(self._new_band)
 
+    def band(self, nodes: Collection[ir.Node]) -> Band:
+        """Returns the band of the engine with the loss at `nodes`."""
+        return self._bands(frozenset(nodes))
 
-def matters(facts: GraphFacts, band: Band, feeds: Tensors, nodes: Collection[ir.Node], headroom: float = 1.0) -> bool:
-    """Returns whether the loss at `nodes` takes the outputs out of the band."""
-    try:
-        return not band.judge(band_with(facts, feeds, nodes, headroom).expected).inside
-    except InputError:  # an index went past the end
-        return True
+    def matter(self, nodes: Collection[ir.Node], band: Band) -> bool:
+        """Returns whether the loss at `nodes` takes the outputs out of `band`."""
+        try:
+            return not band.judge(self.band(nodes).expected).inside
+        except InputError:  # an index went past the end
+            return True
+
+    def _new_band(self, losing: frozenset[ir.Node]) -> Band:
+        def clip(node: ir.Node, arguments: list[Any], compute: Compute) -> list[Any]:
+            results = compute(arguments)
+            if node in losing:
+                results = [as_stored(node, arguments, results[0], self._headroom), *results[1:]]
+            return results
+
+        return Band(GraphEmulation(self._facts, self._feeds, clip), Numerics(self._facts.precision))
 
 
 def region(facts: GraphFacts, sources: Collection[ir.Node], found: list[Excursion]) -> list[str]:

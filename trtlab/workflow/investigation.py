@@ -15,8 +15,8 @@ from trtlab.base.guard import guarded
 from trtlab.base.progress import say
 from trtlab.case import Case
 from trtlab.errors import CodeStopped, ExportError, InputError
+from trtlab.feed.advice import advised
 from trtlab.feed.deployment import Deployment
-from trtlab.feed.picture import advised
 from trtlab.formats.prepared import is_worth_preparing, write_prepared
 from trtlab.report.ticket import ticket_of
 from trtlab.result import Result, SavedStudy

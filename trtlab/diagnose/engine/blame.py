@@ -163,7 +163,7 @@ def _out_of_range(prober: Prober, outcome: Outcome) -> str | None:
     if facts.precision == "fp32":
         return None
     found = number_range.excursions(facts, piece.feeds)
-    if found and number_range.matters(facts, piece.band, piece.feeds, [item.node for item in found]):
+    if found and number_range.Losses(facts, piece.feeds).matter([item.node for item in found], piece.band):
         return max(found, key=lambda item: item.grave).words
     guess = _hidden_overflow(piece, facts)
     if guess:

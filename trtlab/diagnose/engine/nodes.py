@@ -101,6 +101,6 @@ def _harmless(build: Build, trial: Trial) -> list[str]:
     if facts.precision == "fp32" or trial.failure:
         return []
     grave = [item.node for item in number_range.excursions(facts, trial.feeds) if item.grave]
-    if grave and number_range.matters(facts, trial.band, trial.feeds, grave):
+    if grave and number_range.Losses(facts, trial.feeds).matter(grave, trial.band):
         return []
     return [str(node.name) for node in grave]

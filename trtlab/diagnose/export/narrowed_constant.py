@@ -23,7 +23,7 @@ def explain(evidence: Evidence) -> Diagnosis:
     constants = [item for item in found if item.loss == "overflow" and item.node.outputs[0].name in facts.folded]
     if not constants:
         return Diagnosis()
-    band = number_range.band_with(facts, trial.feeds, [item.node for item in constants])
+    band = number_range.Losses(facts, trial.feeds).band([item.node for item in constants])
     if not replay.recreates(band, trial.band.expected, trial.outputs):
         return Diagnosis()
     first = constants[0]

@@ -8,7 +8,6 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from trtlab import thresholds
-from trtlab.base.tensors import Tensors
 from trtlab.check.trial import Trial
 from trtlab.diagnose.evidence import Diagnosis, Evidence
 from trtlab.diagnose.precision.origins import Origin, origins_of_range
@@ -16,7 +15,6 @@ from trtlab.diagnose.search.minimize import minimize
 from trtlab.errors import InputError
 from trtlab.numerics import chance, number_range, replay
 from trtlab.numerics.band import Band
-from trtlab.numerics.emulation import GraphFacts
 from trtlab.result import Cause, Finding, Proof, Stage
 from trtlab.targets.precision import keeping_in_fp32
 from trtlab.targets.runner import EngineFailure, run_once
@@ -46,10 +44,11 @@ def explain(evidence: Evidence) -> Diagnosis:
     # FP16's rounding alone leaves FP32's band, and is no loss of range.
     in_half = evidence.reference.band(trial.feeds, numerics) if assumed else trial.band
     everywhere = [item.node for item in found]
-    if not number_range.matters(facts, in_half, trial.feeds, everywhere):
+    losses = number_range.Losses(facts, trial.feeds)
+    if not losses.matter(everywhere, in_half):
         return Diagnosis()
     origins = origins_of_range(evidence.model.graph, found)
-    harmful = harmful_origins(facts, in_half, trial.feeds, origins)
+    harmful = harmful_origins(losses, in_half, origins)
     if not harmful:
         return Diagnosis()
     if evidence.run.stage == "forecast":
@@ -57,7 +56,7 @@ def explain(evidence: Evidence) -> Diagnosis:
         return Diagnosis(_finding(evidence, harmful, "reproduced", assumed), [experiment])
 
     def recreates(nodes: list[ir.Node]) -> bool:
-        band = number_range.band_with(facts, trial.feeds, nodes)
+        band = losses.band(nodes)
         if not assumed and _nearly_recreates(band, trial):
             return True
         return replay.recreates(band, trial.outputs, trial.band.expected, trial.slack)
@@ -77,13 +76,11 @@ def explain(evidence: Evidence) -> Diagnosis:
     return Diagnosis(_finding(evidence, harmful, "cured", assumed) if is_right else None, experiments)
 
 
-def harmful_origins(
-    facts: GraphFacts, band: Band, feeds: Tensors, origins: Sequence[Origin], headroom: float = 1.0
-) -> list[Origin]:
+def harmful_origins(losses: number_range.Losses, band: Band, origins: Sequence[Origin]) -> list[Origin]:
     """Returns those of `origins` whose loss takes the outputs out of the band. A mask that overflows seldom does."""
 
     def matter(some: Sequence[Origin]) -> bool:
-        return bool(some) and number_range.matters(facts, band, feeds, _nodes(some), headroom)
+        return bool(some) and losses.matter(_nodes(some), band)
 
     grave = [origin for origin in origins if origin.excursions[0].grave]
     if harmful := [origin for origin in grave[:_TRIED_ALONE] if matter([origin])]:

@@ -3,29 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from trtlab import thresholds
 from trtlab.base.number_formats import FORMATS
 from trtlab.diagnose.precision.kinds import MASK
-from trtlab.diagnose.precision.origins import origins_of_range
-from trtlab.diagnose.precision.overflow import harmful_origins
-from trtlab.diagnose.precision.widening import Test, Widening, mixed, with_margin
+from trtlab.diagnose.precision.widening import Test, Widening, with_margin
 from trtlab.fix.candidates.mixed_precision import can_mix, in_fp32
 from trtlab.fix.half_edits import CLAMP_MASKS, with_masks_clamped, with_products_rescaled
 from trtlab.fix.problem import Candidate, Problem
+from trtlab.fix.range_needs import is_costly, range_needs
 from trtlab.fix.verify import holds
 from trtlab.graph import walk
-from trtlab.graph.retype import is_half
-from trtlab.numerics import number_range
 from trtlab.numerics.band import Band
-from trtlab.numerics.emulation import GraphFacts
 from trtlab.numerics.noise import PRODUCTS
-from trtlab.numerics.number_range import Excursion
-
-# With more of its products in FP32 than this, a model is likely to be faster in BF16.
-_COSTLY_SHARE = 0.2
 
 
 def propose(problem: Problem) -> Iterator[Candidate]:
@@ -39,20 +31,19 @@ def propose(problem: Problem) -> Iterator[Candidate]:
         graph = clamped
         said.append(CLAMP_MASKS)
     widening = Widening(graph, problem.build.numerics.format, _test(problem))
-    out_of_range, origins = _out_of_range(problem, widening)
-    names = widening.fewest([*out_of_range, *problem.diagnosis.fp32_nodes])
+    needs = range_needs(problem, widening)
+    names = widening.fewest([*needs.wide, *problem.diagnosis.fp32_nodes])
     if names is None:
         problem.tried.append("Keep every node in FP32. Rejected: in emulation the result is still not right.")
         return
-    if may_edit and (rescaled := _rescaled(problem, widening, names, origins, said)):
+    if may_edit and (rescaled := _rescaled(problem, widening, names, needs.peaks, said)):
         yield rescaled
-    products = [node for node in graph.graph if node.op_type in PRODUCTS]
-    is_costly = sum(node.name in names for node in products) > _COSTLY_SHARE * len(products)
-    if is_costly:
+    is_slow = is_costly(graph, names)
+    if is_slow:
         yield from _in_bf16(problem)
     if names or said:
         yield in_fp32(problem, names, graph, said)
-    if not is_costly:
+    if not is_slow:
         yield from _in_bf16(problem)
 
 
@@ -62,7 +53,7 @@ def all_but_products(problem: Problem) -> Iterator[Candidate]:
         return
     widening = Widening(problem.model.graph, problem.build.numerics.format, _test(problem))
     cheap = [walk.name_of(node) for node in widening.narrow_nodes() if node.op_type not in PRODUCTS]
-    if names := widening.fewest([*cheap, *_out_of_range(problem, widening)[0]]):
+    if names := widening.fewest([*cheap, *range_needs(problem, widening).wide]):
         yield in_fp32(problem, names)
 
 
@@ -77,35 +68,12 @@ def _has_mask_culprit(problem: Problem) -> bool:
     return finding is not None and any(culprit.kind == MASK for culprit in finding.culprits)
 
 
-def _out_of_range(problem: Problem, widening: Widening) -> tuple[list[str], list[Excursion]]:
-    """Returns the nodes that need FP32's range, also on somewhat larger inputs, and the origins among them."""
-    graph = widening.graph
-    facts = problem.build.facts
-    if graph is not problem.model.graph:
-        facts = GraphFacts(mixed(graph, widening.format, ()), problem.model.graph)
-    headroom = thresholds.RANGE_HEADROOM
-    found = number_range.excursions(facts, problem.feeds, headroom)
-    band = problem.evidence.trial.band
-    harmful = harmful_origins(facts, band, problem.feeds, origins_of_range(graph, found), headroom)
-    excursions = [item for origin in harmful for item in origin.excursions]
-    region = set(number_range.region(facts, [item.node for item in excursions], found))
-    narrow = widening.narrow_nodes()
-    wide = {node for node in narrow if node.name in region}
-    # A cheap node between two wide ones would only add two Casts.
-    for node in narrow:
-        is_between = not wide.isdisjoint(node.predecessors()) and wide.issuperset(node.successors())
-        if is_between and node.successors() and node.op_type not in PRODUCTS:
-            wide.add(node)
-    return [walk.name_of(node) for node in narrow if node in wide], [item for item in excursions if not item.origins]
-
-
 def _rescaled(
-    problem: Problem, widening: Widening, names: list[str], origins: Sequence[Excursion], said: list[str]
+    problem: Problem, widening: Widening, names: list[str], peaks: Mapping[str, float], said: list[str]
 ) -> Candidate | None:
     """Returns the fix in which products whose results overflow stay in half precision, at a smaller scale."""
     room = FORMATS[widening.format].largest / thresholds.RANGE_HEADROOM
-    overflowing = [item for item in origins if item.loss == "overflow" and is_half(item.node)]
-    exponents = {walk.name_of(item.node): math.ceil(math.log2(item.peak / room)) for item in overflowing}
+    exponents = {name: math.ceil(math.log2(peak / room)) for name, peak in peaks.items()}
     rescaling = with_products_rescaled(widening.graph, exponents)
     if rescaling is None:
         return None

@@ -14,7 +14,7 @@ from trtlab.diagnose.search.minimize import minimize
 from trtlab.errors import InputError
 from trtlab.fix.problem import Candidate, Problem
 from trtlab.fix.verify import holds
-from trtlab.graph import provenance, walk
+from trtlab.graph import blocks, walk
 from trtlab.graph.retype import is_half
 from trtlab.numerics import number_range
 from trtlab.numerics.emulation import GraphFacts
@@ -145,11 +145,7 @@ def _count(source: ir.Model, nodes: Sequence[ir.Node]) -> str:
 
 
 def _in_pytorch(nodes: Sequence[ir.Node]) -> str:
-    """Names each module once, with a star for the number of a repeated block."""
-    by_role: dict[str, list[str]] = {}
-    for module in dict.fromkeys(filter(None, map(provenance.module_of, nodes))):
-        role = ".".join("*" if part.isdigit() else part for part in module.split("."))
-        by_role.setdefault(role, []).append(module)
-    modules = [role if len(group) > 1 else group[0] for role, group in by_role.items()]
+    modules = blocks.modules_of(nodes)
     where = f"  # in {', '.join(modules[:_NAMED_MODULES])}" if modules else ""
-    return f"y = step(x.float()).to(x.dtype){where}"
+    more = f" and {len(modules) - _NAMED_MODULES} more" if len(modules) > _NAMED_MODULES else ""
+    return f"y = step(x.float()).to(x.dtype){where}{more}"
