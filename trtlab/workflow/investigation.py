@@ -13,6 +13,7 @@ from trtlab.base.background import beside
 from trtlab.base.files import write_text
 from trtlab.base.guard import guarded
 from trtlab.base.progress import say
+from trtlab.base.startup import import_onnx_ir
 from trtlab.case import Case
 from trtlab.errors import CodeStopped, ExportError, InputError
 from trtlab.feed.advice import advised
@@ -131,6 +132,7 @@ class Investigation:
         for runner in self._runners:
             runner.warm_up()
         say("reading the model" if self.case.is_onnx else "exporting the model")
+        import_onnx_ir()
         from trtlab.subject.fp8 import in_fp8
         from trtlab.subject.load import load_subject
         from trtlab.workflow import record

@@ -7,7 +7,6 @@ import importlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from trtlab.base.background import beside
 from trtlab.base.progress import say
 from trtlab.base.scrub import folders_in, scrub
 from trtlab.check import shapes, verdict
@@ -102,9 +101,9 @@ class Steps:
             say("building the engine")
         if len(self.builds) == 1:  # several may share a GPU, so they build one after another
             first.start()
-        with beside(lambda: self._onnxruntime):
-            if not self.subject.reference.lack and first.runner.can_run:
-                importlib.import_module("scipy.ndimage")
+        if not self.subject.reference.lack and first.runner.can_run:
+            _ = self._onnxruntime  # not earlier, since it holds the GIL while the builds wait to be sent
+            importlib.import_module("scipy.ndimage")
         self._record_engines(self.builds)
         record.notes(self._result, departures(self.subject.deployment, self.builds))
 
