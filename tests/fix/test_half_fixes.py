@@ -1,14 +1,18 @@
 import numpy as np
 import pytest
-from graphs import saved
+from graphs import graph, saved
 from half_models import PADDED, POSITIONED, TOKENS, attention, rotary, transformer
 from planted import PlantedEngine, PlantedRunner, WeaklyTyped, investigate
 
 import trtlab
+from trtlab.base.numerics import Numerics
 from trtlab.cpu.interpreter import Interpreter
 from trtlab.fix.half_edits import with_products_rescaled
+from trtlab.graph.prepare import prepare
 from trtlab.graph.retype import precision_of
 from trtlab.result import Layer
+from trtlab.targets.precision import keeping_in_fp32
+from trtlab.targets.runner import BuildOptions
 
 GROWING = transformer((1, 1e5, 1, 1))
 
@@ -42,6 +46,15 @@ def test_weak_typing_gets_flags_and_an_unchanged_graph(tmp_path):
     fix = fix_of(GROWING, TOKENS, tmp_path, WeaklyTyped())
     assert fix.verified and fix.file is None and "/blocks.1/down/MatMul:fp32" in fix.trtexec
     assert "1 of the 8 products" in fix.summary
+
+
+def test_weak_typing_also_holds_a_cast_that_reads_a_wide_result():
+    model = prepare(
+        graph("(float[2] x) => (float[2] y) { a = Exp(x)  same = Cast<to=1>(a)  n = Cast<to=7>(a)  y = Log(same) }")
+    )
+    first, same, _, _ = [node.name for node in model.graph]
+    _, options = keeping_in_fp32(model, BuildOptions(Numerics("fp16", typing="weak")), [first])
+    assert list(options.flags.layer_precisions) == [first, same]
 
 
 def test_a_mask_is_clamped_and_nothing_is_kept_in_fp32(tmp_path):

@@ -19,7 +19,10 @@ def keeping_in_fp32(model: ir.Model, options: BuildOptions, names: Collection[st
     """
     if options.numerics.typing == "strong":
         return retype(model, "fp32", names), options
-    layers = [walk.name_of(node) for node in model.graph if node.name in names]
+    wide = {node for node in model.graph if node.name in names}
+    # A Cast is a layer like any other there, and the builder may narrow what it reads.
+    wide.update(reader for node in list(wide) for reader in node.successors() if _is_cast_to_fp32(reader))
+    layers = [walk.name_of(node) for node in model.graph if node in wide]
     return model, replace(options, flags=options.flags.keeping_in_fp32(layers))
 
 
@@ -38,3 +41,7 @@ def keeping_out_of_int8(model: ir.Model, options: BuildOptions, names: Collectio
         layer_output_types=flags.layer_output_types | types,
     )
     return replace(options, flags=flags)
+
+
+def _is_cast_to_fp32(node: ir.Node) -> bool:
+    return node.op_type == "Cast" and node.outputs[0].dtype == ir.DataType.FLOAT
