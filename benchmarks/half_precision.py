@@ -38,14 +38,11 @@ from trtlab.targets.tensorrt import TensorRT
 # Each with the batch that it is timed at.
 MODELS = {
     "flan-t5-small-encoder": 512,
-    "dinov2-small": 32,
     "dinov2-small+": 32,
-    "whisper-tiny-encoder": 16,
     "whisper-tiny-encoder+": 16,
+    "minilm+": 512,
     "detr-resnet50": 16,
     "gpt2": 256,
-    "minilm": 512,
-    "minilm+": 512,
 }
 PLANTED_PEAK = 2e5
 

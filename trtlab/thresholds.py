@@ -17,10 +17,9 @@ SLICE_ELEMENTS = 8
 DRAWS = (2, 6, 16)
 # After the second round of draws, no further draw widens the band this many times.
 BEYOND_DOUBT_RATIO = 30.0
-# Draws may fall far short for some elements by chance, but not for this many: by the first factor after the first
-# round of draws, and by the second after the next.
-BEYOND_DOUBT_ELEMENTS = 1000
-BEYOND_DOUBT_FACTORS = (10.0, 4.0)
+# Draws may fall far short for some elements by chance, but not for many. Each row has a number of draws, and how many
+# elements have to lie how many times beyond the band after those.
+BEYOND_DOUBT_ELEMENTS = ((DRAWS[0], 100, 30.0), (DRAWS[0], 1000, 10.0), (DRAWS[1], 1000, 4.0))
 # An error this far inside a narrower format's band may be FP32's own, so it is held against that band too.
 PERHAPS_FP32_RATIO = 0.1
 # Before any draw is made, an output may differ by this share of itself, four last bits of FP32, and count as equal.

@@ -42,7 +42,9 @@ class Trace:
 
     def values(self, names: Sequence[str]) -> Tensors:
         """Returns the named tensors. Those that did not fit the memory budget are computed again."""
-        return self.interpreter.run(self._recorded.kept, names)
+        kept = self._recorded.kept
+        is_at_hand = all(name in kept for name in names)
+        return self.interpreter.run({name: kept[name] for name in names} if is_at_hand else kept, names)
 
     def resumed(self, nodes: Collection[ir.Node], names: Sequence[str], hook: Hook) -> Tensors:
         """Returns the named tensors after running `nodes`, and all that follows them, again under `hook`."""

@@ -124,9 +124,18 @@ def replace_nodes(
         infer: Whether to infer the types of the new tensors.
     """
     copy = model.clone()
+    if not replace_in_place(copy, names, rule, shapes):
+        return None
+    return infer_types(copy) if infer else copy
+
+
+def replace_in_place(
+    model: ir.Model, names: Collection[str], rule: Rule, shapes: dict[str, tuple[int, ...]] | None = None
+) -> bool:
+    """Applies `rule` to the model's named nodes, and returns whether it applied to any."""
     changed = False
-    for node in [node for node in copy.graph if node.name in names]:
-        edit = NodeEdit(copy, node, shapes)
+    for node in [node for node in model.graph if node.name in names]:
+        edit = NodeEdit(model, node, shapes)
         if (results := rule(edit)) is None:
             continue
         # A result that is an existing tensor, or stands twice, cannot take over the old name.
@@ -136,12 +145,10 @@ def replace_nodes(
         ]
         old = [value for value in node.outputs[: len(results)] if value.name]
         new = [result for result, value in zip(results, node.outputs, strict=False) if value.name]
-        ir.convenience.replace_nodes_and_values(copy.graph, node, [node], edit.nodes, old, new)
+        ir.convenience.replace_nodes_and_values(model.graph, node, [node], edit.nodes, old, new)
         changed = True
-    if not changed:
-        return None
-    drop_unused_weights(copy)
-    return infer_types(copy) if infer else copy
+    drop_unused_weights(model)
+    return changed
 
 
 def drop_unused_weights(model: ir.Model) -> None:

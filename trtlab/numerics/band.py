@@ -330,11 +330,13 @@ class _Envelope:
         """Returns whether the error is so far outside that no further draw will excuse it."""
         if self._draws >= thresholds.DRAWS[1] and ratio > thresholds.BEYOND_DOUBT_RATIO:
             return True
-        if error.size < thresholds.BEYOND_DOUBT_ELEMENTS or name in self._emulation.facts.decided:
+        if name in self._emulation.facts.decided:
             return False
-        factor = thresholds.BEYOND_DOUBT_FACTORS[self._draws >= thresholds.DRAWS[1]]
-        far = error > np.float32(factor * thresholds.ELEMENT_FACTOR) * self.spread(name)
-        return int(np.count_nonzero(far)) >= thresholds.BEYOND_DOUBT_ELEMENTS
+        for draws, count, factor in thresholds.BEYOND_DOUBT_ELEMENTS:
+            limit = np.float32(factor * thresholds.ELEMENT_FACTOR)
+            if self._draws >= draws and np.count_nonzero(error > limit * self.spread(name)) >= count:
+                return True
+        return False
 
     def ties(self, names: list[str], observed: Tensors, slack: Tensors) -> dict[str, Tie]:
         """Returns the ties of those of the named outputs that another choice explains."""

@@ -69,6 +69,7 @@ def _replayed(evidence: Evidence, input_is_right: bool) -> Diagnosis:
         lambda feeds: rerun.plain(evidence, feeds),
         lambda feeds, reading: rerun.gives(evidence, feeds, reading.outputs, reading.slack),
         run.listed,
+        rerun.width(evidence),
     )
     fits = _misread(evidence, misreadings)
     if not fits:

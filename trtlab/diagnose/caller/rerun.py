@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from trtlab.base.background import CORES
 from trtlab.base.tensors import Tensors
 from trtlab.diagnose.caller.mistakes.mistake import Mistake, ObservedRun
 from trtlab.diagnose.evidence import Diagnosis, Evidence
@@ -24,6 +25,7 @@ _WORK = 4e9
 _NODE_COST = 50_000
 # Making a wrong input costs about as much as this many nodes do.
 _PREPARING = 30
+_MOST_AT_ONCE = 4
 
 
 def observed_run(evidence: Evidence) -> ObservedRun:
@@ -44,6 +46,12 @@ def affordable(evidence: Evidence) -> int:
     values = sum(array.size for array in evidence.trial.feeds.values())
     work = (len(evidence.model.graph.graph) + _PREPARING) * (values + _NODE_COST) + 10 * evidence.model.parameters
     return int(np.clip(_WORK / work, _FEWEST_RUNS, _MOST_RUNS))
+
+
+def width(evidence: Evidence) -> int:
+    """Returns how many replays to make at once. A heavy model fills the cores, and PyTorch code may keep state."""
+    is_alone = evidence.reference.is_torch or evidence.trial.band.emulation.is_heavy
+    return 1 if is_alone else min(CORES, _MOST_AT_ONCE)
 
 
 def plain(evidence: Evidence, feeds: Tensors) -> Tensors | None:

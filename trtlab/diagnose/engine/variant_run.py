@@ -14,7 +14,7 @@ from trtlab.cpu.interpreter import Compute, Interpreter
 from trtlab.cpu.trace import Trace
 from trtlab.errors import InputError, NoReference
 from trtlab.graph import cut, walk
-from trtlab.graph.edit import Rule, replace_nodes
+from trtlab.graph.edit import Rule, replace_in_place
 
 
 class VariantRun:
@@ -40,10 +40,9 @@ class VariantRun:
         """Returns those of the node's results that the rule changes."""
         known = self._trace.values([walk.name_of(value) for value in [*cut.boundary([node]), *walk.writes(node)]])
         alone, feeds = cut.cut(self._trace.model, [node], walk.writes(node), known)
-        replaced = replace_nodes(alone, [walk.name_of(node)], rule, infer=False)
-        if not replaced:
+        if not replace_in_place(alone, [walk.name_of(node)], rule):
             return {}
-        self._replaced[node] = Interpreter(replaced)
+        self._replaced[node] = Interpreter(alone)
         results = self._replaced[node].run(feeds)
         return {name: np.asarray(array) for name, array in results.items() if not np.array_equal(array, known[name])}
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from trtlab import thresholds
+from trtlab.base.background import side_by_side
 from trtlab.base.tensors import Tensors, cast, digest_of, is_float
 from trtlab.diagnose.caller.mistakes import fitting
 from trtlab.diagnose.caller.mistakes.mistake import Mistake
@@ -64,6 +66,13 @@ class Replay:
         return any(item.is_imitation for item in self.input_mistakes)
 
 
+@dataclass(frozen=True)
+class _WrongInput:
+    mistakes: Combination
+    feeds: Tensors
+    key: tuple[str, str]
+
+
 def fed(mistakes: Combination, feeds: Tensors) -> Tensors:
     """Returns what the network gets in the place of `feeds` after these mistakes."""
     with np.errstate(all="ignore"):
@@ -82,6 +91,7 @@ class Replays:
         compute: gives the result of an input, or None if the model fails on it.
         confirm: says whether an input gives a reading exactly enough.
         listed: the outputs whose rows may change places.
+        width: how many inputs may be computed at once.
     """
 
     def __init__(
@@ -92,8 +102,14 @@ class Replays:
         compute: Callable[[Tensors], Tensors | None],
         confirm: Callable[[Tensors, Reading], bool],
         listed: Set[str] = frozenset(),
+        width: int = 1,
     ) -> None:
-        self._feeds, self._right, self._compute, self._confirm, self._listed = feeds, right, compute, confirm, listed
+        self._feeds = feeds
+        self._right = right
+        self._compute = compute
+        self._confirm = confirm
+        self._listed = listed
+        self._width = width
         self._readings = [(reading, replay.distance(reading.outputs, right)) for reading in readings]
         self._right_input = digest_of(feeds)
         self._seen: set[tuple[str, str]] = set()
@@ -112,22 +128,35 @@ class Replays:
 
     def try_each(self, combinations: Iterable[Combination], most_runs: float = np.inf) -> None:
         """Replays the combinations until one is proven, or `most_runs` replays have been made in all."""
-        for mistakes in combinations:
-            if self.proven or len(self.made) >= most_runs:
+
+        def is_over() -> bool:
+            return bool(self.proven) or len(self.made) >= most_runs
+
+        wanted = itertools.takewhile(lambda _: not is_over(), combinations)
+        inputs = filter(None, map(self._new_input, wanted))
+        for wrong, outputs in side_by_side(lambda item: (item, self._compute(item.feeds)), inputs, self._width):
+            if is_over():  # a run that was made ahead is dropped, so that the width changes no result
                 return
-            made = self.make(mistakes)
+            made = self._add(wrong, outputs, misread_too=True)
             if made and made.left <= _AT_ONCE:
                 self.settle()
 
     def make(self, mistakes: Combination, misread_too: bool = True) -> Replay | None:
         """Replays the mistakes. Returns None if they change nothing, were replayed before, or make the model fail."""
+        wrong = self._new_input(mistakes)
+        return self._add(wrong, self._compute(wrong.feeds), misread_too) if wrong else None
+
+    def _new_input(self, mistakes: Combination) -> _WrongInput | None:
         feeds = fed(mistakes, self._feeds)
         # Mistakes of different kinds can give the same input, and are then each other's rivals.
         key = (mistakes[0].id, digest_of(feeds))
-        if key[1] == self._right_input or key in self._seen:
+        return None if key[1] == self._right_input or key in self._seen else _WrongInput(mistakes, feeds, key)
+
+    def _add(self, wrong: _WrongInput, outputs: Tensors | None, misread_too: bool) -> Replay | None:
+        if wrong.key in self._seen:
             return None
-        self._seen.add(key)
-        outputs = self._compute(feeds)
+        self._seen.add(wrong.key)
+        mistakes = wrong.mistakes
         if outputs is None:
             return None
         _, plain_gap = self._readings[0]
