@@ -40,6 +40,12 @@ def test_several_inputs_and_nested_outputs(exporter):
     assert result.model.opset == 18 and result.model.inputs[0].is_dynamic
 
 
+def test_the_legacy_exporter_takes_pytorchs_own_transformer():
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
+    result = investigate(layer, normal(1, 5, 8), exporter="legacy")
+    assert result.exit_status == 0 and torch.backends.mha.get_fastpath_enabled()
+
+
 @pytest.mark.parametrize("kind", ["pt2", "script", "factory"])
 def test_each_kind_of_model_file(tmp_path, kind):
     model, settings = Net().eval(), {}

@@ -1,7 +1,5 @@
 """Small models that half precision ruins, each in one of the usual ways."""
 
-from itertools import pairwise
-
 import numpy as np
 from graphs import graph, normal
 
@@ -18,11 +16,10 @@ def _named(model):
     return model
 
 
-def transformer(gains=(1, 1, 1, 1), first_gain=1, hidden_products=0):
+def transformer(gains=(1, 1, 1, 1), first_gain=1):
     """Blocks of a hand-written norm and two products. Each adds its result, times its gain, to the residual stream."""
     weights = {"two": np.float32(2), "eps": np.float32(1e-3), "first": np.float32(first_gain)}
-    weights["same"] = np.eye(WIDTH, dtype=np.float32)
-    declared = f"float two, float eps, float first, float[{WIDTH},{WIDTH}] same"
+    declared = "float two, float eps, float first"
     lines = ["stream0 = Mul(x, first)"]
 
     def norm(source, b):
@@ -35,11 +32,9 @@ def transformer(gains=(1, 1, 1, 1), first_gain=1, hidden_products=0):
         weights[f"up{index}"] = normal(WIDTH, WIDTH, seed=index + 1, scale=5)
         weights[f"down{index}"] = normal(WIDTH, WIDTH, seed=index + 11, scale=gain / 100)
         declared += f", float[{WIDTH},{WIDTH}] up{index}, float[{WIDTH},{WIDTH}] down{index}"
-        hidden = [f"{b}_relu", *(f"{b}_hidden{number}" for number in range(hidden_products))]
-        between = "  ".join(f"{after} = MatMul({before}, same)" for before, after in pairwise(hidden))
         lines.append(
-            f"""{norm(stream, b)}  {b}_up = MatMul({b}_unit, up{index})  {b}_relu = Relu({b}_up)  {between}
-            {b}_down = MatMul({hidden[-1]}, down{index})  {b}_out = Add({stream}, {b}_down)"""
+            f"""{norm(stream, b)}  {b}_up = MatMul({b}_unit, up{index})  {b}_relu = Relu({b}_up)
+            {b}_down = MatMul({b}_relu, down{index})  {b}_out = Add({stream}, {b}_down)"""
         )
         stream = f"{b}_out"
     last = f"b{len(gains)}"

@@ -114,7 +114,7 @@ def _export_with(exporter: str, model: TorchModel, feeds: Tensors, outputs: list
     names = {"input_names": list(feeds), "output_names": outputs, "opset_version": case.opset}
     run_exporter = _dynamo if exporter == "dynamo" else _legacy
     try:
-        with _quiet(), torch.no_grad(), model.code.running("The export", at_least=_LEAST_SECONDS):
+        with _quiet(), _for_inference(), model.code.running("The export", at_least=_LEAST_SECONDS):
             return run_exporter(model, tensors, names, case)
     except (InputError, _OpsetMissed):
         raise
@@ -122,6 +122,18 @@ def _export_with(exporter: str, model: TorchModel, feeds: Tensors, outputs: list
         while isinstance(error.__cause__, Exception):
             error = error.__cause__
         raise ExportError(re.sub(r"\x1b\[[0-9;]*m", "", f"{type(error).__name__}: {first_line(error)}")) from None
+
+
+@contextlib.contextmanager
+def _for_inference() -> Iterator[None]:
+    """Turns off gradients, and the fused kernel that nn.Transformer would then take, which has no ONNX form."""
+    was_enabled = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(was_enabled)
 
 
 def _dynamo(model: TorchModel, tensors: tuple[Any, ...], names: dict[str, Any], case: Case) -> Exported:
