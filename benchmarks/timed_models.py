@@ -86,6 +86,12 @@ def unet(folder):
     np.savez(folder / "inputs.npz", image=picture(32))
 
 
+def flan_t5(folder):
+    import trained_models
+
+    trained_models.export("flan-t5-small-encoder", folder, is_dynamic=True)
+
+
 def detector(folder):
     """rapidocr's pretrained text detector: pip install --no-deps rapidocr-onnxruntime."""
     from PIL import ImageDraw

@@ -1,6 +1,7 @@
 """Times trtlab and Polygraphy on the same models, in turns, with trtlab's cache and CUDA's empty each time.
 
 python benchmarks/versus_polygraphy.py deeplab unet    # needs a GPU, and torchvision
+python benchmarks/versus_polygraphy.py t5              # needs a GPU, and transformers
 python benchmarks/versus_polygraphy.py detector deep   # pip install --no-deps rapidocr-onnxruntime
 """
 
@@ -77,6 +78,16 @@ def deeplab(home, rounds):
     print(f"  healthy again, with the cache filled: {timed([*TRTLAB, '--no-report'], healthy, cold=False):.1f} s")
 
 
+def t5(home, rounds):
+    folder = made(home / "flan-t5-small-encoder", timed_models.flan_t5)
+    runs = {
+        "polygraphy run --trt --onnxrt": ([*RUN, "--trt", *TOLERANCE], folder),
+        "flan-t5 in FP16, origin and verified fix": ([*TRTLAB, "--no-report", "--precision=fp16", "--fix"], folder, 1),
+    }
+    in_turns(rounds, runs)
+    show_finding(folder)
+
+
 def detector(home, rounds):
     recorded("detector", made(home / "detector", timed_models.detector), rounds)
 
@@ -119,7 +130,7 @@ def unet(home, rounds):
 
 
 def main():
-    benchmarks = {function.__name__: function for function in (deeplab, detector, deep, unet)}
+    benchmarks = {function.__name__: function for function in (deeplab, t5, detector, deep, unet)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="+", choices=benchmarks)
     parser.add_argument("--rounds", type=int, default=3)
