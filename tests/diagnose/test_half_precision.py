@@ -17,6 +17,8 @@ from half_models import (
 from planted import PlantedRunner, WeaklyTyped, found, investigate
 
 import trtlab
+from trtlab.diagnose.precision.origins import Origin
+from trtlab.diagnose.precision.widening import Widening
 
 
 def forecast(model, inputs, folder, **settings):
@@ -58,6 +60,29 @@ def test_repeated_blocks_are_told_once(tmp_path):
     result = forecast(transformer((1, 500, 1, 1)), TOKENS, tmp_path)
     assert [(item.module, item.repeats) for item in result.culprits] == [("blocks.2.square", "in blocks 2 to 4")]
     assert "in blocks 2 to 4" in result.cause.summary
+
+
+def chain_of(*modules):
+    """Two Muls and two Adds in each module."""
+    steps = [(module, op, index) for module in modules for op in ("Mul", "Add") for index in (0, 1)]
+    body = "  ".join(f"t{place + 1} = {op}(t{place}, t0)" for place, (_, op, _) in enumerate(steps))
+    model = graph(f"(float[2] t0) => (float[2] t{len(steps)}) {{ {body} }}")
+    for node, (module, op, index) in zip(model.graph, steps, strict=True):
+        node.name = f"/{module}/{op}_{index}"
+    return model
+
+
+def test_the_blocks_of_two_stacks_are_counted_and_not_numbered_as_one():
+    nodes = list(chain_of("encoder.0", "encoder.1", "decoder.0", "decoder.1").graph)
+    assert Origin(nodes[4::4], None).repeats == "in 3 blocks"
+    assert Origin(nodes[:2], None).repeats == "at 2 such nodes"
+
+
+def test_a_node_is_not_kept_in_fp32_for_sharing_a_module_with_one_that_must_be():
+    needed = [f"/blocks.{index}/Mul_0" for index in range(20)]
+    widening = Widening(chain_of(*(f"blocks.{index}" for index in range(20))), "fp16", None)
+    widening.suffices = lambda wide: set(needed) <= set(wide)
+    assert widening.fewest() == needed
 
 
 def test_a_mask_that_overflows_harmlessly_is_no_fault_and_no_culprit(tmp_path):

@@ -42,6 +42,14 @@ def test_rescaling_by_a_power_of_two_is_exact():
     assert np.array_equal(*(Interpreter(model).run({"x": TOKENS})["y"] for model in (GROWING, rescaled.graph)))
 
 
+def test_the_pytorch_line_of_a_rescaling_fits_a_product_with_or_without_weights():
+    of_layer = with_products_rescaled(GROWING, {"/blocks.1/down/MatMul": 4}).pytorch
+    assert of_layer == "y = layer(x).float() * 16  # in blocks.1.down, with weights and bias divided by 16"
+    model = attention()
+    logits = next(node.name for node in model.graph if node.op_type == "MatMul")
+    assert with_products_rescaled(model, {logits: 3}).pytorch.startswith("y = (a @ (b / 8)).float() * 8")
+
+
 def test_weak_typing_gets_flags_and_an_unchanged_graph(tmp_path):
     fix = fix_of(GROWING, TOKENS, tmp_path, WeaklyTyped())
     assert fix.verified and fix.file is None and "/blocks.1/down/MatMul:fp32" in fix.trtexec
@@ -83,14 +91,14 @@ def test_a_fix_leaves_headroom_for_larger_inputs(tmp_path):
 
 @pytest.mark.parametrize("runner", [PlantedRunner, WeaklyTyped])
 def test_an_overflow_that_begins_in_two_blocks_is_provided_for_in_all(tmp_path, runner):
-    fix = fix_of(transformer((1, 1, 1e5, 1e6), hidden_products=4), TOKENS, tmp_path, runner())
+    fix = fix_of(transformer((1, 1, 1e5, 1e6)), TOKENS, tmp_path, runner())
     assert fix.verified and {f"/blocks.{index}/out/Add" for index in range(4)} <= set(fix.fp32_nodes)
-    expected = "4 of the 24 products" if runner is WeaklyTyped else "Compute 4 products"
-    assert expected in fix.summary and "blocks.*.root and " in fix.pytorch
+    expected = "4 of the 8 products" if runner is WeaklyTyped else "Compute 4 products"
+    assert expected in fix.summary and fix.pytorch.count("blocks.*.down") == 1
 
 
 def test_an_overflow_in_one_block_leaves_the_blocks_before_it_alone(tmp_path):
-    fix = fix_of(transformer((1, 1, 1e5, 1), hidden_products=4), TOKENS, tmp_path)
+    fix = fix_of(transformer((1, 1, 1e5, 1)), TOKENS, tmp_path)
     assert fix.verified and "Compute one product" in fix.summary and "/blocks.1/out/Add" not in fix.fp32_nodes
 
 

@@ -257,6 +257,16 @@ def test_draws_side_by_side_give_the_band_of_draws_in_turn():
     np.testing.assert_array_equal(*(band.allowed()["y"] for band in bands))
 
 
+@pytest.mark.parametrize(("count", "times", "draws"), [(150, 100, 2), (50, 100, 6), (150, 10, 16)])
+def test_fewer_draws_are_made_only_where_many_values_are_far_outside(count, times, draws):
+    band, drawn = Band.of(graph("(float[512] x) => (float[512] y) { y = Exp(x) }"), {"x": normal(512)}, FP32), []
+    draw = band.emulation.draw
+    band.emulation.draw = lambda arithmetic, index: drawn.append(index) or draw(arithmetic, index)
+    wrong = band.expected["y"].copy()
+    wrong[:count] += times * band.allowed()["y"][:count]
+    assert not band.judge({"y": wrong}).inside and len(drawn) == draws
+
+
 def test_a_heavy_graph_passes_on_one_draw_and_alarms_on_no_fewer_than_two(monkeypatch):
     monkeypatch.setattr(emulation, "_HEAVY_BYTES", 0)
     band, drawn = Band.of(segmenter(), X, TF32), []

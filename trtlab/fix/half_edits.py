@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,8 @@ import onnx_ir as ir
 
 from trtlab import thresholds
 from trtlab.base.tensors import cast, is_float
-from trtlab.graph import blocks, walk
+from trtlab.graph import provenance, walk
+from trtlab.graph.blocks import Blocks
 from trtlab.graph.edit import NodeEdit, replace_nodes
 
 CLAMP_MASKS = f"Clamp the mask's constant to {thresholds.FILL_VALUE:g}."
@@ -29,8 +30,9 @@ class Rescaling:
     exponents: dict[str, int]
     # The names of those Muls, which have to be in FP32.
     restoring: list[str]
-    # The same change in PyTorch.
+    # The same change in PyTorch, and the modules with weights that it settles.
     pytorch: str
+    layers: set[str]
 
 
 def with_products_rescaled(model: ir.Model, exponents: Mapping[str, int]) -> Rescaling | None:
@@ -53,7 +55,13 @@ def with_products_rescaled(model: ir.Model, exponents: Mapping[str, int]) -> Res
         return [restored]
 
     graph = replace_nodes(model, exponents, rule)
-    return Rescaling(graph, used, restoring, _in_pytorch(model, used)) if graph else None
+    if graph is None:
+        return None
+    data = walk.data_dependent(model.graph)
+    products = [node for node in model.graph if node.name in used]
+    layers = [node for node in products if any(value.name not in data for value in walk.reads(node))]
+    modules = set(filter(None, map(provenance.module_of, layers)))
+    return Rescaling(graph, used, restoring, _in_pytorch(model, used, layers), modules)
 
 
 def with_masks_clamped(model: ir.Model) -> ir.Model | None:
@@ -74,13 +82,20 @@ def with_masks_clamped(model: ir.Model) -> ir.Model | None:
     return copy if is_changed else None
 
 
-def _in_pytorch(model: ir.Model, exponents: Mapping[str, int]) -> str:
-    """Returns a line for each scale that products were given."""
+def _in_pytorch(model: ir.Model, exponents: Mapping[str, int], layers: Collection[ir.Node]) -> str:
+    """Returns a line for the layers, and one for the products without weights, of each scale."""
+    groups: dict[tuple[int, bool], list[ir.Node]] = {}
+    for node in model.graph:
+        if node.name in exponents:
+            groups.setdefault((2 ** exponents[walk.name_of(node)], node in layers), []).append(node)
+    blocks = Blocks(model.graph)
     lines = []
-    for exponent in sorted(set(exponents.values())):
-        modules = blocks.modules_of(node for node in model.graph if exponents.get(walk.name_of(node)) == exponent)
-        where = f" in {', '.join(modules)}" if modules else ""
-        lines.append(f"y = product(x).float() * {2**exponent}  #{where} with its weights divided by {2**exponent}")
+    for (factor, is_layer), nodes in groups.items():
+        where = ", ".join(blocks.modules_of(nodes)) or "that module"
+        if is_layer:
+            lines.append(f"y = layer(x).float() * {factor}  # in {where}, with weights and bias divided by {factor}")
+        else:
+            lines.append(f"y = (a @ (b / {factor})).float() * {factor}  # in {where}")
     return "\n".join(lines)
 
 

@@ -12,13 +12,11 @@ from trtlab.diagnose.precision.origins import Origin, origins_of_range
 from trtlab.diagnose.precision.overflow import harmful_origins
 from trtlab.diagnose.precision.widening import Widening, mixed
 from trtlab.fix.problem import Problem
-from trtlab.graph import blocks, walk
+from trtlab.graph import walk
+from trtlab.graph.blocks import Blocks
 from trtlab.numerics import number_range
 from trtlab.numerics.emulation import GraphFacts
 from trtlab.numerics.noise import PRODUCTS
-
-# With more of its products in FP32 than this, a model is likely to be faster in BF16.
-_COSTLY_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -44,24 +42,17 @@ def range_needs(problem: Problem, widening: Widening) -> RangeNeeds:
     found = number_range.excursions(facts, problem.feeds, headroom)
     losses = number_range.Losses(facts, problem.feeds, headroom)
     harmful = harmful_origins(losses, problem.evidence.trial.band, origins_of_range(graph, found))
-    by_node = blocks.counterparts(graph.graph)
+    by_node = Blocks(graph.graph).counterparts()
     counterparts = {walk.name_of(node): list(map(walk.name_of, others)) for node, others in by_node.items()}
 
     wide: set[str] = set()
     peaks: dict[str, float] = {}
     for origin in harmful:
         region = number_range.region(facts, [item.node for item in origin.excursions], found)
-        everywhere = {other for name in region for other in counterparts.get(name, ())}
-        is_general = len(origin.nodes) > 1 and not is_costly(graph, everywhere)
-        wide.update(region, everywhere if is_general else ())
-        peaks |= _peaks(origin, counterparts if is_general else {})
+        others = counterparts if len(origin.blocks) > 1 else {}
+        wide.update(other for name in region for other in others.get(name, [name]))
+        peaks |= _peaks(origin, others)
     return RangeNeeds(_without_gaps(widening.narrow_nodes(), wide), peaks)
-
-
-def is_costly(model: ir.Model, wide: Collection[str]) -> bool:
-    """Returns whether so many products are among the named nodes that FP32 for them costs much of the speed."""
-    products = [node for node in model.graph if node.op_type in PRODUCTS]
-    return sum(node.name in wide for node in products) > _COSTLY_SHARE * len(products)
 
 
 def _peaks(origin: Origin, counterparts: Mapping[str, Sequence[str]]) -> dict[str, float]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import onnx_ir as ir
 from trtlab.diagnose.evidence import Evidence
 from trtlab.diagnose.precision.kinds import kind_of
 from trtlab.graph import provenance, walk
+from trtlab.graph.blocks import Blocks
 from trtlab.numerics.noise import EXACT
 from trtlab.numerics.number_range import Excursion
 from trtlab.result import Culprit
@@ -29,20 +31,25 @@ class Origin:
     # Where the range is left: at these nodes first, and then in what follows from them.
     excursions: Sequence[Excursion] = ()
 
+    @functools.cached_property
+    def blocks(self) -> set[tuple[str, int]]:
+        """The blocks that its nodes are in, each as its stack and its number."""
+        places = map(Blocks(self.nodes[0].graph or ()).place_of, self.nodes)
+        return {place.block for place in places if place}
+
     @property
     def repeats(self) -> str | None:
         """Where else it happens, as in "in blocks 2 to 7". None for a single node."""
         if len(self.nodes) == 1:
             return None
-        indices = [_NUMBER.findall(provenance.module_of(node) or "") for node in self.nodes]
-        columns = zip(*filter(None, indices), strict=False)
-        varying = [column for column in columns if len(set(column)) > 1]
-        if not varying:
+        if len(self.blocks) < 2:
             return f"at {len(self.nodes)} such nodes"
-        blocks = sorted(set(map(int, varying[0])))
-        if len(blocks) > 2 and blocks[-1] - blocks[0] == len(blocks) - 1:
-            return f"in blocks {blocks[0]} to {blocks[-1]}"
-        return f"in blocks {', '.join(map(str, blocks[:-1]))} and {blocks[-1]}"
+        if len({stack for stack, _ in self.blocks}) > 1:  # an encoder's and a decoder's, say
+            return f"in {len(self.blocks)} blocks"
+        numbers = sorted(number for _, number in self.blocks)
+        if len(numbers) > 2 and numbers[-1] - numbers[0] == len(numbers) - 1:
+            return f"in blocks {numbers[0]} to {numbers[-1]}"
+        return f"in blocks {', '.join(map(str, numbers[:-1]))} and {numbers[-1]}"
 
     @property
     def words(self) -> str:

@@ -122,7 +122,7 @@ def _finding(evidence: Evidence, origins: Sequence[Origin], proof: Proof, assume
         sentences.append(f"They also do at {' and at '.join(origin.words for origin in later)}.")
     if assumed:
         sentences.append("Your engine evidently runs in FP16.")
-    sentences.append("That is a limit of the format and no bug in TensorRT: keep those nodes in FP32.")
+    sentences.append("That is a limit of the format and no bug in TensorRT: those values need FP32 or a smaller scale.")
     culprits = [origin.culprit(evidence, "range") for origin in origins[:_NAMED]]
     stage: Stage = "conversion" if evidence.model.adds_halves else evidence.engine_stage
     return Finding(stage, Cause("range", proof, " ".join(sentences)), culprits)

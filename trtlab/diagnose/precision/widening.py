@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -14,6 +14,7 @@ from trtlab.diagnose.precision.origins import role_of
 from trtlab.diagnose.search.minimize import minimize
 from trtlab.errors import InputError
 from trtlab.graph import walk
+from trtlab.graph.blocks import Blocks
 from trtlab.graph.retype import is_half, precision_of, retype
 from trtlab.numerics.band import Band
 from trtlab.numerics.half_arithmetic import HalfArithmetic
@@ -105,22 +106,29 @@ class Widening:
         def suffice(groups: Sequence[Sequence[ir.Node]]) -> bool:
             return self.suffices([*always, *(walk.name_of(node) for group in groups for node in group)])
 
+        def needed(groups: list[list[ir.Node]]) -> list[ir.Node]:
+            return [node for group in minimize(groups, suffice) for node in group]
+
         # `minimize` drops the later ones first.
         pool = next((pool for pool in (cheap, cheap + costly) if pool and suffice([pool])), None)
         if pool is None:
             return None
         if len(pool) > _TRIED_ALONE:
-            pool = [node for group in minimize(_by_role(pool), suffice) for node in group]
+            pool = needed(_grouped(pool, role_of))
+        counterparts = Blocks(self.graph.graph).counterparts()
+        steps = _grouped(pool, lambda node: counterparts[node][0])
+        if len(steps) <= _TRIED_ALONE < len(pool):
+            pool = needed(steps)
         if len(pool) <= _TRIED_ALONE:
-            pool = [node for (node,) in minimize([[node] for node in pool], suffice)]
+            pool = needed([[node] for node in pool])
         kept = {*always, *map(walk.name_of, pool)}
         return [walk.name_of(node) for node in self.graph.graph if node.name in kept]
 
 
-def _by_role(nodes: Sequence[ir.Node]) -> list[list[ir.Node]]:
-    groups: dict[tuple[str, str], list[ir.Node]] = {}
+def _grouped(nodes: Sequence[ir.Node], key: Callable[[ir.Node], Hashable]) -> list[list[ir.Node]]:
+    groups: dict[Hashable, list[ir.Node]] = {}
     for node in nodes:
-        groups.setdefault(role_of(node), []).append(node)
+        groups.setdefault(key(node), []).append(node)
     return list(groups.values())
 
 

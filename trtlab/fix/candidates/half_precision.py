@@ -10,14 +10,17 @@ from trtlab import thresholds
 from trtlab.base.number_formats import FORMATS
 from trtlab.diagnose.precision.kinds import MASK
 from trtlab.diagnose.precision.widening import Test, Widening, with_margin
-from trtlab.fix.candidates.mixed_precision import can_mix, in_fp32
+from trtlab.fix.candidates.mixed_precision import can_mix, in_fp32, in_pytorch
 from trtlab.fix.half_edits import CLAMP_MASKS, with_masks_clamped, with_products_rescaled
 from trtlab.fix.problem import Candidate, Problem
-from trtlab.fix.range_needs import is_costly, range_needs
+from trtlab.fix.range_needs import range_needs
 from trtlab.fix.verify import holds
-from trtlab.graph import walk
+from trtlab.graph import provenance, walk
 from trtlab.numerics.band import Band
 from trtlab.numerics.noise import PRODUCTS
+
+# With more of its products in FP32 than this, a model is likely to be faster in BF16.
+_COSTLY_SHARE = 0.2
 
 
 def propose(problem: Problem) -> Iterator[Candidate]:
@@ -38,12 +41,13 @@ def propose(problem: Problem) -> Iterator[Candidate]:
         return
     if may_edit and (rescaled := _rescaled(problem, widening, names, needs.peaks, said)):
         yield rescaled
-    is_slow = is_costly(graph, names)
-    if is_slow:
+    products = [node for node in graph.graph if node.op_type in PRODUCTS]
+    is_costly = sum(node.name in names for node in products) > _COSTLY_SHARE * len(products)
+    if is_costly:
         yield from _in_bf16(problem)
     if names or said:
         yield in_fp32(problem, names, graph, said)
-    if not is_slow:
+    if not is_costly:
         yield from _in_bf16(problem)
 
 
@@ -85,7 +89,9 @@ def _rescaled(
         problem.tried.append(f"{words} Rejected: in emulation the result is not right.")
         return None
     candidate = in_fp32(problem, wide, rescaling.graph, [*said, words])
-    pytorch = "\n".join(filter(None, [candidate.pytorch, rescaling.pytorch]))
+    nodes = [node for node in rescaling.graph.graph if node.name in wide]
+    steps = [node for node in nodes if provenance.module_of(node) not in rescaling.layers]
+    pytorch = "\n".join(filter(None, [rescaling.pytorch, in_pytorch(rescaling.graph, steps, widening.format)]))
     return replace(candidate, label="rescaled", pytorch=pytorch)
 
 

@@ -9,12 +9,14 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
+from trtlab.base.number_formats import FORMATS
 from trtlab.diagnose.precision.widening import mixed
 from trtlab.diagnose.search.minimize import minimize
 from trtlab.errors import InputError
 from trtlab.fix.problem import Candidate, Problem
 from trtlab.fix.verify import holds
-from trtlab.graph import blocks, walk
+from trtlab.graph import walk
+from trtlab.graph.blocks import Blocks
 from trtlab.graph.retype import is_half
 from trtlab.numerics import number_range
 from trtlab.numerics.emulation import GraphFacts
@@ -25,7 +27,7 @@ from trtlab.targets.runner import BuildOptions, EngineFailure
 # Builds that are held back from the search, to verify with.
 _RESERVE = 8
 _NAMED_OPERATORS = 6
-_NAMED_MODULES = 4
+_NAMED_MODULES = 8
 _BY_CHANCE = "They are not the culprits, so they may help only by changing what the builder fuses."
 
 
@@ -82,10 +84,21 @@ def in_fp32(
     if nodes:
         sentences.append(f"{_count(source, nodes)}{', by precision constraints' if flags else ''}.")
     summary = " ".join(sentences)
-    pytorch = _in_pytorch(nodes) if nodes else None
+    pytorch = in_pytorch(source, nodes, problem.build.facts.precision)
     if flags:
         return Candidate(summary, options=options, pytorch=pytorch, fp32_nodes=kept, trtexec=flags, label="mixed")
     return Candidate(summary, graph, pytorch=pytorch, fp32_nodes=kept, label="mixed")
+
+
+def in_pytorch(source: ir.Model, nodes: Sequence[ir.Node], precision: str) -> str | None:
+    """Returns the lines that keep those nodes of `source` in FP32 in PyTorch, or None if there are no nodes."""
+    if not nodes:
+        return None
+    modules = Blocks(source.graph).modules_of(nodes)
+    where = f"  # in {', '.join(modules[:_NAMED_MODULES])}" if modules else ""
+    more = f" and {len(modules) - _NAMED_MODULES} more" if len(modules) > _NAMED_MODULES else ""
+    back = f"y = y.to(torch.{FORMATS[precision].numpy})  # only where the next step is none of these"
+    return f"y = step(x.float()){where}{more}\n{back}"
 
 
 def with_range_fixed(problem: Problem, candidate: Candidate) -> Candidate:
@@ -142,10 +155,3 @@ def _count(source: ir.Model, nodes: Sequence[ir.Node]) -> str:
     products = sum(node.op_type in PRODUCTS for node in source.graph)
     wide = sum(node.op_type in PRODUCTS for node in nodes)
     return f"{words}, with {wide or 'none'} of the {products} products among them" if products > 1 else words
-
-
-def _in_pytorch(nodes: Sequence[ir.Node]) -> str:
-    modules = blocks.modules_of(nodes)
-    where = f"  # in {', '.join(modules[:_NAMED_MODULES])}" if modules else ""
-    more = f" and {len(modules) - _NAMED_MODULES} more" if len(modules) > _NAMED_MODULES else ""
-    return f"y = step(x.float()).to(x.dtype){where}{more}"
