@@ -9,7 +9,7 @@ from trtlab.base.numerics import Numerics
 from trtlab.cpu.interpreter import Interpreter
 from trtlab.fix.half_edits import with_products_rescaled
 from trtlab.graph.prepare import prepare
-from trtlab.graph.retype import precision_of
+from trtlab.graph.retype import precision_of, retype
 from trtlab.result import Layer
 from trtlab.targets.precision import keeping_in_fp32
 from trtlab.targets.runner import BuildOptions
@@ -90,14 +90,16 @@ def test_a_fix_leaves_headroom_for_larger_inputs(tmp_path):
 
 
 @pytest.mark.parametrize("runner", [PlantedRunner, WeaklyTyped])
-def test_an_overflow_that_begins_in_two_blocks_is_provided_for_in_all(tmp_path, runner):
+def test_an_overflow_that_begins_in_two_blocks_is_provided_for_in_all(tmp_path, monkeypatch, runner):
+    timed(monkeypatch, lambda model: 1.0)
     fix = fix_of(transformer((1, 1, 1e5, 1e6)), TOKENS, tmp_path, runner())
     assert fix.verified and {f"/blocks.{index}/out/Add" for index in range(4)} <= set(fix.fp32_nodes)
     expected = "4 of the 8 products" if runner is WeaklyTyped else "Compute 4 products"
     assert expected in fix.summary and fix.pytorch.count("blocks.*.down") == 1
 
 
-def test_an_overflow_in_one_block_leaves_the_blocks_before_it_alone(tmp_path):
+def test_an_overflow_in_one_block_leaves_the_blocks_before_it_alone(tmp_path, monkeypatch):
+    timed(monkeypatch, lambda model: 1.0)
     fix = fix_of(transformer((1, 1, 1e5, 1)), TOKENS, tmp_path)
     assert fix.verified and "Compute one product" in fix.summary and "/blocks.1/out/Add" not in fix.fp32_nodes
 
@@ -130,7 +132,10 @@ def test_the_inspector_tells_which_formats_the_fixed_engine_has(tmp_path):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("model", "inputs"), [(GROWING, TOKENS), (attention(), PADDED), (rotary(300), POSITIONED)])
+@pytest.mark.parametrize(
+    ("model", "inputs"),
+    [(GROWING, TOKENS), (retype(GROWING, "fp16"), TOKENS), (attention(), PADDED), (rotary(300), POSITIONED)],
+)
 def test_a_live_engine_fails_as_forecast_and_is_fixed(tmp_path, model, inputs):
     foreseen = trtlab.forecast(saved(model, tmp_path), inputs, precision="fp16")
     live = trtlab.investigate(saved(model, tmp_path), inputs, precision="fp16", fix=True)

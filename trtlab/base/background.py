@@ -32,19 +32,23 @@ def in_background(function: Callable[[], T]) -> Future[T]:
     return future
 
 
+def ahead(function: Callable[[], T]) -> Future[T]:
+    """Starts `function` and returns its future. The exit waits for it, since native code must not be cut off."""
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(function)
+    pool.shutdown(wait=False)
+    return future
+
+
 @contextmanager
 def beside(function: Callable[[], object]) -> Iterator[None]:
     """Runs `function` on another thread during the block, and waits for it at the end.
 
     Its errors are dropped: whoever needs that work meets them again.
     """
-    pool = ThreadPoolExecutor(1)
-    try:
-        done = pool.submit(function)
-        yield
-        done.exception()
-    finally:
-        pool.shutdown(wait=False)
+    done = ahead(function)
+    yield
+    done.exception()
 
 
 def side_by_side(function: Callable[[S], T], items: Iterable[S], width: int) -> Iterator[T]:

@@ -288,9 +288,11 @@ def _blobs(labels: np.ndarray, right: np.ndarray, flipped: np.ndarray) -> list[B
         counts = np.bincount(side[flipped])
         for label in [c for c in np.argsort(-counts) if c and counts[c]][:_CLASSES_WITH_BLOBS]:
             patches, _ = ndimage.label(flipped & (side == label), touching)
-            sizes = np.bincount(patches[patches > 0])
+            pixels = np.argwhere(patches)
+            numbers = patches[patches > 0]
+            sizes = np.bincount(numbers)
             for patch in [p for p in np.argsort(-sizes)[:_LISTED_BLOBS] if sizes[p]]:
-                where = np.argwhere(patches == patch)
+                where = pixels[numbers == patch]
                 place = (np.rint(where.mean(0)).astype(int), where.min(0), where.max(0))
                 blobs.append(Blob(kind, int(label), len(where), *(part.tolist() for part in place)))
     return sorted(blobs, key=lambda blob: -blob.pixels)[:_LISTED_BLOBS]

@@ -7,6 +7,7 @@ import importlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from trtlab.base.background import ahead
 from trtlab.base.progress import say
 from trtlab.base.scrub import folders_in, scrub
 from trtlab.check import shapes, verdict
@@ -28,6 +29,7 @@ from trtlab.targets.build import Build
 from trtlab.targets.emulated import emulated_build
 from trtlab.targets.installations import builds_for, departures
 from trtlab.targets.lineup import forecast_targets, targets_of
+from trtlab.targets.model_file import on_disk
 from trtlab.targets.ort import OnnxRuntime
 from trtlab.targets.runner import Runner
 from trtlab.targets.target import Target
@@ -96,14 +98,17 @@ class Steps:
         """Builds the engines. Meanwhile this process prepares the reference."""
         if not self._runners:
             return
-        first = self.builds[0]
-        if not isinstance(first.runner, Idle):
-            say("building the engine")
-        if len(self.builds) == 1:  # several may share a GPU, so they build one after another
-            first.start()
-        if not self.subject.reference.lack and first.runner.can_run:
-            _ = self._onnxruntime  # not earlier, since it holds the GIL while the builds wait to be sent
-            importlib.import_module("scipy.ndimage")
+        # Written while the workers start, and only once for the builders and ONNX Runtime.
+        with on_disk(self.subject.model.graph):
+            first = self.builds[0]
+            if not isinstance(first.runner, Idle):
+                say("building the engine")
+            if len(self.builds) == 1:  # several may share a GPU, so they build one after another
+                first.start()
+            if first.runner.can_run:
+                ahead(lambda: importlib.import_module("scipy.ndimage"))
+            if not self.subject.reference.lack:
+                _ = self._onnxruntime  # not earlier, since it holds the GIL while the builds wait to be sent
         self._record_engines(self.builds)
         record.notes(self._result, departures(self.subject.deployment, self.builds))
 

@@ -13,7 +13,7 @@ from trtlab import thresholds
 from trtlab.base.progress import say
 from trtlab.diagnose.search.local_error import Survey, survey, survey_segments
 from trtlab.diagnose.search.minimize import first_of, minimize, shortest_prefix
-from trtlab.diagnose.search.probe import BudgetSpent, Outcome, Prober
+from trtlab.diagnose.search.probe import BudgetSpent, Outcome, Piece, Prober
 from trtlab.graph import walk
 from trtlab.numerics.band import Band, Judgement
 from trtlab.targets.runner import EngineFailure
@@ -103,12 +103,15 @@ class Search:
             self._best = None
             self.faults += found
             self._on_progress(self.faults)
-            if on_fault and was_built and round_number == 0:
-                on_fault(self._prober, found[0])
-
             culprits = {node for fault in found for node in fault.nodes}
             rest = [node for node in rest if node not in culprits]
-            outcome = self._probe(rest) if rest else None
+            remainder = self._prober.piece(rest) if rest else None
+            if on_fault and was_built and round_number == 0:
+                if remainder:
+                    remainder.work_ahead()
+                on_fault(self._prober, found[0])
+
+            outcome = self._run(remainder) if remainder else None
             if outcome is None or outcome.symptom is None or self._is_faint(outcome):
                 self.rest_is_right = True
                 return
@@ -201,7 +204,10 @@ class Search:
         return fails
 
     def _probe(self, nodes: list[ir.Node]) -> Outcome:
-        outcome = self._prober.run(self._prober.piece(nodes), slight=max(1, _faint_limit(self._worst)))
+        return self._run(self._prober.piece(nodes))
+
+    def _run(self, piece: Piece) -> Outcome:
+        outcome = self._prober.run(piece, slight=max(1, _faint_limit(self._worst)))
         if outcome.symptom == "wrong":
             self._worst = max(self._worst, clear_ratio(outcome.piece.band, outcome.judgement))
         return outcome

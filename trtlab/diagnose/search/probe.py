@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import time
 from collections.abc import Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 
-from trtlab.base.background import beside
+from trtlab.base.background import ahead
 from trtlab.base.tensors import Tensors
 from trtlab.cpu.interpreter import Interpreter
 from trtlab.cpu.trace import Trace
@@ -52,8 +53,15 @@ class Piece:
         """Gives the model's outputs their types and shapes, for a file that other tools are to read."""
         cut.declare_outputs(self.model, Interpreter(self.model).run(self.feeds))
 
-    def work_ahead(self) -> None:
-        """Computes the band of a large piece, which is slow and needs no engine."""
+    def work_ahead(self) -> Future[None]:
+        """Starts on the band of a large piece, which is slow and needs no engine. A further call starts nothing."""
+        return self._work
+
+    @functools.cached_property
+    def _work(self) -> Future[None]:
+        return ahead(self._prepare_band)
+
+    def _prepare_band(self) -> None:
         if self.band.emulation.width > 1:
             self.band.allowed()
 
@@ -132,12 +140,13 @@ class Prober:
         deadline = min(piece.options.timeout, max(_LEAST_SECONDS, _PATIENCE * self._slowest))
         options = replace(piece.options, timeout=deadline) if self.expects_hang else piece.options
         started = time.monotonic()
+        work = piece.work_ahead()
         try:
-            with beside(piece.work_ahead):
-                outputs = run_once(self.runner, piece.model, options, piece.feeds)
-                self._slowest = max(self._slowest, time.monotonic() - started)
+            outputs = run_once(self.runner, piece.model, options, piece.feeds)
         except EngineFailure as failure:
             return Outcome(piece, failure=failure)
+        self._slowest = max(self._slowest, time.monotonic() - started)
+        work.exception()  # waits; the judgement meets any error again
         return Outcome(piece, outputs, piece.band.judge(outputs, slight=slight))
 
     def _with_helpers(self, nodes: Sequence[ir.Node]) -> list[ir.Node]:
