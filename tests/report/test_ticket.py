@@ -73,3 +73,9 @@ def test_a_fault_goes_to_whoever_can_mend_it(stage, cause, op, where, addressee,
     assert ticket.origin.addressee == addressee
     assert ("NVIDIA" in show.ticket(result).html) == (addressee == "NVIDIA")
     assert not (private and "Mine" in ticket.text)
+
+
+def test_a_later_culprits_error_is_told_with_its_operator(tmp_path):
+    result = investigate(saved(segmenter(), tmp_path), X, PlantedRunner(Plant("Softsign")))
+    later = replace(result.culprits[0], op="MatMul", pattern="Its result is too large.")
+    assert "MatMul: Its result is too large." in ticket_of(replace(result, culprits=[*result.culprits, later])).text

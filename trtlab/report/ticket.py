@@ -60,7 +60,7 @@ def ticket_of(result: Result) -> Ticket | None:
         for_nvidia=origin is TENSORRT,
         lack=lack,
         nodes=Counter(map(_node_line, shown.culprits)),
-        patterns=dict.fromkeys(culprit.pattern for culprit in shown.culprits if culprit.pattern),
+        patterns=_patterns(shown),
         is_recorded=_is_recorded(shown),
     )
     return Ticket(origin, scrub(text).strip(), lack, needs_device=lack in (_RECORDED, _FROM_A_KIT))
@@ -86,6 +86,15 @@ def _title(result: Result, origin: Origin) -> str:
     title = f"{symptom} {'in' if origin.tracker else 'from'} {place}"
     operators = _first_faults_operators(result)
     return f"{operators}: {title}" if operators else title[0].upper() + title[1:]
+
+
+def _patterns(result: Result) -> list[str]:
+    """Describes each kind of error once. The text before it is on the first culprit, so a later one is named."""
+    said: dict[str, str] = {}
+    for place, culprit in enumerate(result.culprits):
+        if culprit.pattern:
+            said.setdefault(culprit.pattern, f"{culprit.op}: {culprit.pattern}" if place else culprit.pattern)
+    return [words for pattern, words in said.items() if not (result.cause and pattern in result.cause.summary)]
 
 
 def _first_faults_operators(result: Result) -> str:
