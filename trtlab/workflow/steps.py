@@ -105,10 +105,11 @@ class Steps:
                 say("building the engine")
             if len(self.builds) == 1:  # several may share a GPU, so they build one after another
                 first.start()
+            # These two come last, since they would hold the GIL while the builds wait to be sent.
+            if not self.subject.reference.lack:
+                _ = self._onnxruntime
             if first.runner.can_run:
                 ahead(lambda: importlib.import_module("scipy.ndimage"))
-            if not self.subject.reference.lack:
-                _ = self._onnxruntime  # not earlier, since it holds the GIL while the builds wait to be sent
         self._record_engines(self.builds)
         record.notes(self._result, departures(self.subject.deployment, self.builds))
 
