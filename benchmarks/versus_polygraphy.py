@@ -45,11 +45,15 @@ def timed(command, folder, status=0, cold=True):
 
 
 def in_turns(rounds, runs):
-    """Prints each run's median. The first is Polygraphy's, which the others are measured in."""
-    times = list(zip(*([timed(*run) for run in runs.values()] for _ in range(rounds)), strict=True))
-    for name, own in zip(runs, times, strict=True):
-        median, each = statistics.median(own), ", ".join(f"{seconds:.1f}" for seconds in own)
-        print(f"{name:44}{median:6.1f} s {median / statistics.median(times[0]):5.2f} times  ({each})", flush=True)
+    """Prints each run's times, and then their median. The first is Polygraphy's, which the others are measured in."""
+    times = {name: [] for name in runs}
+    for _ in range(rounds):
+        for name, run in runs.items():
+            times[name].append(timed(*run))
+            print(f"  {name}: {times[name][-1]:.1f} s", flush=True)
+    medians = [statistics.median(own) for own in times.values()]
+    for name, median in zip(runs, medians, strict=True):
+        print(f"{name:44}{median:6.1f} s {median / medians[0]:5.2f} times", flush=True)
 
 
 def made(folder, make, *arguments):
