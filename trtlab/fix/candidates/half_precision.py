@@ -10,12 +10,12 @@ from trtlab import thresholds
 from trtlab.base.number_formats import FORMATS
 from trtlab.diagnose.precision.kinds import MASK
 from trtlab.diagnose.precision.widening import Test, Widening, with_margin
-from trtlab.fix.candidates.mixed_precision import can_mix, in_fp32, in_pytorch
+from trtlab.fix.candidates.mixed_precision import can_mix, in_fp32
 from trtlab.fix.half_edits import CLAMP_MASKS, with_masks_clamped, with_products_rescaled
 from trtlab.fix.problem import Candidate, Problem
 from trtlab.fix.range_needs import range_needs
 from trtlab.fix.verify import holds
-from trtlab.graph import provenance, walk
+from trtlab.graph import walk
 from trtlab.numerics.band import Band
 from trtlab.numerics.noise import PRODUCTS
 
@@ -88,10 +88,8 @@ def _rescaled(
     if not Widening(rescaling.graph, widening.format, _test(problem)).suffices(wide):
         problem.tried.append(f"{words} Rejected: in emulation the result is not right.")
         return None
-    candidate = in_fp32(problem, wide, rescaling.graph, [*said, words])
-    nodes = [node for node in rescaling.graph.graph if node.name in wide]
-    steps = [node for node in nodes if provenance.module_of(node) not in rescaling.layers]
-    pytorch = "\n".join(filter(None, [rescaling.pytorch, in_pytorch(rescaling.graph, steps, widening.format)]))
+    candidate = in_fp32(problem, wide, rescaling.graph, [*said, words], rescaling.layers)
+    pytorch = "\n".join(filter(None, [rescaling.pytorch, candidate.pytorch]))
     return replace(candidate, label="rescaled", pytorch=pytorch)
 
 

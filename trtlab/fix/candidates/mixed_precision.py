@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 
@@ -15,7 +15,7 @@ from trtlab.diagnose.search.minimize import minimize
 from trtlab.errors import InputError
 from trtlab.fix.problem import Candidate, Problem
 from trtlab.fix.verify import holds
-from trtlab.graph import walk
+from trtlab.graph import provenance, walk
 from trtlab.graph.blocks import Blocks
 from trtlab.graph.retype import is_half
 from trtlab.numerics import number_range
@@ -69,11 +69,16 @@ def can_mix(problem: Problem) -> bool:
 
 
 def in_fp32(
-    problem: Problem, names: Sequence[str], source: ir.Model | None = None, said: Sequence[str] = ()
+    problem: Problem,
+    names: Sequence[str],
+    source: ir.Model | None = None,
+    said: Sequence[str] = (),
+    settled: Container[str | None] = (),
 ) -> Candidate:
     """Returns the candidate that keeps the named nodes in FP32: by Casts, or under weak typing by constraints.
 
     `source` is a changed copy of the model to start from, and `said` are the sentences that tell those changes.
+    The lines for PyTorch leave out the modules that those changes have `settled`.
     """
     source = source or problem.model.graph
     nodes = [node for node in source.graph if node.name in names]
@@ -84,21 +89,11 @@ def in_fp32(
     if nodes:
         sentences.append(f"{_count(source, nodes)}{', by precision constraints' if flags else ''}.")
     summary = " ".join(sentences)
-    pytorch = in_pytorch(source, nodes, problem.build.facts.precision)
+    steps = [node for node in nodes if provenance.module_of(node) not in settled]
+    pytorch = _in_pytorch(source, steps, problem.build.facts.precision)
     if flags:
         return Candidate(summary, options=options, pytorch=pytorch, fp32_nodes=kept, trtexec=flags, label="mixed")
     return Candidate(summary, graph, pytorch=pytorch, fp32_nodes=kept, label="mixed")
-
-
-def in_pytorch(source: ir.Model, nodes: Sequence[ir.Node], precision: str) -> str | None:
-    """Returns the lines that keep those nodes of `source` in FP32 in PyTorch, or None if there are no nodes."""
-    if not nodes:
-        return None
-    modules = Blocks(source.graph).modules_of(nodes)
-    where = f"  # in {', '.join(modules[:_NAMED_MODULES])}" if modules else ""
-    more = f" and {len(modules) - _NAMED_MODULES} more" if len(modules) > _NAMED_MODULES else ""
-    back = f"y = y.to(torch.{FORMATS[precision].numpy})  # only where the next step is none of these"
-    return f"y = step(x.float()){where}{more}\n{back}"
 
 
 def with_range_fixed(problem: Problem, candidate: Candidate) -> Candidate:
@@ -155,3 +150,14 @@ def _count(source: ir.Model, nodes: Sequence[ir.Node]) -> str:
     products = sum(node.op_type in PRODUCTS for node in source.graph)
     wide = sum(node.op_type in PRODUCTS for node in nodes)
     return f"{words}, with {wide or 'none'} of the {products} products among them" if products > 1 else words
+
+
+def _in_pytorch(source: ir.Model, nodes: Sequence[ir.Node], precision: str) -> str | None:
+    """Returns the lines that keep those nodes of `source` in FP32 in PyTorch, or None if there are no nodes."""
+    if not nodes:
+        return None
+    modules = Blocks(source.graph).modules_of(nodes)
+    where = f"  # in {', '.join(modules[:_NAMED_MODULES])}" if modules else ""
+    more = f" and {len(modules) - _NAMED_MODULES} more" if len(modules) > _NAMED_MODULES else ""
+    back = f"y = y.to(torch.{FORMATS[precision].numpy})  # only where the next step is none of these"
+    return f"y = step(x.float()){where}{more}\n{back}"
