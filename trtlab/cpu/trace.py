@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import onnx_ir as ir
 
 from trtlab.base import limits
-from trtlab.base.tensors import Shapes, Tensors
+from trtlab.base.tensors import Shapes, Tensors, widen
 from trtlab.cpu.interpreter import Compute, Hook, Interpreter
 from trtlab.graph import walk
 
@@ -43,8 +43,9 @@ class Trace:
     def values(self, names: Sequence[str]) -> Tensors:
         """Returns the named tensors. Those that did not fit the memory budget are computed again."""
         kept = self._recorded.kept
-        is_at_hand = all(name in kept for name in names)
-        return self.interpreter.run({name: kept[name] for name in names} if is_at_hand else kept, names)
+        if all(name in kept for name in names):
+            return {name: widen(kept[name]) for name in names}
+        return self.interpreter.run(kept, names)
 
     def resumed(self, nodes: Collection[ir.Node], names: Sequence[str], hook: Hook) -> Tensors:
         """Returns the named tensors after running `nodes`, and all that follows them, again under `hook`."""

@@ -74,10 +74,7 @@ def _by_blocks(compute: Callable[[np.ndarray, np.ndarray], None], array: np.ndar
             compute(flat[start : start + _BLOCK], result[start : start + _BLOCK])
 
     starts = range(0, array.size, _BLOCK)
-    if len(starts) == 1:
-        fill(0)
-    else:
-        list(side_by_side(fill, starts, min(_THREADS, len(starts) // 2)))
+    list(side_by_side(fill, starts, min(_THREADS, len(starts) // 2)))
     return result.reshape(array.shape)
 
 

@@ -64,7 +64,7 @@ class Origin:
 
 
 def role_of(node: ir.Node) -> tuple[str, str]:
-    """Returns a key that the same node of each repeated block shares."""
+    """Returns a key that one operator shares in all modules whose paths differ only in their numbers."""
     return node.op_type, _NUMBER.sub("#", provenance.module_of(node) or "")
 
 
