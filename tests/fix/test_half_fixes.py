@@ -7,10 +7,11 @@ from planted import PlantedEngine, PlantedRunner, WeaklyTyped, investigate
 import trtlab
 from trtlab.base.numerics import Numerics
 from trtlab.cpu.interpreter import Interpreter
+from trtlab.fix import speed
 from trtlab.fix.half_edits import with_products_rescaled
 from trtlab.graph.prepare import prepare
 from trtlab.graph.retype import precision_of, retype
-from trtlab.result import Layer
+from trtlab.result import Layer, Timing
 from trtlab.targets.precision import keeping_in_fp32
 from trtlab.targets.runner import BuildOptions
 
@@ -90,16 +91,14 @@ def test_a_fix_leaves_headroom_for_larger_inputs(tmp_path):
 
 
 @pytest.mark.parametrize("runner", [PlantedRunner, WeaklyTyped])
-def test_an_overflow_that_begins_in_two_blocks_is_provided_for_in_all(tmp_path, monkeypatch, runner):
-    timed(monkeypatch, lambda model: 1.0)
+def test_an_overflow_that_begins_in_two_blocks_is_provided_for_in_all(tmp_path, runner):
     fix = fix_of(transformer((1, 1, 1e5, 1e6)), TOKENS, tmp_path, runner())
     assert fix.verified and {f"/blocks.{index}/out/Add" for index in range(4)} <= set(fix.fp32_nodes)
     expected = "4 of the 8 products" if runner is WeaklyTyped else "Compute 4 products"
     assert expected in fix.summary and fix.pytorch.count("blocks.*.down") == 1
 
 
-def test_an_overflow_in_one_block_leaves_the_blocks_before_it_alone(tmp_path, monkeypatch):
-    timed(monkeypatch, lambda model: 1.0)
+def test_an_overflow_in_one_block_leaves_the_blocks_before_it_alone(tmp_path):
     fix = fix_of(transformer((1, 1, 1e5, 1)), TOKENS, tmp_path)
     assert fix.verified and "Compute one product" in fix.summary and "/blocks.1/out/Add" not in fix.fp32_nodes
 
@@ -116,8 +115,21 @@ def test_a_slow_fix_gives_way_to_a_faster_one(tmp_path, monkeypatch):
     assert "error against its latency" in trtlab.show.cure(result).html
 
 
-def test_a_fix_that_is_no_faster_than_fp32_says_so(tmp_path, monkeypatch):
-    timed(monkeypatch, lambda model: 1.0)
+@pytest.mark.parametrize(("first", "second", "fastest"), [(1.85, 1.7, "mixed"), (2.2, 3.0, "rescaled")])
+def test_the_fastest_fix_is_chosen_though_the_gain_of_half_precision_comes_and_goes(
+    tmp_path, monkeypatch, first, second, fastest
+):
+    def timings(problem, engine, label):
+        fix, before = (first, 1.7) if label == "rescaled" else (second, 1.9)
+        return [Timing("fix", label, fix, 0), Timing("before", "unchanged", before, 1), Timing("fp32", "FP32", 2.0, 0)]
+
+    monkeypatch.setattr(speed, "timings", timings)
+    chosen, *_, other = fix_of(GROWING, TOKENS, tmp_path).timings
+    assert (chosen.label, chosen.latency_ms) == (fastest, min(first, second))
+    assert (other.role, other.latency_ms) == ("slower", max(first, second))
+
+
+def test_a_fix_that_is_no_faster_than_fp32_says_so(tmp_path):
     assert "no faster than FP32" in fix_of(GROWING, TOKENS, tmp_path).summary
 
 

@@ -74,6 +74,9 @@ class PlantedEngine(Engine):
     def run(self, feeds, profile=0):
         return compute(self.model, self.plants, feeds, self.options.numerics.tf32)
 
+    def latency_ms(self, feeds):
+        return 1.0  # not the clock's, or a busy machine would change which fix is chosen
+
     def plan(self):
         return plan_of(self.model)
 

@@ -102,7 +102,7 @@ def _passing(problem: Problem, candidates: Iterable[Candidate]) -> list[_Passed]
 
 
 def _accepted(problem: Problem, passed: list[_Passed], folder: Path) -> FoundFix:
-    best, *slower = sorted(passed, key=lambda item: -(speed.kept_gain(item.verification.timings) or 0))
+    best, *slower = sorted(passed, key=lambda item: speed.relative_latency(item.verification.timings))
     candidate = best.candidate
     verification = best.verification
     timings: list[Timing] = list(verification.timings)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -53,6 +54,13 @@ def kept_gain(measured: Sequence[Timing]) -> float | None:
     if not (fix and half and fp32) or half > (1 - thresholds.LEAST_GAIN) * fp32:
         return None
     return (fp32 - fix) / (fp32 - half)
+
+
+def relative_latency(measured: Sequence[Timing]) -> float:
+    """Returns the fix's latency over FP32's in the same turns, by which fixes are ranked. Infinite if not timed."""
+    fix = latency_of(measured, "fix")
+    fp32 = latency_of(measured, "fp32")
+    return fix / fp32 if fix and fp32 else math.inf
 
 
 def is_fast_enough(measured: Sequence[Timing]) -> bool:
